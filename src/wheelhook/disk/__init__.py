@@ -1,0 +1,1 @@
+"""File-system and thread primitives that the cache and the environment share."""

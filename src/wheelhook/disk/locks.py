@@ -1,0 +1,31 @@
+"""Taking turns on a folder, across threads and processes.
+
+The lock is the kernel's, on the folder itself: it leaves no file, and dies with its holder.
+"""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+
+
+@contextlib.contextmanager
+def folder_lock(folder: str, *, shared: bool = False, on_wait: Callable[[], object] | None = None) -> Iterator[None]:
+    """Hold `folder`, making it if need be. `on_wait` runs before any waiting, and may raise."""
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    while True:
+        os.makedirs(folder, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            try:
+                fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if on_wait:
+                    on_wait()
+                fcntl.flock(descriptor, mode)
+            # The last holder may have removed the folder.
+            if os.path.isdir(folder) and os.path.samestat(os.fstat(descriptor), os.stat(folder)):
+                yield
+                return
+        finally:
+            os.close(descriptor)

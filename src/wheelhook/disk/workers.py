@@ -1,0 +1,109 @@
+"""Background threads that never delay an exit, and work that is done once."""
+
+from __future__ import annotations
+
+import collections
+import os
+import queue
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+V = TypeVar("V")
+
+
+class Once(Generic[K, V]):
+    """A memo where a second thread waits for the first. Errors are remembered too."""
+
+    def __init__(self) -> None:
+        self._locks: dict[K, threading.Lock] = {}
+        self._results: dict[K, V | Exception] = {}
+
+    def get(self, key: K, compute: Callable[[], V]) -> V:
+        if key not in self._results:
+            with self._locks.setdefault(key, threading.Lock()):
+                if key not in self._results:
+                    try:
+                        self._results[key] = compute()
+                    except Exception as error:
+                        self._results[key] = error
+        result = self._results[key]
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+
+class Pool:
+    """Up to `size` threads that end when the queue is empty.
+
+    Unlike ThreadPoolExecutor's they are daemons, so Ctrl-C doesn't wait for a download.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._idle = size
+        self._jobs: collections.deque[Callable[[], object]] = collections.deque()
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def submit(self, job: Callable[[], object]) -> None:
+        """`job` must not raise."""
+        with self._lock:
+            if self._closed:
+                return
+            self._jobs.append(job)
+            if not self._idle:
+                return
+            self._idle -= 1
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if self._closed or not self._jobs:
+                    self._idle += 1
+                    return
+                job = self._jobs.popleft()
+            job()
+
+    def close(self) -> None:
+        """Drop the jobs that haven't started."""
+        self._closed = True
+
+
+def as_finished(function: Callable[[T], V], items: Sequence[T], threads: int) -> Iterator[tuple[T, V]]:
+    """Start on `items` at once; then yield each with its result as it finishes. The first error is raised."""
+    finished: queue.SimpleQueue[tuple[T, Any, BaseException | None]] = queue.SimpleQueue()
+    pool = Pool(threads)
+
+    def run(item: T) -> None:
+        try:
+            finished.put((item, function(item), None))
+        except BaseException as error:
+            finished.put((item, None, error))
+
+    def results() -> Iterator[tuple[T, V]]:
+        try:
+            for _ in items:
+                item, result, error = finished.get()
+                if error:
+                    raise error
+                yield item, result
+        finally:
+            pool.close()
+
+    for item in items:
+        pool.submit(lambda item=item: run(item))  # type: ignore[misc]
+    return results()
+
+
+def affordable_workers(bytes_each: int) -> int:
+    """How many busy processes the cores and the free memory allow. A Pi Zero 2 has four cores and 512 MB."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        with open("/proc/meminfo") as meminfo:
+            free = next(int(line.split()[1]) * 1024 for line in meminfo if line.startswith("MemAvailable"))
+    except (OSError, StopIteration):
+        return cores
+    return max(1, min(cores, free // 2 // bytes_each))

@@ -1,0 +1,135 @@
+"""The hooks and their contracts.
+
+A plugin implements any of them with `@hookimpl`, and may leave out arguments that it
+doesn't need. Hooks run on several threads at once, and must not print.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import pluggy
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping, Sequence
+
+    from wheelhook.model.device import Device
+    from wheelhook.model.environment import Environment
+    from wheelhook.model.plan import Plan
+    from wheelhook.model.releases import DistFile, Release, Source
+    from wheelhook.model.settings import Settings
+    from wheelhook.model.verdict import Verdict
+    from wheelhook.model.wants import Request
+    from wheelhook.model.wheel import Wheel
+
+hookspec = pluggy.HookspecMarker("wheelhook")
+hookimpl = pluggy.HookimplMarker("wheelhook")
+
+
+class Page(NamedTuple):
+    """A server's answer. `url` is where redirects ended."""
+
+    url: str
+    content_type: str
+    body: bytes
+
+
+class Web(Protocol):
+    """wheelhook's HTTP session, with its retries, credentials, proxies, limits and cache."""
+
+    def read(self, url: str, parse: Callable[[Page], Any], *, accept: str = "*/*", impatient: bool = False) -> Any:
+        """What `parse` makes of the page, or None after a 404. The result is cached, so it must suit JSON.
+
+        A ValueError from `parse` becomes a `SourceError` that names the host. An `impatient`
+        caller gives a host that has never answered one short try.
+        """
+
+    def warn(self, rule: str, message: str) -> None:
+        """Tell the user something about a source."""
+
+
+@hookspec
+def wheelhook_sources(settings: Settings, device: Device, web: Web) -> Iterable[Source] | None:
+    """Return the places to look for packages. Called once per operation and device.
+
+    Each `Source` declares its role and what its failure means. Do no I/O here:
+    an install that has nothing to do never asks a source anything.
+    """
+
+
+@hookspec
+def wheelhook_judge_release(release: Release, name: str, device: Device, settings: Settings) -> Verdict | None:
+    """Judge a version, with every source's facts merged, whether or not it has files.
+
+    A note explains it. A rejection or a warning goes for each of its files.
+    """
+
+
+@hookspec
+def wheelhook_judge(file: DistFile, release: Release, device: Device, settings: Settings) -> Verdict | None:
+    """Judge a file from its listing: reject it, warn, or suspect it until inspection clears it.
+
+    The answer is reused, so it may depend on the arguments alone.
+    """
+
+
+@hookspec
+def wheelhook_judge_request(
+    file: DistFile, release: Release, request: Request, device: Device, settings: Settings
+) -> Verdict | None:
+    """Judge a file against what is being asked for: pins, pre-releases, hashes.
+
+    The gateway sees no requirement but the user's hashes. It passes `pinned=True`,
+    and leaves last resorts to pip or uv.
+    """
+
+
+@hookspec
+def wheelhook_rank(file: DistFile, device: Device, settings: Settings) -> tuple[int, int] | None:
+    """Return `(priority, score)` to order the accepted files of one version. Higher wins.
+
+    Scores are compared from the highest priority down, and None scores 0. The built-in
+    priorities are 400 wheel before sdist, 300 native before pure, 200 source,
+    100 tag order and 50 build tag.
+    """
+
+
+@hookspec(firstresult=True)
+def wheelhook_fetch(file: DistFile, offset: int, settings: Settings) -> Iterable[bytes] | None:
+    """Return the file's bytes from `offset` on, in chunks, or None to leave it to others.
+
+    For schemes and mirrors of your own. The core hashes whatever comes back.
+    """
+
+
+@hookspec
+def wheelhook_inspect(wheel: Wheel, device: Device, settings: Settings) -> Verdict | None:
+    """Judge a wheel from its contents, after its hash is verified. Never run its code.
+
+    After a rejection the resolver goes on to the next file or version.
+    `Verdict.clear(rule, …)` lifts that rule's suspicion.
+    """
+
+
+@hookspec
+def wheelhook_apt(
+    wheels: Sequence[Wheel], beside: Sequence[Wheel], device: Device
+) -> Mapping[str, Iterable[str]] | None:
+    """Return the Debian packages that each of `wheels` needs, by project. `beside` are installed already."""
+
+
+@hookspec
+def wheelhook_planned(
+    plan: Plan, wheels: Sequence[Wheel], beside: Sequence[Wheel], settings: Settings
+) -> Iterable[Verdict] | None:
+    """See the whole plan before anything is written. Return warnings, or a rejection to veto it."""
+
+
+@hookspec
+def wheelhook_installed(plan: Plan, environment: Environment, settings: Settings) -> None:
+    """Hear that a plan was committed. It can no longer be undone."""
+
+
+@hookspec
+def wheelhook_devices() -> Iterable[Device] | None:
+    """Return more devices that `--device` may name."""

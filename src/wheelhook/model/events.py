@@ -1,0 +1,55 @@
+"""Progress, as values handed to a callback."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from wheelhook.model.text import printable
+from wheelhook.model.verdict import Effect, Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """For a "download", `message` is the file's name and `done` and `total` count bytes."""
+
+    kind: Literal["step", "download", "note", "warning", "detail"]
+    message: str
+    done: int = 0
+    total: int | None = None
+
+
+class Reporter:
+    """Passes one operation's events on, one at a time, and keeps its warnings."""
+
+    def __init__(self, callback: Callable[[Event], object] | None = None) -> None:
+        self._callback = callback
+        self._lock = threading.RLock()
+        self._told: dict[Verdict, None] = {}
+
+    @property
+    def warnings(self) -> tuple[Verdict, ...]:
+        return tuple(self._told)
+
+    def emit(self, event: Event) -> None:
+        if self._callback:
+            with self._lock:
+                self._callback(event)
+
+    def step(self, message: str) -> None:
+        self.emit(Event("step", printable(message)))
+
+    def detail(self, message: str) -> None:
+        self.emit(Event("detail", printable(message)))
+
+    def tell(self, verdict: Verdict) -> None:
+        """Report a note or a warning, once however often it comes up."""
+        with self._lock:
+            if verdict not in self._told:
+                self._told[verdict] = None
+                self.emit(Event("note" if verdict.effect is Effect.NOTE else "warning", verdict.message))
+
+    def warn(self, rule: str, message: str) -> None:
+        self.tell(Verdict.warn(rule, message))

@@ -1,0 +1,14 @@
+"""Bounds on untrusted input, each well above real use."""
+
+DOCUMENT_BYTES = 128 * 2**20
+METADATA_BYTES = 16 * 2**20
+ARCHIVE_BYTES = 8 * 2**30
+UNPACKED_BYTES = 16 * 2**30
+# Real wheels unpack to less than 20 times their size; deflate can reach 1,000.
+UNPACKED_RATIO = 200
+UNPACKED_RATIO_FROM_BYTES = 2**30
+MEMBERS = 200_000
+INCLUDE_DEPTH = 32
+INCLUDED_FILES = 1_000
+RESOLVER_ROUNDS = 20_000
+RETRY_AFTER_SECONDS = 60

@@ -1,0 +1,66 @@
+"""Project names, and what a distribution's file name says."""
+
+import functools
+import re
+from typing import NamedTuple
+
+from packaging.version import Version
+
+_SEPARATORS = re.compile(r"[-_.]+")
+_PROJECT = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
+_WHEEL = re.compile(r"([\w.]+)-([\w.!+]+)(?:-(\d[\w.]*))?-([\w.]+)-([\w.]+)-([\w.]+)\.whl", re.ASCII)
+_SDIST = re.compile(r"([\w.-]+?)-(v?\d[\w.!+]*(?:-\d+)?)(?:\.tar\.gz|\.tgz|\.tar\.bz2|\.tar\.xz|\.zip)", re.ASCII)
+_DEBIAN_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]")
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+
+
+class FileName(NamedTuple):
+    project: str
+    version: Version
+    build: str = ""
+    pythons: tuple[str, ...] = ()
+    abis: tuple[str, ...] = ()
+    platforms: tuple[str, ...] = ()
+
+
+@functools.lru_cache(maxsize=4096)
+def normalise(name: str) -> str:
+    return _SEPARATORS.sub("-", name).lower()
+
+
+def is_project_name(name: str) -> bool:
+    return bool(_PROJECT.fullmatch(name))
+
+
+def is_debian_package(name: str) -> bool:
+    # A trailing "-" would make `apt install` remove the package.
+    return bool(_DEBIAN_PACKAGE.fullmatch(name))
+
+
+def is_sha256(text: str) -> bool:
+    return bool(_SHA256.fullmatch(text))
+
+
+@functools.lru_cache(maxsize=16384)
+def parse_version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except ValueError:
+        return None
+
+
+def project_and_version(filename: str) -> tuple[str, Version] | None:
+    """The quick part of `parse_filename`, for sorting thousands of files into releases."""
+    found = _WHEEL.fullmatch(filename) or _SDIST.fullmatch(filename)
+    version = found and parse_version(found[2])
+    return (normalise(found[1]), version) if found and version else None
+
+
+def parse_filename(filename: str) -> FileName | None:
+    """None unless it names a wheel or an sdist. No name that passes can hold a path."""
+    if not (known := project_and_version(filename)):
+        return None
+    if wheel := _WHEEL.fullmatch(filename):
+        pythons, abis, platforms = (tuple(part.lower().split(".")) for part in wheel.group(4, 5, 6))
+        return FileName(*known, wheel[3] or "", pythons, abis, platforms)
+    return FileName(*known)

@@ -1,0 +1,74 @@
+"""What an install will do, or did."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from packaging.version import Version
+
+from wheelhook.model.device import Device
+from wheelhook.model.names import is_debian_package
+from wheelhook.model.releases import DistFile
+from wheelhook.model.verdict import Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Package:
+    """A chosen file. `apt` is all that it needs from Debian; `direct_url` is PEP 610's record."""
+
+    file: DistFile
+    apt: tuple[str, ...] = ()
+    requested: bool = False
+    direct_url: Mapping[str, Any] | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        # The one gate between an index's words and a command line.
+        object.__setattr__(self, "apt", tuple(sorted(set(filter(is_debian_package, self.apt)))))
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+    @property
+    def version(self) -> Version:
+        return self.file.version
+
+    def to_json(self) -> dict[str, Any]:
+        file = self.file
+        return {
+            "name": file.name,
+            "version": str(file.version),
+            "filename": file.filename,
+            "url": file.url,
+            "sha256": file.sha256,
+            "source": file.source,
+            "apt": list(self.apt),
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """`packages` go in. `unchanged` and `removed` map names to versions. `apt` is what the device lacks."""
+
+    device: Device
+    packages: tuple[Package, ...] = ()
+    unchanged: Mapping[str, Version] = field(default_factory=dict)
+    removed: Mapping[str, Version] = field(default_factory=dict)
+    apt: tuple[str, ...] = ()
+    warnings: tuple[Verdict, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        def listed(versions: Mapping[str, Version]) -> list[dict[str, str]]:
+            return [{"name": name, "version": str(version)} for name, version in sorted(versions.items())]
+
+        return {
+            "format": 1,
+            "device": self.device.to_json(),
+            "packages": [package.to_json() for package in self.packages],
+            "unchanged": listed(self.unchanged),
+            "removed": listed(self.removed),
+            "apt": list(self.apt),
+            "warnings": [warning.to_json() for warning in self.warnings],
+        }

@@ -1,0 +1,135 @@
+"""What sources list: releases and their files."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from packaging.version import Version
+
+from wheelhook.model.names import FileName, is_sha256, parse_filename
+
+
+class Role(enum.Enum):
+    """How a source's answer combines with the others'."""
+
+    EXCLUSIVE = "exclusive"  # a name that it has comes from it alone
+    MAIN = "main"
+    SUPPLEMENT = "supplement"  # merged with the main source, and ranked after it
+    ADDITIVE = "additive"  # adds files, whichever source has the name
+
+
+@dataclass(frozen=True, slots=True)
+class DistFile:
+    """One wheel or sdist. Its project, version and tags are read from `filename`."""
+
+    filename: str
+    url: str
+    sha256: str | None = None
+    size: int | None = None
+    requires_python: str | None = None
+    upload_time: datetime | None = None
+    yanked: bool = False
+    has_metadata: bool = False
+    builder_abi: str | None = None
+    apt: tuple[str, ...] = ()
+    likely_needs: tuple[str, ...] = ()
+    source: str = ""
+    role: Role = Role.MAIN
+    _parsed: FileName = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not (parsed := parse_filename(self.filename)):
+            raise ValueError(f"{self.filename!r} is not the name of a wheel or an sdist")
+        if self.sha256 is not None and not is_sha256(self.sha256):
+            raise ValueError(f"the SHA-256 of {self.filename} is not 64 lower-case hex digits")
+        object.__setattr__(self, "_parsed", parsed)
+
+    @property
+    def name(self) -> str:
+        return self._parsed.project
+
+    @property
+    def version(self) -> Version:
+        return self._parsed.version
+
+    @property
+    def build_tag(self) -> str:
+        return self._parsed.build
+
+    @property
+    def platforms(self) -> tuple[str, ...]:
+        return self._parsed.platforms
+
+    @property
+    def python_tags(self) -> list[tuple[str, str]]:
+        """Its (python, abi) tag pairs."""
+        return [(python, abi) for python in self._parsed.pythons for abi in self._parsed.abis]
+
+    @property
+    def is_wheel(self) -> bool:
+        return bool(self._parsed.platforms)
+
+    @property
+    def is_native(self) -> bool:
+        return self.is_wheel and "any" not in self._parsed.platforms
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """One version. `skip_reason` and `unbuilt` say why piwheels has no file for it."""
+
+    version: Version
+    files: Sequence[DistFile] = ()
+    yanked: bool = False
+    yank_reason: str = ""
+    released: datetime | None = None
+    skip_reason: str = ""
+    unbuilt: bool = False
+
+
+class LazyFiles(Sequence[DistFile]):
+    """Files that are parsed when first used: a resolver reaches few of a project's versions."""
+
+    __slots__ = ("_files", "_make", "_rows")
+
+    def __init__(self, make: Callable[[Any], DistFile], rows: Sequence[Any]) -> None:
+        self._make, self._rows = make, rows
+        self._files: tuple[DistFile, ...] | None = None
+
+    def _parsed(self) -> tuple[DistFile, ...]:
+        if self._files is None:
+            self._files = tuple(map(self._make, self._rows))
+        return self._files
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._parsed()[index]
+
+    def __iter__(self) -> Iterator[DistFile]:
+        return iter(self._parsed())
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+
+class Source:
+    """Somewhere that lists releases. Subclass it, set `name` and `role`, and write `releases`."""
+
+    name: str = "unnamed"
+    role: Role = Role.ADDITIVE
+    #: Ask it only when the other sources have no accepted file for the version at hand.
+    on_demand: bool = False
+    #: If it can't be reached, warn and go on for as long as that holds no version back.
+    optional: bool = False
+    #: What to tell the user when an optional source is needed after all.
+    outage_hint: str = ""
+
+    def releases(self, project: str) -> Iterable[Release] | None:
+        """The releases of `project` (a normalised name), or None if it has no such project.
+
+        Raise `SourceError` on failure: None must only ever mean "not there".
+        """
+        raise NotImplementedError

@@ -1,0 +1,64 @@
+"""Every setting, after all the places that can name one have been merged."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.version import Version
+
+from wheelhook.model.urls import PYPI, Login
+
+
+class Choice(NamedTuple):
+    """One value for one setting, as written, and where. Relative paths start at `base`."""
+
+    key: str
+    value: Any
+    origin: str
+    base: Path | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Read-only. URLs here hold no credentials."""
+
+    cache_dir: Path
+    device: tuple[str, ...] = ()
+    python_version: Version | None = None
+    index_url: str = PYPI
+    extra_index_url: tuple[str, ...] = ()
+    folder_index: tuple[str, ...] = ()
+    package_index: tuple[tuple[str, str], ...] = ()
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    piwheels_url: str | None = None
+    no_piwheels: bool = False
+    pre: bool = False
+    exclude_newer: datetime | None = None
+    build: tuple[str, ...] = ()
+    constraint: tuple[str, ...] = ()
+    require_hashes: bool = False
+    no_cache: bool = False
+    cache_limit: int = 2 * 10**9
+    link_mode: str = "hardlink"
+    offline: bool = False
+    refresh: bool = False
+    cert: Path | None = None
+    client_cert: Path | None = None
+    proxy: str | None = field(default=None, repr=False)
+    trusted_host: tuple[str, ...] = ()
+    timeout: float = 15
+    retries: int = 3
+    disable_plugin: tuple[str, ...] = ()
+    plugin: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    json: bool = False
+    quiet: bool = False
+    verbose: bool = False
+    _logins: Mapping[str, Login] = field(default_factory=dict, repr=False)
+
+    def may_build(self, project: str) -> bool:
+        return project in self.build or ":all:" in self.build

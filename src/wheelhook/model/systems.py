@@ -1,0 +1,27 @@
+"""The Debian releases behind Raspberry Pi OS and piwheels' builders."""
+
+from typing import NamedTuple
+
+from packaging.version import Version
+
+
+class System(NamedTuple):
+    name: str
+    python: Version
+    builder_abi: str
+    glibc: Version
+    glibcxx: Version
+
+
+SYSTEMS = {
+    name: System(name, Version(python), abi, Version(glibc), Version(glibcxx))
+    for name, python, abi, glibc, glibcxx in [
+        ("jessie", "3.4.2", "cp34m", "2.19", "3.4.20"),
+        ("stretch", "3.5.3", "cp35m", "2.24", "3.4.22"),
+        ("buster", "3.7.3", "cp37m", "2.28", "3.4.25"),
+        ("bullseye", "3.9.2", "cp39", "2.31", "3.4.28"),
+        ("bookworm", "3.11.2", "cp311", "2.36", "3.4.30"),
+        ("trixie", "3.13.5", "cp313", "2.41", "3.4.33"),
+    ]
+}
+BUILDERS = {system.builder_abi: system for system in SYSTEMS.values()}

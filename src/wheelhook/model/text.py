@@ -1,0 +1,34 @@
+"""Makes outside text safe to show: no control characters, no credentials."""
+
+import re
+
+# C0 and C1 controls but newline, then the marks that reorder or split a line, then lone surrogates.
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_USERINFO = re.compile(r"://(?!git@)[^/\s]*@")
+
+
+def printable(text: str) -> str:
+    """`text` with its line breaks, but nothing that a terminal obeys and no URL's password."""
+    if "@" in text:
+        text = _USERINFO.sub("://****@", text)
+    return text if text.isprintable() else _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def in_megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
+
+
+def did_you_mean(word: str, known: list[str]) -> str:
+    """A sentence to append to an error, or nothing if no word is close."""
+    import difflib
+
+    close = difflib.get_close_matches(word, known, n=1)
+    return f" Did you mean {close[0]}?" if close else ""

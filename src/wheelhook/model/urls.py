@@ -1,0 +1,70 @@
+"""Takes URLs apart: credentials, origins, local paths and whose index one is."""
+
+import os
+from urllib.parse import quote, unquote, urlsplit
+
+PYPI = "https://pypi.org/simple"
+PIWHEELS = "https://www.piwheels.org"
+
+Login = tuple[str, str]
+
+
+def split_login(url: str) -> tuple[str, Login | None]:
+    """The URL without its credentials, and those."""
+    if "@" not in url:
+        return url, None
+    parts = urlsplit(url)
+    userinfo, at, host = parts.netloc.rpartition("@")
+    if not at:
+        return url, None
+    user, _, password = userinfo.partition(":")
+    return parts._replace(netloc=host).geturl(), (unquote(user), unquote(password))
+
+
+def origin(url: str) -> str:
+    """Scheme, host and port: the only place that a URL's credentials may go."""
+    parts = urlsplit(url)
+    default_port = {"http": ":80", "https": ":443"}.get(parts.scheme, "")
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower().removesuffix(default_port)}"
+
+
+def host_of(url: str) -> str:
+    return origin(url).partition("://")[2]
+
+
+def is_web(url: str) -> bool:
+    return url[:8].lower().startswith(("http://", "https://"))
+
+
+def is_local(url: str) -> bool:
+    return url[:5].lower() == "file:"
+
+
+def file_url(path: str | os.PathLike[str]) -> str:
+    return "file://" + quote(os.fsencode(os.path.abspath(path)))
+
+
+def local_path(url: str) -> str:
+    return unquote(urlsplit(url).path, errors="surrogateescape")
+
+
+def last_segment(url: str) -> str:
+    return unquote(url.partition("#")[0].partition("?")[0].rpartition("/")[2])
+
+
+def is_pypi(url: str) -> bool:
+    return host_of(url) in ("pypi.org", "pypi.python.org")
+
+
+def is_piwheels_org(url: str) -> bool:
+    return f".{urlsplit(url).hostname}".endswith(".piwheels.org")
+
+
+def is_piwheels(url: str, root: str | None) -> bool:
+    return is_piwheels_org(url) or bool(root and f"{url}/".startswith(f"{root}/"))
+
+
+def index_name(url: str) -> str:
+    if is_local(url):
+        return local_path(url)
+    return "PyPI" if is_pypi(url) else host_of(url)

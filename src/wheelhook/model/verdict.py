@@ -1,0 +1,77 @@
+"""What a rule says about a release, a file or a plan."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from wheelhook.model.text import one_line
+
+
+class Effect(enum.Enum):
+    REJECT = "reject"
+    SUSPECT = "suspect"
+    LAST_RESORT = "last-resort"
+    WARN = "warn"
+    NOTE = "note"
+    CLEAR = "clear"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A rule's name and one sentence. Make one with the class methods."""
+
+    rule: str
+    message: str
+    effect: Effect = Effect.NOTE
+    hint: str = ""
+    every_build: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", one_line(self.message))
+
+    @classmethod
+    def reject(cls, rule: str, message: str, *, hint: str = "", every_build: bool = False) -> Verdict:
+        """Never use it.
+
+        `hint` is shown as the next step when this is all that stands in the way.
+        `every_build` says that no other file of the version could do better.
+        """
+        return cls(rule, message, Effect.REJECT, hint, every_build)
+
+    @classmethod
+    def suspect(cls, rule: str, message: str) -> Verdict:
+        """Reject it unless inspecting its contents clears `rule`."""
+        return cls(rule, message, Effect.SUSPECT)
+
+    @classmethod
+    def last_resort(cls, rule: str, message: str) -> Verdict:
+        """Use it, with a warning, only if nothing else satisfies the requirement."""
+        return cls(rule, message, Effect.LAST_RESORT, every_build=True)
+
+    @classmethod
+    def warn(cls, rule: str, message: str) -> Verdict:
+        """Use it, and tell the user."""
+        return cls(rule, message, Effect.WARN)
+
+    @classmethod
+    def note(cls, rule: str, message: str) -> Verdict:
+        """Explain something without changing the choice."""
+        return cls(rule, message, Effect.NOTE)
+
+    @classmethod
+    def clear(cls, rule: str, message: str) -> Verdict:
+        """Lift the suspicion that `rule` raised."""
+        return cls(rule, message, Effect.CLEAR)
+
+    def about(self, subject: str) -> Verdict:
+        """The same verdict, for a place where its subject isn't obvious."""
+        return Verdict(self.rule, f"{subject}: {self.message}", self.effect, self.hint, self.every_build)
+
+    def to_json(self) -> dict[str, str]:
+        return {"rule": self.rule, "message": self.message}
+
+
+def having(verdicts: Iterable[Verdict], *effects: Effect) -> tuple[Verdict, ...]:
+    return tuple(verdict for verdict in verdicts if verdict.effect in effects)

@@ -1,0 +1,88 @@
+"""What the user, or a package, asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from wheelhook.model.device import Device
+from wheelhook.model.errors import InputError
+from wheelhook.model.names import normalise
+
+ANY_VERSION = SpecifierSet()
+
+
+class Want(NamedTuple):
+    """One requirement. A path or URL may have no name until its metadata is read."""
+
+    name: str
+    specifier: SpecifierSet = ANY_VERSION
+    extras: frozenset[str] = frozenset()
+    marker: Marker | None = None
+    url: str | None = None
+    editable: bool = False
+    hashes: frozenset[str] = frozenset()
+    origin: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Want:
+        """From PEP 508 text. Raises ValueError."""
+        try:
+            parsed = Requirement(text)
+        except (RecursionError, SyntaxError) as error:
+            raise ValueError("its marker can't be read") from error
+        extras = frozenset(map(normalise, parsed.extras))
+        return cls(normalise(parsed.name), parsed.specifier, extras, parsed.marker, parsed.url)
+
+    def __str__(self) -> str:
+        name = self.name + (f"[{','.join(sorted(self.extras))}]" if self.extras else "")
+        if self.url:
+            return f"{name} @ {self.url}" if self.name else self.url
+        return f"{name}{self.specifier}"
+
+    @property
+    def is_pinned(self) -> bool:
+        return any(s.operator in ("==", "===") and not s.version.endswith("*") for s in self.specifier)
+
+    def applies(self, device: Device, extra: str = "") -> bool:
+        return self.marker is None or holds(self.marker, {**device.markers, "extra": extra}, self.origin or str(self))
+
+
+def holds(marker: Marker, environment: Mapping[str, str], where: str) -> bool:
+    try:
+        return marker.evaluate(environment)
+    except (ValueError, KeyError) as error:
+        raise InputError(f"{where}: the marker `{marker}` can't be evaluated: {error}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """All that is being asked of one project at this point of a resolve.
+
+    `pinned` and `hashes` ("sha256:…") are the user's own: a dependency's `==` doesn't count.
+    """
+
+    name: str
+    specifier: SpecifierSet = ANY_VERSION
+    pinned: bool = False
+    hashes: frozenset[str] = frozenset()
+    origin: str = ""
+
+    @classmethod
+    def of(cls, name: str, users: Iterable[Want], others: Iterable[SpecifierSet] = ()) -> Request:
+        users = list(users)
+        specifier = ANY_VERSION
+        for one in [*(want.specifier for want in users), *others]:
+            if len(one):
+                specifier = specifier & one if len(specifier) else one
+        hashed = [want for want in users if want.hashes]
+        hashes = frozenset.intersection(*(want.hashes for want in hashed)) if hashed else frozenset()
+        if hashed and not hashes:
+            places = " and ".join(want.origin for want in hashed)
+            raise InputError(f"{places} pin {name} to different hashes. Make them agree.")
+        return cls(name, specifier, any(want.is_pinned for want in users), hashes, hashed[0].origin if hashed else "")
