@@ -1,0 +1,1 @@
+"""Known boards, saved devices and probing an interpreter."""

@@ -1,0 +1,100 @@
+"""Reads what an ELF file needs in order to run, without running it."""
+
+from __future__ import annotations
+
+import struct
+from typing import IO, Any, NamedTuple
+
+_MACHINES = {3: "i686", 40: "arm", 62: "x86_64", 183: "aarch64"}
+_HARD_FLOAT, _SOFT_FLOAT = 0x400, 0x200
+_WEAK_VERSION = 2
+# Tag_CPU_arch values. ARMv6T2 (8) has Thumb-2, which the Pi's ARMv6 lacks.
+_ARM_LEVELS = {6: 6, 7: 6, 8: 7, 9: 6, 10: 7, 11: 6, 12: 6, 13: 7}
+
+
+class Header(NamedTuple):
+    machine: str
+    bits: int
+    hard_float: bool | None
+
+
+class Binary(NamedTuple):
+    """`versions` maps a needed library to the symbol versions wanted from it."""
+
+    machine: str
+    hard_float: bool | None
+    arm_level: int | None
+    soname: str | None
+    needed: list[str]
+    versions: dict[str, list[str]]
+    is_module: bool
+
+
+def parse_header(data: bytes) -> Header | None:
+    if len(data) < 52 or data[:4] != b"\x7fELF":
+        return None
+    order, bits = "<" if data[5] == 1 else ">", 32 if data[4] == 1 else 64
+    (number,), (flags,) = struct.unpack_from(f"{order}H", data, 18), struct.unpack_from(f"{order}I", data, 36)
+    machine = _MACHINES.get(number, f"machine {number}")
+    hard_float = bool(flags & _HARD_FLOAT) if machine == "arm" and flags & (_HARD_FLOAT | _SOFT_FLOAT) else None
+    return Header(machine, bits, hard_float)
+
+
+def read_binary(stream: IO[bytes], module_name: str = "") -> Binary | None:
+    """None unless it is ELF. Raises ValueError if it is damaged.
+
+    `is_module` says that it exports the function that Python calls to import `module_name`.
+    """
+    if not (header := parse_header(stream.read(64))):
+        return None
+    from elftools.elf.elffile import ELFFile
+
+    try:
+        return _read_sections(ELFFile(stream), header, module_name)
+    except Exception as error:  # pyelftools raises nearly anything on a damaged file
+        raise ValueError(f"its ELF structure is damaged ({type(error).__name__})") from error
+
+
+def _read_sections(file: Any, header: Header, module_name: str) -> Binary:
+    soname, level, is_module = None, None, False
+    needed: list[str] = []
+    versions: dict[str, list[str]] = {}
+    for index in range(file.num_sections()):
+        # Headers first: building every section would also parse its hash tables.
+        kind = file._get_section_header(index)["sh_type"]
+        if kind == "SHT_DYNAMIC":
+            section = file.get_section(index)
+            for tag in section.iter_tags():
+                if tag.entry.d_tag == "DT_NEEDED":
+                    needed.append(tag.needed)
+                elif tag.entry.d_tag == "DT_SONAME":
+                    soname = tag.soname
+            if module_name:
+                is_module = f"PyInit_{module_name}\0".encode() in file.get_section(section["sh_link"]).data()
+        elif kind == "SHT_GNU_verneed":
+            for library, wanted in file.get_section(index).iter_versions():
+                versions[library.name] = [one.name for one in wanted if not one["vna_flags"] & _WEAK_VERSION]
+        elif kind == "SHT_ARM_ATTRIBUTES":
+            level = _arm_level(file.get_section(index))
+    return Binary(header.machine, header.hard_float, level, soname, needed, versions, is_module)
+
+
+def _arm_level(section: Any) -> int | None:
+    for vendor in section.iter_subsections("aeabi"):
+        for scope in vendor.iter_subsubsections():
+            for attribute in scope.iter_attributes("TAG_CPU_ARCH"):
+                return _ARM_LEVELS.get(attribute.value, 5 if attribute.value < 6 else 8)
+    return None
+
+
+def arm_level_of(path: str) -> int | None:
+    try:
+        with open(path, "rb") as stream:
+            binary = read_binary(stream)
+    except (OSError, ValueError):
+        return None
+    return binary.arm_level if binary else None
+
+
+def elf_machine(device_machine: str) -> str:
+    return "arm" if device_machine.startswith("arm") else device_machine

@@ -1,0 +1,75 @@
+"""Turns a probe's raw facts into a Device, distrusting `uname`."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from packaging.version import Version
+
+from wheelhook.devices import elf
+from wheelhook.model.device import THIS_MACHINE, Device
+from wheelhook.model.errors import InputError
+
+_LIBC_FOLDER = re.compile(r"(/usr)?/lib(32|64)?(/[\w]+-linux-\w+)?/[^/]+$")
+_ARM_MACHINES = {5: "armv5tel", 6: "armv6l"}
+
+
+def device_from_facts(facts: Mapping[str, Any]) -> Device:
+    header = elf.parse_header(bytes.fromhex(facts["elf_header"]))
+    if facts["platform"] != "linux" or header is None:
+        raise InputError(f"{facts['executable']} is not a Linux Python. Name a board with --device, and use --target.")
+    binary = facts["binary"]
+    evidence = {"machine": f"the {header.bits}-bit ELF header of {binary} (uname says {facts['uname']})"}
+    machine, level = header.machine, None
+    if machine == "arm":
+        level, evidence["arm_level"] = _arm_level(facts)
+        machine = _ARM_MACHINES.get(level, "armv7l")
+    elif machine == "aarch64":
+        level, evidence["arm_level"] = 8, "its width: every 64-bit ARM CPU is ARMv8"
+    elif machine.startswith("machine "):
+        machine = facts["uname"]
+
+    libc, libc_version = ("glibc", facts["glibc"]) if facts["glibc"] else ("musl", facts["musl"] or "1.1")
+    evidence["libc"] = f"{facts['libc_path'] or 'the C library'}, as the interpreter loads it"
+    evidence["glibcxx"] = "the symbol versions in libstdc++.so.6" if facts["glibcxx"] else "a search for libstdc++.so.6"
+    evidence["os"] = "/etc/os-release"
+    evidence["python"] = facts["executable"]
+    release = dict(re.findall(r"""^(\w+)=["']?([^"'\n]*)""", facts["os_release"], re.MULTILINE))
+    root, replaced = _LIBC_FOLDER.subn("", facts["libc_path"])
+    return Device(
+        name=THIS_MACHINE,
+        machine=machine,
+        python=Version(".".join(map(str, facts["python"]))),
+        libc=libc,
+        libc_version=Version(".".join(re.findall(r"\d+", libc_version)[:2])),
+        arm_level=level,
+        glibcxx=Version(facts["glibcxx"]) if facts["glibcxx"] else None,
+        os=release.get("VERSION_CODENAME") or release.get("ID", ""),
+        implementation=facts["implementation"],
+        abi=_abi_tag(facts["soabi"]),
+        hard_float=header.hard_float is not False,
+        kernel=facts["kernel"],
+        root=root if replaced and root else "/",
+        evidence=evidence,
+    )
+
+
+def _arm_level(facts: Mapping[str, Any]) -> tuple[int, str]:
+    cpuinfo, uname = facts["cpuinfo"], facts["uname"]
+    named = re.match(r"armv(\d)", uname)
+    level, reason = int(named[1]) if named else 8, f"the CPU, which the kernel calls {uname}"
+    if "CPU architecture" not in cpuinfo or "QEMU" in cpuinfo:
+        # An emulator offers its best CPU, whatever board the image is being built for.
+        built_for = elf.arm_level_of(facts["binary"])
+        if built_for and built_for < level:
+            return max(built_for, 6), "the interpreter's ARM attributes, because the CPU is emulated"
+        return level, f"{reason} (emulated)"
+    # "CPU architecture" is no help: it says 7 on a Pi Zero and on a 32-bit Pi 4 kernel alike.
+    if level == 7 and re.search(r"^Features.*\bcrc32\b", cpuinfo, re.MULTILINE):
+        return 8, "the crc32 feature in /proc/cpuinfo"
+    return level, reason
+
+
+def _abi_tag(soabi: str) -> str:
+    parts = soabi.split("-")
+    return f"cp{parts[1]}" if parts[0] == "cpython" else "_".join(parts[:2])

@@ -1,0 +1,79 @@
+"""Runs the probe script in an interpreter, and remembers its answer."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wheelhook.devices.facts import device_from_facts
+from wheelhook.disk.records import Records
+from wheelhook.model.device import Device
+from wheelhook.model.errors import InputError
+
+_TIMEOUT_SECONDS = 120
+_SCRIPT_VERSION = 1
+
+
+class Interpreter(NamedTuple):
+    command: Path
+    device: Device
+    executable: str
+    prefix: str
+    is_venv: bool
+    paths: dict[str, str]
+    site: list[str]
+    cache_tag: str
+    magic: str
+
+
+def probe(command: Path, cache: Records) -> Interpreter:
+    key = _cache_key(command)
+    facts = cache.get(key) if key else None
+    if facts is None:
+        facts = _run(command)
+        if key:
+            cache.put(key, facts)
+    return Interpreter(command, device_from_facts(facts), *(facts[name] for name in Interpreter._fields[2:]))
+
+
+def _cache_key(command: Path) -> str | None:
+    """All that could change the answer, moving the card to another board included."""
+    try:
+        with open(command, "rb") as binary:
+            if binary.read(4) != b"\x7fELF":
+                return None  # a shim or a wrapper may start anything
+    except OSError:
+        return None
+    parts: list[object] = [_SCRIPT_VERSION, str(command), os.path.realpath(command), tuple(os.uname())]
+    parts += [os.environ.get(name) for name in ("QEMU_CPU", "LD_LIBRARY_PATH", "HOME", "PYTHONUSERBASE")]
+    for path in command, "/etc/ld.so.cache", "/etc/os-release":
+        with contextlib.suppress(OSError):
+            status = os.stat(path)
+            parts.append((status.st_size, status.st_mtime_ns))
+    for path in command.parent.parent / "pyvenv.cfg", Path("/proc/device-tree/model"):
+        with contextlib.suppress(OSError):
+            parts.append(path.read_bytes())
+    return repr(parts)
+
+
+def _run(command: Path) -> dict[str, Any]:
+    import subprocess
+
+    script = Path(__file__).with_name("probe_script.py").read_text()
+    # -I would hide the user's site folder, so keep the current folder off the path by hand.
+    arguments = [str(command), "-E", "-B", "-c", f"import sys; sys.path[:] = filter(None, sys.path); exec({script!r})"]
+    try:
+        done = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS)
+        facts: dict[str, Any] = json.loads(done.stdout[done.stdout.rindex(b'{"platform"') :].splitlines()[0])
+    except (OSError, subprocess.TimeoutExpired) as error:
+        reason = getattr(error, "strerror", None) or "it never answered"
+        raise InputError(
+            f"can't run the Python at {command}: {reason}. For another machine's, use --device with --target."
+        ) from None
+    except ValueError:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        raise InputError(f"{command} is not a working Python 3.7 or later ({said}). Name one with --python.") from None
+    return facts

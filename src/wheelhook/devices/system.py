@@ -1,0 +1,64 @@
+"""What a device already has, when its files are on this machine: libraries and Debian packages."""
+
+import contextlib
+import glob
+import os
+import re
+from collections.abc import Iterable
+
+from wheelhook.devices import elf
+from wheelhook.model.device import Device
+
+_DEBIAN_ARCHITECTURES = {"arm": "armhf", "aarch64": "arm64", "x86_64": "amd64", "i686": "i386"}
+
+
+def has_library(device: Device, soname: str) -> bool:
+    """Whether the device's loader would find it. False if the device is elsewhere."""
+    if device.root is None or "/" in soname:
+        return False
+    root = device.root.rstrip("/")
+    folders = [] if root else os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    for prefix in "/lib", "/usr/lib", "/usr/local/lib":
+        folders += [root + prefix, f"{root}{prefix}64", *glob.glob(f"{glob.escape(root)}{prefix}/*-linux-*")]
+    for configuration in glob.glob(f"{glob.escape(root)}/etc/ld.so.conf.d/*.conf"):
+        with contextlib.suppress(OSError), open(configuration, errors="replace") as lines:
+            folders += [root + line.strip() for line in lines if line.startswith("/")]
+    return any(_is_for(device, f"{folder}/{soname}") for folder in folders if folder)
+
+
+def _is_for(device: Device, path: str) -> bool:
+    try:
+        with open(path, "rb") as stream:
+            header = elf.parse_header(stream.read(64))
+    except (OSError, ValueError):
+        return False
+    return header is not None and header.machine == elf.elf_machine(device.machine)
+
+
+def missing_packages(device: Device, packages: Iterable[str]) -> tuple[str, ...]:
+    """Those that dpkg lacks, under their own name or its `t64` twin."""
+    wanted = sorted(set(packages))
+    if not wanted or device.root is None:
+        return tuple(wanted)
+    present = {_without_t64(name) for name in _installed_packages(device)}
+    return tuple(name for name in wanted if _without_t64(name) not in present)
+
+
+def _without_t64(name: str) -> str:
+    return name.replace("t64", "")
+
+
+def _installed_packages(device: Device) -> set[str]:
+    try:
+        with open(f"{device.root}/var/lib/dpkg/status", errors="replace") as status:
+            stanzas = status.read().split("\n\n")
+    except OSError:
+        return set()
+    architectures = ("all", _DEBIAN_ARCHITECTURES.get(elf.elf_machine(device.machine)))
+    names = set()
+    for stanza in stanzas:
+        fields = dict(re.findall(r"^(Package|Status|Architecture|Provides): (.*)", stanza, re.MULTILINE))
+        if fields.get("Status", "").endswith(" installed") and fields.get("Architecture") in architectures:
+            names.add(fields.get("Package", ""))
+            names.update(one.split()[0] for one in fields.get("Provides", "").split(",") if one.strip())
+    return names
