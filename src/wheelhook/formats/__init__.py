@@ -1,0 +1,1 @@
+"""The files that users write: requirements, projects, locks and configuration."""
