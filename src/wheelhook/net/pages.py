@@ -1,0 +1,104 @@
+"""Index pages, parsed once and cached by HTTP's rules."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from wheelhook.disk.records import Records
+from wheelhook.hookspecs import Page
+from wheelhook.model import limits
+from wheelhook.model.errors import SourceError
+from wheelhook.model.events import Reporter
+from wheelhook.model.urls import file_url, index_name, is_local, local_path
+from wheelhook.net.client import Client, CutError, back_off
+
+_LONGEST_FRESH_SECONDS = 600
+
+
+class Pages:
+    """The `Web` that sources are handed, for one operation."""
+
+    def __init__(self, client: Client, cache: Records, reporter: Reporter) -> None:
+        self._client, self._cache, self._reporter = client, cache, reporter
+        self.refresh = client.settings.refresh
+        #: Called before each real request. Threads only pay off once there is a network to wait for.
+        self.on_request: Callable[[], object] = lambda: None
+
+    def warn(self, rule: str, message: str) -> None:
+        self._reporter.warn(rule, message)
+
+    def read(self, url: str, parse: Callable[[Page], Any], *, accept: str = "*/*", impatient: bool = False) -> Any:
+        if is_local(url):
+            return _read_local(url, parse)
+        url = self._client.learn(url)
+        key = f"{accept} {url}"
+        cached = self._cache.get(key)
+        # A clock that ran backwards proves nothing fresh.
+        is_fresh = cached and not self.refresh and 0 <= time.time() - cached["time"] < cached["lifetime"]
+        if cached and (is_fresh or self._client.settings.offline):
+            return cached["value"]
+        self.on_request()
+        attempt = 0
+        while True:
+            try:
+                record = self._fetch(url, parse, accept, impatient, cached)
+            except CutError as error:
+                if attempt >= self._client.settings.retries:
+                    raise SourceError(f"{url} was cut short: {error}. Check the network and try again.") from None
+                time.sleep(back_off(attempt))
+                attempt += 1
+            else:
+                self._cache.put(key, record)
+                return record["value"]
+
+    def _fetch(self, url: str, parse: Callable[[Page], Any], accept: str, impatient: bool, cached: Any) -> Any:
+        headers = {"Accept": accept, **(cached["validators"] if cached else {})}
+        if self.refresh:
+            headers["Cache-Control"] = "max-age=0"
+        with self._client.get(url, headers, impatient=impatient) as response:
+            self._reporter.detail(f"GET {url}: {response.status_code}")
+            body = self._client.body(response, limits.DOCUMENT_BYTES)
+        now = {"time": time.time(), "lifetime": _lifetime(response.headers)}
+        if response.status_code == 304 and cached:
+            return {**cached, **now}
+        if response.status_code == 404:
+            return {**now, "validators": {}, "value": None}
+        pairs = ("If-None-Match", "ETag"), ("If-Modified-Since", "Last-Modified")
+        validators = {ask: response.headers[given] for ask, given in pairs if given in response.headers}
+        page = Page(response.url, response.headers.get("Content-Type", ""), body)
+        return {**now, "validators": validators, "value": _parsed(url, page, parse)}
+
+
+def _lifetime(headers: Mapping[str, str]) -> int:
+    control = headers.get("Cache-Control", "").lower()
+    found = re.search(r"\bmax-age=(\d{1,12})", control)
+    if not found or "no-cache" in control or "no-store" in control:
+        return 0
+    return min(int(found[1]), _LONGEST_FRESH_SECONDS)
+
+
+def _parsed(url: str, page: Page, parse: Callable[[Page], Any]) -> Any:
+    try:
+        return parse(page)
+    except (ValueError, RecursionError) as error:
+        portal = page.body.lstrip()[:1] == b"<" and not is_local(url)
+        advice = "A captive portal or a proxy may be answering in its place." if portal else "Check the address."
+        raise SourceError(f"{index_name(url)} gave a broken answer for {url}: {error}. {advice}") from None
+
+
+def _read_local(url: str, parse: Callable[[Page], Any]) -> Any:
+    path = local_path(url)
+    if os.path.isdir(path):
+        path = os.path.join(path, "index.html")
+    try:
+        with open(path, "rb") as stream:
+            body = stream.read(limits.DOCUMENT_BYTES)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise SourceError(f"can't read {path}: {error.strerror}. Check its permissions.") from None
+    return _parsed(url, Page(file_url(path), "text/html", body), parse)

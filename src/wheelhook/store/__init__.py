@@ -1,0 +1,1 @@
+"""The content-addressed cache: verified archives, unpacked trees and bytecode."""

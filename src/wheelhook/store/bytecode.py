@@ -1,0 +1,107 @@
+"""Compiles each cached tree once per Python, in that Python, while other work goes on."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import queue
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelhook.disk.workers import affordable_workers
+from wheelhook.store import filesets
+from wheelhook.store.filesets import FileSet
+from wheelhook.store.layout import Store
+from wheelhook.store.wheels import StoredWheel
+
+_WORKER_BYTES = 60 * 2**20
+_BATCH_BYTES = 2**18
+
+
+class _Batch(NamedTuple):
+    tree: str
+    paths: list[str]
+    result: FileSet
+
+
+class Compiler:
+    """`flavour` names the bytecode that `python` writes."""
+
+    def __init__(self, store: Store, python: Path, flavour: str, *, rehash: bool) -> None:
+        self._store, self._python, self._flavour, self._rehash = store, python, flavour, rehash
+        self._batches: queue.SimpleQueue[_Batch | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._compiled: dict[str, FileSet] = {}
+        self._new: list[FileSet] = []
+        self._failed: set[str] = set()
+        self._cancelled = False
+
+    def start(self, wheel: StoredWheel) -> None:
+        if wheel.entry in self._compiled:
+            return
+        sources, label = wheel.unpacked(), f"{wheel.entry}/bytecode-{self._flavour}"
+        cached = filesets.load_intact(label, wheel.tree, rehash=self._rehash)
+        if cached and cached.stamp == sources.stamp:
+            self._compiled[wheel.entry] = cached
+            return
+        filesets.discard(label)
+        self._store.grew(wheel.entry)
+        self._compiled[wheel.entry] = result = FileSet(label, sources.stamp, [], {})
+        self._new.append(result)
+        paths: list[str] = []
+        weight = 0
+        for path, _, size, _ in sources.rows:
+            if path.endswith(".py") and path.startswith(("purelib/", "platlib/")):
+                paths.append(path)
+                weight += size
+            if weight >= _BATCH_BYTES:
+                self._submit(_Batch(wheel.tree, paths, result))
+                paths, weight = [], 0
+        if paths:
+            self._submit(_Batch(wheel.tree, paths, result))
+
+    def _submit(self, batch: _Batch) -> None:
+        if not self._threads:
+            count = affordable_workers(_WORKER_BYTES)
+            self._threads = [threading.Thread(target=self._drive_worker, daemon=True) for _ in range(count)]
+            for thread in self._threads:
+                thread.start()
+        self._batches.put(batch)
+
+    def _drive_worker(self) -> None:
+        import subprocess
+
+        script = Path(__file__).with_name("compile_script.py").read_text()
+        command = [str(self._python), "-I", "-S", "-B", "-W", "ignore", "-c", script]
+        batch = self._batches.get()
+        while batch and not self._cancelled:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            with contextlib.suppress(OSError, ValueError), subprocess.Popen(command, **pipes) as worker:  # type: ignore[call-overload]
+                while batch and not self._cancelled:
+                    worker.stdin.write(json.dumps([batch.tree, batch.result.stamp, batch.paths]).encode() + b"\n")
+                    worker.stdin.flush()
+                    batch.result.rows.extend(json.loads(worker.stdout.readline()))
+                    batch = self._batches.get()
+            if batch:  # it died, of a full disk or too little memory; the next batch gets a new one
+                self._failed.add(batch.result.label)
+                batch = self._batches.get()
+
+    def finish(self) -> dict[str, FileSet]:
+        """The bytecode by cache entry. A wheel that couldn't be compiled is left out."""
+        self._stop()
+        for files in self._new:
+            if files.label not in self._failed:
+                files.rows.sort()
+                files.save()
+        return {entry: files for entry, files in self._compiled.items() if files.label not in self._failed}
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self._stop()
+
+    def _stop(self) -> None:
+        for _ in self._threads:
+            self._batches.put(None)
+        while self._threads:
+            self._threads.pop().join()

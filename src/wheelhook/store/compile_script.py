@@ -1,0 +1,47 @@
+"""Compiles the files that it is sent, a batch per line, and reports what it wrote.
+
+Its source is handed to the target's Python, 3.7 or later, so it uses the standard library alone.
+"""
+
+from __future__ import annotations
+
+import binascii
+import gc
+import hashlib
+import json
+import marshal
+import os
+import sys
+from importlib.util import MAGIC_NUMBER
+
+
+def compile_one(tree: str, path: str, stamp: int) -> list[object] | None:
+    with open(f"{tree}/{path}", "rb") as stream:
+        source = stream.read()
+    try:
+        code = compile(source, path.partition("/")[2], "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None  # as in pip: a template, or code for another Python
+    header = (stamp << 32 | len(source) << 64).to_bytes(12, "little")  # PEP 552: flags, time, size
+    data = MAGIC_NUMBER + header + marshal.dumps(code)
+    folder, _, name = path.rpartition("/")
+    cached = f"{folder}/__pycache__/{name[:-3]}.{sys.implementation.cache_tag}.pyc"
+    if not os.path.isdir(f"{tree}/{folder}/__pycache__"):
+        os.makedirs(f"{tree}/{folder}/__pycache__", exist_ok=True)
+    draft = f"{tree}/{cached}.{os.getpid()}"
+    with open(draft, "wb") as out:
+        out.write(data)
+        mode = os.fstat(out.fileno()).st_mode
+    os.utime(draft, (stamp, stamp))
+    os.replace(draft, f"{tree}/{cached}")
+    digest = binascii.b2a_base64(hashlib.sha256(data).digest()).decode().rstrip("=\n")
+    return [cached, digest.replace("+", "-").replace("/", "_"), len(data), mode]
+
+
+if __name__ == "__main__":
+    gc.disable()
+    for line in sys.stdin:
+        tree, stamp, paths = json.loads(line)
+        rows = [compile_one(tree, path, stamp) for path in paths]
+        sys.stdout.write(json.dumps([row for row in rows if row]) + "\n")
+        sys.stdout.flush()

@@ -1,0 +1,146 @@
+"""Gets a file, or only its metadata, by the cheapest way there is."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import IO, cast
+
+from wheelhook.disk.locks import folder_lock
+from wheelhook.disk.workers import Once
+from wheelhook.model import limits
+from wheelhook.model.errors import SourceError, UnreachableError, WheelhookError
+from wheelhook.model.events import Reporter
+from wheelhook.model.releases import DistFile
+from wheelhook.model.urls import is_local, is_web, local_path
+from wheelhook.model.wheel import Metadata
+from wheelhook.net.client import Client
+from wheelhook.store.download import Download, PluginFetch, digest_of
+from wheelhook.store.layout import Store
+from wheelhook.store.wheels import StoredWheel
+
+# Below this, a whole wheel costs about what its last piece would.
+_SMALL_BYTES = 2**19
+
+
+class Fetcher:
+    """One operation's door to the cache. Safe to share between threads."""
+
+    def __init__(self, store: Store, client: Client, plugins: PluginFetch, reporter: Reporter) -> None:
+        self.store = store
+        self._client, self._plugins, self._reporter = client, plugins, reporter
+        self._hashed: Once[str, str] = Once()
+        self._wheels: Once[tuple[str, str, str | None], StoredWheel] = Once()
+        self._metadata: Once[tuple[str, str | None], Metadata] = Once()
+        self._verified_metadata: dict[str, Metadata] = {}
+        #: Off when a plugin fetches files: its mirror may be the only way to them.
+        self.may_read_remotely = True
+        self.on_request: Callable[[], object] = lambda: None
+
+    def with_hash(self, file: DistFile) -> DistFile:
+        """`file`, with the hash that its bytes have if its source gave none."""
+        return file if file.sha256 else replace(file, sha256=self._hashed.get(file.url, lambda: self._find_hash(file)))
+
+    def archive(self, file: DistFile) -> str:
+        """The path of the file's verified bytes. A damaged copy is replaced."""
+        file = self.with_hash(file)
+        assert file.sha256
+        entry = self.store.entry(file.sha256)
+        path = f"{entry}/archive"
+        if not self._is_intact(path, file.sha256):
+            with folder_lock(entry):
+                if not self._is_intact(path, file.sha256):
+                    self._download(file, f"{entry}/partial")
+        return path
+
+    def wheel(self, file: DistFile) -> StoredWheel:
+        def load() -> StoredWheel:
+            hashed = self.with_hash(file)
+            wheel = StoredWheel(self.store, hashed, lambda: self.archive(hashed))
+            self._verified_metadata[file.url] = wheel.metadata
+            return wheel
+
+        return self._wheels.get((file.filename, file.url, file.sha256), load)
+
+    def metadata(self, file: DistFile) -> Metadata:
+        """Unverified, unless the wheel itself has been fetched."""
+        verified = self._verified_metadata.get(file.url)
+        return verified or self._metadata.get((file.url, file.sha256), lambda: self._find_metadata(file))
+
+    def holds(self, sha256: str) -> bool:
+        """Whether the archive is in the cache, undamaged."""
+        return self._is_intact(f"{self.store.entry(sha256)}/archive", sha256)
+
+    def _is_intact(self, path: str, sha256: str) -> bool:
+        try:
+            signature = _signature(path)
+            if self.store.verified.get(sha256) != signature and digest_of(path) != sha256:
+                self._reporter.detail(f"the cached copy of sha256:{sha256} is damaged; fetching it again")
+                return False
+        except OSError:
+            return False
+        self.store.verified[sha256] = signature
+        return True
+
+    def _download(self, file: DistFile, partial: str) -> str:
+        self.on_request()
+        sha256 = Download(file, partial, self._client, self._plugins, self._reporter).run()
+        entry = self.store.entry(sha256)
+        os.makedirs(entry, exist_ok=True)
+        os.replace(partial, f"{entry}/archive")
+        self.store.verified[sha256] = _signature(f"{entry}/archive")
+        self.store.grew(entry)
+        return sha256
+
+    def _find_hash(self, file: DistFile) -> str:
+        if is_local(file.url):
+            with contextlib.suppress(OSError):  # the download will say what is wrong
+                return digest_of(local_path(file.url))
+        elif self._client.settings.offline and (known := self.store.aliases.get(file.url)):
+            return str(known)
+        with self.store.scratch() as folder:
+            sha256 = self._download(file, f"{folder}/partial")
+        self.store.aliases.put(file.url, sha256)
+        return sha256
+
+    def _find_metadata(self, file: DistFile) -> Metadata:
+        if self.store.has(file.sha256) or not (is_web(file.url) and self.may_read_remotely):
+            return self.wheel(file).metadata
+        if file.sha256 and (fields := self.store.metadata.get(file.sha256)):
+            metadata: Metadata | None = Metadata(tuple(map(tuple, fields)))
+        else:
+            metadata = None if self._client.settings.offline else self._read_remotely(file)
+            if metadata and file.sha256:
+                self.store.metadata.put(file.sha256, metadata.fields)
+        return metadata if metadata and metadata.describes(file) else self.wheel(file).metadata
+
+    def _read_remotely(self, file: DistFile) -> Metadata | None:
+        """By PEP 658, else by Range. None leaves it to a download, which also reports any real failure."""
+        self.on_request()
+        if file.has_metadata:
+            address, mark, query = file.url.partition("?")
+            with self._client.get(f"{address}.metadata{mark}{query}", {}) as response:
+                if response.status_code == 200:
+                    with contextlib.suppress(SourceError):
+                        return Metadata.parse(
+                            self._client.body(response, limits.METADATA_BYTES).decode(errors="replace")
+                        )
+        if file.size is not None and file.size <= _SMALL_BYTES:
+            return None
+        from wheelhook.net.ranges import NoRangesError, RemoteFile
+        from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusing
+
+        try:
+            with refusing(file.filename), open_zip(cast("IO[bytes]", RemoteFile(self._client, file.url))) as archive:
+                return Metadata.parse(read_member(archive, f"{dist_info_of(archive)}/METADATA"))
+        except UnreachableError:
+            raise
+        except (NoRangesError, WheelhookError):
+            return None
+
+
+def _signature(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns

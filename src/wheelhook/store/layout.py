@@ -1,0 +1,123 @@
+"""Where things are in the cache, and keeping it small."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from wheelhook.disk.locks import folder_lock
+from wheelhook.disk.records import Records, read_record, write_record
+from wheelhook.model.reports import CacheInfo
+
+_FORMAT = "v1"
+_RECORD_KINDS = ("pages", "metadata", "probes", "aliases")
+
+
+class _InUseError(Exception):
+    pass
+
+
+class Store:
+    """A file's entry is the folder named by its SHA-256. Everything derived from the file lives there."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.root = f"{folder}/{_FORMAT}"
+        self.pages, self.metadata, self.probes, self.aliases = (Records(f"{self.root}/{k}") for k in _RECORD_KINDS)
+        #: The archives that this process has hashed, each with the size and time that it had then.
+        self.verified: dict[str, tuple[int, int]] = {}
+        self.has_grown = False
+
+    def entry(self, sha256: str) -> str:
+        return f"{self.root}/files/{sha256}"
+
+    def has(self, sha256: str | None) -> bool:
+        return sha256 is not None and any(os.path.exists(f"{self.entry(sha256)}/{n}") for n in ("archive", "tree"))
+
+    def grew(self, entry: str) -> None:
+        self.has_grown = True
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{entry}/size")
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[str]:
+        """A temporary folder on the cache's file system: /tmp may be a small RAM disk."""
+        import tempfile
+
+        os.makedirs(f"{self.root}/scratch", exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=f"{self.root}/scratch", ignore_cleanup_errors=True) as folder:
+            yield folder
+
+    @contextlib.contextmanager
+    def in_use(self, limit: int) -> Iterator[None]:
+        """Keep pruning away meanwhile. Afterwards, if it grew and nobody else is in it, prune to `limit`."""
+        with folder_lock(self.root, shared=True):
+            yield
+        if self.has_grown:
+            with contextlib.suppress(_InUseError, OSError), folder_lock(self.root, on_wait=_give_up):
+                self.has_grown = False
+                self._evict(limit)
+
+    def info(self, limit: int, freed: int = 0) -> CacheInfo:
+        entries = self._entries()
+        size = sum(size for _, size, _ in entries) + self._records_size()
+        return CacheInfo(self.folder, len(entries), size, limit, freed)
+
+    def prune(self, limit: int) -> int:
+        """Drop leftovers, then what was used longest ago until `limit` holds. Returns the bytes freed."""
+        with folder_lock(self.root):
+            before = self.info(limit).size
+            for _, _, entry in self._entries():
+                if not self.has(os.path.basename(entry)):
+                    _remove(entry)
+            self._evict(limit)
+            return before - self.info(limit).size
+
+    def _evict(self, limit: int) -> None:
+        _remove(f"{self.root}/scratch")
+        entries, records = self._entries(), self._records_size()
+        size = sum(size for _, size, _ in entries) + records
+        if size > limit and records > limit // 10:
+            for kind in _RECORD_KINDS:
+                _remove(f"{self.root}/{kind}")
+            size -= records
+        for _, entry_size, entry in sorted(entries):
+            if size <= limit and limit:
+                break
+            _remove(entry)
+            size -= entry_size
+
+    def _records_size(self) -> int:
+        return sum(_size_of(f"{self.root}/{kind}") for kind in _RECORD_KINDS)
+
+    def _entries(self) -> list[tuple[int, int, str]]:
+        """Each entry's last use, size and path. A size is remembered: walking an SD card is slow."""
+        entries = []
+        with contextlib.suppress(FileNotFoundError), os.scandir(f"{self.root}/files") as listing:
+            for item in listing:
+                used = item.stat().st_mtime_ns
+                if (size := read_record(f"{item.path}/size")) is None:
+                    size = _size_of(item.path)
+                    with contextlib.suppress(OSError):
+                        write_record(f"{item.path}/size", size)
+                        os.utime(item.path, ns=(used, used))
+                entries.append((used, size, item.path))
+        return entries
+
+
+def _give_up() -> None:
+    raise _InUseError
+
+
+def _size_of(folder: str) -> int:
+    total = 0
+    with contextlib.suppress(OSError), os.scandir(folder) as listing:
+        for item in listing:
+            total += _size_of(item.path) if item.is_dir(follow_symlinks=False) else item.stat().st_size
+    return total
+
+
+def _remove(folder: str) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,150 @@
+"""A verified wheel in the cache."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import IO, TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from wheelhook.disk.durable import require_space
+from wheelhook.disk.locks import folder_lock
+from wheelhook.disk.records import read_record, write_record
+from wheelhook.model.errors import VerificationError
+from wheelhook.model.names import normalise
+from wheelhook.model.releases import DistFile
+from wheelhook.model.wheel import Metadata
+from wheelhook.store import filesets
+from wheelhook.store.filesets import FileSet
+from wheelhook.store.layout import Store
+
+if TYPE_CHECKING:
+    import zipfile
+
+_IN_MEMORY_BYTES = 8 * 2**20
+_BLOCK_BYTES = 4096
+
+
+class StoredWheel:
+    """Implements `Wheel`. `archive` gives the path of the verified file, fetching it again if it must."""
+
+    def __init__(self, store: Store, file: DistFile, archive: Callable[[], str]) -> None:
+        assert file.sha256
+        self.file, self.archive = file, archive
+        self.entry = store.entry(file.sha256)
+        self.tree = f"{self.entry}/tree"
+        self._store = store
+        self._files: FileSet | None = None
+        self._open_zip: zipfile.ZipFile | None = None
+        self._remembered: dict[str, Any] = {}
+        self._contents = self.remember("contents", self._examine)
+        self.metadata = Metadata(tuple(map(tuple, self._contents["metadata"])))
+        self.members: list[str] = self._contents["members"]
+        self.dist_info: str = self._contents["dist_info"]
+        self.root_scheme: str = self._contents["root"]
+        if not self.metadata.describes(file) or not normalise(self.dist_info).startswith(f"{file.name}-"):
+            raise VerificationError(
+                f"{file.filename} is refused: its metadata, in {self.dist_info}, is of {self.metadata.get('Name')} "
+                f"{self.metadata.get('Version')}. Pin another version, and tell the wheel's publisher."
+            )
+        with contextlib.suppress(OSError):
+            os.utime(self.entry)  # its last use, for pruning
+
+    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
+        if key not in self._remembered:
+            path = f"{self.entry}/{quote(key, safe='')}.fact"
+            if (record := read_record(path)) is None:
+                # One look at the zip directory serves all that `compute` opens.
+                with contextlib.nullcontext() if self._files else self._zip():
+                    record = [compute()]
+                write_record(path, record)
+            self._remembered[key] = record[0]
+        return self._remembered[key]
+
+    @contextlib.contextmanager
+    def _zip(self) -> Iterator[zipfile.ZipFile]:
+        from wheelhook.store.archive import open_zip, refusing
+
+        if self._open_zip:
+            yield self._open_zip
+            return
+        path = self.archive()
+        with refusing(self.file.filename):
+            self._open_zip = open_zip(path)
+        try:
+            with self._open_zip as archive:
+                yield archive
+        finally:
+            self._open_zip = None
+
+    def _examine(self) -> dict[str, Any]:
+        from wheelhook.store.archive import examine, refusing
+
+        with self._zip() as archive, refusing(self.file.filename):
+            return examine(archive)
+
+    def _unpacked_path(self, member: str) -> str | None:
+        path = f"{self.tree}/{self.root_scheme}/{member}"
+        return path if self._files and member in self.members and os.path.isfile(path) else None
+
+    def head(self, member: str, size: int) -> bytes:
+        from wheelhook.store.archive import refusing
+
+        if path := self._unpacked_path(member):
+            with open(path, "rb") as stream:
+                return stream.read(size)
+        with self._zip() as archive, refusing(self.file.filename), archive.open(member) as packed:
+            return packed.read(size)
+
+    @contextlib.contextmanager
+    def open(self, member: str) -> Iterator[IO[bytes]]:
+        import shutil
+        import tempfile
+
+        from wheelhook.store.archive import refusing
+
+        if path := self._unpacked_path(member):
+            with open(path, "rb") as stream:
+                yield stream
+            return
+        # Seeking backwards in a zip member would unpack it again from its start.
+        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._store.root) as copy:
+            with self._zip() as archive, refusing(self.file.filename), archive.open(member) as packed:
+                shutil.copyfileobj(packed, copy, 2**20)
+            copy.seek(0)
+            yield copy
+
+    def metadata_file(self) -> bytes:
+        with self.open(f"{self.dist_info}/METADATA") as stream:
+            return stream.read()
+
+    def unpacked(self, *, rehash: bool = False) -> FileSet:
+        """Its files under `tree`, unpacked now unless they are there and intact."""
+        label = f"{self.entry}/files"
+        self._files = self._files or filesets.load_intact(label, self.tree, rehash=rehash)
+        if not self._files:
+            with self._zip() as archive, folder_lock(self.entry):
+                self._files = filesets.load_intact(label, self.tree, rehash=rehash) or self._unpack(archive, label)
+        return self._files
+
+    def _unpack(self, archive: zipfile.ZipFile, label: str) -> FileSet:
+        import shutil
+
+        from wheelhook.store.archive import refusing
+        from wheelhook.store.unpack import unpack
+
+        filesets.discard(label)
+        shutil.rmtree(self.tree, ignore_errors=True)
+        require_space(self.entry, self._contents["size"] + _BLOCK_BYTES * len(self.members), self.file.filename)
+        self._store.grew(self.entry)
+        stamp = filesets.new_stamp()
+        try:
+            with refusing(self.file.filename):
+                rows, stale = unpack(archive, self._contents, self.tree, stamp)
+        except BaseException:
+            shutil.rmtree(self.tree, ignore_errors=True)
+            raise
+        files = FileSet(label, stamp, rows, {"stale": stale[:1], "stale_count": len(stale)})
+        files.save()
+        return files
