@@ -1,0 +1,91 @@
+"""Finds a wheel's ELF files, and tells the code that will be loaded from data for other machines."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from wheelhook.devices import elf
+from wheelhook.devices.elf import Binary
+from wheelhook.model.device import Device
+from wheelhook.model.wheel import Wheel
+
+_FACTS_KEY = "elf-1"
+_LIBRARY = re.compile(r"\.so(\.\d[\w.]*)?$")
+_MODULE = re.compile(r"(?:^|/)(\w+)(?:\.(abi3t?|cpython-[\w-]+|pypy[\w-]+))?\.so$")
+_PROGRAM = re.compile(r"\.data/scripts/|(^|/)bin/[^/.]+$")
+_NAMES_A_MACHINE = re.compile(
+    r"(?<![a-z0-9])(x86|x64|amd64|i[3-6]86|aarch64|arm(64|hf|el|11|v\d\w*)?|cortex|neon|riscv\d*|ppc\w*|mips\w*|s390x)(?![a-z])"
+)
+
+
+class Code(NamedTuple):
+    """What Python imports, with what that loads; and the rest, which the package may or may not use."""
+
+    imported: dict[str, Binary]
+    optional: dict[str, Binary]
+    damaged: list[str]
+
+
+def _read_all(wheel: Wheel) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for member in wheel.members:
+        if (_LIBRARY.search(member) or _PROGRAM.search(member)) and wheel.head(member, 4) == b"\x7fELF":
+            module = _MODULE.search(member)
+            with wheel.open(member) as stream:
+                try:
+                    found[member] = elf.read_binary(stream, module[1] if module and not module[2] else "")
+                except ValueError:
+                    found[member] = None
+    return found
+
+
+def basename(member: str) -> str:
+    return member.rpartition("/")[2]
+
+
+def names_a_machine(member: str) -> bool:
+    """A file that is one of several builds says so in its path, and is picked at run time."""
+    module = _MODULE.search(member)
+    return bool(_NAMES_A_MACHINE.search((member[: module.end(1)] if module else member).lower().partition("/")[2]))
+
+
+def bundled_names(wheel: Wheel) -> set[str]:
+    """The names under which the loader could find the wheel's own libraries."""
+    names = {basename(member) for member in wheel.members if ".so" in member}
+    if names and wheel.file.is_native:
+        names.update(row[3] for row in wheel.remember(_FACTS_KEY, lambda: _read_all(wheel)).values() if row and row[3])
+    return names
+
+
+def code_in(wheel: Wheel, device: Device) -> Code:
+    """A pure wheel's binaries are all data: a debugger's helpers, a flasher's firmware."""
+    facts = wheel.remember(_FACTS_KEY, lambda: _read_all(wheel)) if wheel.file.is_native else {}
+    binaries = {member: Binary(*row) for member, row in facts.items() if row}
+    by_name: dict[str, list[str]] = {}
+    for member, binary in binaries.items():
+        for name in {basename(member), binary.soname or ""}:
+            by_name.setdefault(name, []).append(member)
+
+    imported: dict[str, Binary] = {}
+    waiting = [member for member, binary in binaries.items() if _is_imported(member, binary.is_module, device)]
+    while waiting:
+        if (member := waiting.pop()) not in imported:
+            imported[member] = binary = binaries[member]
+            for name in binary.needed:
+                twins = [other for other in by_name.get(name, []) if binaries[other].machine == binary.machine]
+                waiting += twins if len(twins) == 1 else []
+    optional = {member: binary for member, binary in binaries.items() if member not in imported}
+    return Code(imported, optional, [m for m, row in facts.items() if not row and _is_imported(m, False, device)])
+
+
+def _is_imported(member: str, has_entry_point: bool, device: Device) -> bool:
+    module = _MODULE.search(member)
+    if not module or names_a_machine(member):
+        return False
+    if not module[2] or module[2].startswith("abi3"):
+        return bool(module[2]) or has_entry_point
+    # Python only looks for its own suffix, such as cpython-311-arm-linux-gnueabihf.
+    python, _, triplet = module[2].removeprefix("cpython-").partition("-")
+    is_ours = python.rstrip("dmt") == device.python_minor.replace(".", "") or device.implementation != "cpython"
+    return is_ours and (not triplet or elf.elf_machine(device.machine).replace("i686", "i386") in triplet)

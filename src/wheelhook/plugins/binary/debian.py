@@ -1,0 +1,50 @@
+"""Which Debian package holds a library, and what each release calls it."""
+
+import functools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from wheelhook.model.device import Device
+from wheelhook.model.systems import SYSTEMS
+
+_COLUMNS = ("bullseye", "bookworm", "trixie")
+
+
+@functools.cache
+def _table() -> dict[str, list[str]]:
+    table = {}
+    for line in Path(__file__).with_name("debian-libraries.txt").read_text().splitlines()[1:]:
+        soname, *names = line.split()
+        for column in range(1, len(names)):
+            names[column] = names[column - 1] if names[column] == "=" else names[column]
+        table[soname] = names
+    return table
+
+
+def _column(device: Device) -> int:
+    """By glibc, so that Ubuntu and other relatives get the nearest release's names."""
+    return max((n for n, name in enumerate(_COLUMNS) if SYSTEMS[name].glibc <= device.libc_version), default=0)
+
+
+def package_of(soname: str, device: Device) -> str | None:
+    name = _table().get(soname, ["-"] * len(_COLUMNS))[_column(device)]
+    return name if name != "-" and device.libc == "glibc" else None
+
+
+def renamed_for(package: str, device: Device) -> str:
+    """piwheels gives the builder's names, and trixie added `t64` to many."""
+    column, plain = _column(device), _plain(package)
+    ours = (names[column] for names in _table().values() if package in names)
+    return next((name for name in ours if _plain(name) == plain), package)
+
+
+def holder(soname: str, packages: Iterable[str]) -> str | None:
+    """The one of `packages` that holds it, by the table or by Debian's naming rule."""
+    by_rule = re.sub(r"[-_.]", "", soname.replace(".so", "").lower())
+    holders = [by_rule, *(_plain(name) for name in _table().get(soname, []) if name != "-")]
+    return next((package for package in packages if _plain(package).startswith(tuple(holders))), None)
+
+
+def _plain(package: str) -> str:
+    return re.sub(r"t64|v5$|[-.]", "", package)

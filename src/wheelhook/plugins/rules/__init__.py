@@ -1,0 +1,1 @@
+"""The rules of selection, a plugin each. None does any I/O."""

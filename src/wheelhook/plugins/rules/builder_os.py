@@ -1,0 +1,22 @@
+"""Judges a native piwheels wheel by the OS that built it: its tag says nothing of glibc."""
+
+from wheelhook.hookspecs import hookimpl
+from wheelhook.model.device import Device
+from wheelhook.model.releases import DistFile
+from wheelhook.model.systems import BUILDERS
+from wheelhook.model.verdict import Verdict
+
+
+@hookimpl
+def wheelhook_judge(file: DistFile, device: Device) -> Verdict | None:
+    if not file.is_native or (file.builder_abi is None and file.source != "piwheels"):
+        return None
+    if device.libc != "glibc":
+        return Verdict.reject("builder-os", f"piwheels builds for glibc, and the device has {device.libc}")
+    builder = BUILDERS.get(file.builder_abi or "")
+    if builder is None:
+        return Verdict.suspect("builder-os", "built on an OS that wheelhook doesn't know, so its glibc may be too new")
+    if builder.glibc > device.libc_version:
+        message = f"built on {builder.name} with glibc {builder.glibc}, and the device has {device.libc_version}"
+        return Verdict.suspect("builder-os", message)
+    return None

@@ -1,0 +1,21 @@
+"""Applies --exclude-newer."""
+
+from wheelhook.hookspecs import hookimpl
+from wheelhook.model.releases import DistFile, Release, Role
+from wheelhook.model.settings import Settings
+from wheelhook.model.urls import is_local
+from wheelhook.model.verdict import Verdict
+
+
+@hookimpl
+def wheelhook_judge(file: DistFile, release: Release, settings: Settings) -> Verdict | None:
+    if settings.exclude_newer is None:
+        return None
+    uploaded = file.upload_time or release.released
+    if uploaded is None:
+        # A folder of wheels has no dates, and is the user's own choice.
+        exempt = file.role is Role.ADDITIVE or is_local(file.url)
+        return None if exempt else Verdict.reject("too-new", f"{file.source} gives no upload time for --exclude-newer")
+    if uploaded <= settings.exclude_newer:
+        return None
+    return Verdict.reject("too-new", f"newer than --exclude-newer {settings.exclude_newer:%Y-%m-%d}", every_build=True)
