@@ -1,0 +1,1 @@
+"""Adapts selection to resolvelib, and explains failures."""

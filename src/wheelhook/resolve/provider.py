@@ -1,0 +1,128 @@
+"""Answers resolvelib's questions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from resolvelib import AbstractProvider
+
+from wheelhook.model.errors import VerificationError
+from wheelhook.model.urls import is_web
+from wheelhook.model.wants import Want
+from wheelhook.resolve.candidates import Candidates
+from wheelhook.resolve.prefetch import Prefetcher
+from wheelhook.resolve.problem import Candidate, Need
+
+# A project and one of its extras, or "" for the project itself.
+Key = tuple[str, str]
+
+
+def needs_of(wants: Iterable[Want]) -> list[Need]:
+    return [Need(want, extra) for want in wants for extra in ("", *sorted(want.extras))]
+
+
+class Provider(AbstractProvider[Need, Candidate, Key]):
+    def __init__(self, candidates: Candidates, prefetcher: Prefetcher) -> None:
+        self._candidates, self._prefetcher = candidates, prefetcher
+        self._order = {want.name: place for place, want in reversed(list(enumerate(candidates.problem.wants)))}
+        self._needs: dict[tuple[str, str, object], list[Need]] = {}
+        self._tries: dict[Key, int] = {}
+        #: Who first required each project, for the chain in an error.
+        self.required_by: dict[str, Candidate] = {}
+
+    def identify(self, requirement_or_candidate: Need | Candidate) -> Key:
+        item = requirement_or_candidate
+        return (item.want.name if isinstance(item, Need) else item.name), item.extra
+
+    def narrow_requirement_selection(
+        self,
+        identifiers: Iterable[Key],
+        resolutions: Mapping[Key, Candidate],
+        candidates: Mapping[Key, Iterator[Candidate]],
+        information: Mapping[Key, Iterator[Any]],
+        backtrack_causes: Sequence[Any],
+    ) -> Iterable[Key]:
+        """Settle whatever clashed last before anything else."""
+        involved = {self.identify(side) for cause in backtrack_causes for side in cause if side is not None}
+        identifiers = list(identifiers)
+        return [key for key in identifiers if key in involved] or identifiers
+
+    def get_preference(
+        self,
+        identifier: Key,
+        resolutions: Mapping[Key, Candidate],
+        candidates: Mapping[Key, Iterator[Candidate]],
+        information: Mapping[Key, Iterator[Any]],
+        backtrack_causes: Sequence[Any],
+    ) -> tuple[object, ...]:
+        """The least free choice first, then the user's order: as pip does."""
+        name, extra = identifier
+        wants = [need.want for need, _ in information[identifier]]
+        operators = {clause.operator for want in wants for clause in want.specifier}
+        return (
+            not any(want.url for want in wants),
+            "==" not in operators,
+            operators.isdisjoint(("<", "<=", "~=")),
+            self._order.get(name, len(self._order)),
+            name,
+            not extra,
+        )
+
+    def find_matches(
+        self,
+        identifier: Key,
+        requirements: Mapping[Key, Iterator[Need]],
+        incompatibilities: Mapping[Key, Iterator[Candidate]],
+    ) -> Callable[[], Iterator[Candidate]]:
+        name, extra = identifier
+        needs = [*requirements[identifier], *(requirements.get((name, ""), ()) if extra else ())]
+        refused = {(candidate.version, candidate.file is None) for candidate in incompatibilities[identifier]}
+        exact = next((need.exactly for need in needs if need.exactly), None)
+        wants = [need.want for need in needs]
+
+        def matches() -> Iterator[Candidate]:
+            found = [exact._replace(extra=extra)] if exact else self._candidates.usable(name, wants, extra)
+            for candidate in found:
+                is_refused = (candidate.version, candidate.file is None) in refused
+                if not is_refused and (not exact or all(self.is_satisfied_by(need, candidate) for need in needs)):
+                    yield candidate
+
+        return matches
+
+    def is_satisfied_by(self, requirement: Need, candidate: Candidate) -> bool:
+        if exact := requirement.exactly:
+            return (exact.version, exact.file) == (candidate.version, candidate.file)
+        if requirement.want.url:
+            return candidate.file == self._candidates.artifacts.direct(requirement.want).file
+        return requirement.want.specifier.contains(candidate.version, prereleases=True)
+
+    def get_dependencies(self, candidate: Candidate) -> list[Need]:
+        key = (candidate.name, candidate.extra, (candidate.version, candidate.file and candidate.file.url))
+        if key not in self._needs:
+            wants = self._candidates.requirements(candidate)
+            if candidate.file is None:  # an installed package's URLs were honoured when it was installed
+                wants = [want._replace(url=None) for want in wants]
+            for want in wants:
+                _check_origin(want, candidate)
+                if want.name != candidate.name:
+                    self.required_by.setdefault(want.name, candidate)
+            self._prefetcher.expect(wants)
+            self._look_ahead(candidate)
+            own = [Need(Want(candidate.name), exactly=candidate._replace(extra=""))] if candidate.extra else []
+            self._needs[key] = own + needs_of(wants)
+        return self._needs[key]
+
+    def _look_ahead(self, candidate: Candidate) -> None:
+        tries = self._tries[self.identify(candidate)] = self._tries.get(self.identify(candidate), 0) + 1
+        if tries % 4 == 2:
+            self._prefetcher.expect_older(candidate, [])
+
+
+def _check_origin(want: Want, parent: Candidate) -> None:
+    """A package from an index may name a wheel on the web, but not this machine's files or code to build."""
+    if want.url and not parent.direct and not (is_web(want.url) and want.url.partition("#")[0].endswith(".whl")):
+        raise VerificationError(
+            f"{parent} requires {want}, but only you may name a local file or source code. "
+            "If you trust it, install that yourself, then use --no-deps."
+        )

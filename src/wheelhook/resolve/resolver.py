@@ -1,0 +1,96 @@
+"""Resolves a problem into one candidate per project."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import resolvelib
+
+from wheelhook.model import limits
+from wheelhook.model.errors import NoFitError
+from wheelhook.model.names import normalise
+from wheelhook.model.verdict import Verdict
+from wheelhook.model.wants import Want
+from wheelhook.resolve.candidates import Candidates
+from wheelhook.resolve.prefetch import Prefetcher
+from wheelhook.resolve.problem import Artifacts, Candidate, Need, Problem
+from wheelhook.resolve.provider import Key, Provider, needs_of
+from wheelhook.selection import Selector, matching
+
+
+class Resolution(NamedTuple):
+    """`needs` has every requirement on each project, the user's and the packages'."""
+
+    chosen: dict[str, Candidate]
+    needs: dict[str, list[Want]]
+    remarks: list[Verdict]
+
+
+class _Watcher(resolvelib.BaseReporter[Need, Candidate, Key]):
+    """Remembers why a version was given up, and stops a search that has gone on too long."""
+
+    def __init__(self) -> None:
+        self.given_up: dict[tuple[str, object], Want] = {}
+        self.rejections: dict[str, int] = {}
+        self._steps = 0
+
+    def rejecting_candidate(self, criterion: Any, candidate: Candidate) -> None:
+        self.given_up.setdefault((candidate.name, candidate.version), criterion.information[-1].requirement.want)
+        self.rejections[candidate.name] = self.rejections.get(candidate.name, 0) + 1
+        self._step()
+
+    def starting_round(self, index: int) -> None:
+        self._step()
+
+    def _step(self) -> None:
+        self._steps += 1
+        if self._steps > limits.RESOLVER_ROUNDS:
+            raise resolvelib.ResolutionTooDeep(self._steps)
+
+
+def resolve(problem: Problem, selector: Selector, artifacts: Artifacts) -> Resolution:
+    candidates, watcher = Candidates(problem, selector, artifacts), _Watcher()
+    prefetcher = Prefetcher(candidates)
+    provider = Provider(candidates, prefetcher)
+    artifacts.when_online(prefetcher.wake)
+    prefetcher.expect(problem.wants)
+    try:
+        result = resolvelib.Resolver(provider, watcher).resolve(needs_of(problem.wants), limits.RESOLVER_ROUNDS)
+    except resolvelib.ResolutionImpossible as impossible:
+        from wheelhook.resolve.failures import describe_failure
+
+        causes = [(need.want, parent) for need, parent in impossible.causes if not need.exactly]
+        raise NoFitError(describe_failure(causes, candidates, provider.required_by)) from None
+    except resolvelib.ResolutionTooDeep:
+        worst = sorted(watcher.rejections, key=watcher.rejections.__getitem__, reverse=True)[:3]
+        raise NoFitError(
+            f"no solution was found within the limit of {limits.RESOLVER_ROUNDS:,} resolver rounds. "
+            f"Narrow the search with a lower bound or a pin on {', '.join(worst) or 'your requirements'}."
+        ) from None
+    finally:
+        prefetcher.close()
+
+    chosen = {name: candidate for (name, extra), candidate in sorted(result.mapping.items()) if not extra}
+    needs = {name: [need.want for need in result.criteria[name, ""].iter_requirement()] for name in chosen}
+    remarks = [remark for name in chosen for remark in _held_back(chosen[name], needs[name], candidates, watcher)]
+    for (name, extra), candidate in result.mapping.items():
+        if extra and extra not in map(normalise, candidates.metadata(candidate).get_all("Provides-Extra")):
+            remarks.append(Verdict.warn("extra", f"{name} {candidate.version} has no extra called {extra}"))
+    return Resolution(chosen, needs, remarks)
+
+
+def _held_back(chosen: Candidate, wants: list[Want], candidates: Candidates, watcher: _Watcher) -> Iterator[Verdict]:
+    """One line, if a newer version satisfies every requirement and was passed over."""
+    problem, selector, name = candidates.problem, candidates.selector, chosen.name
+    stays = chosen.file is None and name not in problem.upgrade
+    if stays or chosen.direct or (name in problem.preferred and problem.preferred[name].version == chosen.version):
+        return
+    request = candidates.request(name, wants)
+    newest = next(matching(selector.catalog.project(name).versions, request.specifier), None)
+    if newest is None or newest <= chosen.version:
+        return
+    from wheelhook.resolve.reasons import passed_over
+
+    if note := passed_over(selector, request, chosen.version, watcher.given_up):
+        yield note
