@@ -1,0 +1,1 @@
+"""Source builds, which resolve and install their own requirements."""

@@ -1,0 +1,89 @@
+"""Puts source code into a folder: from an archive, or from git."""
+
+import os
+import subprocess
+import tarfile
+import zipfile
+from typing import Any
+from urllib.parse import urlsplit
+
+from wheelhook.model import limits
+from wheelhook.model.errors import InputError, SourceError, VerificationError
+from wheelhook.model.urls import split_login
+
+
+def extract(archive: str, filename: str, folder: str) -> str:
+    """Returns the project's folder. Links become copies, so that nothing can be written through one."""
+    try:
+        if zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as packed:
+                _check([(member.filename, member.file_size) for member in packed.infolist()])
+                for member in packed.infolist():
+                    path = packed.extract(member, folder)
+                    os.chmod(path, os.stat(path).st_mode | member.external_attr >> 16 & 0o111)
+        else:
+            _extract_tar(archive, folder)
+    except (ValueError, EOFError, KeyError, RuntimeError, tarfile.TarError, zipfile.BadZipFile) as error:
+        raise VerificationError(f"{filename} is refused: {error}. Pin another version.") from None
+    entries = os.listdir(folder)
+    return f"{folder}/{entries[0]}" if len(entries) == 1 and os.path.isdir(f"{folder}/{entries[0]}") else folder
+
+
+def _extract_tar(archive: str, folder: str) -> None:
+    import shutil
+
+    # By hand: bookworm's Python has no extraction filters.
+    with tarfile.open(archive) as packed:
+        _check([(member.name, member.size) for member in packed])
+        for member in packed:
+            path = os.path.join(folder, member.name)
+            os.makedirs(path if member.isdir() else os.path.dirname(path), exist_ok=True)
+            if not member.isdir() and (stream := packed.extractfile(member)):
+                with open(path, "wb") as out:
+                    shutil.copyfileobj(stream, out)
+                os.chmod(path, 0o755 if member.mode & 0o100 else 0o644)
+                os.utime(path, (member.mtime, member.mtime))
+
+
+def _check(members: list[tuple[str, int]]) -> None:
+    if len(members) > limits.MEMBERS or sum(size for _, size in members) > limits.UNPACKED_BYTES:
+        raise ValueError("it is past the limit on members or unpacked size")
+    for name, _ in members:
+        if name.startswith("/") or ".." in name.split("/"):
+            raise ValueError(f"the path {name!r} escapes its folder")
+
+
+def clone(url: str, folder: str) -> dict[str, Any]:
+    """Checks out `URL[@REVISION]`, and returns its PEP 610 record."""
+    parts = urlsplit(url)
+    path, at, revision = parts.path.rpartition("@") if "@" in parts.path else (parts.path, "", "")
+    address = f"{parts.scheme}://{parts.netloc}{path}"
+    if revision.startswith("-") or (at and not revision):
+        raise InputError(f"{url} names no revision after its @. Give a branch, a tag or a commit.")
+    _git(address, "clone", "--quiet", "--no-checkout", "--", address, folder)
+    if revision.startswith("refs/"):
+        _git(address, "-C", folder, "fetch", "--quiet", "origin", revision)
+    _git(
+        address,
+        "-C",
+        folder,
+        "checkout",
+        "--quiet",
+        "FETCH_HEAD" if revision.startswith("refs/") else revision or "HEAD",
+        "--",
+    )
+    _git(address, "-C", folder, "submodule", "update", "--quiet", "--init", "--recursive")
+    facts = {"vcs": "git", "commit_id": _git(address, "-C", folder, "rev-parse", "HEAD")}
+    public = address if parts.netloc.startswith("git@") else split_login(address)[0]
+    return {"url": public, "vcs_info": {**facts, **({"requested_revision": revision} if revision else {})}}
+
+
+def _git(address: str, *arguments: str) -> str:
+    environment = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+    try:
+        done = subprocess.run(["git", *arguments], capture_output=True, text=True, errors="replace", env=environment)
+    except FileNotFoundError:
+        raise InputError(f"git is needed for {address}. Install it: sudo apt install git") from None
+    if done.returncode:
+        raise SourceError(f"git failed on {address}:\n  {done.stderr.strip()}\nCheck the address and the revision.")
+    return done.stdout.strip()

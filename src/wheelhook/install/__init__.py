@@ -1,0 +1,1 @@
+"""Environments, and changing them whole or not at all."""

@@ -1,0 +1,104 @@
+"""The record of a swap in progress, and undoing it.
+
+The workspace holds `new/` (staged files), `old/` (those taken out) and `journal`. While the
+journal exists the swap can be undone from any point, any number of times. Renaming it to
+`done` is the commit.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from typing import Literal, NamedTuple
+
+from wheelhook.disk.durable import flush, flush_file_system
+from wheelhook.model.errors import InstallError
+
+WORKSPACE = ".wheelhook-transaction"
+_FORMAT = 1
+
+
+class Journal(NamedTuple):
+    """`base` is relative to the workspace and the rest to it, so a card can be mended on another machine."""
+
+    base: str
+    take_out: list[str]
+    empty: list[tuple[str, int]]
+    move_in: list[str]
+
+    def write(self, workspace: str) -> None:
+        """Also waits for the staged files: nothing may move before both are on the disk."""
+        with open(f"{workspace}/journal.draft", "w") as draft:
+            json.dump({"format": _FORMAT, **self._asdict()}, draft)
+        flush_file_system(workspace)
+        os.rename(f"{workspace}/journal.draft", f"{workspace}/journal")
+        flush([workspace])
+
+    def apply(self, workspace: str) -> None:
+        base = os.path.normpath(f"{workspace}/{self.base}")
+        for number, path in enumerate(self.take_out):
+            os.rename(f"{base}/{path}", f"{workspace}/old/{number}")
+        for path, _ in self.empty:
+            os.rmdir(f"{base}/{path}")
+        if self.take_out:
+            flush_file_system(workspace)  # the old files are safe before new ones take their names
+        for path in self.move_in:
+            os.rename(f"{workspace}/new/{path}", f"{base}/{path}")
+        flush_file_system(workspace)
+        os.rename(f"{workspace}/journal", f"{workspace}/done")
+        flush([workspace])
+
+    def undo(self, workspace: str) -> None:
+        base = os.path.normpath(f"{workspace}/{self.base}")
+        for path in reversed(self.move_in):
+            if not os.path.lexists(f"{workspace}/new/{path}") and os.path.lexists(f"{base}/{path}"):
+                os.rename(f"{base}/{path}", f"{workspace}/new/{path}")
+        flush_file_system(workspace)
+        for path, mode in reversed(self.empty):
+            os.makedirs(f"{base}/{path}", exist_ok=True)
+            if os.stat(f"{base}/{path}").st_mode != mode:
+                os.chmod(f"{base}/{path}", mode)
+        for number, path in enumerate(self.take_out):
+            if os.path.lexists(f"{workspace}/old/{number}"):
+                os.rename(f"{workspace}/old/{number}", f"{base}/{path}")
+        flush_file_system(workspace)
+        os.unlink(f"{workspace}/journal")
+        flush([workspace])
+
+
+def settle(workspace: str) -> Literal["finished", "undone"] | None:
+    """Bring the environment to the old or the new state, and remove the workspace. Hold the lock."""
+    if not os.path.isdir(workspace):
+        return None
+    is_committed = os.path.exists(f"{workspace}/done")
+    if os.path.exists(f"{workspace}/journal"):
+        _read(workspace).undo(workspace)
+    for folder in "new", "old":
+        _remove_tree(f"{workspace}/{folder}")
+    _remove_tree(workspace)
+    return "finished" if is_committed else "undone"
+
+
+def _read(workspace: str) -> Journal:
+    try:
+        with open(f"{workspace}/journal") as stream:
+            data = json.load(stream)
+        if data.pop("format") != _FORMAT:
+            raise InstallError(f"a newer wheelhook was interrupted in {workspace}. Run that one to mend it.")
+        return Journal(**data)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InstallError(
+            f"the journal in {workspace} is damaged, so an interrupted change can't be undone. "
+            "Make the environment afresh, or move that folder away and run `wheelhook check`."
+        ) from None
+
+
+def _remove_tree(folder: str) -> None:
+    # Not shutil: importing it costs more than emptying the few folders that a commit leaves.
+    with contextlib.suppress(FileNotFoundError):
+        with os.scandir(folder) as listing:
+            entries = [(entry.path, entry.is_dir(follow_symlinks=False)) for entry in listing]
+        for path, is_folder in entries:
+            _remove_tree(path) if is_folder else os.unlink(path)
+        os.rmdir(folder)

@@ -1,0 +1,1 @@
+"""From requirements to a plan whose every wheel is verified and inspected."""

@@ -1,0 +1,213 @@
+"""The loop: resolve, fetch and inspect, and resolve again without whatever was rejected."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from wheelhook.disk.workers import as_finished
+from wheelhook.install.installation import Installation
+from wheelhook.install.installed import Distribution
+from wheelhook.install.installed_wheel import InstalledWheel
+from wheelhook.job import Job
+from wheelhook.model.errors import GoneError, HashMismatchError, NoFitError, VerificationError
+from wheelhook.model.plan import Package, Plan
+from wheelhook.model.text import counted
+from wheelhook.model.verdict import Effect, Verdict, having
+from wheelhook.model.wants import Want
+from wheelhook.planning.artifacts import Artifacts, Builder
+from wheelhook.planning.inspection import inspect, review
+from wheelhook.planning.pins import Pins, check_pins, explain_mismatch, listed_now
+from wheelhook.resolve.dependencies import unmet
+from wheelhook.resolve.problem import Candidate, Preference, Problem
+from wheelhook.resolve.resolver import Resolution, resolve
+from wheelhook.store.wheels import StoredWheel
+
+# piwheels is a small service, and a Pi's Wi-Fi is no faster for more streams.
+_DOWNLOADS = 6
+# Debian's and venv's own tools, which `sync` leaves in place.
+_SEEDS = ("pip", "setuptools", "wheel")
+
+
+class Goal(NamedTuple):
+    """With `exact`, whatever else is installed goes. `whole` refuses a `no_deps` set with unmet requirements."""
+
+    wants: Sequence[Want]
+    constraints: Sequence[Want] = ()
+    installed: Mapping[str, Distribution] = {}
+    preferred: Mapping[str, Preference] = {}
+    upgrade: bool = False
+    reinstall: Collection[str] = ()
+    no_deps: bool = False
+    exact: bool = False
+    whole: bool = False
+    require_hashes: bool = False
+
+
+class Outcome(NamedTuple):
+    plan: Plan
+    wheels: dict[str, StoredWheel]
+
+
+class Planner:
+    """With an `installation`, each wheel is unpacked and compiled as it arrives."""
+
+    def __init__(self, job: Job, builder: Callable[[Job], Builder], installation: Installation | None = None) -> None:
+        self._job, self._builder, self._installation = job, builder, installation
+        self._unpinned: dict[str, VerificationError] = {}
+
+    def plan(self, goal: Goal) -> Outcome:
+        device = self._job.device
+        wants, constraints = ([w for w in listed if w.applies(device)] for listed in (goal.wants, goal.constraints))
+        goal = goal._replace(wants=wants, constraints=constraints)
+        pins = Pins([*wants, *constraints], required=goal.require_hashes)
+        pins.insist((want, want.origin or "asked for") for want in wants)
+        may_refresh = not (self._job.has_fixed_sources or self._job.pages.refresh)
+        while True:
+            try:
+                return self._converge(goal, pins)
+            except HashMismatchError as error:
+                listed = listed_now(self._job, error.file)
+                # Our own copy of the index may just be out of date. A user's pin is never replaced.
+                if not (may_refresh and listed == error.actual != error.file.sha256 and not pins.of(error.file.name)):
+                    raise explain_mismatch(error, listed) from None
+            except GoneError:
+                if not may_refresh:
+                    raise
+            except NoFitError:
+                if self._unpinned:
+                    raise next(iter(self._unpinned.values())) from None
+                raise
+            self._job, may_refresh = self._job.refreshed(), False
+
+    def _converge(self, goal: Goal, pins: Pins) -> Outcome:
+        job = self._job
+        artifacts = Artifacts(job, pins, self._builder)
+        wants = [want if want.name else want._replace(name=artifacts.direct(want).file.name) for want in goal.wants]
+        named = {want.name for want in wants}
+        usable = {name: one for name, one in goal.installed.items() if self._may_keep(one, goal, pins)}
+        problem = Problem(wants, goal.constraints, usable, goal.preferred, named if goal.upgrade else (), goal.no_deps)
+        while True:
+            job.reporter.step("Resolving")
+            resolution = resolve(problem, job.selector, artifacts)
+            pins.insist((resolution.needs[name][0], "a dependency") for name in resolution.chosen if name not in named)
+            new = [one for one in resolution.chosen.values() if one.file and not _is_installed(one, usable)]
+            told = {one.name: artifacts.metadata(one.file) for one in new if one.file}
+            job.reporter.step(f"Fetching {counted(len(new), 'wheel')}")
+            wheels, remarks, is_settled = {}, [], True
+            for candidate, wheel, verdicts in self._fetched(new, artifacts, pins):
+                assert candidate.file
+                wheels[candidate.name] = wheel
+                remarks += [verdict.about(str(candidate)) for verdict in verdicts]
+                if rejections := having(verdicts, Effect.REJECT):
+                    job.selector.record(candidate.file, *rejections)
+                    job.reporter.detail(f"{candidate.file.filename} is rejected: {rejections[0].message}")
+                # What an index said of a wheel isn't covered by its hash.
+                is_settled &= not rejections and wheel.metadata == told[candidate.name]
+            if is_settled:
+                self._unpinned.clear()
+                return self._conclude(goal, named, resolution, dict(sorted(wheels.items())), remarks)
+
+    def _may_keep(self, installed: Distribution, goal: Goal, pins: Pins) -> bool:
+        if installed.name in goal.reinstall:
+            return False
+        if wanted := pins.of(installed.name):
+            return f"sha256:{installed.receipt.get('sha256')}" in wanted
+        if not installed.receipt:
+            return True
+        # A --target folder may have been filled for another device.
+        file, device = InstalledWheel(installed).file, self._job.device
+        return any(tag in device.platforms for tag in file.platforms) and any(
+            t in device.python_tags for t in file.python_tags
+        )
+
+    def _fetched(
+        self, candidates: list[Candidate], artifacts: Artifacts, pins: Pins
+    ) -> Iterator[tuple[Candidate, StoredWheel, tuple[Verdict, ...]]]:
+        job, installation = self._job, self._installation
+
+        def fetch(candidate: Candidate) -> tuple[StoredWheel, tuple[Verdict, ...] | None]:
+            assert candidate.file
+            wheel = artifacts.wheel(candidate.file)
+            try:
+                check_pins(job, candidate.file, frozenset() if candidate.direct else pins.of(candidate.name))
+            except HashMismatchError:
+                raise
+            except VerificationError as error:  # its source gave no hash to choose by; another file may match
+                self._unpinned[candidate.name] = error
+                return wheel, (Verdict.reject("hash", "matches no pinned hash"),)
+            return wheel, None if installation else inspect(job, wheel, candidate.verdicts)
+
+        # Largest first, so that the longest download isn't left for last.
+        remote = [one for one in candidates if one.file and not job.store.has(one.file.sha256)]
+        remote.sort(key=lambda one: -((one.file and one.file.size) or 0))
+        waiting = {one.name for one in remote}
+        cached = ((one, fetch(one)) for one in candidates if one.name not in waiting)
+        for candidate, (wheel, verdicts) in itertools.chain(cached, as_finished(fetch, remote, _DOWNLOADS)):
+            if verdicts is None:
+                assert installation
+                installation.unpack(wheel)
+                verdicts = inspect(job, wheel, candidate.verdicts)
+                if not having(verdicts, Effect.REJECT):
+                    installation.compile(wheel)
+            yield candidate, wheel, verdicts
+
+    def _conclude(
+        self,
+        goal: Goal,
+        named: set[str],
+        resolution: Resolution,
+        wheels: dict[str, StoredWheel],
+        remarks: list[Verdict],
+    ) -> Outcome:
+        job, chosen = self._job, resolution.chosen
+        packages = []
+        for name in wheels:
+            candidate = chosen[name]
+            assert candidate.file
+            listed = having(candidate.verdicts, Effect.WARN, Effect.LAST_RESORT)
+            remarks += [verdict.about(str(candidate)) for verdict in listed]
+            was_requested = name in goal.installed and goal.installed[name].read("REQUESTED") is not None
+            record = candidate.direct.record if candidate.direct else None
+            packages.append(Package(job.fetcher.with_hash(candidate.file), (), name in named or was_requested, record))
+        for remark in [*resolution.remarks, *sorted(remarks, key=lambda verdict: verdict.message)]:
+            job.reporter.tell(remark)
+        own = {name: one.version for name, one in goal.installed.items() if not one.inherited}
+        extras = own.keys() - chosen.keys() - set(_SEEDS) if goal.exact else set()
+        plan = Plan(
+            job.device,
+            tuple(packages),
+            unchanged={name: one.version for name, one in chosen.items() if name not in wheels},
+            removed={name: version for name, version in own.items() if name in wheels or name in extras},
+        )
+        staying = {name: one for name, one in goal.installed.items() if name not in wheels and name not in extras}
+        self._report_breakage(goal, plan, wheels, staying)
+        apt = [package for name in plan.unchanged for package in goal.installed[name].apt]
+        return Outcome(review(job, plan, wheels, list(map(InstalledWheel, staying.values())), apt), wheels)
+
+    def _report_breakage(
+        self, goal: Goal, plan: Plan, wheels: Mapping[str, StoredWheel], staying: Mapping[str, Distribution]
+    ) -> None:
+        device = self._job.device
+        versions = {name: one.version for name, one in staying.items()} | {p.name: p.version for p in plan.packages}
+        for name, wheel in wheels.items() if goal.whole else ():
+            for want in unmet(wheel.metadata, versions, device):
+                raise NoFitError(
+                    f"the lock was not made for {device}, where {name} requires {want}. Lock again with this --device."
+                )
+        replaced = wheels.keys() & goal.installed.keys()
+        for name, one in staying.items() if replaced else ():
+            for want in unmet(one.metadata, versions, device) if name not in plan.unchanged else ():
+                if want.name in replaced:
+                    message = f"{name} {one.version} requires {want}, but {want.name} becomes {versions[want.name]}"
+                    self._job.reporter.warn("conflict", f"{message}; name both to have them resolved together")
+
+
+def _is_installed(candidate: Candidate, installed: Mapping[str, Distribution]) -> bool:
+    """Whether a path or URL gave the very file that is there."""
+    if not (candidate.direct and candidate.name in installed):
+        return False
+    present = installed[candidate.name]
+    record = candidate.direct.record
+    return "dir_info" not in record and present.read_json("direct_url.json") == record
