@@ -1,0 +1,1 @@
+"""Writes locks and bundles."""

@@ -1,0 +1,148 @@
+"""Plans for each device, keeping what an earlier lock chose, and writes the result."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from wheelhook.disk.durable import replace_file
+from wheelhook.formats.inputs import is_toml
+from wheelhook.formats.pylock import Lock, parse_lock
+from wheelhook.formats.requirements import Inputs, RequirementsReader
+from wheelhook.formats.text import read_text
+from wheelhook.job import Job, Services
+from wheelhook.locking.entries import merge_plans
+from wheelhook.locking.pylock_text import pylock_text
+from wheelhook.locking.requirements_text import HEADER, amended_text, requirements_text, source_options
+from wheelhook.model.device import Device
+from wheelhook.model.errors import InputError, VerificationError
+from wheelhook.model.names import parse_version
+from wheelhook.model.plan import Plan
+from wheelhook.model.reports import LockResult
+from wheelhook.model.verdict import Verdict
+from wheelhook.model.wants import Want
+from wheelhook.planning.artifacts import Builder
+from wheelhook.planning.locked import locked_device, locked_goal
+from wheelhook.planning.planner import Goal, Outcome, Planner
+from wheelhook.resolve.problem import Preference
+
+
+class Locker:
+    """`upgrade` is True for everything, or the names whose earlier pins may move."""
+
+    def __init__(
+        self,
+        services: Services,
+        builder: Callable[[Job], Builder],
+        asked: Inputs | Lock,
+        output: Path,
+        upgrade: bool | Collection[str],
+    ) -> None:
+        self._services, self._builder, self._asked, self._output = services, builder, asked, output
+        self._is_free: Callable[[str], bool] = lambda name: upgrade if isinstance(upgrade, bool) else name in upgrade
+        self._text = read_text(output) if output.exists() else None
+        self._old_lock: Lock | None = None
+        self._old_wants: list[Want] = []
+        if self._text and is_toml(output):
+            if "lock-version" not in self._text:
+                raise InputError(f"{output} is not a lock, and would be overwritten. Name another output.")
+            self._old_lock = parse_lock(self._text, output)
+        elif self._text:
+            old = Inputs()
+            RequirementsReader(old, lambda url: "", strict=False).parse(self._text, str(output))
+            self._old_wants = old.wants
+            if not self._text.startswith(HEADER) and not all(want.is_pinned or want.url for want in old.wants):
+                raise InputError(f"{output} holds unpinned requirements, which would be lost. Name another output.")
+
+    def plan(self, devices: Sequence[Device]) -> list[Outcome]:
+        return [self._plan_one(device) for device in devices]
+
+    def _plan_one(self, device: Device) -> Outcome:
+        if isinstance(self._asked, Lock):
+            job, goal = locked_goal(self._asked, self._services, device)
+            return Planner(job, self._builder).plan(goal)
+        # The hashes that we were given choose among files, but don't forbid the device's own.
+        given = [*self._asked.wants, *self._asked.constraints]
+        earlier = [want for want in self._earlier(device) if not self._is_free(want.name)]
+        preferred = {}
+        for want in [*earlier, *(one for one in given if one.hashes and one.applies(device))]:
+            if want.is_pinned and (version := parse_version(next(iter(want.specifier)).version)):
+                preferred[want.name] = Preference(version, want.hashes)
+        wants, constraints = (
+            [want if want.url else want._replace(hashes=frozenset()) for want in listed]
+            for listed in (self._asked.wants, self._asked.constraints)
+        )
+        outcome = Planner(Job(self._services, device), self._builder).plan(
+            Goal(wants, constraints, preferred=preferred)
+        )
+        self._compare(outcome.plan, preferred)
+        return outcome
+
+    def _earlier(self, device: Device) -> list[Want]:
+        """A device that is new to the lock starts from the others' versions."""
+        if not self._old_lock:
+            return [want for want in self._old_wants if want.applies(device)]
+        twin = locked_device(self._old_lock, device)
+        entries = self._old_lock.entries
+        if twin:
+            return [entry.want for entry in entries if twin.name in entry.devices]
+        return [entry.want for entry in entries if entry.want.marker is None]
+
+    def _compare(self, plan: Plan, preferred: dict[str, Preference]) -> None:
+        reporter = self._services.reporter
+        locked = (
+            {(f.filename, f.source): f for entry in self._old_lock.entries for f in entry.files}
+            if self._old_lock
+            else {}
+        )
+        for package in plan.packages:
+            file, before = package.file, preferred.get(package.name)
+            old = locked.get((file.filename, file.source))
+            if old and old.sha256 != file.sha256 and not self._is_free(file.name):
+                raise VerificationError(
+                    f"{file.filename} was rebuilt upstream since {self._output} pinned it\n"
+                    f"  locked sha256:{old.sha256}\n  now    sha256:{file.sha256}\n"
+                    f"If you trust the new build, run this again with --upgrade-package {file.name}."
+                )
+            if before and before.version != file.version:
+                reporter.tell(Verdict.note("lock", f"{file.name} moves from {before.version} to {file.version}"))
+            elif before and before.hashes and f"sha256:{file.sha256}" not in before.hashes:
+                reporter.tell(Verdict.note("lock", f"added the hash of {file.filename} from {file.source}"))
+
+    def write(self, plans: Sequence[Plan], *, check: bool) -> LockResult:
+        settings, reporter, folder = self._services.settings, self._services.reporter, self._output.absolute().parent
+        entries, devices = merge_plans(plans, reporter), [plan.device for plan in plans]
+        if is_toml(self._output):
+            text = pylock_text(entries, devices, folder)
+        elif own := self._amendable():
+            text = amended_text(read_text(own[0]), own[1], entries, source_options(entries, settings, folder))
+        else:
+            given = [] if isinstance(self._asked, Lock) else self._asked.wants
+            earlier = [*given, *(want for want in self._old_wants if not self._is_free(want.name))]
+            text = requirements_text(entries, devices, source_options(entries, settings, folder), earlier)
+        changed = text != self._text
+        if changed and not check:
+            replace_file(self._output, text.encode())
+        return LockResult(self._output, tuple(plans), changed, reporter.warnings)
+
+    def _amendable(self) -> tuple[Path, list[Want]] | None:
+        """The one hashed file that was asked for, if its text can carry over to the output."""
+        wants = [] if isinstance(self._asked, Lock) else self._asked.wants
+        by_file: dict[str, list[Want]] = {}
+        for want in wants:
+            by_file.setdefault(want.origin.rpartition(":")[0], []).append(want)
+        output = os.path.realpath(self._output)
+        for file, own in by_file.items():
+            is_sole_hashed = len(by_file) == 1 and all(want.hashes for want in own) and os.path.isfile(file)
+            # Relative paths in it must keep their meaning.
+            is_movable = is_sole_hashed and (
+                os.path.dirname(os.path.realpath(file)) == os.path.dirname(output)
+                or not any(
+                    line.startswith(("-r", "-c", "-f", ".", "--find", "--req", "--con"))
+                    for line in read_text(Path(file)).split("\n")
+                )
+            )
+            if file and (os.path.realpath(file) == output or is_movable):
+                return Path(file), own
+        return None
