@@ -1,0 +1,5 @@
+"""`python -m wheelhook`."""
+
+from wheelhook.cli.main import main
+
+main()

@@ -1,0 +1,31 @@
+"""`wheelhook cache`."""
+
+from typing import Any
+
+import click
+
+from wheelhook.cli import options
+from wheelhook.model.text import counted, in_megabytes
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["info", "prune", "clean"]))
+@click.option("--cache-limit", metavar="SIZE", help="The size to prune to.  [default: 2GB]")
+@options.shared
+def cache(action: str, **given: Any) -> None:
+    """Show the cache, prune it to its limit (least recently used first), or empty it.
+
+    Installed packages are never affected.
+
+    \b
+    Examples:
+      wheelhook cache info
+      wheelhook cache prune --cache-limit 300MB
+    """
+    with options.session(given) as (session, output):
+        info = session.cache_info() if action == "info" else session.prune_cache(0 if action == "clean" else None)
+        lines = [f"Freed {in_megabytes(info.freed)}"] * (action != "info")
+        lines.append(
+            f"{info.path}: {counted(info.wheels, 'wheel')}, {in_megabytes(info.size)} of {in_megabytes(info.limit)}"
+        )
+        output.result(info.to_json(), lines, always=action == "info")

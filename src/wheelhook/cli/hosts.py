@@ -1,0 +1,98 @@
+"""`wheelhook pip`, `wheelhook uv` and `wheelhook run`."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from wheelhook.cli import options
+from wheelhook.cli.output import Output
+from wheelhook.gateway.hosts import HostCommand
+from wheelhook.model.errors import WheelhookError
+
+
+class _Verbatim(click.Command):
+    """Hands on every word, `--` and `--help` included."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.params["arguments"] = args
+        return []
+
+
+@click.command(cls=_Verbatim)
+def pip(arguments: list[str]) -> int:
+    """Run pip with wheelhook's choices. Settings come from WHEELHOOK_* and wheelhook.toml."""
+    return _wrap(["pip", *arguments], {})
+
+
+@click.command(cls=_Verbatim)
+def uv(arguments: list[str]) -> int:
+    """Run uv with wheelhook's choices. Settings come from WHEELHOOK_* and wheelhook.toml."""
+    return _wrap(["uv", *arguments], {})
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@options.shared
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def run(command: tuple[str, ...], **given: Any) -> int:
+    """Run any command with pip's and uv's variables pointing at wheelhook.
+
+    \b
+    Examples:
+      wheelhook run -- pipx install octoprint
+      wheelhook run --build spidev -- ./install.sh
+    """
+    return _wrap(command, given)
+
+
+def _wrap(words: Sequence[str], given: dict[str, Any]) -> int:
+    from wheelhook.gateway.process import run_host
+    from wheelhook.gateway.wrapper import Wrapper
+
+    with _input_as_a_file(words) as words:
+        try:
+            host = HostCommand(words)
+            if not host.needs_gateway:
+                return run_host([*host.program, *host.arguments], os.environ, None)
+            own = {key: value for key, value in given.items() if value}
+            settings = {**own, **host.settings(), "python": host.python()}
+        except WheelhookError as error:
+            Output().fail(error)
+            return error.exit_status
+        with options.session(settings) as (session, output):
+            output.share_terminal()
+            report = Wrapper(session, host, sys.stdout.buffer.write).run(lambda text: output.tell("note", text))
+            for problem in report.problems:
+                advice = "\nHere, say it as WHEELHOOK_BUILD=NAME before the command." if "--build" in problem else ""
+                output.tell("error" if report.status else "warning", f"wheelhook: {problem}{advice}")
+            output.apt(report.apt, to_stderr=True)
+            return report.status
+
+
+@contextlib.contextmanager
+def _input_as_a_file(words: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Requirements on standard input, or in a shell's `<(…)`, can be read only once, and both of us need them."""
+    host = HostCommand(words)
+    piped = (
+        [w for w in host.line.words if host.is_file(w.flag) and (w.value == "-" or w.value.startswith("/dev/"))]
+        if host.line
+        else []
+    )
+    if not host.line or not piped or not host.needs_gateway:
+        yield words
+        return
+    with tempfile.TemporaryDirectory(prefix="wheelhook-") as folder:
+        replaced = {}
+        for number, word in enumerate(piped):
+            with click.open_file(word.value, "rb") as source, open(f"{folder}/input-{number}.txt", "wb") as copy:
+                copy.write(source.read())
+            replaced[word] = word.with_value(copy.name)
+        yield [
+            *host.program,
+            *(part for word in host.line.words for part in replaced.get(word, word).raw),
+            *host.line.tail,
+        ]

@@ -1,0 +1,54 @@
+"""`wheelhook lock`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from wheelhook.cli import options
+from wheelhook.model.errors import NoFitError
+from wheelhook.model.text import counted
+
+if TYPE_CHECKING:
+    from wheelhook.model.reports import LockResult
+
+
+@click.command()
+@options.requirements
+@click.option(
+    "-o",
+    "--output",
+    "path",
+    default="pylock.toml",
+    show_default=True,
+    type=click.Path(dir_okay=False),
+    help="*.toml is a PEP 751 lock; any other name a hashed requirements file.",
+)
+@options.upgrading
+@click.option("--check", is_flag=True, help="Write nothing; fail if the output is stale.")
+@options.python
+@options.shared
+def lock(path: str, upgrade: bool, upgrade_package: tuple[str, ...], check: bool, **given: Any) -> None:
+    """Pin versions and hashes for one or more devices. Existing pins stay unless -U.
+
+    \b
+    Examples:
+      wheelhook lock -r requirements.in --device this-machine --device pi-zero:bookworm
+      wheelhook lock -r hashed.txt -o hashed.txt --device pi4:bookworm-32     # add that Pi's hashes
+    """
+    asked = options.take_requirements(given)
+    with options.session(given) as (session, output):
+        result = session.lock(asked, path, upgrade=upgrade or upgrade_package, check=check)
+        if check and result.changed:
+            raise NoFitError(f"{path} is stale or missing. Run the same command without --check.")
+        output.result(result.to_json(), summary(f"Wrote {path}" if result.changed else f"{path} is up to date", result))
+
+
+def summary(headline: str, result: LockResult) -> list[str]:
+    lines = [headline]
+    for plan in result.plans:
+        apt = sorted({name for package in plan.packages for name in package.apt})
+        lines.append(f"  {plan.device}: {counted(len(plan.packages), 'package')}")
+        lines += [f"    sudo apt install {' '.join(apt)}"] * bool(apt)
+    return lines

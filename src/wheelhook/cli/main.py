@@ -1,0 +1,101 @@
+"""Finds the command, and turns every failure into a message and an exit status."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from wheelhook.version import __version__
+
+# Listed here so that --help imports none of them. name: (module, summary)
+_COMMANDS = {
+    "install": ("install", "Install packages into a venv or a folder."),
+    "uninstall": ("uninstall", "Remove packages."),
+    "explain": ("explain", "Show every release and file of a project, with its verdict."),
+    "check": ("check", "Diagnose an environment, and say how to mend it."),
+    "device": ("device", "Show this machine, or a named device."),
+    "lock": ("lock", "Pin versions and hashes for one or more devices."),
+    "sync": ("sync", "Make an environment equal to a lock or a bundle."),
+    "bundle": ("bundle", "Write a folder that installs offline."),
+    "pip": ("hosts", "Run pip with wheelhook's choices."),
+    "uv": ("hosts", "Run uv with wheelhook's choices."),
+    "run": ("hosts", "Run any command whose pip or uv should use them."),
+    "serve": ("serve", "Serve those choices to a fleet, as a package index."),
+    "enable": ("enable", "Point pip's and uv's configuration at a server."),
+    "disable": ("enable", "Restore that configuration."),
+    "plugins": ("plugins", "List the plugins and their hooks."),
+    "cache": ("cache", "Show, prune or empty the cache."),
+}
+_INTERRUPTED = 130
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _COMMANDS:
+            module = importlib.import_module(f"wheelhook.cli.{_COMMANDS[cmd_name][0]}")
+            command: click.Command = getattr(module, cmd_name)
+            return command
+        if ctx.resilient_parsing:
+            return None
+        from wheelhook.model.text import did_you_mean
+
+        raise click.UsageError(f"there is no command {cmd_name!r}.{did_you_mean(cmd_name, list(_COMMANDS))}", ctx)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, "--version", "-V", prog_name="wheelhook", message="%(prog)s %(version)s")
+def wheelhook() -> None:
+    """Get the Python packages that will really run onto a Raspberry Pi or any ARM board.
+
+    \b
+    Examples:
+      wheelhook install gpiozero numpy
+      wheelhook install --device pi-zero:bookworm --target libs -r requirements.txt
+      wheelhook explain opencv-python --device pi4:bookworm-32
+      wheelhook pip install pillow
+    """
+
+
+def run(arguments: Sequence[str]) -> int:
+    """The exit status of one command."""
+    as_json = "--json" in arguments and arguments[0] not in ("pip", "uv", "run")
+    try:
+        return int(wheelhook.main(list(arguments), "wheelhook", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        from wheelhook.cli.output import show_failure
+
+        if type(error).__name__ == "NoArgsIsHelpError":
+            click.echo(error.format_message(), err=True)
+        else:
+            context = getattr(error, "ctx", None)
+            path = context.command_path if context else "wheelhook"
+            show_failure("input", f"{error.format_message()}\nSee `{path} --help`.", as_json=as_json)
+        return 2
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("interrupted", err=True)
+        return _INTERRUPTED
+
+
+def main() -> NoReturn:
+    # A short run makes few cycles, and collecting them costs a Pi more than the memory is worth.
+    gc.set_threshold(50_000, 20, 20)
+    status = run(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()
+    sys.exit(status)

@@ -1,0 +1,139 @@
+"""The options that commands share, and making a Session from them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import signal
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from wheelhook.cli.output import Output
+from wheelhook.model.errors import WheelhookError
+
+if TYPE_CHECKING:
+    from wheelhook.api.session import Session
+    from wheelhook.model.requirements import Requirements
+
+Command = Callable[..., Any]
+
+
+def _complete_device(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from wheelhook.api.session import Session
+
+    return [device.name for device in Session(read_config=False).known_devices() if device.name.startswith(typed)]
+
+
+def _switch(*names: str, help: str) -> Callable[[Command], Command]:
+    return click.option(*names, is_flag=True, default=None, help=help)
+
+
+def _stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+shared = _stacked(
+    click.option(
+        "--device",
+        multiple=True,
+        metavar="NAME|FILE",
+        shell_complete=_complete_device,
+        help="Choose for this device, such as pi-zero:bookworm.",
+    ),
+    click.option("--python-version", metavar="X.Y[.Z]", help="Override the device's Python."),
+    click.option("-i", "--index-url", metavar="URL", help="The main index, instead of PyPI."),
+    click.option("--extra-index-url", multiple=True, metavar="URL", help="An index whose names come from it alone."),
+    click.option("-f", "--find-links", multiple=True, metavar="DIR|URL", help="A folder or page of more files."),
+    _switch("--no-index", help="Use only --find-links and a --piwheels-url."),
+    click.option("--piwheels-url", metavar="URL", help="The root of a piwheels instance."),
+    _switch("--no-piwheels", help="Never ask piwheels."),
+    _switch("--pre", help="Treat pre-releases like any other."),
+    click.option("--exclude-newer", metavar="DATE", help="Ignore what was uploaded later."),
+    click.option("--build", multiple=True, metavar="NAME", help="Allow a source build of NAME."),
+    click.option("--cache-dir", metavar="DIR", type=click.Path(), help="Where to keep downloads."),
+    _switch("--no-cache", help="Keep nothing afterwards."),
+    _switch("--offline", help="Use only the cache."),
+    _switch("--refresh", help="Ask the indexes again, however fresh the cache."),
+    click.option("--cert", metavar="FILE", type=click.Path(), help="A bundle of certificate authorities."),
+    click.option("--proxy", metavar="URL", help="Send requests through this proxy."),
+    click.option("--trusted-host", multiple=True, metavar="HOST", help="Skip this host's certificate check."),
+    click.option("--timeout", metavar="SECONDS", help="Give up on a silent connection.  [default: 15]"),
+    click.option("--retries", metavar="N", help="Further tries per request.  [default: 3]"),
+    click.option("--disable-plugin", multiple=True, metavar="NAME", help="Go on without this plugin."),
+    _switch("--json", help="Print the result as one JSON object."),
+    _switch("-q", "--quiet", help="Print only warnings and errors."),
+    _switch("-v", "--verbose", help="Show each setting's origin, and each request."),
+)
+python = click.option(
+    "-p", "--python", metavar="PATH", type=click.Path(), help="This interpreter's or venv's environment."
+)
+place = _stacked(
+    python, click.option("-t", "--target", metavar="DIR", type=click.Path(), help="A plain folder, as in pip.")
+)
+break_system = click.option("--break-system-packages", is_flag=True, help="Change an externally managed Python.")
+writing = _stacked(
+    click.option("--dry-run", is_flag=True, help="Decide and verify, but change nothing."),
+    click.option("--no-compile", is_flag=True, help="Write no bytecode."),
+    click.option("--apt", is_flag=True, help="First install the missing system libraries."),
+    break_system,
+)
+selecting = _stacked(
+    click.option("--extra", "extras", multiple=True, metavar="NAME", help="An extra of a pyproject.toml or a lock."),
+    click.option("--all-extras", is_flag=True, help="All of them."),
+    click.option("--group", "groups", multiple=True, metavar="[FILE:]NAME", help="A dependency group."),
+)
+requirements = _stacked(
+    click.argument("packages", nargs=-1, metavar="[REQ]..."),
+    click.option(
+        "-r",
+        "--requirement",
+        "files",
+        multiple=True,
+        metavar="FILE",
+        type=click.Path(),
+        help="A requirements file, pyproject.toml or pylock.toml.",
+    ),
+    click.option(
+        "-c", "--constraint", "constraints", multiple=True, metavar="FILE", type=click.Path(), help="Limit versions."
+    ),
+    click.option(
+        "-e", "--editable", "editables", multiple=True, metavar="DIR", type=click.Path(), help="A project, in place."
+    ),
+    selecting,
+)
+upgrading = _stacked(
+    click.option("-U", "--upgrade", is_flag=True, help="Let every pin move."),
+    click.option("-P", "--upgrade-package", multiple=True, metavar="NAME", help="Let this pin move."),
+)
+
+
+def take_requirements(options: dict[str, Any], *, needed: bool = True) -> Requirements:
+    """Removes them from `options`."""
+    from wheelhook.model.requirements import Requirements
+
+    given = {key: options.pop(key, ()) for key in ("packages", "files", "constraints", "editables", "extras", "groups")}
+    if options.pop("all_extras"):
+        given["extras"] = [":all:"]
+    if needed and not any(given[key] for key in ("packages", "files", "editables", "groups")):
+        raise click.UsageError("name a requirement, or a file of them with -r.")
+    return Requirements(**given)
+
+
+@contextlib.contextmanager
+def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
+    """Ends the command with the right status if one of our errors is raised inside."""
+    from wheelhook.api.session import Session
+
+    output = Output(as_json=bool(options.get("json")) or os.environ.get("WHEELHOOK_JSON", "") in ("1", "true"))
+    with contextlib.suppress(ValueError):  # not the main thread
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # roll back, as for Ctrl-C
+    try:
+        with output, Session(on_event=output.show_event, **options) as made:
+            output.configure(made.settings)
+            yield made, output
+    except WheelhookError as error:
+        output.fail(error)
+        raise click.exceptions.Exit(error.exit_status) from None

@@ -1,0 +1,136 @@
+"""Results to stdout; progress, warnings and errors to stderr."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import click
+
+from wheelhook.model.text import counted, printable
+
+if TYPE_CHECKING:
+    from wheelhook.cli.progress import Progress
+    from wheelhook.model.errors import WheelhookError
+    from wheelhook.model.events import Event
+    from wheelhook.model.plan import Plan
+    from wheelhook.model.settings import Settings
+
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+
+
+def _labelled(label: str, message: str) -> str:
+    coloured = not os.environ.get("NO_COLOR") and sys.stderr.isatty()
+    return (
+        f"{click.style(f'{label}:', fg=_COLOURS[label], bold=True) if coloured else f'{label}:'} {printable(message)}"
+    )
+
+
+def _print_json(data: Mapping[str, Any]) -> None:
+    import json
+
+    click.echo(json.dumps(data, indent=2))
+
+
+def show_failure(kind: str, message: str, *, as_json: bool) -> None:
+    click.echo(_labelled("error", message), err=True)
+    if as_json:
+        _print_json({"format": 1, "error": {"kind": kind, "message": printable(message)}})
+
+
+class Output:
+    def __init__(self, *, as_json: bool = False) -> None:
+        self.as_json, self._quiet, self._verbose = as_json, False, False
+        self._progress: Progress | None = None
+        self._said: set[Event] | None = None
+        self._is_hushed = False
+
+    def configure(self, settings: Settings) -> None:
+        self.as_json, self._quiet, self._verbose = settings.json, settings.quiet, settings.verbose
+
+    def share_terminal(self) -> None:
+        """Another program draws the progress. Say each thing once, since every request repeats it."""
+        self._said = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._is_hushed = True  # a download that lost the race may still report
+        self.clear_progress()
+
+    @contextlib.contextmanager
+    def hushed(self) -> Iterator[None]:
+        """For a rehearsal, whose events will come again, and for another program that needs the terminal."""
+        self._is_hushed = True
+        try:
+            yield
+        finally:
+            self._is_hushed = False
+
+    def clear_progress(self) -> None:
+        if self._progress:
+            self._progress.clear()
+
+    def show_event(self, event: Event) -> None:
+        if self._is_hushed:
+            return
+        if self._said is not None and event.kind != "detail":
+            if event.kind in ("step", "download") or event in self._said:
+                return
+            self._said.add(event)
+        if event.kind in ("step", "download"):
+            if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not (self._quiet or self._verbose):
+                from wheelhook.cli.progress import Progress
+
+                self._progress = self._progress or Progress()
+                self._progress.show(event)
+            elif event.kind == "step" and (
+                self._verbose or (not self._quiet and event.message.startswith(("Building", "Waiting")))
+            ):
+                click.echo(event.message, err=True)
+        elif event.kind == "detail":
+            if self._verbose:
+                click.echo(event.message, err=True)
+        elif event.kind == "warning" or not self._quiet:
+            self.tell(event.kind, event.message)
+
+    def tell(self, label: str, message: str) -> None:
+        self.clear_progress()
+        click.echo(_labelled(label, message), err=True)
+
+    def fail(self, error: WheelhookError) -> None:
+        self.clear_progress()
+        show_failure(error.kind, str(error), as_json=self.as_json)
+
+    def result(self, data: Mapping[str, Any], lines: list[str], *, always: bool = False) -> None:
+        """`always` is for commands whose whole point is their output."""
+        self.clear_progress()
+        if self.as_json:
+            _print_json(data)
+        elif lines and (always or not self._quiet):
+            click.echo(printable("\n".join(lines)))
+
+    def plan(self, plan: Plan, *, dry_run: bool = False) -> None:
+        gone = len(plan.removed.keys() - {package.name for package in plan.packages})
+        verbs = ("Would install", "would remove") if dry_run else ("Installed", "removed")
+        done = [f"{verbs[0]} {counted(len(plan.packages), 'package')} for {plan.device}"] * bool(plan.packages)
+        done += [f"{verbs[1]} {counted(gone, 'package')}"] * bool(gone)
+        summary = ", ".join(done) or f"Nothing to change: {counted(len(plan.unchanged), 'package')} already installed"
+        rows = [(name, f" - {name} {version}") for name, version in plan.removed.items()]
+        width = max((len(f"{package.name} {package.version}") for package in plan.packages), default=0)
+        for package in plan.packages:
+            file = package.file
+            tag = file.platforms[0] if file.is_native else "pure" if file.is_wheel else "built here"
+            rows.append((file.name, f" + {f'{file.name} {file.version}':{width}}  {file.source}, {tag}"))
+        rows.sort(key=lambda row: row[0])
+        self.result(plan.to_json(), [summary[0].upper() + summary[1:], *(line for _, line in rows)])
+        self.apt(plan.apt)
+
+    def apt(self, packages: tuple[str, ...], *, to_stderr: bool = False) -> None:
+        if packages:
+            lines = f"These wheels need system libraries. On the device, run:\n  sudo apt install {' '.join(packages)}"
+            click.echo(lines, err=to_stderr or self.as_json or self._quiet)

@@ -1,0 +1,47 @@
+"""`wheelhook serve`."""
+
+import signal
+import threading
+from typing import Any
+
+import click
+
+from wheelhook.cli import options
+from wheelhook.model.text import printable
+
+DEFAULT_PORT = 8314
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on. There is no login.")
+@click.option(
+    "--port", default=DEFAULT_PORT, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one."
+)
+@options.shared
+def serve(host: str, port: int, **given: Any) -> None:
+    """Serve wheelhook's choices as a package index, with a path per device and one cache.
+
+    \b
+    Example:
+      wheelhook serve --host 0.0.0.0
+      pip install -i http://SERVER:8314/pi-zero:bookworm/simple/ --trusted-host SERVER numpy
+    """
+    from wheelhook.gateway.fleet import fleet_gateway
+    from wheelhook.gateway.server import Server, listen
+
+    with options.session(given) as (session, output):
+        output.share_terminal()
+
+        def log(line: str) -> None:
+            if not session.settings.quiet or line.startswith("error"):
+                click.echo(printable(line), err=True)
+
+        app, listener, stop = fleet_gateway(session, log), listen(host, port), threading.Event()
+        root = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        for number in signal.SIGINT, signal.SIGTERM:
+            signal.signal(number, lambda *_: stop.set())
+        with Server(lambda: app, listener):
+            lines = [f"Serving {root}/simple/ for {session.device}", f"and {root}/DEVICE/simple/ for any named device"]
+            output.result({"format": 1, "url": root}, lines)
+            stop.wait()
+        log("Stopped")

@@ -1,0 +1,28 @@
+"""`wheelhook uninstall`."""
+
+from typing import Any
+
+import click
+
+from wheelhook.cli import options
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@options.place
+@options.break_system
+@click.option("-y", "--yes", is_flag=True, hidden=True, expose_value=False)  # pip's habit; we never ask
+@options.shared
+def uninstall(names: tuple[str, ...], break_system_packages: bool, **given: Any) -> None:
+    """Remove packages, whoever installed them.
+
+    \b
+    Example:
+      wheelhook uninstall flask werkzeug
+    """
+    with options.session(given) as (session, output):
+        plan = session.uninstall(names, break_system_packages=break_system_packages)
+        if plan.removed:
+            output.plan(plan)
+        else:
+            output.result(plan.to_json(), ["Nothing to remove"])

@@ -1,0 +1,1 @@
+"""The Simple API on loopback, and running pip or uv against it."""

@@ -1,0 +1,124 @@
+"""Reads pip's or uv's command line well enough to find its indexes, inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_SHORT = {
+    "r": "--requirement",
+    "c": "--constraint",
+    "e": "--editable",
+    "i": "--index-url",
+    "f": "--find-links",
+    "o": "--output",
+    "t": "--target",
+    "p": "--python",
+    "P": "--upgrade-package",
+    "C": "--config-settings",
+    "b": "--build-constraint",
+    "d": "--dest",
+    "w": "--with",
+}
+_SPELLINGS = {
+    "--requirements": "--requirement",
+    "--constraints": "--constraint",
+    "--build-constraints": "--build-constraint",
+    "--override": "--overrides",
+    "--output-file": "--output",
+    "--pypi-url": "--index-url",
+    "--default-index": "--index-url",
+}
+_WITH_VALUE = {*_SHORT.values()} | {
+    f"--{name}"
+    for name in """
+    abi all-releases allow-insecure-host annotation-style bounds branch cache-dir cert client-cert color config-file
+    config-setting config-settings-package custom-compile-command default-timeout depth directory env-file
+    exclude-newer exclude-newer-package excludes exists-action extra extra-index-url fork-strategy format from group
+    implementation index index-strategy keyring-provider link-mode log marker no-binary no-binary-package
+    no-build-isolation-package no-build-package no-editable-package no-emit-package no-extra no-group
+    no-install-package no-sources-package only-binary only-final only-group optional out-dir output-format overrides
+    package platform prefix prerelease prerelease-package progress-bar project proxy prune python-platform
+    python-version refresh-package reinstall-package report requirements-from-script resolution resume-retries retries
+    rev root root-user-action script src tag timeout torch-backend trusted-host upgrade-group upgrade-strategy
+    uploaded-prior-to use-deprecated use-feature wheel-dir with-editable with-executables-from with-requirements
+    """.split()  # noqa: SIM905
+}
+# pip accepts any unambiguous start of a flag. These are the ones that must not slip past.
+_ABBREVIABLE = {
+    "--index-url": 5,
+    "--extra-index-url": 5,
+    "--find-links": 4,
+    "--no-index": 8,
+    "--requirement": 11,
+    "--constraint": 6,
+}
+_GROUPS = ("pip", "tool", "index")
+
+
+class Word(NamedTuple):
+    """An option by its long name, or a positional word (`flag` is empty). `raw` is what was typed."""
+
+    flag: str
+    value: str
+    raw: tuple[str, ...]
+
+    def with_value(self, value: str) -> Word:
+        typed = self.raw[0].partition("=")[0] if self.raw[0].startswith("--") else self.raw[0][:2]
+        return Word(self.flag, value, (typed, value) if self.flag else (value,))
+
+
+class CommandLine:
+    """`command` is such as ("install",) or ("pip", "compile"). `tail` belongs to the program that `run` starts."""
+
+    def __init__(self, host: str, arguments: Sequence[str]) -> None:
+        self.host = host
+        self.command: tuple[str, ...] = ()
+        self.words: list[Word] = []
+        waiting = list(reversed(arguments))
+        while waiting and waiting[-1] != "--":
+            word = waiting[-1]
+            if word.startswith("-") and word != "-":
+                self._option(waiting.pop(), waiting)
+            elif not self.command or (len(self.command) == 1 and self.command[0] in _GROUPS):
+                self.command += (word,)
+                self.words.append(Word("command", word, (waiting.pop(),)))
+            elif self.command[-1] == "run":
+                break
+            else:
+                self.words.append(Word("", word, (waiting.pop(),)))
+        self.tail = waiting[::-1]
+
+    def _option(self, word: str, waiting: list[str]) -> None:
+        if word.startswith("--"):
+            typed, attached, value = word.partition("=")
+            flag = self._long_name(typed)
+        else:
+            place = next((n for n, letter in enumerate(word) if letter in _SHORT), None)
+            if place is None:
+                self.words.append(Word(word, "", (word,)))
+                return
+            if place > 1:  # as in -Ur FILE
+                self.words.append(Word(word[:place], "", (word[:place],)))
+            word = f"-{word[place:]}"
+            flag, attached, value = _SHORT[word[1]], word[2:], word[2:].removeprefix("=")
+        takes_value = flag in _WITH_VALUE and not (flag == "--script" and self.command == ("run",))
+        if takes_value and not attached and waiting:
+            self.words.append(Word(flag, waiting[-1], (word, waiting.pop())))
+        else:
+            self.words.append(Word(flag, value, (word,)))
+
+    def _long_name(self, typed: str) -> str:
+        for name, shortest in _ABBREVIABLE.items() if self.host == "pip" else ():
+            if len(typed) >= shortest and name.startswith(typed):
+                return name
+        return _SPELLINGS.get(typed, typed)
+
+    def values(self, *flags: str) -> list[str]:
+        return [word.value for word in self.words if word.flag in flags]
+
+    def value(self, flag: str) -> str | None:
+        return next(reversed(self.values(flag)), None)
+
+    def has(self, *flags: str) -> bool:
+        return bool(self.values(*flags))

@@ -1,0 +1,129 @@
+"""Points pip's and uv's configuration at a running gateway, and puts it back."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelhook.disk.durable import replace_file
+from wheelhook.formats import pip_config, uv_config
+from wheelhook.formats.text import decode, parse_toml, table
+from wheelhook.gateway.redirect import PATIENCE_SECONDS
+from wheelhook.model.errors import InputError
+from wheelhook.model.urls import host_of
+
+_BANNER = "# Written by `wheelhook enable`. `wheelhook disable` restores the file as it was.\n"
+# After it come whether the file existed and the length of what we wrote, a newline, what we wrote, and the original.
+_SAVED_HEADER = b"wheelhook saved configuration, format 1: "
+
+
+class Change(NamedTuple):
+    path: Path
+    outcome: str
+
+
+def _pip_text(before: str, where: str, index: str) -> str:
+    import configparser
+
+    sections = pip_config.parse_sections(before, where)
+    for options in sections.values():
+        for key in "index-url", "extra-index-url", "no-index":
+            options.pop(key, None)
+    # The extra index too, or the one in /etc/pip.conf would go round the gateway.
+    own = {"index-url": index, "extra-index-url": index, "timeout": str(PATIENCE_SECONDS)}
+    sections["global"] = sections.get("global", {}) | own
+    if index.startswith("http://") and not host_of(index).startswith(("127.0.0.1", "localhost")):
+        trusted = sections["global"].get("trusted-host", "")
+        sections["global"]["trusted-host"] = f"{trusted} {host_of(index)}".strip()
+    sections["install"] = sections.get("install", {}) | dict.fromkeys(("index-url", "extra-index-url"), index)
+    parser, text = configparser.RawConfigParser(), io.StringIO()
+    parser.read_dict(sections)
+    parser.write(text)
+    return text.getvalue()
+
+
+def _uv_text(before: str, where: str, index: str) -> str:
+    """Under [pip] only: a project's uv.lock would record the server's address."""
+    import tomli_w
+
+    settings = parse_toml(before, where)
+    own = {key: value for key, value in table(settings, "pip").items() if key not in ("index-url", "extra-index-url")}
+    return tomli_w.dumps({**settings, "pip": {**own, "index": [{"url": index}], "index-url": index}})
+
+
+def _files(venv: Path | None) -> dict[Path, Callable[[str, str, str], str]]:
+    """uv has no configuration in a venv; it reads the folder that holds it."""
+    if venv is None:
+        return {pip_config.user_file(): _pip_text, uv_config.user_file(): _uv_text}
+    return {venv / "pip.conf": _pip_text, venv.parent / "uv.toml": _uv_text}
+
+
+def _saved_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.before-wheelhook")
+
+
+def _read_saved(path: Path) -> tuple[bool, bytes, bytes]:
+    """Whether the file existed, what we wrote, and the original."""
+    header, _, rest = _saved_path(path).read_bytes().partition(b"\n")
+    if not (found := re.fullmatch(_SAVED_HEADER + rb"(existed|absent) (\d+)", header)):
+        raise InputError(f"{_saved_path(path)} is damaged, or a newer wheelhook's. Restore {path} by hand.")
+    size = found[2]
+    return found[1] == b"existed", rest[: int(size)], rest[int(size) :]
+
+
+def enable(index: str, venv: Path | None) -> list[Change]:
+    """Enabling again keeps the first originals. Nothing is written unless both files can be read."""
+    planned = []
+    for path, rewrite in _files(venv).items():
+        if _saved_path(path).exists():
+            existed, written, original = _read_saved(path)
+        else:
+            existed = path.exists()
+            written = original = path.read_bytes() if path.exists() else b""
+        text = _BANNER + rewrite(decode(original, str(path)) or _inherited(path), str(path), index)
+        planned.append((path, existed, written, original, text.encode()))
+    for path, existed, written, original, data in planned:
+        _keep_edits(path, written, original)
+        header = _SAVED_HEADER + f"{'existed' if existed else 'absent'} {len(data)}\n".encode()
+        replace_file(_saved_path(path), header + data + original)
+        if path.exists():
+            _saved_path(path).chmod(path.stat().st_mode & 0o777)  # it may hold a password
+        replace_file(path, data)
+    return [Change(path, "enabled") for path, *_ in planned]
+
+
+def _inherited(path: Path) -> str:
+    """A new uv.toml hides the [tool.uv] beside it, so it starts from those settings."""
+    import tomli_w
+
+    project = path.with_name("pyproject.toml")
+    return tomli_w.dumps(uv_config.portable_settings(project)) if path.name == "uv.toml" and project.is_file() else ""
+
+
+def _keep_edits(path: Path, written: bytes, original: bytes) -> Path | None:
+    if not path.exists() or path.read_bytes() in (written, original):
+        return None
+    kept = path.with_name(f"{path.name}.edited")
+    replace_file(kept, path.read_bytes())
+    kept.chmod(path.stat().st_mode & 0o777)
+    return kept
+
+
+def disable(venv: Path | None) -> list[Change]:
+    changes = []
+    for path in _files(venv):
+        if not _saved_path(path).exists():
+            continue
+        existed, written, original = _read_saved(path)
+        if kept := _keep_edits(path, written, original):
+            changes.append(Change(kept, "holds your edits since"))
+        if existed:
+            replace_file(path, original)
+        else:
+            path.unlink(missing_ok=True)
+        _saved_path(path).unlink()
+        changes.append(Change(path, "restored" if existed else "removed"))
+    return changes

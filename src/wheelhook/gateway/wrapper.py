@@ -1,0 +1,216 @@
+"""Runs one pip, uv or other command behind a gateway of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from packaging.version import Version
+
+from wheelhook.formats import uv_config
+from wheelhook.formats.text import read_text, table
+from wheelhook.gateway import redirect
+from wheelhook.gateway.addresses import Addresses, restore_if_abandoned
+from wheelhook.gateway.app import Gateway, Observer
+from wheelhook.gateway.hosts import INDEX_FLAGS, HostCommand
+from wheelhook.gateway.offers import Offer, Policy, Shelf
+from wheelhook.gateway.process import run_host
+from wheelhook.gateway.server import Server, listen
+from wheelhook.model.errors import InputError, NoFitError, WheelhookError
+from wheelhook.model.explanation import JudgedFile
+from wheelhook.model.releases import DistFile
+
+if TYPE_CHECKING:
+    from wheelhook.api.session import Session
+
+_MOST_RUNS = 30
+_INTERRUPTED = 128
+_DROPPED = (*INDEX_FLAGS, "--proxy", "--config-file", "--no-config", "--timeout", "--default-timeout")
+# What `uv run` shares with `uv lock`.
+_LOCK_FLAGS = """
+    --project --directory --python --upgrade -U --upgrade-package --resolution --prerelease --exclude-newer
+    --fork-strategy --no-sources --offline --locked --cache-dir --no-cache -n --quiet -q --no-build
+""".split()  # noqa: SIM905
+
+
+class Report(NamedTuple):
+    """`problems` are for printing under the host's own error."""
+
+    status: int
+    problems: list[str]
+    apt: tuple[str, ...] = ()
+
+
+class Wrapper(Observer):
+    def __init__(self, session: Session, host: HostCommand, write_output: Callable[[bytes], object]) -> None:
+        self._session, self._host, self._write_output = session, host, write_output
+        self._asked = host.requirements()
+        named = bool(session.settings.device)
+        is_foreign = host.is_for_other_platforms and not named
+        self._policy = Policy(True, host.is_project_command or is_foreign, host.is_project_command and not is_foreign)
+        self._follows_client = not (named or session.settings.python_version)
+        # Other users of this machine must not reach a private index through us.
+        self._secret = f"wheelhook-{os.urandom(8).hex()}"
+        self._lock = threading.Lock()
+        self._late_rejections = 0
+        self._errors: dict[str, None] = {}
+        self._taken: dict[Shelf, dict[str, tuple[JudgedFile, bool]]] = {}
+        self._shelves: dict[str, Shelf] = {}
+        self._main = self._shelf(session.device.python)
+
+    def _shelf(self, python: Version) -> Shelf:
+        minor = f"{python.major}.{python.minor}"
+        with self._lock:
+            if minor not in self._shelves:
+                mirror = self._session.mirror(self._asked, device=self._session.device.with_python(python))
+                self._shelves[minor] = Shelf(mirror, self._policy, self._count_late_rejection)
+                if self._policy.steer:
+                    self._shelves[minor].note_requirements(self._host.project_requirements())
+            return self._shelves[minor]
+
+    def _shelf_for(self, prefix: str, user_agent: str) -> Shelf:
+        """tox, nox and uv pick their own Pythons, and pip and uv say which in their User-Agent."""
+        if prefix != self._secret:
+            raise InputError("this gateway serves one command only")
+        python = re.search(r'"python":\s*"(3\.\d{1,2}\.\d{1,3})', user_agent) if self._follows_client else None
+        return self._shelf(Version(python[1])) if python else self._main
+
+    def _count_late_rejection(self) -> None:
+        self._late_rejections += 1
+
+    def failed(self, error: WheelhookError) -> None:
+        self._errors[str(error)] = None
+
+    def served(self, shelf: Shelf, offer: Offer, *, whole: bool) -> None:
+        taken = self._taken.setdefault(shelf, {})
+        if not offer.judged.rejected and (whole or not taken.get(offer.file.name, (None, False))[1]):
+            taken[offer.file.name] = (offer.judged, whole)
+
+    def run(self, note: Callable[[str], object]) -> Report:
+        host, listener = self._host, listen("127.0.0.1", 0)
+        root = f"http://127.0.0.1:{listener.getsockname()[1]}/{self._secret}"
+        with (
+            tempfile.TemporaryDirectory(prefix="wheelhook-") as folder,
+            Server(lambda: Gateway(self._shelf_for, self), listener),
+        ):
+            copies = redirect.RequirementCopies(self._main.mirror.files, Path(folder))
+            addresses = Addresses(root, self._find, self._main.mirror.index_of, copies.originals)
+            variables = self._variables(f"{root}/simple", Path(folder), copies)
+            status = 0
+            for arguments, lends_lock in self._steps(copies):
+                for _ in range(_MOST_RUNS):
+                    before = self._late_rejections
+                    status = self._run_once([*host.program, *arguments], variables, addresses, lends_lock)
+                    # pip and uv install nothing until they have every file, so it is safe to start again.
+                    is_repeatable = host.line and "run" not in arguments[:2] and 0 < status < _INTERRUPTED
+                    if not is_repeatable or self._late_rejections == before:
+                        break
+                    note(f"{next(reversed(self._errors), '')} Starting {host.program[-1]} again without it.")
+                    self._errors.clear()
+                if status:
+                    break
+        return self._report(status)
+
+    def _variables(self, index: str, scratch: Path, copies: redirect.RequirementCopies) -> dict[str, str]:
+        host, line, settings = self._host, self._host.line, self._session.settings
+        venv = Path(python).parent.parent if (python := host.python()) else None
+        variables = redirect.host_variables(index, scratch, settings.proxy, venv, line.command[0] if line else "")
+        if (constraints := list(map(copies.for_host, settings.constraint))) != list(settings.constraint):
+            variables["PIP_CONSTRAINT"] = " ".join(constraints)
+        if not host.is_uv:
+            return variables | redirect.uv_script_variables(index)
+        redirect.write_uv_config(host.uv_files(), index, scratch / "uv.toml")
+        variables.pop("UV_NO_CONFIG", None)
+        pinned = " ".join(f"{name}={index}" for name in self._pinned_indexes())
+        return variables | {"UV_CONFIG_FILE": str(scratch / "uv.toml")} | ({"UV_INDEX": pinned} if pinned else {})
+
+    def _pinned_indexes(self) -> list[str]:
+        """Those that [tool.uv.sources] names. `uv add` would write our stand-in for them into the project."""
+        line = self._host.line
+        if not line or line.command[0] in ("add", "tool"):
+            return []
+        sources = [
+            one
+            for path in self._host.project_files()[:1]
+            for one in table(uv_config.read_settings(path)[1], "sources").values()
+        ]
+        return sorted({one["index"] for one in sources if isinstance(one, dict) and isinstance(one.get("index"), str)})
+
+    def _steps(self, copies: redirect.RequirementCopies) -> list[tuple[list[str], bool]]:
+        """The host's arguments for each run, and whether uv.lock names the gateway during it."""
+        host, line = self._host, self._host.line
+        if line is None:
+            return [(host.arguments, False)]
+        words = []
+        for word in line.words:
+            if host.is_file(word.flag) and (copy := copies.for_host(host.located(word.value))) in copies.originals:
+                words.append(word.with_value(copy))
+            elif word.flag not in _DROPPED and (word.flag, line.host) != ("--isolated", "pip"):
+                words.append(word)
+        plain = [part for word in words for part in word.raw]
+        is_frozen = line.has("--frozen", "--no-project") or os.environ.get("UV_FROZEN", "0") not in ("0", "false", "")
+        if not host.is_project_command or is_frozen:
+            return [([*plain, *line.tail], False)]
+        if line.command == ("add",) and line.has("--index", "--index-url"):
+            # Let uv save the index in the project, as asked, before the gateway stands in for it.
+            return [
+                (["add", "--frozen", *(a for a in host.arguments if a != "add")], False),
+                ([*plain, *line.tail], True),
+            ]
+        if line.command != ("run",):
+            return [([*plain, *line.tail], True)]
+        script = host.script()
+        is_project = any("[project]" in read_text(path) for path in host.project_files()[:1])
+        if line.has("--no-sync") or not (host.lock_files()[0].exists() if script else is_project):
+            return [([*plain, *line.tail], False)]
+        # The program may run for months, so lock first, and never leave it a lock that names us.
+        locking = [part for word in words if word.flag in _LOCK_FLAGS for part in word.raw]
+        locking += ["--script", str(script)] if script else []
+        running = [part for word in words if word.flag not in ("--locked", "--upgrade", "-U") for part in word.raw]
+        return [(["lock", *locking], True), ([*running, "--frozen", *line.tail], False)]
+
+    def _run_once(
+        self, command: Sequence[str], variables: dict[str, str], addresses: Addresses, lends_lock: bool
+    ) -> int:
+        host = self._host
+
+        def print_real(output: bytes) -> None:
+            self._write_output(
+                addresses.made_real(output.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+            )
+
+        with contextlib.ExitStack() as stack:
+            stack.callback(lambda: addresses.mend(host.output_files()))
+            for lock in host.lock_files():
+                if lends_lock:
+                    stack.enter_context(addresses.lending(lock, pinned_too=bool(self._pinned_indexes())))
+                else:
+                    restore_if_abandoned(lock)
+            return run_host(command, variables, print_real if host.prints_addresses else None)
+
+    def _find(self, name: str, key: str, filename: str) -> DistFile | None:
+        offers = (shelf.find(name, key, filename) for shelf in self._shelves.values() if name in shelf.asked)
+        return next((offer.file for offer in offers if offer), None)
+
+    def _report(self, status: int) -> Report:
+        problems = list(self._errors)
+        if status >= _INTERRUPTED:
+            return Report(status, [])
+        if status and not problems:
+            problems = [
+                text for shelf in self._shelves.values() if shelf.asked for text in shelf.mirror.diagnose(shelf.asked)
+            ]
+        apt: list[str] = []
+        for shelf, taken in self._taken.items() if not status else ():
+            try:
+                apt += shelf.mirror.review([judged for judged, _ in taken.values()]).apt
+            except NoFitError as veto:
+                problems.append(str(veto).replace("nothing was installed", "but the host had finished by then"))
+                status = 1
+        return Report(status, problems, tuple(sorted(set(apt))))
