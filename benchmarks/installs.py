@@ -1,0 +1,114 @@
+"""Times wheelhook, pip and uv in turn on the same work. Arguments pick rows by a word in their name."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from rig import BIN, ROUNDS, Run, clean_variables, distant_index, fresh_venv, measure, median, stock, verdict
+
+from wheelhook.testing import Index
+
+# A Pi's usual load: web, hardware, numerics.
+TYPICAL = "aiohttp cryptography fastapi flask gpiozero numpy paho-mqtt pillow pydantic pyserial pyyaml requests rich"
+PACKAGES = [*TYPICAL.split(), "sqlalchemy", "uvicorn"]
+BACKTRACKING = ["urllib3<1.25.4", "boto3"]
+RELEASES_TO_REJECT = 600
+
+
+class Work(NamedTuple):
+    """`targets` is the most that our time may be, as a share of each peer's."""
+
+    name: str
+    is_cold: bool
+    flags: dict[str, list[str]]
+    targets: dict[str, float]
+    packages: list[str] = PACKAGES
+
+
+COMPILED = {"uv": ["--compile-bytecode"]}
+DRY = {tool: ["--dry-run"] for tool in ("wheelhook", "pip", "uv")}
+WORK = [
+    Work("cold, bytecode", True, COMPILED, {"uv": 1, "pip": 1 / 2}),
+    Work("warm, bytecode", False, COMPILED, {"uv": 1 / 5, "pip": 1 / 15}),
+    Work("warm, no bytecode", False, {"wheelhook": ["--no-compile"], "pip": ["--no-compile"]}, {"uv": 3}),
+    Work("cold resolve", True, DRY, {"uv": 1.5, "pip": 1 / 4}),
+    Work("warm backtracking", False, DRY, {"pip": 1 / 3}, BACKTRACKING),
+]
+
+
+def stock_boto(index: Index) -> None:
+    """Small wheels with boto3's real shape: each needs its own botocore, and only the oldest takes an old urllib3."""
+    for version in "1.25.3", "1.26.20", "2.5.0":
+        index.wheel("urllib3", version)
+    index.wheel("jmespath", "0.10.0")
+    for number in range(RELEASES_TO_REJECT + 1):
+        minor, patch = divmod(number + 99, 100)
+        urllib3 = "urllib3>=1.25.4,<3" if number else "urllib3>=1.20,<1.26"
+        botocore = f"botocore>=1.{minor + 3}.{patch},<1.{minor + 4}.0"
+        index.wheel("botocore", f"1.{minor + 3}.{patch}", requires=["jmespath<2", urllib3])
+        index.wheel("boto3", f"1.{minor}.{patch}", requires=[botocore, "jmespath<2"])
+
+
+def command(tool: str, index: Index, home: Path) -> list[object]:
+    python, cache = home / "venv/bin/python", ["--cache-dir", home / f"cache-{tool}"]
+    # pip runs inside the venv, as `--python` would have it do, so that its main process is the one measured.
+    pip = next(BIN.parent.glob("lib/*/site-packages/pip/__pip-runner__.py"))
+    return {
+        "wheelhook": [BIN / tool, "install", "--python", python, "--no-index", "--piwheels-url", index.url, *cache],
+        "pip": [python, pip, "install", "-i", index.simple, "--trusted-host", "127.0.0.1", *cache],
+        "uv": [BIN / tool, "pip", "install", "--python", python, "-i", index.simple, *cache],
+    }[tool]
+
+
+def run_once(work: Work, tool: str, index: Index, home: Path) -> Run:
+    python = fresh_venv(home / "venv")
+    if work.is_cold:
+        shutil.rmtree(home / f"cache-{tool}", ignore_errors=True)
+    run = measure([*command(tool, index, home), *work.flags.get(tool, []), *work.packages], clean_variables(home))
+    if work.flags is not DRY:
+        measure([python, "-B", "-c", "import numpy, flask, PIL.Image"], clean_variables(home))
+    return run
+
+
+def report(name: str, runs: dict[str, Run], targets: dict[str, float]) -> None:
+    print(f"{name}: " + ", ".join(f"{tool} {run.seconds:.3f} s ({run.megabytes:.0f} MB)" for tool, run in runs.items()))
+    for peer, share in targets.items():
+        ratio = runs["wheelhook"].seconds / runs[peer].seconds
+        print(f"    {ratio:.3f} of {peer}; target {share:.3f}: {verdict(ratio <= share)}", flush=True)
+
+
+def start_up(index: Index, home: Path) -> None:
+    variables, python = clean_variables(home), fresh_venv(home / "venv")
+    install = [*command("wheelhook", index, home), *PACKAGES]
+    measure(install, variables)
+    pairs: dict[str, tuple[list[object], str, list[object], float]] = {
+        "already installed": (install, "pip --version", [BIN / "pip", "--version"], 1),
+        "--help": ([BIN / "wheelhook", "--help"], "python -c pass", [python, "-c", "pass"], 5),
+    }
+    for name, (ours, peer, theirs, share) in pairs.items():
+        rounds = [(measure(ours, variables), measure(theirs, variables)) for _ in range(ROUNDS * 4)]
+        report(name, {"wheelhook": median([a for a, _ in rounds]), peer: median([b for _, b in rounds])}, {peer: share})
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, distant_index() as index, distant_index() as boto:
+        home = Path(folder)
+        print(f"{len(stock(index, 'typical', *PACKAGES))} wheels; medians of {ROUNDS}; peak memory of the main process")
+        stock_boto(boto)
+        for work in WORK:
+            if not sys.argv[1:] or any(word in work.name for word in sys.argv[1:]):
+                source, tools = boto if work.packages is BACKTRACKING else index, ("wheelhook", "pip", "uv")
+                for tool in () if work.is_cold else tools:
+                    run_once(work, tool, source, home)
+                rounds = [{tool: run_once(work, tool, source, home) for tool in tools} for _ in range(ROUNDS)]
+                report(work.name, {tool: median([one[tool] for one in rounds]) for tool in tools}, work.targets)
+        if not sys.argv[1:] or "start" in sys.argv[1:]:
+            start_up(index, home)
+
+
+if __name__ == "__main__":
+    main()

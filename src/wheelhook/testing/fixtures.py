@@ -1,0 +1,59 @@
+"""The pytest fixtures."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from pytest_httpserver import HTTPServer
+
+from wheelhook.api.session import Session
+from wheelhook.testing.index import Index
+
+
+class _PromptServer(HTTPServer):
+    def thread_target(self) -> None:
+        assert self.server
+        self.server.serve_forever(poll_interval=0.01)  # stopping waits out one interval
+
+
+@pytest.fixture
+def make_index() -> Iterator[Callable[..., Index]]:
+    """`make_index(name, like_piwheels=False, ssl_context=None)` starts an `Index` on a loopback port of its own."""
+    servers = []
+
+    def start(name: str, *, like_piwheels: bool = False, ssl_context: Any = None) -> Index:
+        servers.append(server := _PromptServer("127.0.0.1", ssl_context=ssl_context, threaded=True))
+        server.start()
+        index = Index(name, server.url_for("").rstrip("/"), like_piwheels=like_piwheels)
+        server.expect_request(re.compile("")).respond_with_handler(index.respond)
+        return index
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def pypi(make_index: Callable[..., Index]) -> Index:
+    """The main index."""
+    return make_index("pypi")
+
+
+@pytest.fixture
+def piwheels(make_index: Callable[..., Index]) -> Index:
+    """An index shaped like piwheels."""
+    return make_index("piwheels", like_piwheels=True)
+
+
+@pytest.fixture
+def make_session(pypi: Index, piwheels: Index, tmp_path: Path) -> Callable[..., Session]:
+    """Takes `Session`'s arguments. The default is a 32-bit Pi 4, both indexes, and the target tmp_path/"site"."""
+
+    def make(device: Any = "pi4:bookworm-32", **options: Any) -> Session:
+        place = {} if options.keys() & {"python", "environment"} else {"target": tmp_path / "site"}
+        sources = {"index_url": pypi.simple, "piwheels_url": piwheels.url, "cache_dir": tmp_path / "cache"}
+        return Session(device, **{"read_config": False, **place, **sources, **options})
+
+    return make
