@@ -16,7 +16,7 @@ from wheelhook.testing import Index
 TYPICAL = "aiohttp cryptography fastapi flask gpiozero numpy paho-mqtt pillow pydantic pyserial pyyaml requests rich"
 PACKAGES = [*TYPICAL.split(), "sqlalchemy", "uvicorn"]
 BACKTRACKING = ["urllib3<1.25.4", "boto3"]
-RELEASES_TO_REJECT = 600
+RELEASES_TO_REJECT = 300
 
 
 class Work(NamedTuple):

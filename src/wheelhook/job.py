@@ -3,29 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from wheelhook.catalog import Catalog
 from wheelhook.model.device import Device
-from wheelhook.model.events import Reporter
 from wheelhook.model.releases import DistFile, Source
-from wheelhook.model.settings import Settings
-from wheelhook.net.client import Client
 from wheelhook.net.pages import Pages
-from wheelhook.plugins.manager import Plugins, blame
+from wheelhook.plugins.guards import blame
 from wheelhook.selection import Findings, Selector
+from wheelhook.services import Services
 from wheelhook.store.fetcher import Fetcher
-from wheelhook.store.layout import Store
-
-
-class Services(NamedTuple):
-    """What an operation has, whatever the device."""
-
-    settings: Settings
-    plugins: Plugins
-    client: Client
-    store: Store
-    reporter: Reporter
 
 
 class Job:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -93,14 +93,17 @@ class Selector:
         keys = [[-sum(score for at, score in rank if at == priority) for priority in priorities] for rank in ranks]
         return [files[n] for n in sorted(range(len(files)), key=lambda n: (keys[n], files[n].file.filename))]
 
-    def choices(self, request: Request) -> Iterator[JudgedFile]:
-        """The best file of each version that satisfies `request`, newest first. Judges no more than is consumed."""
+    def choices(self, request: Request, futile: Container[Version] = ()) -> Iterator[JudgedFile]:
+        """The best file of each version that satisfies `request`, newest first. Judges no more than is consumed.
+
+        Versions known to be `futile` are skipped, but for the first choice, which shows why nothing works.
+        """
         project = self.catalog.project(request.name)
         last: Version | None = None
         last_resorts: list[JudgedFile] = []
         while True:
             for version in matching(project.versions, request.specifier):
-                if last is not None and version >= last:
+                if last is not None and (version in futile or version >= last):
                     continue
                 best = self._best(project, version, request)
                 is_final = not best or not having(best.verdicts, Effect.LAST_RESORT)

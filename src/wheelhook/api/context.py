@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING
 
 from wheelhook.devices.boards import named_device
 from wheelhook.devices.probe import Interpreter, probe
+from wheelhook.disk.durable import describe_disk_error
 from wheelhook.formats.config import configured_choices
 from wheelhook.formats.inputs import read_inputs
 from wheelhook.formats.options import describe, merge, own_choice
 from wheelhook.formats.requirements import Inputs
 from wheelhook.formats.text import decode, read_text
-from wheelhook.install import environments, transaction
-from wheelhook.job import Job, Services
+from wheelhook.install import environments, turns
 from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError, InstallError
@@ -29,12 +29,13 @@ from wheelhook.model.events import Event, Reporter
 from wheelhook.model.requirements import Requirements
 from wheelhook.model.settings import Choice
 from wheelhook.net.client import Client
-from wheelhook.net.pages import Pages
 from wheelhook.plugins.manager import Plugins
+from wheelhook.services import Services
 from wheelhook.store.layout import Store
 
 if TYPE_CHECKING:
     from wheelhook.formats.pylock import Lock
+    from wheelhook.job import Job
     from wheelhook.planning.artifacts import Builder
 
 StrPath = str | os.PathLike[str]
@@ -90,6 +91,8 @@ class Context:
         """The inputs, and the services with the options that their files set."""
 
         def read_url(url: str) -> str:
+            from wheelhook.net.pages import Pages
+
             pages = Pages(services.client, self.store.pages, services.reporter)
             text: str | None = pages.read(url, lambda page: decode(page.body, url))
             if text is None:
@@ -192,6 +195,14 @@ class Context:
             raise environments.mismatch(self.interpreter(), self.device)
         return None
 
+    def mend(self, services: Services) -> None:
+        """For commands that only read: finish or undo an interrupted change, if there is an environment at hand."""
+        with contextlib.suppress(InputError, InstallError):
+            environment = self.environment(required=False)
+            if environment and os.path.isdir(turns.workspace_of(environment)):
+                with turns.exclusively(environment, services.reporter):
+                    pass
+
     def writable_environment(self, *, break_system_packages: bool) -> Environment:
         environment = self.environment()
         assert environment
@@ -210,7 +221,7 @@ def disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InstallError(f"a file can't be read or written: {transaction.describe(error)}") from error
+        raise InstallError(f"a file can't be read or written: {describe_disk_error(error)}") from error
 
 
 def _announce(choices: Iterable[Choice], reporter: Reporter) -> None:

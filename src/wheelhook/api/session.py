@@ -8,17 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from wheelhook.api import changing
-from wheelhook.api.changing import How
 from wheelhook.api.context import Context, DeviceLike, StrPath, disk_errors
+from wheelhook.api.intent import How, change, intent_of
 from wheelhook.formats.inputs import LOCK_NAME
-from wheelhook.install import transaction
-from wheelhook.job import Job
+from wheelhook.install import turns
 from wheelhook.model.device import Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError
 from wheelhook.model.events import Event
-from wheelhook.model.explanation import Explanation
 from wheelhook.model.names import normalise
 from wheelhook.model.plan import Plan
 from wheelhook.model.requirements import Requirements, as_requirements, as_tuple
@@ -27,6 +24,7 @@ from wheelhook.model.wants import Request
 
 if TYPE_CHECKING:
     from wheelhook.api.mirror import Mirror
+    from wheelhook.model.explanation import Explanation
     from wheelhook.model.reports import CacheInfo, Finding, LockResult, PluginInfo
 
 Asked = Requirements | Iterable[str]
@@ -78,11 +76,13 @@ class Session:
 
     def explain(self, requirement: str) -> Explanation:
         """Every release and file of one project, with its verdicts. Downloads no wheel."""
+        from wheelhook.job import Job
         from wheelhook.planning.explaining import explain
 
         with self._context.operation() as services:
             services, inputs, _ = self._context.read(Requirements(packages=[requirement]), services)
             (want,) = inputs.wants
+            self._context.mend(services)
             if want.url:
                 raise InputError("explain takes a project's name. For a file, use `install --dry-run`.")
             users = [want, *(one for one in inputs.constraints if one.name == want.name and one.applies(self.device))]
@@ -96,17 +96,17 @@ class Session:
     ) -> Plan:
         """What `install` would do. Wheels are fetched to the cache and inspected; the environment is only read."""
         how = How(upgrade=upgrade, reinstall=as_tuple(reinstall), no_deps=no_deps, dry_run=True)
-        return changing.change(self._context, as_requirements(requirements), how)
+        return change(self._context, as_requirements(requirements), how)
 
     def download(self, requirements: Asked | Plan, folder: StrPath) -> tuple[Path, ...]:
         """Copy the verified wheels of a plan, or of requirements and all that they need, into `folder`."""
+        from wheelhook.api import changing
         from wheelhook.locking.bundle import copy_wheel
 
         asked = requirements if isinstance(requirements, Plan) else as_requirements(requirements)
         with self._context.operation() as services:
-            return tuple(
-                copy_wheel(wheel, Path(folder)) for wheel in changing.wheels_for(self._context, services, asked)
-            )
+            outcome = changing.outcome_of(self._context, intent_of(self._context, services, asked, How()))
+            return tuple(copy_wheel(wheel, Path(folder)) for wheel in outcome.wheels.values())
 
     def install(
         self,
@@ -121,7 +121,7 @@ class Session:
         """Install requirements, or a plan from `resolve`, whole or not at all. Returns what was done."""
         how = How(upgrade, as_tuple(reinstall), no_deps, bytecode=bytecode, break_system_packages=break_system_packages)
         asked = requirements if isinstance(requirements, Plan) else as_requirements(requirements)
-        return changing.change(self._context, asked, how)
+        return change(self._context, asked, how)
 
     def sync(
         self,
@@ -135,12 +135,12 @@ class Session:
         how = How(
             no_deps=True, exact=True, dry_run=dry_run, bytecode=bytecode, break_system_packages=break_system_packages
         )
-        return changing.change(
-            self._context, lock if isinstance(lock, Requirements) else Requirements(files=[lock]), how
-        )
+        return change(self._context, lock if isinstance(lock, Requirements) else Requirements(files=[lock]), how)
 
     def uninstall(self, names: Iterable[str], *, break_system_packages: bool = False) -> Plan:
         """Remove packages, whole or not at all. One that isn't installed is a warning."""
+        from wheelhook.api import changing
+
         return changing.remove(self._context, as_tuple(names), break_system_packages=break_system_packages)
 
     def lock(
@@ -176,13 +176,14 @@ class Session:
     def check(self) -> tuple[Finding, ...]:
         """What is wrong with the environment, each with its fix."""
         from wheelhook.checking import check
+        from wheelhook.job import Job
 
         with self._context.operation() as services:
             environment = self._context.environment()
             assert environment
             if not environment.purelib.is_dir():
                 raise InputError(f"{environment.purelib} does not exist. Name the folder that was installed into.")
-            with transaction.exclusively(environment, services.reporter):
+            with turns.exclusively(environment, services.reporter):
                 services = services._replace(settings=replace(services.settings, exclude_newer=None))
                 return check(Job(services, self.device, sources=[]), environment, self._context.flags())
 

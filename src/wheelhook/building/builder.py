@@ -20,7 +20,8 @@ from wheelhook.model.errors import InputError, NoFitError, SourceError, Verifica
 from wheelhook.model.events import Reporter
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import file_url, is_local
-from wheelhook.planning.planner import Goal, Planner
+from wheelhook.planning.goal import Goal
+from wheelhook.planning.planner import Planner
 
 _LOG_LINES = 25
 

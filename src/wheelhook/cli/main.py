@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import gc
 import importlib
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -93,9 +96,11 @@ def main() -> NoReturn:
     # A short run makes few cycles, and collecting them costs a Pi more than the memory is worth.
     gc.set_threshold(50_000, 20, 20)
     status = run(sys.argv[1:])
-    try:
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    gc.freeze()
-    sys.exit(status)
+    if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
+        sys.exit(status)  # a plugin still has work in hand
+    # Tearing the interpreter down takes a twentieth of a short run, and frees nothing that exiting doesn't.
+    atexit._run_exitfuncs()
+    for stream in sys.stdout, sys.stderr:
+        with contextlib.suppress(OSError, AttributeError):
+            stream.flush()
+    os._exit(status)

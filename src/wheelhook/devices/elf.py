@@ -8,6 +8,7 @@ from typing import IO, Any, NamedTuple
 _MACHINES = {3: "i686", 40: "arm", 62: "x86_64", 183: "aarch64"}
 _HARD_FLOAT, _SOFT_FLOAT = 0x400, 0x200
 _WEAK_VERSION = 2
+_DYNAMIC, _VERSIONS_NEEDED, _ARM_ATTRIBUTES = 6, 0x6FFFFFFE, 0x70000003
 # Tag_CPU_arch values. ARMv6T2 (8) has Thumb-2, which the Pi's ARMv6 lacks.
 _ARM_LEVELS = {6: 6, 7: 6, 8: 7, 9: 6, 10: 7, 11: 6, 12: 6, 13: 7}
 
@@ -59,10 +60,12 @@ def _read_sections(file: Any, header: Header, module_name: str) -> Binary:
     soname, level, is_module = None, None, False
     needed: list[str] = []
     versions: dict[str, list[str]] = {}
-    for index in range(file.num_sections()):
-        # Headers first: building every section would also parse its hash tables.
-        kind = file._get_section_header(index)["sh_type"]
-        if kind == "SHT_DYNAMIC":
+    # Only the types at first: parsing every section costs ten times as much.
+    file.stream.seek(file["e_shoff"])
+    entry = f"{'<' if file.little_endian else '>'}4xI{file['e_shentsize'] - 8}x"
+    table = file.stream.read(file["e_shnum"] * file["e_shentsize"])
+    for index, (kind,) in enumerate(struct.iter_unpack(entry, table) if table else ()):
+        if kind == _DYNAMIC:
             section = file.get_section(index)
             for tag in section.iter_tags():
                 if tag.entry.d_tag == "DT_NEEDED":
@@ -71,10 +74,10 @@ def _read_sections(file: Any, header: Header, module_name: str) -> Binary:
                     soname = tag.soname
             if module_name:
                 is_module = f"PyInit_{module_name}\0".encode() in file.get_section(section["sh_link"]).data()
-        elif kind == "SHT_GNU_verneed":
+        elif kind == _VERSIONS_NEEDED:
             for library, wanted in file.get_section(index).iter_versions():
                 versions[library.name] = [one.name for one in wanted if not one["vna_flags"] & _WEAK_VERSION]
-        elif kind == "SHT_ARM_ATTRIBUTES":
+        elif kind == _ARM_ATTRIBUTES and header.machine == "arm":
             level = _arm_level(file.get_section(index))
     return Binary(header.machine, header.hard_float, level, soname, needed, versions, is_module)
 

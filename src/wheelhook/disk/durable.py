@@ -67,3 +67,13 @@ def require_space(folder: str, size: int, purpose: str) -> None:
             f"not enough free space for {purpose}: it needs {in_megabytes(size + _SPARE_BYTES)}, and {folder} has "
             f"{in_megabytes(free)}. Free some (`wheelhook cache clean` may help) and try again."
         )
+
+
+def describe_disk_error(error: OSError) -> str:
+    """The cause and the next step."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "no space is left on the disk. Free some (`wheelhook cache clean` may help) and try again."
+    place = f" ({error.filename})" if isinstance(error.filename, str) else ""
+    denied = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+    advice = "Use a venv, --target or --cache-dir that you may write to." if denied else "Mend that and try again."
+    return f"{error.strerror or error}{place}. {advice}"

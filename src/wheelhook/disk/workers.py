@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import collections
 import os
-import queue
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
-T = TypeVar("T")
 V = TypeVar("V")
 
 
@@ -70,32 +68,6 @@ class Pool:
     def close(self) -> None:
         """Drop the jobs that haven't started."""
         self._closed = True
-
-
-def as_finished(function: Callable[[T], V], items: Sequence[T], threads: int) -> Iterator[tuple[T, V]]:
-    """Start on `items` at once; then yield each with its result as it finishes. The first error is raised."""
-    finished: queue.SimpleQueue[tuple[T, Any, BaseException | None]] = queue.SimpleQueue()
-    pool = Pool(threads)
-
-    def run(item: T) -> None:
-        try:
-            finished.put((item, function(item), None))
-        except BaseException as error:
-            finished.put((item, None, error))
-
-    def results() -> Iterator[tuple[T, V]]:
-        try:
-            for _ in items:
-                item, result, error = finished.get()
-                if error:
-                    raise error
-                yield item, result
-        finally:
-            pool.close()
-
-    for item in items:
-        pool.submit(lambda item=item: run(item))  # type: ignore[misc]
-    return results()
 
 
 def affordable_workers(bytes_each: int) -> int:

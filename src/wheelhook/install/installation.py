@@ -12,10 +12,10 @@ from wheelhook.install.changes import Changes
 from wheelhook.install.installed import all_distributions
 from wheelhook.install.placement import Layout, place
 from wheelhook.install.transaction import commit
-from wheelhook.job import Services
 from wheelhook.model.environment import Environment
 from wheelhook.model.plan import Plan
 from wheelhook.model.text import counted
+from wheelhook.services import Services
 from wheelhook.store.bytecode import Compiler
 from wheelhook.store.wheels import StoredWheel
 
@@ -48,7 +48,7 @@ class Installation:
             self._compiler.start(wheel)
 
     def commit(self, plan: Plan, wheels: Mapping[str, StoredWheel]) -> None:
-        """Hold `transaction.exclusively`."""
+        """Hold `turns.exclusively`."""
         if not (plan.packages or plan.removed):
             return
         settings, _, _, store, reporter = self._services

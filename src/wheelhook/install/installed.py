@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
+from wheelhook.model.device import Device
 from wheelhook.model.environment import Environment
-from wheelhook.model.names import is_debian_package, normalise, parse_version
+from wheelhook.model.names import is_debian_package, normalise, parse_filename, parse_version
 from wheelhook.model.wheel import Metadata
 
 RECEIPT = "wheelhook.json"
@@ -58,6 +59,14 @@ class Distribution:
     def receipt(self) -> dict[str, Any]:
         """Which file wheelhook installed it from; empty if another tool did."""
         return self.read_json(RECEIPT)
+
+    def suits(self, device: Device) -> bool:
+        """False if we know that it was chosen for another, as happens in a reused --target folder."""
+        parsed = parse_filename(str(self.receipt.get("filename", "")))
+        if not parsed or not parsed.platforms:
+            return True
+        pairs = ((python, abi) for python in parsed.pythons for abi in parsed.abis)
+        return any(tag in device.platforms for tag in parsed.platforms) and any(p in device.python_tags for p in pairs)
 
     @property
     def apt(self) -> tuple[str, ...]:

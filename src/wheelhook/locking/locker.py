@@ -11,7 +11,7 @@ from wheelhook.formats.inputs import is_toml
 from wheelhook.formats.pylock import Lock, parse_lock
 from wheelhook.formats.requirements import Inputs, RequirementsReader
 from wheelhook.formats.text import read_text
-from wheelhook.job import Job, Services
+from wheelhook.job import Job
 from wheelhook.locking.entries import merge_plans
 from wheelhook.locking.pylock_text import pylock_text
 from wheelhook.locking.requirements_text import HEADER, amended_text, requirements_text, source_options
@@ -23,9 +23,11 @@ from wheelhook.model.reports import LockResult
 from wheelhook.model.verdict import Verdict
 from wheelhook.model.wants import Want
 from wheelhook.planning.artifacts import Builder
+from wheelhook.planning.goal import Goal
 from wheelhook.planning.locked import locked_device, locked_goal
-from wheelhook.planning.planner import Goal, Outcome, Planner
+from wheelhook.planning.planner import Outcome, Planner
 from wheelhook.resolve.problem import Preference
+from wheelhook.services import Services
 
 
 class Locker:
@@ -60,8 +62,8 @@ class Locker:
 
     def _plan_one(self, device: Device) -> Outcome:
         if isinstance(self._asked, Lock):
-            job, goal = locked_goal(self._asked, self._services, device)
-            return Planner(job, self._builder).plan(goal)
+            services, goal, source = locked_goal(self._asked, self._services, device)
+            return Planner(Job(services, device, sources=[source]), self._builder).plan(goal)
         # The hashes that we were given choose among files, but don't forbid the device's own.
         given = [*self._asked.wants, *self._asked.constraints]
         earlier = [want for want in self._earlier(device) if not self._is_free(want.name)]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.version import Version
 
 from wheelhook.model.device import Device
 from wheelhook.model.names import is_debian_package
-from wheelhook.model.releases import DistFile
 from wheelhook.model.verdict import Verdict
+
+if TYPE_CHECKING:
+    from wheelhook.model.releases import DistFile
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import IO, Any, Protocol
+from typing import IO, TYPE_CHECKING, Any, Protocol
 
 from wheelhook.model.names import normalise, parse_version
-from wheelhook.model.releases import DistFile
+
+if TYPE_CHECKING:
+    from wheelhook.model.releases import DistFile
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +23,7 @@ class Metadata:
     def parse(cls, text: str) -> Metadata:
         # By hand, because importing `email` costs more than a warm resolve.
         fields: list[tuple[str, list[str]]] = []
-        for line in text.lstrip("\ufeff").replace("\r\n", "\n").partition("\n\n")[0].split("\n"):
+        for line in text.lstrip("\ufeff").partition("\n\n")[0].partition("\n\r\n")[0].split("\n"):
             if line[:1] in (" ", "\t") and fields:
                 fields[-1][1].append(line.strip())
             elif ":" in line:

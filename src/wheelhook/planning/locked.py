@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from wheelhook.formats.pylock import Entry, Lock
-from wheelhook.job import Job, Services
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import normalise
 from wheelhook.model.releases import DistFile, Release, Role, Source
 from wheelhook.model.wants import holds
-from wheelhook.planning.planner import Goal
+from wheelhook.planning.goal import Goal
+from wheelhook.services import Services
 
 
 class _LockSource(Source):
@@ -82,7 +82,7 @@ def _narrowed(entry: Entry, device: str) -> Entry:
 
 def locked_goal(
     lock: Lock, services: Services, device: Device, extras: Sequence[str] = (), groups: Sequence[str] = ()
-) -> tuple[Job, Goal]:
+) -> tuple[Services, Goal, Source]:
     entries = entries_for(lock, device, extras, groups)
     is_stranger = bool(lock.devices) and locked_device(lock, device) is None
     if is_stranger and any(entry.want.marker for entry in lock.entries):
@@ -92,5 +92,5 @@ def locked_goal(
     built = [entry.want.name for entry in entries if lock.devices and not any(f.is_wheel for f in entry.files)]
     settings = replace(services.settings, exclude_newer=None, build=(*services.settings.build, *built))
     files = {e.want.name: [replace(file, url=services.client.learn(file.url)) for file in e.files] for e in entries}
-    job = Job(services._replace(settings=settings), device, sources=[_LockSource(files)])
-    return job, Goal([entry.want._replace(marker=None) for entry in entries], no_deps=True, whole=is_stranger)
+    goal = Goal([entry.want._replace(marker=None) for entry in entries], no_deps=True, whole=is_stranger)
+    return services._replace(settings=settings), goal, _LockSource(files)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from wheelhook.disk.workers import as_finished
 from wheelhook.install.installation import Installation
 from wheelhook.install.installed import Distribution
 from wheelhook.install.installed_wheel import InstalledWheel
@@ -15,34 +14,18 @@ from wheelhook.model.errors import GoneError, HashMismatchError, NoFitError, Ver
 from wheelhook.model.plan import Package, Plan
 from wheelhook.model.text import counted
 from wheelhook.model.verdict import Effect, Verdict, having
-from wheelhook.model.wants import Want
 from wheelhook.planning.artifacts import Artifacts, Builder
-from wheelhook.planning.inspection import inspect, review
-from wheelhook.planning.pins import Pins, check_pins, explain_mismatch, listed_now
+from wheelhook.planning.goal import Goal
+from wheelhook.planning.inspection import review
+from wheelhook.planning.pins import Pins, explain_mismatch, listed_now
+from wheelhook.planning.pipeline import Pipeline
 from wheelhook.resolve.dependencies import unmet
-from wheelhook.resolve.problem import Candidate, Preference, Problem
+from wheelhook.resolve.problem import Candidate, Problem
 from wheelhook.resolve.resolver import Resolution, resolve
 from wheelhook.store.wheels import StoredWheel
 
-# piwheels is a small service, and a Pi's Wi-Fi is no faster for more streams.
-_DOWNLOADS = 6
 # Debian's and venv's own tools, which `sync` leaves in place.
 _SEEDS = ("pip", "setuptools", "wheel")
-
-
-class Goal(NamedTuple):
-    """With `exact`, whatever else is installed goes. `whole` refuses a `no_deps` set with unmet requirements."""
-
-    wants: Sequence[Want]
-    constraints: Sequence[Want] = ()
-    installed: Mapping[str, Distribution] = {}
-    preferred: Mapping[str, Preference] = {}
-    upgrade: bool = False
-    reinstall: Collection[str] = ()
-    no_deps: bool = False
-    exact: bool = False
-    whole: bool = False
-    require_hashes: bool = False
 
 
 class Outcome(NamedTuple):
@@ -55,7 +38,7 @@ class Planner:
 
     def __init__(self, job: Job, builder: Callable[[Job], Builder], installation: Installation | None = None) -> None:
         self._job, self._builder, self._installation = job, builder, installation
-        self._unpinned: dict[str, VerificationError] = {}
+        self._unpinned: VerificationError | None = None
 
     def plan(self, goal: Goal) -> Outcome:
         device = self._job.device
@@ -65,8 +48,10 @@ class Planner:
         pins.insist((want, want.origin or "asked for") for want in wants)
         may_refresh = not (self._job.has_fixed_sources or self._job.pages.refresh)
         while True:
+            artifacts = Artifacts(self._job, pins, self._builder)
             try:
-                return self._converge(goal, pins)
+                with contextlib.closing(Pipeline(self._job, artifacts, pins, self._installation)) as pipeline:
+                    return self._converge(goal, pins, artifacts, pipeline)
             except HashMismatchError as error:
                 listed = listed_now(self._job, error.file)
                 # Our own copy of the index may just be out of date. A user's pin is never replaced.
@@ -77,81 +62,41 @@ class Planner:
                     raise
             except NoFitError:
                 if self._unpinned:
-                    raise next(iter(self._unpinned.values())) from None
+                    raise self._unpinned from None
                 raise
             self._job, may_refresh = self._job.refreshed(), False
 
-    def _converge(self, goal: Goal, pins: Pins) -> Outcome:
+    def _converge(self, goal: Goal, pins: Pins, artifacts: Artifacts, pipeline: Pipeline) -> Outcome:
         job = self._job
-        artifacts = Artifacts(job, pins, self._builder)
         wants = [want if want.name else want._replace(name=artifacts.direct(want).file.name) for want in goal.wants]
         named = {want.name for want in wants}
         usable = {name: one for name, one in goal.installed.items() if self._may_keep(one, goal, pins)}
         problem = Problem(wants, goal.constraints, usable, goal.preferred, named if goal.upgrade else (), goal.no_deps)
         while True:
             job.reporter.step("Resolving")
-            resolution = resolve(problem, job.selector, artifacts)
+            resolution = resolve(problem, job.selector, artifacts, pipeline.start_early)
             pins.insist((resolution.needs[name][0], "a dependency") for name in resolution.chosen if name not in named)
             new = [one for one in resolution.chosen.values() if one.file and not _is_installed(one, usable)]
-            told = {one.name: artifacts.metadata(one.file) for one in new if one.file}
             job.reporter.step(f"Fetching {counted(len(new), 'wheel')}")
             wheels, remarks, is_settled = {}, [], True
-            for candidate, wheel, verdicts in self._fetched(new, artifacts, pins):
+            for candidate, (wheel, verdicts, unpinned) in pipeline.finished(new):
                 assert candidate.file
                 wheels[candidate.name] = wheel
                 remarks += [verdict.about(str(candidate)) for verdict in verdicts]
+                self._unpinned = self._unpinned or unpinned
                 if rejections := having(verdicts, Effect.REJECT):
                     job.selector.record(candidate.file, *rejections)
                     job.reporter.detail(f"{candidate.file.filename} is rejected: {rejections[0].message}")
                 # What an index said of a wheel isn't covered by its hash.
-                is_settled &= not rejections and wheel.metadata == told[candidate.name]
+                is_settled &= not rejections and wheel.metadata == resolution.told[candidate.name]
             if is_settled:
-                self._unpinned.clear()
+                self._unpinned = None
                 return self._conclude(goal, named, resolution, dict(sorted(wheels.items())), remarks)
 
     def _may_keep(self, installed: Distribution, goal: Goal, pins: Pins) -> bool:
-        if installed.name in goal.reinstall:
-            return False
         if wanted := pins.of(installed.name):
-            return f"sha256:{installed.receipt.get('sha256')}" in wanted
-        if not installed.receipt:
-            return True
-        # A --target folder may have been filled for another device.
-        file, device = InstalledWheel(installed).file, self._job.device
-        return any(tag in device.platforms for tag in file.platforms) and any(
-            t in device.python_tags for t in file.python_tags
-        )
-
-    def _fetched(
-        self, candidates: list[Candidate], artifacts: Artifacts, pins: Pins
-    ) -> Iterator[tuple[Candidate, StoredWheel, tuple[Verdict, ...]]]:
-        job, installation = self._job, self._installation
-
-        def fetch(candidate: Candidate) -> tuple[StoredWheel, tuple[Verdict, ...] | None]:
-            assert candidate.file
-            wheel = artifacts.wheel(candidate.file)
-            try:
-                check_pins(job, candidate.file, frozenset() if candidate.direct else pins.of(candidate.name))
-            except HashMismatchError:
-                raise
-            except VerificationError as error:  # its source gave no hash to choose by; another file may match
-                self._unpinned[candidate.name] = error
-                return wheel, (Verdict.reject("hash", "matches no pinned hash"),)
-            return wheel, None if installation else inspect(job, wheel, candidate.verdicts)
-
-        # Largest first, so that the longest download isn't left for last.
-        remote = [one for one in candidates if one.file and not job.store.has(one.file.sha256)]
-        remote.sort(key=lambda one: -((one.file and one.file.size) or 0))
-        waiting = {one.name for one in remote}
-        cached = ((one, fetch(one)) for one in candidates if one.name not in waiting)
-        for candidate, (wheel, verdicts) in itertools.chain(cached, as_finished(fetch, remote, _DOWNLOADS)):
-            if verdicts is None:
-                assert installation
-                installation.unpack(wheel)
-                verdicts = inspect(job, wheel, candidate.verdicts)
-                if not having(verdicts, Effect.REJECT):
-                    installation.compile(wheel)
-            yield candidate, wheel, verdicts
+            return installed.name not in goal.reinstall and f"sha256:{installed.receipt.get('sha256')}" in wanted
+        return installed.name not in goal.reinstall and installed.suits(self._job.device)
 
     def _conclude(
         self,

@@ -1,21 +1,21 @@
-"""Finds and registers plugins, and names the one at fault when a hook fails."""
+"""Finds and registers plugins."""
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
-import pluggy
+from wheelhook.disk.workers import Once
+from wheelhook.model.errors import PluginError
 
-from wheelhook import hookspecs
-from wheelhook.model.device import Device
-from wheelhook.model.errors import PluginError, WheelhookError
-from wheelhook.model.releases import Source
-from wheelhook.model.reports import PluginInfo
-from wheelhook.model.verdict import Verdict
+if TYPE_CHECKING:
+    import pluggy
+
+    from wheelhook.model.reports import PluginInfo
 
 _GROUP = "wheelhook"
 # pluggy calls the last one first.
@@ -40,58 +40,44 @@ BUILT_IN = {
 }
 
 
-def _one(kind: type) -> Callable[[Any], Any]:
-    def checked(value: Any) -> Any:
-        if not isinstance(value, kind):
-            raise TypeError(f"it gave a {type(value).__name__} where a {kind.__name__} belongs")
-        return value
-
-    return checked
-
-
-def _many(kind: type) -> Callable[[Any], Any]:
-    return lambda values: list(map(_one(kind), [values] if isinstance(values, kind) else values))
-
-
-def _rank(value: Any) -> tuple[int, int]:
-    priority, score = value
-    return _one(int)(priority), _one(int)(score)
-
-
-_RESULTS: dict[str, Callable[[Any], Any]] = {
-    "wheelhook_sources": _many(Source),
-    "wheelhook_judge_release": _one(Verdict),
-    "wheelhook_judge": _one(Verdict),
-    "wheelhook_judge_request": _one(Verdict),
-    "wheelhook_rank": _rank,
-    "wheelhook_inspect": _one(Verdict),
-    "wheelhook_apt": lambda value: {name: _many(str)(names) for name, names in _one(Mapping)(value).items()},
-    "wheelhook_planned": _many(Verdict),
-    "wheelhook_devices": _many(Device),
-}
-
-
 class Plugins:
     """One session's plugins. `hook` calls them."""
 
     def __init__(self, extra: Iterable[object] = (), disabled: Iterable[str] = (), *, discover: bool = True) -> None:
-        self._manager = pluggy.PluginManager(_GROUP)
-        self._manager.add_hookspecs(hookspecs)
-        self.hook = self._manager.hook
         self._disabled = set(disabled)
         self._origins: dict[str, str] = {}
         self.owners: dict[int, str] = {}
-        for name, module in BUILT_IN.items():
-            self._add(name, "built in", lambda: importlib.import_module(f"wheelhook.plugins.{module}"))  # noqa: B023
-        for name, origin, load in _entry_points() if discover else ():
-            self._add(name, origin, load)
+        self._others = [*(_entry_points() if discover else ())]
         for plugin in extra:
             name = str(getattr(plugin, "name", None) or getattr(plugin, "__name__", type(plugin).__name__))
-            while name in self._origins:
+            while name in BUILT_IN or any(name == taken for taken, _, _ in self._others):
                 name += "+"
-            self._add(name, "passed to Session", lambda: plugin)  # noqa: B023
+            self._others.append((name, "passed to Session", lambda plugin=plugin: plugin))
+        self._loaded: Once[None, pluggy.HookRelay] = Once()
+        if self._others:  # their faults show at once; ours can wait until a hook is called
+            self._loaded.get(None, self._load)
+
+    @property
+    def hook(self) -> pluggy.HookRelay:
+        return self._loaded.get(None, self._load)
+
+    def _load(self) -> pluggy.HookRelay:
+        import pluggy
+
+        from wheelhook import hookspecs
+
+        self._manager = pluggy.PluginManager(_GROUP)
+        self._manager.add_hookspecs(hookspecs)
+        for name, module in BUILT_IN.items():
+            self._add(name, "built in", functools.partial(importlib.import_module, f"wheelhook.plugins.{module}"))
+        for name, origin, load in self._others:
+            self._add(name, origin, load)
+        return self._manager.hook
 
     def describe(self) -> tuple[PluginInfo, ...]:
+        from wheelhook.model.reports import PluginInfo
+
+        self._loaded.get(None, self._load)
         return tuple(
             PluginInfo(name, origin, tuple(hook.name for hook in self._hooks_of(name)), name not in self._disabled)
             for name, origin in sorted(self._origins.items(), key=lambda item: (item[1] != "built in", item[0]))
@@ -113,6 +99,8 @@ class Plugins:
         if origin == "built in":
             self._manager.register(load(), name)
             return
+        from wheelhook.plugins.guards import blame, guarded
+
         try:
             plugin = load()
             self._manager.register(plugin() if isinstance(plugin, type) else plugin, name)
@@ -122,58 +110,7 @@ class Plugins:
         for hook in self._hooks_of(name):
             for implementation in hook.get_hookimpls():
                 if implementation.plugin_name == name:
-                    implementation.function = self._guarded(name, hook.name, implementation)  # type: ignore[misc]
-
-    def _guarded(self, name: str, hook: str, implementation: pluggy.HookImpl) -> Callable[..., Any]:
-        function, check = implementation.function, _RESULTS.get(hook, lambda value: value)
-        is_wrapper = implementation.wrapper or implementation.hookwrapper
-
-        def streamed(values: Any) -> Any:
-            try:
-                return (yield from values)
-            except WheelhookError:
-                raise
-            except Exception as error:
-                raise blame(name, f"failed in {hook}", error) from error
-
-        def call(*arguments: Any) -> Any:
-            try:
-                result = function(*arguments)
-                if result is None:
-                    return None
-                if is_wrapper:
-                    return streamed(result)
-                if hook == "wheelhook_fetch":
-                    return streamed(map(_one(bytes), _chunks(result)))
-                result = check(result)
-            except WheelhookError:
-                raise
-            except (Exception, SystemExit) as error:
-                raise blame(name, f"failed in {hook}", error) from error
-            if hook == "wheelhook_sources":
-                self.owners.update({id(source): name for source in result})
-            return result
-
-        return call
-
-
-def _chunks(result: Any) -> Iterable[Any]:
-    """Forgive a plugin that returns its bytes whole, or an open file."""
-    if isinstance(result, bytes):
-        return [result]
-    return _read_and_close(result) if hasattr(result, "read") else result
-
-
-def _read_and_close(stream: Any) -> Iterator[bytes]:
-    with stream:
-        yield from iter(lambda: stream.read(2**18), b"")
-
-
-def blame(name: str, what: str, error: BaseException) -> PluginError:
-    return PluginError(
-        f"the plugin {name} {what}: {type(error).__name__}: {' '.join(str(error).split())}\n"
-        f"To go on without it, pass --disable-plugin {name} or set WHEELHOOK_DISABLE_PLUGIN={name}."
-    )
+                    implementation.function = guarded(name, hook.name, implementation, self.owners)  # type: ignore[misc]
 
 
 def _entry_points() -> Iterator[tuple[str, str, Callable[[], object]]]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.releases import DistFile, Release
@@ -26,6 +27,13 @@ class Candidates:
         for want in [*problem.wants, *problem.constraints]:
             self._users.setdefault(want.name, []).append(want)
         self._from_metadata: dict[tuple[str, str], list[Verdict]] = {}
+        self._told: dict[tuple[str, str], Metadata] = {}
+        self._dead_ends: dict[str, set[Version]] = {}
+
+    def mark_dead_end(self, candidate: Candidate) -> None:
+        """It fails whatever else is chosen, so it is never worth a second try."""
+        if candidate.file and not candidate.extra:
+            self._dead_ends.setdefault(candidate.name, set()).add(candidate.version)
 
     def users(self, name: str) -> list[Want]:
         """The user's own requirements and constraints on it."""
@@ -37,7 +45,9 @@ class Candidates:
     def metadata(self, candidate: Candidate) -> Metadata:
         if candidate.file is None:
             return self.problem.installed[candidate.name].metadata
-        return self.artifacts.metadata(candidate.file)
+        # The first answer stands for the whole resolve, even if the verified wheel arrives meanwhile.
+        key = identity(candidate.file)
+        return self._told.get(key) or self._told.setdefault(key, self.artifacts.metadata(candidate.file))
 
     def requirements(self, candidate: Candidate) -> list[Want]:
         if self.problem.no_deps:
@@ -49,8 +59,8 @@ class Candidates:
                 raise
             return []  # what is already installed can't be refused
 
-    def listed(self, name: str, wants: list[Want]) -> Iterator[Candidate]:
-        """In order, with no look at their metadata."""
+    def listed(self, name: str, wants: list[Want], refused: Set[Version] = frozenset()) -> Iterator[Candidate]:
+        """In order, with no look at their metadata. `refused` versions need not be listed."""
         request = self.request(name, wants)
         if urls := {want.url: want for want in [*wants, *self.users(name)] if want.url}:
             directs = [self.artifacts.direct(want) for want in urls.values()]
@@ -68,7 +78,7 @@ class Candidates:
         if first := first or self._preferred(request):
             yield first
             kept = None
-        for choice in self.selector.choices(request):
+        for choice in self.selector.choices(request, refused | self._dead_ends.get(name, set())):
             version = choice.file.version
             if kept and kept.version >= version:
                 yield kept
@@ -78,11 +88,13 @@ class Candidates:
         if kept:
             yield kept
 
-    def usable(self, name: str, wants: list[Want], extra: str) -> Iterator[Candidate]:
+    def usable(
+        self, name: str, wants: list[Want], extra: str, refused: Set[Version] = frozenset()
+    ) -> Iterator[Candidate]:
         """As `listed`, less those whose own metadata rules them out."""
         passed = set()
         while True:
-            for candidate in self.listed(name, wants):
+            for candidate in self.listed(name, wants, refused):
                 if candidate.version in passed:
                     continue
                 if self._is_ruled_out(candidate := candidate._replace(extra=extra) if extra else candidate):

@@ -79,10 +79,10 @@ class Provider(AbstractProvider[Need, Candidate, Key]):
         needs = [*requirements[identifier], *(requirements.get((name, ""), ()) if extra else ())]
         refused = {(candidate.version, candidate.file is None) for candidate in incompatibilities[identifier]}
         exact = next((need.exactly for need in needs if need.exactly), None)
-        wants = [need.want for need in needs]
+        wants, skippable = [need.want for need in needs], {version for version, is_kept in refused if not is_kept}
 
         def matches() -> Iterator[Candidate]:
-            found = [exact._replace(extra=extra)] if exact else self._candidates.usable(name, wants, extra)
+            found = [exact._replace(extra=extra)] if exact else self._candidates.usable(name, wants, extra, skippable)
             for candidate in found:
                 is_refused = (candidate.version, candidate.file is None) in refused
                 if not is_refused and (not exact or all(self.is_satisfied_by(need, candidate) for need in needs)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import resolvelib
@@ -12,6 +12,7 @@ from wheelhook.model.errors import NoFitError
 from wheelhook.model.names import normalise
 from wheelhook.model.verdict import Verdict
 from wheelhook.model.wants import Want
+from wheelhook.model.wheel import Metadata
 from wheelhook.resolve.candidates import Candidates
 from wheelhook.resolve.prefetch import Prefetcher
 from wheelhook.resolve.problem import Artifacts, Candidate, Need, Problem
@@ -20,17 +21,19 @@ from wheelhook.selection import Selector, matching
 
 
 class Resolution(NamedTuple):
-    """`needs` has every requirement on each project, the user's and the packages'."""
+    """`needs` has every requirement on each project, the user's and the packages'. `told` is the metadata used."""
 
     chosen: dict[str, Candidate]
     needs: dict[str, list[Want]]
+    told: dict[str, Metadata]
     remarks: list[Verdict]
 
 
 class _Watcher(resolvelib.BaseReporter[Need, Candidate, Key]):
     """Remembers why a version was given up, and stops a search that has gone on too long."""
 
-    def __init__(self) -> None:
+    def __init__(self, candidates: Candidates, on_pin: Callable[[Candidate], object]) -> None:
+        self._candidates, self._on_pin = candidates, on_pin
         self.given_up: dict[tuple[str, object], Want] = {}
         self.rejections: dict[str, int] = {}
         self._steps = 0
@@ -38,7 +41,13 @@ class _Watcher(resolvelib.BaseReporter[Need, Candidate, Key]):
     def rejecting_candidate(self, criterion: Any, candidate: Candidate) -> None:
         self.given_up.setdefault((candidate.name, candidate.version), criterion.information[-1].requirement.want)
         self.rejections[candidate.name] = self.rejections.get(candidate.name, 0) + 1
+        if all(parent in (None, candidate) for _, parent in criterion.information):
+            self._candidates.mark_dead_end(candidate)
         self._step()
+
+    def pinning(self, candidate: Candidate) -> None:
+        if not (self.rejections or candidate.extra):  # once it backtracks, a pin means little
+            self._on_pin(candidate)
 
     def starting_round(self, index: int) -> None:
         self._step()
@@ -49,8 +58,15 @@ class _Watcher(resolvelib.BaseReporter[Need, Candidate, Key]):
             raise resolvelib.ResolutionTooDeep(self._steps)
 
 
-def resolve(problem: Problem, selector: Selector, artifacts: Artifacts) -> Resolution:
-    candidates, watcher = Candidates(problem, selector, artifacts), _Watcher()
+def resolve(
+    problem: Problem,
+    selector: Selector,
+    artifacts: Artifacts,
+    on_pin: Callable[[Candidate], object] = lambda candidate: None,
+) -> Resolution:
+    """`on_pin` hears of choices that are likely to stand."""
+    candidates = Candidates(problem, selector, artifacts)
+    watcher = _Watcher(candidates, on_pin)
     prefetcher = Prefetcher(candidates)
     provider = Provider(candidates, prefetcher)
     artifacts.when_online(prefetcher.wake)
@@ -77,7 +93,7 @@ def resolve(problem: Problem, selector: Selector, artifacts: Artifacts) -> Resol
     for (name, extra), candidate in result.mapping.items():
         if extra and extra not in map(normalise, candidates.metadata(candidate).get_all("Provides-Extra")):
             remarks.append(Verdict.warn("extra", f"{name} {candidate.version} has no extra called {extra}"))
-    return Resolution(chosen, needs, remarks)
+    return Resolution(chosen, needs, {name: candidates.metadata(one) for name, one in chosen.items()}, remarks)
 
 
 def _held_back(chosen: Candidate, wants: list[Want], candidates: Candidates, watcher: _Watcher) -> Iterator[Verdict]:

@@ -35,11 +35,15 @@ class Compiler:
         self._compiled: dict[str, FileSet] = {}
         self._new: list[FileSet] = []
         self._failed: set[str] = set()
-        self._cancelled = False
+        self._cancelled = self._is_stopped = False
+        self._lock = threading.Lock()
 
     def start(self, wheel: StoredWheel) -> None:
-        if wheel.entry in self._compiled:
-            return
+        with self._lock:
+            if wheel.entry not in self._compiled and not self._is_stopped:
+                self._start(wheel)
+
+    def _start(self, wheel: StoredWheel) -> None:
         sources, label = wheel.unpacked(), f"{wheel.entry}/bytecode-{self._flavour}"
         cached = filesets.load_intact(label, wheel.tree, rehash=self._rehash)
         if cached and cached.stamp == sources.stamp:
@@ -101,6 +105,8 @@ class Compiler:
         self._stop()
 
     def _stop(self) -> None:
+        with self._lock:
+            self._is_stopped = True
         for _ in self._threads:
             self._batches.put(None)
         while self._threads:

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import os
 import re
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
@@ -37,9 +38,9 @@ class Download:
         self._client, self._plugins, self._reporter = client, plugins, reporter
         self._total = file.size
 
-    def run(self) -> str:
+    def run(self, stopped: threading.Event) -> str:
         """The SHA-256 of the complete file, which is the listed one if there is one."""
-        file = self._file
+        file, self._stopped = self._file, stopped
         if (file.size or 0) > limits.ARCHIVE_BYTES:
             raise self._too_large(limits.ARCHIVE_BYTES)
         require_space(os.path.dirname(self._path), file.size or 0, file.filename)
@@ -84,6 +85,8 @@ class Download:
         for chunk in chunks:
             out.write(chunk)
             self._hash.update(chunk)
+            if self._stopped.is_set():
+                raise SourceError(f"the download of {file.filename} was stopped. Run the command again to resume.")
             if out.tell() > limit:
                 os.unlink(self._path)
                 raise self._too_large(limit)

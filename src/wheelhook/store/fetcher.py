@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import IO, cast
@@ -38,6 +39,16 @@ class Fetcher:
         #: Off when a plugin fetches files: its mirror may be the only way to them.
         self.may_read_remotely = True
         self.on_request: Callable[[], object] = lambda: None
+        self._stopped = threading.Event()
+
+    @property
+    def is_online(self) -> bool:
+        return self._client.has_connected
+
+    def stop(self) -> None:
+        """End the downloads that are under way. What they have so far is resumed when it is needed."""
+        self._stopped.set()
+        self._stopped = threading.Event()
 
     def with_hash(self, file: DistFile) -> DistFile:
         """`file`, with the hash that its bytes have if its source gave none."""
@@ -86,7 +97,7 @@ class Fetcher:
 
     def _download(self, file: DistFile, partial: str) -> str:
         self.on_request()
-        sha256 = Download(file, partial, self._client, self._plugins, self._reporter).run()
+        sha256 = Download(file, partial, self._client, self._plugins, self._reporter).run(self._stopped)
         entry = self.store.entry(sha256)
         os.makedirs(entry, exist_ok=True)
         os.replace(partial, f"{entry}/archive")

@@ -1,13 +1,18 @@
 """Where things are in the cache, and keeping it small."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wheelhook.disk.locks import folder_lock
 from wheelhook.disk.records import Records, read_record, write_record
-from wheelhook.model.reports import CacheInfo
+
+if TYPE_CHECKING:
+    from wheelhook.model.reports import CacheInfo
 
 _FORMAT = "v1"
 _RECORD_KINDS = ("pages", "metadata", "probes", "aliases")
@@ -59,6 +64,8 @@ class Store:
                 self._evict(limit)
 
     def info(self, limit: int, freed: int = 0) -> CacheInfo:
+        from wheelhook.model.reports import CacheInfo
+
         entries = self._entries()
         size = sum(size for _, size, _ in entries) + self._records_size()
         return CacheInfo(self.folder, len(entries), size, limit, freed)

@@ -22,7 +22,7 @@ from wheelhook.store.layout import Store
 if TYPE_CHECKING:
     import zipfile
 
-_IN_MEMORY_BYTES = 8 * 2**20
+_IN_MEMORY_BYTES = 2 * 2**20
 _BLOCK_BYTES = 4096
 
 
@@ -111,7 +111,7 @@ class StoredWheel:
         # Seeking backwards in a zip member would unpack it again from its start.
         with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._store.root) as copy:
             with self._zip() as archive, refusing(self.file.filename), archive.open(member) as packed:
-                shutil.copyfileobj(packed, copy, 2**20)
+                shutil.copyfileobj(packed, copy, 2**18)
             copy.seek(0)
             yield copy
 
