@@ -59,6 +59,8 @@ class Context:
             venv = self._command and self._command.parent.parent
         self.choices = configured_choices(venv) if read_config else []
         given = {key: value for key, value in options.items() if value is not None and value != ()}
+        if names := [os.fspath(device) for device in devices if not isinstance(device, Device)]:
+            given["device"] = names
         self.choices += [own_choice(key, value, f"--{key.replace('_', '-')}") for key, value in given.items()]
         self.settings = merge(self.choices)
         self._devices = devices or self.settings.device

@@ -50,6 +50,11 @@ def enable(url: str, user: bool, **given: Any) -> None:
                 raise InputError("another machine's server must be told which board this is. Pass --device BOARD:OS.")
             index += "/simple"
         _show(output, enabling.enable(f"{index}/", _venv(given["python"], user)), f"pip and uv now ask {index}/")
+        if enabling.uv_has_own_indexes():
+            message = (
+                "uv has an [[index]] of its own, so plain `uv lock` will record the server. Use `wheelhook uv lock`."
+            )
+            output.tell("warning", message)
 
 
 @click.command()

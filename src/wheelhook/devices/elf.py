@@ -64,6 +64,8 @@ def _read_sections(file: Any, header: Header, module_name: str) -> Binary:
     file.stream.seek(file["e_shoff"])
     entry = f"{'<' if file.little_endian else '>'}4xI{file['e_shentsize'] - 8}x"
     table = file.stream.read(file["e_shnum"] * file["e_shentsize"])
+    if len(table) < file["e_shnum"] * file["e_shentsize"]:
+        raise EOFError
     for index, (kind,) in enumerate(struct.iter_unpack(entry, table) if table else ()):
         if kind == _DYNAMIC:
             section = file.get_section(index)

@@ -21,7 +21,7 @@ def parse_want(text: str, origin: str, *, editable: bool = False, base: Path | N
     """`base` is a second place to try a relative path. `shown` replaces `text` in errors."""
     text = text.strip()
     try:
-        want = _parse(text, base)
+        want = _parse(f"./{text}" if editable and re.match(r"[\w.-]+(\[|$)", text) else text, base)
     except ValueError as error:
         where = f"{origin}: " if origin else ""
         raise InputError(f"{where}{shown or text!r} is not a requirement: {_advice(text, error)}") from None

@@ -46,12 +46,20 @@ def _pip_text(before: str, where: str, index: str) -> str:
 
 
 def _uv_text(before: str, where: str, index: str) -> str:
-    """Under [pip] only: a project's uv.lock would record the server's address."""
+    """Under [pip] if that is enough: otherwise a project's uv.lock records the server's address."""
     import tomli_w
 
     settings = parse_toml(before, where)
-    own = {key: value for key, value in table(settings, "pip").items() if key not in ("index-url", "extra-index-url")}
-    return tomli_w.dumps({**settings, "pip": {**own, "index": [{"url": index}], "index-url": index}})
+    settings["pip"] = {**table(settings, "pip"), "index-url": index, "extra-index-url": [index]}
+    if uv_has_own_indexes():
+        settings["index"] = [{"url": index}, *settings.get("index", [])]
+    return tomli_w.dumps(settings)
+
+
+def uv_has_own_indexes() -> bool:
+    """An [[index]] goes before anything under [pip], and only another [[index]] goes before it."""
+    listed = (uv_config.read_settings(file)[1].get("index", []) for file in uv_config.files())
+    return any(not (index.get("default") or index.get("explicit")) for indexes in listed for index in indexes)
 
 
 def _files(venv: Path | None) -> dict[Path, Callable[[str, str, str], str]]:

@@ -8,6 +8,7 @@ journal exists the swap can be undone from any point, any number of times. Renam
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 from typing import Literal, NamedTuple
@@ -39,8 +40,13 @@ class Journal(NamedTuple):
         base = os.path.normpath(f"{workspace}/{self.base}")
         for number, path in enumerate(self.take_out):
             os.rename(f"{base}/{path}", f"{workspace}/old/{number}")
-        for path, _ in self.empty:
-            os.rmdir(f"{base}/{path}")
+        for number, (path, _) in enumerate(self.empty):
+            try:  # kept, because making it again might need space that a full disk lacks
+                os.rename(f"{base}/{path}", f"{workspace}/old/folder-{number}")
+            except OSError as error:
+                if error.errno != errno.EXDEV:  # Docker can't rename a folder from an earlier layer
+                    raise
+                os.rmdir(f"{base}/{path}")
         if self.take_out:
             flush_file_system(workspace)  # the old files are safe before new ones take their names
         for path in self.move_in:
@@ -55,9 +61,11 @@ class Journal(NamedTuple):
             if not os.path.lexists(f"{workspace}/new/{path}") and os.path.lexists(f"{base}/{path}"):
                 os.rename(f"{base}/{path}", f"{workspace}/new/{path}")
         flush_file_system(workspace)
-        for path, mode in reversed(self.empty):
-            os.makedirs(f"{base}/{path}", exist_ok=True)
-            if os.stat(f"{base}/{path}").st_mode != mode:
+        for number, (path, mode) in reversed(list(enumerate(self.empty))):
+            if os.path.isdir(f"{workspace}/old/folder-{number}"):
+                os.rename(f"{workspace}/old/folder-{number}", f"{base}/{path}")
+            elif not os.path.isdir(f"{base}/{path}"):
+                os.mkdir(f"{base}/{path}")
                 os.chmod(f"{base}/{path}", mode)
         for number, path in enumerate(self.take_out):
             if os.path.lexists(f"{workspace}/old/{number}"):

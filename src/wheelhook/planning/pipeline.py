@@ -73,7 +73,7 @@ class Pipeline:
             yield candidate, self._result(candidate)
 
     def _attempt(self, candidate: Candidate) -> Candidate:
-        with contextlib.suppress(Exception):  # remembered, and raised to whoever needs the result
+        with contextlib.suppress(BaseException):  # whoever needs the result will meet it again
             self._result(candidate)
         return candidate
 

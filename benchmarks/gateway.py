@@ -1,0 +1,77 @@
+"""A fleet installing at once from one `serve`, and what the wrapper adds to pip."""
+
+import collections
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from installs import PACKAGES
+from rig import BIN, ROUNDS, clean_variables, distant_index, fresh_venv, measure, median, peak_megabytes, stock, verdict
+
+from wheelhook.testing import Index
+
+CLIENTS = 50
+ASKED = ["flask", "requests", "pydantic"]
+
+
+def fleet(index: Index, home: Path) -> None:
+    variables = clean_variables(home)
+    serve = [BIN / "wheelhook", "serve", "--port", "0", "--no-index", "--piwheels-url", index.url]
+    with subprocess.Popen(serve, env=variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        try:
+            url = re.findall(r"http\S+", server.stdout.readline())[0]
+            hosts = [
+                [BIN / "pip", "install", "--no-compile"],
+                [BIN / "uv", "pip", "install", "--python", BIN / "python"],
+            ]
+            start = time.perf_counter()
+            clients = [
+                subprocess.Popen(
+                    [*hosts[n % 2], "-q", "--no-cache-dir", "-i", url, "--target", home / f"pi{n}", *ASKED],
+                    env=variables,
+                    stderr=subprocess.DEVNULL,
+                )
+                for n in range(CLIENTS)
+            ]
+            failed = sum(client.wait() != 0 or not (home / f"pi{n}/flask").is_dir() for n, client in enumerate(clients))
+            seconds, peak = time.perf_counter() - start, peak_megabytes(server.pid)
+        finally:
+            server.terminate()
+    fetches = collections.Counter(request.path for request in index.requests if request.path.endswith(".whl"))
+    is_met = not failed and max(fetches.values()) == 1 and peak < 150
+    print(
+        f"{CLIENTS} clients, half pip and half uv, in {seconds:.0f} s: {failed} failed; {len(fetches)} files, "
+        f"each fetched at most {max(fetches.values())} time; server peak {peak:.0f} MB: {verdict(is_met)}"
+    )
+
+
+def overhead(index: Index, home: Path, asked: list[str]) -> None:
+    variables = clean_variables(home) | {"WHEELHOOK_NO_INDEX": "1", "WHEELHOOK_PIWHEELS_URL": index.url}
+    install = ["--python", home / "venv/bin/python", "install", "--no-compile", *asked]
+    commands = (
+        [BIN / "pip", *install, "-i", index.simple, "--trusted-host", "127.0.0.1"],
+        [BIN / "wheelhook", "pip", *install],
+    )
+    runs = [[], []]
+    for _ in range(ROUNDS + 1):
+        for timings, command in zip(runs, commands, strict=True):
+            fresh_venv(home / "venv")
+            timings.append(measure(command, variables))
+    plain, wrapped = (median(timings[1:]).seconds for timings in runs)  # the first round warms the caches
+    print(
+        f"warm pip install of {len(asked)}: {plain:.2f} s alone, {wrapped:.2f} s wrapped: {verdict(wrapped - plain <= 0.4)}"
+    )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, distant_index() as index:
+        stock(index, "typical", *PACKAGES)
+        fleet(index, Path(folder))
+        for asked in ["pyserial"], ASKED, PACKAGES:
+            overhead(index, Path(folder), asked)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""Every task of the project. `nox` alone runs lint, types and tests; `nox -l` lists the rest."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "types", "tests"]
+nox.options.reuse_venv = "yes"
+PROJECT = nox.project.load_toml("pyproject.toml")
+ROOT = Path(__file__).parent
+
+
+def prepare(session: nox.Session, *groups: str) -> None:
+    session.install("-e", ".", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+def prepare_tests(session: nox.Session) -> None:
+    prepare(session, "test")
+    session.install("--upgrade", "pip", "uv")
+    old_pip = session.cache_dir / "pip-23.0"
+    if not old_pip.exists():
+        session.install("--target", str(old_pip), "pip==23.0.1")
+    session.env["OLD_PIP"] = str(old_pip.absolute())
+
+
+def build_all(session: nox.Session) -> Path:
+    shutil.rmtree("dist", ignore_errors=True)
+    session.run("python", "-m", "build", silent=True)
+    (wheel,) = Path("dist").absolute().glob("*.whl")
+    session.run("python", "tools/build_zipapp.py", str(wheel), "dist/wheelhook.pyz")
+    return wheel
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The test suite. Arguments go to pytest."""
+    prepare_tests(session)
+    session.run("pytest", "-q", "-n", "auto", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, and the direction of imports."""
+    prepare(session, "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", "--no-cache", silent=True)
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """mypy --strict on the source."""
+    prepare(session, "types")
+    session.run("mypy", "--strict", "src")
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """The manual, into site/."""
+    session.install(*nox.project.dependency_groups(PROJECT, "docs"))
+    session.run("mkdocs", "build", "--strict", "--quiet")
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """The sdist, the wheel and wheelhook.pyz, into dist/."""
+    prepare(session)
+    build_all(session)
+
+
+@nox.session
+def arm(session: nox.Session) -> None:
+    """Tests on an armhf Python. Needs Debian's qemu-user, gcc-arm-linux-gnueabihf and libc6-dev-armhf-cross."""
+    prepare(session, "test")
+    build_all(session)
+    session.run("pytest", "-q", "-m", "arm", "tests/arm", *session.posargs)
+
+
+@nox.session
+def lowest(session: nox.Session) -> None:
+    """The test suite, with the lowest version of each dependency that we declare."""
+    session.install(*(line.replace(">=", "==") for line in PROJECT["project"]["dependencies"]))
+    prepare_tests(session)
+    session.run("pytest", "-q", "-n", "auto", *session.posargs)
+
+
+@nox.session
+def distribution(session: nox.Session) -> None:
+    """Each way of getting wheelhook runs a real install. Arguments are more interpreters to try."""
+    prepare(session)
+    session.install("pipx", "uv")
+    sources = [str(ROOT), f"git+{ROOT.as_uri()}", str(build_all(session))]
+    lowest_pins = "\n".join(line.replace(">=", "==") for line in PROJECT["project"]["dependencies"])
+    for python in [os.path.realpath(sys.executable), *session.posargs]:
+        with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+            Path("lowest.txt").write_text(lowest_pins)
+            homes = {"PIPX_HOME": "pipx", "PIPX_BIN_DIR": "bin", "UV_TOOL_DIR": "uv", "UV_TOOL_BIN_DIR": "bin"}
+            variables = {name: f"{folder}/{path}" for name, path in homes.items()}
+            tools = [["pipx", "install", "--python", python], ["uv", "tool", "install", "--python", python]]
+            ways = [[*tool, source] for tool in tools for source in sources]
+            for number, way in enumerate([*ways, [*tools[1], "-c", "lowest.txt", sources[-1]], None]):
+                if way:
+                    session.run(*way, env=variables, silent=True)
+                command = [f"{folder}/bin/wheelhook"] if way else [python, "-S", str(ROOT / "dist/wheelhook.pyz")]
+                session.run(python, "-m", "venv", "--without-pip", f"v{number}", external=True)
+                session.run(
+                    *command, "install", "-q", "--no-piwheels", "--python", f"v{number}", "flask", external=True
+                )
+                session.run(f"v{number}/bin/flask", "--version", external=True, silent=True)
+                for path in homes.values():
+                    shutil.rmtree(path, ignore_errors=True)
+
+
+@nox.session
+def crashes(session: nox.Session) -> None:
+    """Stops an upgrade at every file-system step, in every way."""
+    prepare(session, "test")
+    session.run("pytest", "-q", "-rP", "-n", "auto", "tests/install/test_crashes.py", env={"ALL_CRASHES": "1"})
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Fuzzes our parsers: `nox -s fuzz -- SECONDS SEED`."""
+    prepare(session, "test")
+    given = dict(zip(["FUZZ_SECONDS", "FUZZ_SEED"], session.posargs, strict=False))
+    session.run("pytest", "-q", "-s", "--timeout=0", "tests/test_fuzz.py", env={"FUZZ_SECONDS": "600", **given})
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Benchmarks: `nox -s bench -- installs|gateway|scale|real_wheels`."""
+    session.install("--upgrade", "pip", "uv", ".[testing]")
+    session.install("--force-reinstall", "--no-deps", ".")
+    script, *arguments = session.posargs or ["installs"]
+    session.run("python", f"benchmarks/{script}.py", *arguments)

@@ -1,0 +1,155 @@
+"""Stops an upgrade at each file-system step. `nox -s crashes` sets ALL_CRASHES and tries every one."""
+
+import errno
+import os
+import random
+import resource
+import shutil
+import signal
+import sys
+import threading
+
+import pytest
+from support import snapshot
+
+from wheelhook import InstallError, Session, SourceError
+from wheelhook.install import journal
+from wheelhook.testing import build_wheel
+
+CREATING = {"open", "os.mkdir", "os.link"}
+STEPS = {*CREATING, "os.rename", "os.rmdir", "os.remove", "os.chmod", "os.utime", "os.truncate"}
+FINISHED, FAILED, CRASHED = 0, 10, 11
+SAMPLE = 12
+
+
+def kill(event, first):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def interrupt(event, first):
+    if first:
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+
+def no_space(event, first):
+    """The disk stays full, so later files can't be made either."""
+    if first or event in CREATING:
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def no_bytes(event, first):
+    """Files can be opened, but the kernel refuses each write."""
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+
+def in_child(action, step, fault):
+    """The child's exit status, and how many steps it began."""
+    reader, writer = os.pipe()
+    if child := os.fork():
+        os.close(writer)
+        with open(reader, "rb") as pipe:
+            count = len(pipe.read())
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), count
+    seen, status = [0], CRASHED
+
+    def on_event(event, arguments):
+        if event in STEPS and (
+            event != "open" or (arguments[2] & (os.O_WRONLY | os.O_RDWR) and not isinstance(arguments[0], int))
+        ):
+            if event == "os.mkdir" and os.path.isdir(arguments[0]) and arguments[2] == -1:
+                return
+            os.write(writer, b".")
+            seen[0] += 1
+            if seen[0] > step:
+                fault(event, seen[0] == step + 1)
+
+    try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.addaudithook(on_event)
+        action()
+        status = FINISHED
+    except (InstallError, SourceError, KeyboardInterrupt):
+        status = FAILED
+    finally:
+        os._exit(status)
+
+
+class Upgrade:
+    """Three packages change, one arrives and one goes; a file becomes a folder, and a folder a file."""
+
+    def __init__(self, link_mode, is_cold):
+        self.link_mode, self.is_cold = link_mode, is_cold
+        for version, shape in ("1.0", {"a/x": "", "a/y/z": ""}), ("2.0", {"a/x/z": "", "a/y": ""}):
+            build_wheel("a", version, scripts=["tool"], files=shape).save("links")
+            build_wheel("b", version, files={"space/b.py": version, f"b-{version}.data/data/share/b": version}).save(
+                "links"
+            )
+            build_wheel("c", version, files={"space/c.py": version, f"c/v{version}/deep/m.py": ""}).save("links")
+        build_wheel("going").save("links"), build_wheel("coming").save("links")
+        with open("new.txt", "w") as pins:
+            pins.write("a==2.0\nb==2.0\nc==2.0\ncoming==1.0\n")
+        self.session().install(["a==1.0", "b==1.0", "c==1.0", "going"])
+        shutil.copytree("site", "before")
+        self.old = snapshot("site")
+        self.run()
+        self.new = snapshot("site")
+
+    def session(self, **options):
+        sources = {"no_index": True, "find_links": ["links"], "cache_dir": "cache", "link_mode": self.link_mode}
+        return Session("pi4:bookworm-32", target="site", read_config=False, **sources, **options)
+
+    def run(self):
+        self.session().sync("new.txt")
+
+    def reset(self):
+        for folder in ["site", *["cache"] * self.is_cold]:
+            shutil.rmtree(folder)
+        shutil.copytree("before", "site")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("fault", [kill, interrupt, no_space, no_bytes])
+@pytest.mark.parametrize(("link_mode", "is_cold"), [("hardlink", False), ("copy", False), ("hardlink", True)])
+def test_an_upgrade_stopped_at_any_step_leaves_the_old_or_the_new(fault, link_mode, is_cold, outside):
+    upgrade, chance = Upgrade(link_mode, is_cold), random.Random(f"{fault.__name__} {link_mode} {is_cold}")
+    upgrade.reset()
+    _, total = in_child(upgrade.run, sys.maxsize, fault)
+    steps = range(total) if outside.get("ALL_CRASHES") else [0, *chance.sample(range(total), SAMPLE), total - 1]
+    endings = set()
+    for step in steps:
+        upgrade.reset()
+        status, _ = in_child(upgrade.run, step, fault)
+        assert status in (FINISHED, FAILED, -signal.SIGKILL), f"a traceback at step {step}"
+        was_left = os.path.exists(f"site/{journal.WORKSPACE}")
+        if fault is not kill:  # it has rolled back by itself, though clearing up may be left
+            assert not os.path.exists(f"site/{journal.WORKSPACE}/journal")
+        if was_left and fault is kill:  # and the recovery is killed too
+            in_child(upgrade.session().check, chance.randrange(40), kill)
+            was_left = os.path.exists(f"site/{journal.WORKSPACE}")
+        events = []
+        assert upgrade.session(on_event=events.append).check() == ()
+        after = snapshot("site")
+        assert after in (upgrade.old, upgrade.new), f"step {step}"
+        assert after == upgrade.new or status != FINISHED
+        assert any("interrupted" in event.message for event in events) == was_left
+        endings.add(after == upgrade.new)
+        upgrade.run()
+        assert snapshot("site") == upgrade.new, f"the cache was left unsound at step {step}"
+    assert endings == {False, True}
+    print(f"{fault.__name__}, {link_mode}, {'cold' if is_cold else 'warm'} cache: {len(steps)} of {total} steps")
+
+
+def test_each_phase_is_on_the_disk_before_the_next_begins(monkeypatch):
+    upgrade, log, rename = Upgrade("hardlink", False), [], os.rename
+
+    def logged_rename(source, destination):
+        log.append("out" if "/old/" in destination else "in" if "/new/" in source else os.path.basename(destination))
+        rename(source, destination)
+
+    upgrade.reset()
+    monkeypatch.setattr(os, "rename", logged_rename)
+    monkeypatch.setattr(journal, "flush_file_system", lambda folder: log.append("sync"))
+    monkeypatch.setattr(journal, "flush", lambda paths: log.append("sync"))
+    upgrade.run()
+    phases = [step for place, step in enumerate(log) if log[place - 1 : place] != [step]]
+    assert phases == ["sync", "journal", "sync", "out", "sync", "in", "sync", "done", "sync"]

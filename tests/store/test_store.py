@@ -1,0 +1,154 @@
+import io
+import os
+import random
+import stat
+import warnings
+import zipfile
+
+import pytest
+from support import attempt, downloads, installed, site_of, snapshot, write
+
+from wheelhook import Requirements, VerificationError
+from wheelhook.model import limits
+from wheelhook.testing import Built, build_wheel
+
+
+def with_member(name, mode=0o100644):
+    wheel = build_wheel("lib")
+    buffer = io.BytesIO(wheel.data)
+    with zipfile.ZipFile(buffer, "a") as archive, warnings.catch_warnings(action="ignore"):
+        member = zipfile.ZipInfo(name)
+        member.external_attr = mode << 16
+        archive.writestr(member, "/etc")
+    return Built(wheel.filename, buffer.getvalue())
+
+
+def with_script(line):
+    return build_wheel("lib", files={"lib-1.0.dist-info/entry_points.txt": f"[console_scripts]\n{line}\n"})
+
+
+BAD_WHEELS = {
+    "parent path": (with_member("../out.py"), "escapes"),
+    "absolute path": (with_member("/tmp/out.py"), "escapes"),
+    "backslashes": (with_member("..\\out.py"), "escapes"),
+    "escape from data": (with_member("lib-1.0.data/scripts/../../out.py"), "escapes"),
+    "link": (with_member("lib/link", stat.S_IFLNK | 0o777), "link"),
+    "duplicate": (with_member("lib/__init__.py"), "duplicate"),
+    "duplicate by way of data": (with_member("lib-1.0.data/platlib/lib/__init__.py"), "duplicate"),
+    "file and folder": (with_member("lib"), "both a file and a folder"),
+    "unknown scheme": (with_member("lib-1.0.data/elsewhere/x"), "no known .data folder"),
+    "second dist-info": (with_member("other-1.dist-info/METADATA"), "2 .dist-info"),
+    "script path": (with_script("../out.py = lib:main"), "escapes"),
+    "script code": (with_script("tool = os; print(1)"), "names no function"),
+    "other name": (build_wheel("lib", files={"lib-1.0.dist-info/METADATA": "Name: pip\nVersion: 1.0"}), "is of pip"),
+    "other version": (build_wheel("lib", files={"lib-1.0.dist-info/METADATA": "Name: lib\nVersion: 2"}), "is of lib 2"),
+    "future format": (build_wheel("lib", files={"lib-1.0.dist-info/WHEEL": "Wheel-Version: 2.0"}), "Wheel-Version"),
+    "not a zip": (Built("lib-1.0-py3-none-any.whl", b"hello"), "not a zip"),
+}
+
+
+@pytest.mark.parametrize("step", ["install", "resolve"])
+@pytest.mark.parametrize("case", BAD_WHEELS)
+def test_a_bad_wheel_is_refused_before_anything_is_written(make_session, pypi, tmp_path, site, step, case):
+    wheel, said = BAD_WHEELS[case]
+    pypi.add(wheel)
+    with pytest.raises(VerificationError, match=said):
+        getattr(make_session(), step)("lib")
+    assert not site.exists() and not list(tmp_path.rglob("out.py")) and not list(tmp_path.rglob("tree"))
+
+
+@pytest.mark.parametrize("limit", ["MEMBERS", "UNPACKED_BYTES", "ARCHIVE_BYTES", "METADATA_BYTES"])
+def test_a_wheel_past_a_limit_is_refused(make_session, piwheels, monkeypatch, limit):
+    piwheels.wheel("lib")
+    monkeypatch.setattr(limits, limit, 2)
+    with pytest.raises(VerificationError, match="limit"):
+        make_session().install("lib")
+
+
+def test_a_stale_record_warns_and_a_true_one_is_written(make_session, pypi):
+    pypi.wheel("lib", files={"lib-1.0.dist-info/RECORD": "lib/__init__.py,sha256=old,1\n"})
+    assert [warning.rule for warning in make_session().install("lib").warnings] == ["record"]
+    assert make_session().check() == ()
+
+
+def test_a_warm_install_downloads_nothing_and_shares_files(make_session, pypi, site):
+    pypi.wheel("lib")
+    make_session().install("lib"), make_session(target="linked").install("lib")
+    make_session(target="copied", link_mode="copy").install("lib")
+    assert len(downloads(pypi)) == 1
+    assert [os.path.samefile(site / "lib/__init__.py", f"{f}/lib/__init__.py") for f in ("linked", "copied")] == [
+        True,
+        False,
+    ]
+
+
+def test_copied_bytecode_is_still_valid(make_session, pypi, python):
+    pypi.wheel("lib")
+    make_session(None, python=python, link_mode="copy").install("lib")
+    assert "__init__.cpython" in next(
+        line
+        for line in attempt(python, "-v", "-c", "import lib").stderr.splitlines()
+        if "lib/__init__" in line.replace("/__pycache__", "") and "matches" in line and "site-packages" in line
+    )
+
+
+def test_an_edit_through_a_link_does_not_spread(make_session, pypi, site):
+    pypi.wheel("lib")
+    make_session().install("lib")
+    with (site / "lib/__init__.py").open("r+") as linked:
+        linked.write("VERSION = '6")
+    make_session(target="second").install("lib")
+    assert (installed(site), installed("second")) == ({"lib": "6.0 pypi"}, {"lib": "1.0 pypi"})
+
+
+def test_with_hashes_even_a_disguised_edit_is_noticed(make_session, pypi, site):
+    pin = pypi.wheel("lib").sha256
+    make_session().install("lib")
+    before = (path := site / "lib/__init__.py").stat()
+    with path.open("r+") as linked:
+        linked.write("VERSION = '6")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    make_session(target="second").install(Requirements(files=[write("r.txt", f"lib==1.0 --hash=sha256:{pin}")]))
+    assert installed("second") == {"lib": "1.0 pypi"}
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-1] + b"\xff", None], ids=["emptied", "flipped", "deleted"]
+)
+def test_damage_to_every_cached_file_is_noticed_and_mended(make_session, pypi, python, tmp_path, damage):
+    pypi.wheel("lib", scripts=["tool"])
+    session = make_session(None, python=python, link_mode="copy")
+    session.install("lib")
+    good = {path: facts for path, facts in snapshot(site_of(python)).items() if not path.endswith(".pyc")}
+    files = sorted(path for path in (tmp_path / "cache").rglob("*") if path.is_file())
+    for victims in [*([file] for file in files), files]:
+        for path in filter(os.path.exists, victims):
+            path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+        make_session(None, python=python, link_mode="copy").install([], reinstall=["lib"])
+        assert good.items() <= snapshot(site_of(python)).items(), victims
+
+
+def test_the_cache_stays_under_its_limit_by_dropping_the_least_recently_used(make_session, pypi, site):
+    for name in "one", "two", "three":
+        pypi.wheel(name, files={f"{name}/data": random.Random(name).randbytes(100_000)})
+    for number, name in enumerate(["one", "two", "one", "three"]):
+        make_session(cache_limit="500kB", target=f"t{number}").install(name)
+    assert make_session().cache_info().wheels == 2
+    assert make_session(offline=True).install(["one", "three"]).packages
+
+
+def test_clean_empties_the_cache_and_spares_environments(cli, pypi, site):
+    pypi.wheel("lib")
+    cli("install", "lib", "--target", site)
+    assert cli("cache", "prune", "--json").json["wheels"] == 1
+    cleaned = cli("cache", "clean", "--json").json
+    assert (cleaned["wheels"], cleaned["size"]) == (0, 0) and cleaned["freed"] > 0
+    assert installed(site) == {"lib": "1.0 pypi"}
+
+
+def test_no_cache_leaves_nothing_behind(indexes, pypi, site, tmp_path):
+    pypi.wheel("lib")
+    (tmp_path / "tmp").mkdir()
+    attempt("wheelhook", "install", "lib", "--target", site, "--no-cache", TMPDIR=tmp_path / "tmp")
+    assert installed(site) == {"lib": "1.0 pypi"}
+    assert not (tmp_path / "cache").exists() and not os.listdir("tmp")

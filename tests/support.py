@@ -1,0 +1,72 @@
+"""Names and small helpers that many tests share."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests/data"
+BIN = Path(sys.executable).parent
+ZERO, PI4, PI5 = "pi-zero:bookworm", "pi4:bookworm-32", "pi5:bookworm-64"
+V6, V7 = "cp311-cp311-linux_armv6l", "cp311-cp311-linux_armv7l"
+MANY_V7, MANY_64 = "cp311-cp311-manylinux_2_17_armv7l", "cp311-cp311-manylinux_2_17_aarch64"
+
+
+def installed(folder):
+    """Each test package under `folder`, as "version marker"."""
+    found = {}
+    for path in sorted(Path(folder).rglob("__init__.py")):
+        if facts := re.match(r"VERSION = '(.*)'\nMARKER = '(.*)'", path.read_text()):
+            found[path.parent.name] = " ".join(facts.groups()).strip()
+    return found
+
+
+def snapshot(folder):
+    """Every path under `folder`, with its mode and its bytes."""
+    return {
+        str(path.relative_to(folder)): (
+            path.lstat().st_mode,
+            os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes(),
+        )
+        for path in Path(folder).rglob("*")
+    }
+
+
+def elf(name):
+    return (DATA / "elf" / f"{name}.so").read_bytes()
+
+
+def write(path, content):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def attempt(*command, stdin="", **variables):
+    environment = {**os.environ, **{name: str(value) for name, value in variables.items()}}
+    return subprocess.run(
+        list(map(str, command)), env=environment, input=stdin, capture_output=True, text=True, timeout=300
+    )
+
+
+def run(*command, **options):
+    """Its output. It must succeed."""
+    done = attempt(*command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def make_venv(folder, *options):
+    run(sys.executable, "-m", "venv", "--without-pip", *options, folder)
+    return Path(folder, "bin/python").absolute()
+
+
+def site_of(python):
+    return next(python.parent.parent.glob("lib/*/site-packages"))
+
+
+def downloads(index):
+    return [request.path.rpartition("/")[2] for request in index.requests if request.path.endswith(".whl")]

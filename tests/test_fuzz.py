@@ -1,0 +1,198 @@
+"""Mutates sound input for every parser that we wrote. Only our own errors may come out.
+
+`nox -s fuzz` sets FUZZ_SECONDS; otherwise each parser gets a quick, fixed sample.
+"""
+
+import contextlib
+import io
+import itertools
+import json
+import random
+import time
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import DATA, PI4, V7, elf
+
+from wheelhook import Requirements, WheelhookError, judge_document
+from wheelhook.devices.boards import named_device
+from wheelhook.devices.elf import read_binary
+from wheelhook.devices.saved import parse_device
+from wheelhook.formats.config import configured_choices
+from wheelhook.formats.inputs import read_inputs
+from wheelhook.formats.options import merge
+from wheelhook.formats.text import decode
+from wheelhook.gateway.arguments import CommandLine
+from wheelhook.gateway.pages import negotiate
+from wheelhook.hookspecs import Page
+from wheelhook.model.releases import Role
+from wheelhook.model.wheel import Metadata
+from wheelhook.planning.locked import entries_for
+from wheelhook.plugins.sources import simple
+from wheelhook.resolve.dependencies import requirements_of
+from wheelhook.store.archive import examine, open_zip, refusing
+from wheelhook.testing import build_wheel
+
+DEVICE, HASH = named_device(PI4), "ab" * 32
+PIECES = [
+    *(bytes([byte]) for byte in b"\0\n\r\t \\\"'[]{}()<>=;,:#@/.-$%&*!\xff\x1b"),
+    *b"null true -1 1e999 [] {} ${X} --hash -r ../ :// file: git+ \\ud800 \xef\xbb\xbf \xc2\xb2 extra and or ~= ===".split(),
+    b"9" * 5000,
+    b"(" * 2000,
+]
+
+
+def mutated(chance, data):
+    data = bytearray(data)
+    for _ in range(chance.choice([1, 1, 2, 5])):
+        start = chance.randrange(len(data) + 1)
+        end, other = start + chance.choice([0, 1, 1, 3, 12]), chance.randrange(len(data) + 1)
+        same_length = chance.randbytes(len(data[start:end]))
+        data[start:end] = chance.choice(
+            [chance.choice(PIECES), b"", same_length, data[other : other + chance.randrange(40)]]
+        )
+    return bytes(data)
+
+
+def user_file(name, **asked):
+    def read(data):
+        Path(name).write_bytes(data)
+        inputs, lock = read_inputs(Requirements(files=[name], **asked), (), lambda url: "")
+        merge(inputs.choices)
+        return entries_for(lock, DEVICE) if lock else [want.applies(DEVICE) for want in inputs.wants]
+
+    return read
+
+
+def configuration(name):
+    def read(data):
+        Path(name).write_bytes(data)
+        return merge(configured_choices(None))
+
+    return read
+
+
+def simple_page(data):
+    with contextlib.suppress(ValueError, RecursionError):  # `Pages` words these
+        digested = simple.digest(Page("https://index.example/simple/lib/", "", data), "lib")
+    if "digested" in locals():
+        return [
+            list(release.files) for release in simple.releases(json.loads(json.dumps(digested)), "lib", "x", Role.MAIN)
+        ]
+    return None
+
+
+def wheel(data):
+    with refusing("lib.whl"), open_zip(io.BytesIO(data)) as archive:
+        return examine(archive)
+
+
+def stored(built):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(built.data)) as source, zipfile.ZipFile(buffer, "w") as copy:
+        for name in source.namelist():
+            copy.writestr(zipfile.ZipInfo(name), source.read(name))
+    return buffer.getvalue()
+
+
+def raising_value_error(parse):
+    def read(data):
+        with contextlib.suppress(ValueError):
+            return parse(data)
+
+    return read
+
+
+WHEEL = build_wheel(
+    "lib", scripts=["tool"], requires=['a[x]>=1; python_version < "4" and extra == "b"', "c @ https://c.example/c.whl"]
+)
+FILE = f"lib-1.0-{V7}.whl"
+TARGETS = {
+    "requirements": (
+        user_file("r.txt"),
+        f'-i https://u:p@a.example/s\n-f links\nlib[x]>=1,<2 ; os_name == "posix" \\\n --hash=sha256:{HASH} # c\n./{FILE}[x] ; python_version ~= "3.1"\nx @ git+https://a.example/r@v1#egg=x\n',
+    ),
+    "pyproject": (
+        user_file("project.toml", extras=[":all:"], groups=["dev"]),
+        '[project]\nname="a"\ndependencies=["b>1"]\n[project.optional-dependencies]\nx=["a[y]; os_name==\'a\'"]\ny=["c"]\n[dependency-groups]\ndev=[{include-group="t"}]\nt=["d"]\n',
+    ),
+    "pylock": (
+        user_file("pylock.toml"),
+        f'lock-version="1.0"\ncreated-by="x"\nenvironments=["os_name==\'posix\'"]\n[[packages]]\nname="lib"\nversion="1.0"\nmarker="\'a\' not in extras"\nindex="https://a.example"\n'
+        f'wheels=[{{url="https://a.example/{FILE}",size=1,hashes={{sha256="{HASH}"}}}}]\ntool.wheelhook={{devices={{a="b"}},apt={{a=["b"]}}}}\n[tool.wheelhook]\nformat=1\ndevices=[]\n',
+    ),
+    "wheelhook.toml": (
+        configuration("wheelhook.toml"),
+        'index-url="https://u:p@a.example:1/s"\nfind-links=["~/a"]\nexclude-newer="2025-01-01T00:00Z"\ncache-limit="1GB"\ntimeout=3\npython-version="3.9"\n[plugin.a]\nb=1\n',
+    ),
+    "uv.toml": (
+        configuration("uv.toml"),
+        'find-links=["a"]\n[[index]]\nname="a"\nurl="https://a.example"\n[pip]\nindex-url="https://b.example"\n[sources]\nb={index="a"}\n',
+    ),
+    "pip.conf": (
+        configuration("pip.conf"),
+        "[global]\nextra-index-url=\n  https://a.example\n  file:///a\ntimeout=3\n[install]\npre=yes\nconstraint=c.txt\n",
+    ),
+    "device": (lambda data: dict(parse_device(decode(data, "x"), "x").platforms), json.dumps(DEVICE.to_json())),
+    "piwheels": (
+        lambda data: judge_document(data, DEVICE, "pyverbs", exclude_newer="2025-05-01").to_json(),
+        (DATA / "piwheels/pyverbs.json").read_bytes(),
+    ),
+    "simple html": (
+        simple_page,
+        f'<!DOCTYPE html><base href="/a/"><a href="{FILE}#sha256={HASH}" data-size="1" data-yanked data-upload-time="2024-01-01" data-requires-python="&gt;3">x</a>',
+    ),
+    "simple json": (
+        simple_page,
+        json.dumps(
+            {
+                "meta": {"api-version": "1.1"},
+                "files": [
+                    {
+                        "filename": FILE,
+                        "url": "//u@b/" + FILE,
+                        "hashes": {"sha256": HASH},
+                        "size": 1,
+                        "yanked": "x",
+                        "upload-time": "2024-01-01T00:00:00Z",
+                    }
+                ],
+            }
+        ),
+    ),
+    "wheel": (wheel, stored(WHEEL)),
+    "metadata": (
+        raising_value_error(lambda data: requirements_of(Metadata.parse(data.decode(errors="replace")), DEVICE, "b")),
+        WHEEL.metadata,
+    ),
+    "elf": (raising_value_error(lambda data: read_binary(io.BytesIO(data), "_native")), elf("new-glibc")),
+    "host arguments": (
+        lambda data: CommandLine("uv", data.decode(errors="replace").split(" ")),
+        "-q pip install -Ur a --index=b -ic -- d",
+    ),
+    "accept": (lambda data: negotiate(data.decode("latin-1")), simple.ACCEPT),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", TARGETS)
+def test_no_mutation_gives_a_traceback(name, outside, monkeypatch):
+    monkeypatch.setenv("PIP_CONFIG_FILE", "pip.conf")
+    parse, seed = TARGETS[name]
+    seed = seed.encode() if isinstance(seed, str) else seed
+    assert parse(seed), "the seed itself must be sound"
+    seconds = float(outside.get("FUZZ_SECONDS", 0)) / len(TARGETS)
+    chance, deadline = random.Random(name + outside.get("FUZZ_SEED", "")), time.monotonic() + seconds
+    for tried in itertools.count(1):
+        data = mutated(chance, seed)
+        try:
+            parse(data)
+        except WheelhookError:
+            pass
+        except Exception as error:
+            error.add_note(f"input: {data[:3000]!r}")
+            raise
+        if tried >= 200 and time.monotonic() >= deadline:
+            break
+    print(f"{name}: {tried} inputs")
