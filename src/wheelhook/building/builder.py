@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -82,7 +83,8 @@ class SourceBuilder:
             raise InputError(f"{label} has neither pyproject.toml nor setup.py. Name a Python project.")
         job = self._job
         job.reporter.step(f"Building {label}")
-        with job.store.scratch() as folder:
+        # `build` repeats the backend's warnings, which are for the package's author.
+        with job.store.scratch() as folder, warnings.catch_warnings(action="ignore"):
             log, venv = Path(folder, "log"), f"{folder}/venv"
 
             def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:

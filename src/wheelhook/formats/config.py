@@ -8,6 +8,7 @@ from pathlib import Path
 from wheelhook.formats import pip_config, uv_config
 from wheelhook.formats.options import REPEATED, SINGLE, own_choice, user_folder
 from wheelhook.formats.text import locate, parse_toml, read_text, table
+from wheelhook.model.errors import InputError
 from wheelhook.model.settings import Choice
 
 
@@ -37,6 +38,8 @@ def _read(path: Path) -> list[Choice] | None:
         settings = parse_toml(text, str(path))
     elif "wheelhook" not in text or not (settings := table(parse_toml(text, str(path)), "tool", "wheelhook")):
         return None
+    if (version := settings.pop("format", 1)) != 1:
+        raise InputError(f"{path} has settings format {version!r}; this wheelhook reads format 1. Upgrade it.")
     return [own_choice(key, value, locate(text, path, f"{key} =", key), path.parent) for key, value in settings.items()]
 
 

@@ -103,6 +103,9 @@ class Plugins:
 
         try:
             plugin = load()
+            if self._manager.is_registered(plugin):  # installed, and passed to Session too
+                del self._origins[name]
+                return
             self._manager.register(plugin() if isinstance(plugin, type) else plugin, name)
             self._manager.check_pending()
         except (Exception, SystemExit) as error:

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from wheelhook.catalog import Project
 from wheelhook.model.explanation import JudgedFile, JudgedRelease
+from wheelhook.model.urls import is_local
 from wheelhook.model.verdict import Effect, Verdict, having
 from wheelhook.model.wants import Request, Want
 from wheelhook.selection import Selector, is_ruled_out, matching
@@ -34,7 +35,8 @@ def reason(judged: JudgedRelease, selector: Selector) -> str:
     platforms = selector.device.platforms.keys()
     for source in dict.fromkeys(file.file.source for file in judged.files):
         own = [file for file in judged.files if file.file.source == source]
-        if not any(file in near for file in own):
+        is_side_folder = is_local(own[0].file.url) and len(own) < len(judged.files)
+        if not (is_side_folder or any(file in near for file in own)):
             pythons = sorted({f.file.python_tags[0][0] for f in own if not platforms.isdisjoint(f.file.platforms)})
             only = f" (only for {', '.join(pythons)})" if pythons else ""
             only = only or ("" if any(file.file.is_wheel for file in own) else " (only source code)")

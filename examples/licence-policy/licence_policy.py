@@ -1,0 +1,21 @@
+"""A policy plugin: takes only wheels whose licence is on a list.
+
+[plugin.licence-policy]
+allow = ["MIT", "BSD-3-Clause", "Apache-2.0"]
+"""
+
+import re
+
+from wheelhook import Settings, Verdict, Wheel, hookimpl
+
+
+@hookimpl
+def wheelhook_inspect(wheel: Wheel, settings: Settings) -> Verdict | None:
+    allowed = {name.lower() for name in settings.plugin.get("licence-policy", {}).get("allow", ["MIT"])}
+    licence = wheel.metadata.get("License-Expression") or wheel.metadata.get("License") or "unstated"
+    # One allowed choice is enough for a plain OR. Anything more involved needs all of its parts allowed.
+    parts = [part.strip("() ").lower() in allowed for part in re.split(r" OR | AND ", licence)]
+    if all(parts) or (any(parts) and " AND " not in licence):
+        return None
+    hint = "To permit it, add it to `allow` under [plugin.licence-policy]."
+    return Verdict.reject("licence", f"its licence, {licence[:60]}, is not allowed", hint=hint)

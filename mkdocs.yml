@@ -1,0 +1,32 @@
+site_name: wheelhook
+docs_dir: plugin_docs
+theme: readthedocs
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - tables
+  - toc:
+      permalink: true
+nav:
+  - Quick start: index.md
+  - How selection works: selection.md
+  - Tasks:
+      - pip: tasks/pip.md
+      - uv: tasks/uv.md
+      - Requirements and locks: tasks/locks.md
+      - Bundles: tasks/bundles.md
+      - Docker cross-builds: tasks/docker.md
+      - Fleets: tasks/fleets.md
+      - Source builds: tasks/building.md
+  - A first plugin: first-plugin.md
+  - Reference:
+      - Hooks: reference/hooks.md
+      - API: reference/api.md
+      - Commands: reference/commands.md
+      - Settings: reference/settings.md
+      - JSON and formats: reference/json.md
+  - Promises and limits: promises.md
+  - Troubleshooting: troubleshooting.md
+  - Measurements: measurements.md
+  - Architecture: architecture.md

@@ -1,0 +1,6 @@
+VERSION = '2.0'
+MARKER = ''
+
+
+def main():
+    print('app', VERSION)

@@ -1,0 +1,6 @@
+VERSION = '1.0'
+MARKER = ''
+
+
+def main():
+    print('fast', VERSION)

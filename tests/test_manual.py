@@ -1,0 +1,97 @@
+"""Runs the manual's samples and the examples."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import click
+import pytest
+from support import ROOT, ZERO, attempt, installed, make_venv, run, write
+
+from wheelhook.cli.main import wheelhook
+from wheelhook.formats.options import REPEATED, SINGLE
+from wheelhook.hookspecs import __dict__ as hookspecs
+from wheelhook.plugins.manager import BUILT_IN
+from wheelhook.testing import build_wheel
+
+DOCS = ROOT / "plugin_docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+
+
+def blocks(page, *languages):
+    return re.findall(rf"(?ms)^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text())
+
+
+def install_plugin(project, monkeypatch):
+    run("pip", "install", "-q", "--no-build-isolation", "--no-index", "--no-deps", "--target", "plugins", project)
+    monkeypatch.setenv("PYTHONPATH", str(Path("plugins").absolute()))
+
+
+@pytest.mark.parametrize("sample", blocks(DOCS / "reference/api.md", "python"), ids=lambda text: text.split()[3])
+def test_an_api_sample_runs(sample, indexes, pypi):
+    pypi.wheel("flask", "3.0", scripts=["flask"])
+    run(sys.executable, write("sample.py", sample))
+
+
+def test_every_command_in_the_manual_parses():
+    text = "\n".join(block for page in PAGES for block in blocks(page, "sh", "console", "dockerfile", "ini"))
+    lines = re.findall(
+        r"(?m)(?:^|[ /])wheelhook(?:\.pyz)? ((?:%s)\b.*)" % "|".join(wheelhook.list_commands(None)), text
+    )  # noqa: UP031
+    assert len(lines) > 25
+    for name, *arguments in map(shlex.split, lines):
+        wheelhook.get_command(click.Context(wheelhook), name).make_context(name, arguments)
+
+
+def test_the_references_leave_nothing_out():
+    def missing(page, names):
+        return [name for name in names if f"`{name}" not in (DOCS / page).read_text()]
+
+    assert missing("reference/settings.md", [key.replace("_", "-") for key in [*SINGLE, *REPEATED]]) == []
+    assert missing("reference/hooks.md", [name for name in hookspecs if name.startswith("wheelhook_")]) == []
+    assert missing("reference/commands.md", wheelhook.list_commands(None)) == []
+    assert missing("selection.md", [name for name, module in BUILT_IN.items() if "sources" not in module]) == []
+
+
+def test_the_tutorials_plugin_changes_the_choice_of_every_installer(indexes, pypi, monkeypatch):
+    tutorial = DOCS / "first-plugin.md"
+    for block in blocks(tutorial, "python", "toml"):
+        write(block.partition("\n")[0].removeprefix("# "), block)
+    pypi.wheel("six", "1.16.0"), pypi.wheel("six", "1.17.0")
+    assert "six 1.17.0" in run("wheelhook", "install", "six", "--dry-run")
+    install_plugin("./blocklist", monkeypatch)
+    for number, line in enumerate(blocks(tutorial, "sh")[-1].splitlines()):
+        python = make_venv(f"venv{number}")
+        done = attempt(*shlex.split(line), VIRTUAL_ENV=python.parent.parent, PIP_PYTHON=python)
+        assert installed(f"venv{number}") == {"six": "1.16.0 pypi"} and "on our blocklist" in done.stderr
+    assert number == 2 and "1 passed" in run("pytest", "-q", "blocklist")
+
+
+def test_the_licence_policy_example(indexes, pypi, site, monkeypatch):
+    install_plugin(ROOT / "examples/licence-policy", monkeypatch)
+    for version, licence in ("1.0", "GPL-3.0-only OR ISC"), ("2.0", "ISC AND SSPL-1.0"):
+        pypi.wheel("lib", version, headers=[f"License-Expression: {licence}"])
+    assert "add it to `allow`" in attempt("wheelhook", "install", "lib", "--target", site).stderr
+    write("wheelhook.toml", '[plugin.licence-policy]\nallow = ["ISC"]')
+    run("wheelhook", "install", "lib", "--target", site)
+    assert installed(site) == {"lib": "1.0 pypi"}
+
+
+def test_the_private_store_example(indexes, pypi, site, monkeypatch):
+    install_plugin(ROOT / "examples/private-store", monkeypatch)
+    write("wheelhook.toml", '[plugin.private-store]\npath = "store"')
+    pypi.wheel("secret", "9.0"), pypi.wheel("lib")
+    assert attempt("wheelhook", "install", "secret", "--target", site).returncode == 3
+    wheel = build_wheel("secret", requires=["lib"], marker="store")
+    wheel.save("store"), write("store/SHA256SUMS", f"{wheel.sha256}  {wheel.filename}\n")
+    run("wheelhook", "install", "secret", "--target", site)
+    assert installed(site) == {"lib": "1.0 pypi", "secret": "1.0 store"}
+
+
+def test_the_image_installer_example(indexes, piwheels):
+    piwheels.wheel("app", scripts=["app"], apt=["libgomp1"])
+    assert "sudo apt install libgomp1" in run(sys.executable, ROOT / "examples/provision_image.py", "mnt", ZERO, "app")
+    assert Path("mnt/opt/app/bin/app").read_text().startswith("#!/opt/app/bin/python\n")
+    assert installed("mnt/opt/app/lib/python3.11/site-packages") == {"app": "1.0 piwheels"}
+    assert str(Path("mnt/opt/app/bin/python").readlink()) == "/usr/bin/python3"
