@@ -60,9 +60,7 @@ def overhead(index: Index, home: Path, asked: list[str]) -> None:
             fresh_venv(home / "venv")
             timings.append(measure(command, variables))
     plain, wrapped = (median(timings[1:]).seconds for timings in runs)  # the first round warms the caches
-    print(
-        f"warm pip install of {len(asked)}: {plain:.2f} s alone, {wrapped:.2f} s wrapped: {verdict(wrapped - plain <= 0.4)}"
-    )
+    print(f"pip install of {len(asked)}: {plain:.2f} s, {wrapped:.2f} s wrapped: {verdict(wrapped - plain <= 0.4)}")
 
 
 def main() -> None:

@@ -65,15 +65,11 @@ def main() -> None:
                     stock(index, factor)
                     seconds.append(median([install(index, home) for _ in range(ROUNDS)]).seconds)
             ratio = seconds[1] / seconds[0]
-            print(
-                f"{stock.__name__}: {seconds[0]:.2f} s, then {seconds[1]:.2f} s: {ratio:.1f} times: {verdict(ratio <= 12)}"
-            )
+            print(f"{stock.__name__}: {seconds[0]:.2f} s to {seconds[1]:.2f} s, x{ratio:.1f}: {verdict(ratio <= 12)}")
         with distant_index(latency=0) as index:
             index.add(huge_wheel(home))
             run = install(index, home, lambda: resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES)))
-            print(
-                f"a 500 MB wheel under a 150 MB data limit: {run[0]:.1f} s, peak {run[1]:.0f} MB: {verdict(run[1] < 150)}"
-            )
+            print(f"500 MB under a 150 MB data limit: {run[0]:.1f} s, peak {run[1]:.0f} MB: {verdict(run[1] < 150)}")
 
 
 if __name__ == "__main__":

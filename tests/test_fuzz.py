@@ -37,7 +37,8 @@ from wheelhook.testing import build_wheel
 DEVICE, HASH = named_device(PI4), "ab" * 32
 PIECES = [
     *(bytes([byte]) for byte in b"\0\n\r\t \\\"'[]{}()<>=;,:#@/.-$%&*!\xff\x1b"),
-    *b"null true -1 1e999 [] {} ${X} --hash -r ../ :// file: git+ \\ud800 \xef\xbb\xbf \xc2\xb2 extra and or ~= ===".split(),
+    *b"null true -1 1e999 [] {} ${X} --hash -r ../ :// file: git+".split(),
+    *b"\\ud800 \xef\xbb\xbf \xc2\xb2 extra and or ~= ===".split(),
     b"9" * 5000,
     b"(" * 2000,
 ]
@@ -111,28 +112,36 @@ FILE = f"lib-1.0-{V7}.whl"
 TARGETS = {
     "requirements": (
         user_file("r.txt"),
-        f'-i https://u:p@a.example/s\n-f links\nlib[x]>=1,<2 ; os_name == "posix" \\\n --hash=sha256:{HASH} # c\n./{FILE}[x] ; python_version ~= "3.1"\nx @ git+https://a.example/r@v1#egg=x\n',
+        f'-i https://u:p@a.example/s\n-f links\nlib[x]>=1,<2 ; os_name == "posix" \\\n'
+        f' --hash=sha256:{HASH} # c\n./{FILE}[x] ; python_version ~= "3.1"\n'
+        f"x @ git+https://a.example/r@v1#egg=x\n",
     ),
     "pyproject": (
         user_file("project.toml", extras=[":all:"], groups=["dev"]),
-        '[project]\nname="a"\ndependencies=["b>1"]\n[project.optional-dependencies]\nx=["a[y]; os_name==\'a\'"]\ny=["c"]\n[dependency-groups]\ndev=[{include-group="t"}]\nt=["d"]\n',
+        '[project]\nname="a"\ndependencies=["b>1"]\n[project.optional-dependencies]\n'
+        'x=["a[y]; os_name==\'a\'"]\ny=["c"]\n[dependency-groups]\ndev=[{include-group="t"}]\nt=["d"]\n',
     ),
     "pylock": (
         user_file("pylock.toml"),
-        f'lock-version="1.0"\ncreated-by="x"\nenvironments=["os_name==\'posix\'"]\n[[packages]]\nname="lib"\nversion="1.0"\nmarker="\'a\' not in extras"\nindex="https://a.example"\n'
-        f'wheels=[{{url="https://a.example/{FILE}",size=1,hashes={{sha256="{HASH}"}}}}]\ntool.wheelhook={{devices={{a="b"}},apt={{a=["b"]}}}}\n[tool.wheelhook]\nformat=1\ndevices=[]\n',
+        f'lock-version="1.0"\ncreated-by="x"\nenvironments=["os_name==\'posix\'"]\n[[packages]]\n'
+        f'name="lib"\nversion="1.0"\nmarker="\'a\' not in extras"\nindex="https://a.example"\n'
+        f'wheels=[{{url="https://a.example/{FILE}",size=1,hashes={{sha256="{HASH}"}}}}]\n'
+        f'tool.wheelhook={{devices={{a="b"}},apt={{a=["b"]}}}}\n[tool.wheelhook]\nformat=1\ndevices=[]\n',
     ),
     "wheelhook.toml": (
         configuration("wheelhook.toml"),
-        'index-url="https://u:p@a.example:1/s"\nfind-links=["~/a"]\nexclude-newer="2025-01-01T00:00Z"\ncache-limit="1GB"\ntimeout=3\npython-version="3.9"\n[plugin.a]\nb=1\n',
+        'index-url="https://u:p@a.example:1/s"\nfind-links=["~/a"]\nexclude-newer="2025-01-01T00:00Z"\n'
+        'cache-limit="1GB"\ntimeout=3\npython-version="3.9"\n[plugin.a]\nb=1\n',
     ),
     "uv.toml": (
         configuration("uv.toml"),
-        'find-links=["a"]\n[[index]]\nname="a"\nurl="https://a.example"\n[pip]\nindex-url="https://b.example"\n[sources]\nb={index="a"}\n',
+        'find-links=["a"]\n[[index]]\nname="a"\nurl="https://a.example"\n[pip]\n'
+        'index-url="https://b.example"\n[sources]\nb={index="a"}\n',
     ),
     "pip.conf": (
         configuration("pip.conf"),
-        "[global]\nextra-index-url=\n  https://a.example\n  file:///a\ntimeout=3\n[install]\npre=yes\nconstraint=c.txt\n",
+        "[global]\nextra-index-url=\n  https://a.example\n  file:///a\ntimeout=3\n[install]\npre=yes\n"
+        "constraint=c.txt\n",
     ),
     "device": (lambda data: dict(parse_device(decode(data, "x"), "x").platforms), json.dumps(DEVICE.to_json())),
     "piwheels": (
@@ -141,7 +150,8 @@ TARGETS = {
     ),
     "simple html": (
         simple_page,
-        f'<!DOCTYPE html><base href="/a/"><a href="{FILE}#sha256={HASH}" data-size="1" data-yanked data-upload-time="2024-01-01" data-requires-python="&gt;3">x</a>',
+        f'<!DOCTYPE html><base href="/a/"><a href="{FILE}#sha256={HASH}" '
+        'data-size="1" data-yanked data-upload-time="2024-01-01" data-requires-python="&gt;3">x</a>',
     ),
     "simple json": (
         simple_page,

@@ -38,7 +38,7 @@ def test_every_command_in_the_manual_parses():
     text = "\n".join(block for page in PAGES for block in blocks(page, "sh", "console", "dockerfile", "ini"))
     lines = re.findall(
         r"(?m)(?:^|[ /])wheelhook(?:\.pyz)? ((?:%s)\b.*)" % "|".join(wheelhook.list_commands(None)), text
-    )  # noqa: UP031
+    )
     assert len(lines) > 25
     for name, *arguments in map(shlex.split, lines):
         wheelhook.get_command(click.Context(wheelhook), name).make_context(name, arguments)

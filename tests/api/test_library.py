@@ -148,8 +148,8 @@ def test_the_public_surface_is_as_pinned(cli, pypi, piwheels, outside):
         ("device", cli("device", "--json")),
         ("plugins", cli("plugins", "--json")),
         ("cache", cli("cache", "info", "--json")),
-        ("enable", cli("enable", "--json")),
         ("failure", cli("install", "absent", *where, "--json", status=1)),
+        ("enable", cli("enable", "--json")),
     ]
     lines = {
         *python_surface(),

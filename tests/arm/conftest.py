@@ -50,7 +50,8 @@ def arm_venv(sysroot, tmp_path):
 
 @pytest.fixture(scope="session")
 def zipapp():
-    assert (path := Path(ROOT, "dist/wheelhook.pyz")).exists(), "run `nox -s arm`, which builds it"
+    path = Path(ROOT, "dist/wheelhook.pyz")
+    assert path.exists(), "run `nox -s arm`, which builds it"
     return path
 
 

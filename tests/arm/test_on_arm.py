@@ -9,7 +9,8 @@ pytestmark = pytest.mark.arm
 MODULE = """
 void *PyModule_Create2(void *, int);
 int answer(void);
-static struct { long count; void *type, *init; long index; void *copy; const char *name, *doc; long size; void *rest[5]; }
+static struct { long count; void *type, *init; long index; void *copy;
+    const char *name, *doc; long size; void *rest[5]; }
     definition = {1, 0, 0, 0, 0, "_native", 0, -1};
 void *PyInit__native(void) { return answer() == 42 ? PyModule_Create2(&definition, 3) : 0; }
 """

@@ -24,8 +24,10 @@ PC_CPU = "vendor_id\t: GenuineIntel\n"
 
 def probed(uname, cpuinfo, binary="v6", **changes):
     facts = {
-        "platform": "linux", "python": [3, 11, 2], "implementation": "cpython", "soabi": "cpython-311-arm-linux-gnueabihf",
-        "executable": "/usr/bin/python3", "binary": str(DATA / f"elf/{binary}.so"), "elf_header": elf(binary)[:64].hex(),
+        "platform": "linux", "python": [3, 11, 2], "implementation": "cpython",
+        "soabi": "cpython-311-arm-linux-gnueabihf",
+        "executable": "/usr/bin/python3", "binary": str(DATA / f"elf/{binary}.so"),
+        "elf_header": elf(binary)[:64].hex(),
         "uname": uname, "kernel": "6.6", "cpuinfo": cpuinfo, "os_release": 'ID=raspbian\nVERSION_CODENAME="bookworm"\n',
         "libc_path": "/usr/lib/arm-linux-gnueabihf/libc.so.6", "glibc": "2.36", "musl": "", "glibcxx": "3.4.30",
     }  # fmt: skip

@@ -63,7 +63,10 @@ def test_uvs_explicit_index_serves_only_its_package(cli, make_index, pypi, site)
     private = make_index("private")
     for index in private, pypi:
         index.wheel("pinned"), index.wheel("free")
-    config = f'[tool.uv.sources]\npinned = {{index = "p"}}\n[[tool.uv.index]]\nname = "p"\nurl = "{private.simple}"\nexplicit = true'
+    config = (
+        f'[tool.uv.sources]\npinned = {{index = "p"}}\n[[tool.uv.index]]\nname = "p"\n'
+        f'url = "{private.simple}"\nexplicit = true'
+    )
     write("pyproject.toml", f'[project]\nname = "app"\ndependencies = ["pinned", "free"]\n{config}')
     cli("install", "-r", "pyproject.toml", "--target", site)
     assert installed(site) == {"free": "1.0 pypi", "pinned": "1.0 private"}

@@ -123,11 +123,11 @@ def test_enable_points_plain_hosts_at_the_server(
 
 def test_disable_restores_byte_for_byte_and_keeps_later_edits(cli, python):
     write("venv/pip.conf", "\ufeff; mine\r\n[global]\r\nTimeout=3\r\n").chmod(0o600)
-    before = snapshot(".")
+    before = snapshot("venv")
     cli("enable", "--python", python), cli("enable", "http://fleet.example:8314", "--device", ZERO, "--python", python)
     assert f"http://fleet.example:8314/{ZERO}/simple/" in Path("uv.toml").read_text()
     cli("disable", "--python", python)
-    assert snapshot(".") == before
+    assert snapshot("venv") == before and not list(Path().glob("*uv.toml*"))
     cli("enable", "--python", python), write("venv/pip.conf", "edited")
     assert "pip.conf.edited" in cli("disable", "--python", python).out
     assert Path("venv/pip.conf.edited").read_text() == "edited"
@@ -135,3 +135,12 @@ def test_disable_restores_byte_for_byte_and_keeps_later_edits(cli, python):
 
 def test_a_busy_port_is_a_clear_error(cli, server):
     assert "can't listen" in cli("serve", "--port", server.rpartition(":")[2], status=2).err
+
+
+def test_an_enabled_configuration_is_not_wheelhooks_own_upstream(cli, make_index, pypi, monkeypatch):
+    private, server = make_index("private"), make_index("server")
+    private.wheel("secret")
+    write("home/.config/pip/pip.conf", f"[global]\nextra-index-url = {private.simple}\n")
+    cli("enable", server.url, "--user")
+    monkeypatch.setattr("wheelhook.formats.pip_config._files", lambda venv: [Path("home/.config/pip/pip.conf")])
+    assert cli("explain", "secret", "--json").json["chosen"] and server.requests == []

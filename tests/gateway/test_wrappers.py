@@ -192,7 +192,10 @@ def test_a_uv_project_keeps_real_urls_other_platforms_and_its_pins(stocked, pypi
 def test_a_pinned_index_is_behind_the_gateway_too(make_index, pypi):
     private = make_index("private")
     private.wheel("secret"), private.sdist("secret", "2.0"), pypi.wheel("secret", "9.0"), pypi.wheel("lib")
-    config = f'[tool.uv.sources]\nsecret = {{index = "p"}}\n[[tool.uv.index]]\nname = "p"\nurl = "{private.simple}"\nexplicit = true\n'
+    config = (
+        f'[tool.uv.sources]\nsecret = {{index = "p"}}\n[[tool.uv.index]]\nname = "p"\n'
+        f'url = "{private.simple}"\nexplicit = true\n'
+    )
     write("pyproject.toml", PROJECT.format(["secret", "lib"]) + config)
     run("wheelhook", "uv", "sync"), run("wheelhook", "uv", "lock", "--locked")
     assert installed(".venv") == {"lib": "1.0 pypi", "secret": "1.0 private"}

@@ -70,7 +70,10 @@ def test_with_any_hash_everything_needs_a_pin_and_a_hash(cli, pypi, site):
 def test_the_suggested_command_adds_piwheels_hash_and_keeps_the_rest(cli, pypi, piwheels, site):
     on_pc = pypi.wheel("lib", tag=MANY_64)
     piwheels.wheel("lib", tag=V7), piwheels.wheel("lib", "2.0", V7)
-    text = f"# mine\nlib==1.0 \\\n    --hash=sha256:{on_pc.sha256}\n    # via app\nwin==1 ; os_name == 'nt' --hash=sha256:{'a' * 64}\n"
+    text = (
+        f"# mine\nlib==1.0 \\\n    --hash=sha256:{on_pc.sha256}\n    # via app\n"
+        f"win==1 ; os_name == 'nt' --hash=sha256:{'a' * 64}\n"
+    )
     install = ["install", "-r", write("r.txt", text), "--device", PI4, "--target", site]
     cli(*shlex.split(cli(*install, status=1).err.rpartition("with: wheelhook ")[2].splitlines()[0]))
     cli(*install)
@@ -112,7 +115,9 @@ def test_markers_appear_only_where_versions_differ(cli, pypi, piwheels):
     )
     assert cli("lock", "app", "--device", ZERO, "--device", PI5).err.count("warning") == 0
     assert [(p.name, str(p.version), str(p.marker)) for p in entries()] == [
-        ("app", "1.0", "None"), ("fast", "1.0", 'platform_machine == "armv6l"'), ("fast", "2.0", 'platform_machine == "aarch64"'),
+        ("app", "1.0", "None"),
+        ("fast", "1.0", 'platform_machine == "armv6l"'),
+        ("fast", "2.0", 'platform_machine == "aarch64"'),
     ]  # fmt: skip
     assert cli("sync", "--device", "pi1:bookworm", "--target", "zero", "--json").json["apt"] == ["libgomp1"]
     assert "was made for" in cli("sync", "--device", "pi5:trixie-64", "--target", "stranger", status=1).err
@@ -225,3 +230,10 @@ def test_bundling_again_replaces_only_its_own_files(cli, pypi):
     cli("bundle", "two", "-o", "fresh"), write("fresh/notes.txt", "mine")
     assert snapshot("bundle") == snapshot("fresh")
     assert "not a bundle" in cli("bundle", "one", "-o", write("other/file", "").parent, status=2).err
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_an_empty_file_does_not_empty_the_environment(cli, pypi, site, name):
+    pypi.wheel("lib"), cli("install", "lib", "--target", site)
+    cli("sync", write(name, ""), "--target", site, status=2)
+    assert installed(site) == {"lib": "1.0 pypi"}

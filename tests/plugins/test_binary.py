@@ -131,3 +131,24 @@ def test_apt_runs_before_the_install_and_its_failure_stops_it(cli, piwheels, sit
         "would change this machine"
         in cli("install", "lib", "--apt", "--target", "other", "--device", PI4, status=2).err
     )
+
+
+def test_a_table_that_runs_in_circles_is_damage(make_session, piwheels):
+    import io
+
+    from elftools.elf.elffile import ELFFile
+
+    data = bytearray(elf("new-glibc"))
+    file = ELFFile(io.BytesIO(data))
+    header = file["e_shoff"] + file.get_section_index(".gnu.version_r") * file["e_shentsize"]
+    data[header + 28 : header + 32] = b"\xff" * 4  # four billion entries, each leading to itself
+    piwheels.wheel("lib", tag=V7, files={MODULE: bytes(data)})
+    with pytest.raises(NoFitError, match="damaged"):
+        make_session().resolve("lib")
+
+
+def test_a_lock_lists_libraries_that_this_copy_of_the_device_happens_to_have(make_session, pypi, tmp_path):
+    pypi.wheel("lib", tag=MANY_V7, files={MODULE: elf("uses-openblas")})
+    write("usr/lib/libopenblas.so.0", elf("openblas"))
+    session = make_session(replace(named_device(PI4), root=str(tmp_path)))
+    assert (session.resolve("lib").apt, session.lock("lib").plans[0].apt) == ((), ("libopenblas0",))

@@ -42,6 +42,13 @@ BAD_WHEELS = {
     "script code": (with_script("tool = os; print(1)"), "names no function"),
     "other name": (build_wheel("lib", files={"lib-1.0.dist-info/METADATA": "Name: pip\nVersion: 1.0"}), "is of pip"),
     "other version": (build_wheel("lib", files={"lib-1.0.dist-info/METADATA": "Name: lib\nVersion: 2"}), "is of lib 2"),
+    "other folder": (
+        Built(
+            "lib-1.0-py3-none-any.whl",
+            build_wheel("lib.x", files={"lib_x-1.0.dist-info/METADATA": "Name: lib\nVersion: 1.0"}).data,
+        ),
+        "in lib_x",
+    ),
     "future format": (build_wheel("lib", files={"lib-1.0.dist-info/WHEEL": "Wheel-Version: 2.0"}), "Wheel-Version"),
     "not a zip": (Built("lib-1.0-py3-none-any.whl", b"hello"), "not a zip"),
 }

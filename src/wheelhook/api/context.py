@@ -136,7 +136,7 @@ class Context:
         for device in map(self.find_device, self._devices or [THIS_MACHINE]):
             if found.setdefault(device.name, device) != device:
                 raise InputError(f"two different devices are called {device.name}. Rename one in its file.")
-        return [found[name] for name in sorted(found)]
+        return [self._located(found[name]) for name in sorted(found)]
 
     def devices_for(self, lock: Lock | None) -> list[Device]:
         """A lock that is the input brings its own devices, unless some are named."""
@@ -164,6 +164,14 @@ class Context:
         if self._environment and self._environment.root:
             device = replace(device, root=str(self._environment.root))
         return device.with_python(self.settings.python_version) if self.settings.python_version else device
+
+    def _located(self, device: Device) -> Device:
+        """A board that is named on the board itself has its libraries here."""
+        with contextlib.suppress(InputError):
+            if device.root is None and self._target is None and self._command:
+                here = self.interpreter().device
+                return replace(device, root=here.root) if here.runs_wheels_of(device) else device
+        return device
 
     def _fits_interpreter(self) -> bool:
         is_probed = not self._devices and not self.settings.python_version

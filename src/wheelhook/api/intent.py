@@ -80,7 +80,9 @@ def intent_of(context: Context, services: Services, asked: Requirements | Plan, 
         if not (want.is_pinned or want.url):
             raise InputError(f"{want.origin}: sync doesn't resolve, and {want} is not pinned. Run `wheelhook lock`.")
     wants = [*inputs.wants, *map(Want, sorted(reinstall - {want.name for want in inputs.wants}))]
-    if not wants and not how.exact:
+    if not wants and how.exact:
+        raise InputError("the file lists nothing, so sync would remove every package. Check how it was made.")
+    if not wants:
         services.reporter.warn("input", "there is nothing to install: no requirement was given")
     hashed = services.settings.require_hashes or any(want.hashes for want in [*wants, *inputs.constraints])
     goal = Goal(

@@ -1,7 +1,6 @@
 """`wheelhook serve`."""
 
 import signal
-import threading
 from typing import Any
 
 import click
@@ -10,6 +9,7 @@ from wheelhook.cli import options
 from wheelhook.model.text import printable
 
 DEFAULT_PORT = 8314
+_STOP = {signal.SIGINT, signal.SIGTERM}
 
 
 @click.command()
@@ -36,12 +36,11 @@ def serve(host: str, port: int, **given: Any) -> None:
             if not session.settings.quiet or line.startswith("error"):
                 click.echo(printable(line), err=True)
 
-        app, listener, stop = fleet_gateway(session, log), listen(host, port), threading.Event()
+        app, listener = fleet_gateway(session, log), listen(host, port)
         root = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        for number in signal.SIGINT, signal.SIGTERM:
-            signal.signal(number, lambda *_: stop.set())
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP)  # before any thread starts, so that only we receive them
         with Server(lambda: app, listener):
             lines = [f"Serving {root}/simple/ for {session.device}", f"and {root}/DEVICE/simple/ for any named device"]
             output.result({"format": 1, "url": root}, lines)
-            stop.wait()
+            signal.sigwait(_STOP)
         log("Stopped")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import struct
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 _MACHINES = {3: "i686", 40: "arm", 62: "x86_64", 183: "aarch64"}
 _HARD_FLOAT, _SOFT_FLOAT = 0x400, 0x200
 _WEAK_VERSION = 2
+_MOST_READS = 100_000  # a large real library takes a few thousand
 _DYNAMIC, _VERSIONS_NEEDED, _ARM_ATTRIBUTES = 6, 0x6FFFFFFE, 0x70000003
 # Tag_CPU_arch values. ARMv6T2 (8) has Thumb-2, which the Pi's ARMv6 lacks.
 _ARM_LEVELS = {6: 6, 7: 6, 8: 7, 9: 6, 10: 7, 11: 6, 12: 6, 13: 7}
@@ -31,6 +32,20 @@ class Binary(NamedTuple):
     is_module: bool
 
 
+class _Rationed:
+    """A stream that tires: a damaged table can send a parser round in circles."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._reads_left = stream, _MOST_READS
+        self.seek, self.tell = stream.seek, stream.tell
+
+    def read(self, size: int = -1) -> bytes:
+        self._reads_left -= 1
+        if self._reads_left < 0:
+            raise EOFError
+        return self._stream.read(size)
+
+
 def parse_header(data: bytes) -> Header | None:
     if len(data) < 52 or data[:4] != b"\x7fELF":
         return None
@@ -51,7 +66,7 @@ def read_binary(stream: IO[bytes], module_name: str = "") -> Binary | None:
     from elftools.elf.elffile import ELFFile
 
     try:
-        return _read_sections(ELFFile(stream), header, module_name)
+        return _read_sections(ELFFile(cast("IO[bytes]", _Rationed(stream))), header, module_name)
     except Exception as error:  # pyelftools raises nearly anything on a damaged file
         raise ValueError(f"its ELF structure is damaged ({type(error).__name__})") from error
 

@@ -25,7 +25,7 @@ def parse_device(text: str, where: str) -> Device:
 
 def device_from_json(data: Any, where: str, *, rename: bool = False) -> Device:
     """With `rename`, a probed device takes the name of its file: here it is not "this machine"."""
-    if not isinstance(data, Mapping) or "format" not in data:
+    if not isinstance(data, Mapping) or not isinstance(data.get("format"), int):
         raise InputError(f"{where} is not a device file. {_NEXT_STEP}")
     if data["format"] != 1:
         raise InputError(f"{where} has device format {data['format']!r}; this wheelhook reads format 1. Upgrade it.")
@@ -40,7 +40,7 @@ def device_from_json(data: Any, where: str, *, rename: bool = False) -> Device:
     level, hard_float = data.get("arm_level"), data.get("hard_float", True)
     if level not in (None, 5, 6, 7, 8) or not isinstance(hard_float, bool):
         raise InputError(f'{where}: "arm_level" must be 6, 7, 8 or null, and "hard_float" true or false. {_NEXT_STEP}')
-    name = str(data.get("name", THIS_MACHINE))
+    name = str(data.get("name") or THIS_MACHINE)
     machine, dotted = field("machine", r"\w+"), r"\d{1,3}(\.\d{1,3}){1,2}"
     return Device(
         name=one_line(os.path.basename(where) if name == THIS_MACHINE and rename else name),

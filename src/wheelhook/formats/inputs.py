@@ -25,6 +25,10 @@ def is_toml(location: str | os.PathLike[str]) -> bool:
     return os.fspath(location).lower().endswith(".toml")
 
 
+def _is_lock(location: str, text: str) -> bool:
+    return os.path.basename(location).startswith("pylock") or bool(re.search(r"(?m)^\s*lock-version\s*=", text))
+
+
 def read_inputs(
     asked: Requirements, standing_constraints: Iterable[str], read_url: Callable[[str], str], *, strict: bool = True
 ) -> tuple[Inputs, Lock | None]:
@@ -42,7 +46,7 @@ def read_inputs(
             raise InputError(f"{location}: only a requirements file can be read from a URL. Download it first.")
         elif not is_toml(location):
             reader.read(included_location(location, ""))
-        elif re.search(r"^\s*lock-version\s*=", text := read_text(Path(location)), re.MULTILINE):
+        elif _is_lock(location, text := read_text(Path(location))):
             from wheelhook.formats.pylock import parse_lock
 
             locks.append(parse_lock(text, Path(location)))

@@ -1,11 +1,12 @@
 """pip's configuration files and `PIP_*` variables, with pip's precedence."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from wheelhook.formats.options import user_folder
-from wheelhook.formats.text import locate, read_text
+from wheelhook.formats.saved_config import users_own_text
+from wheelhook.formats.text import locate
 from wheelhook.model.errors import InputError
 from wheelhook.model.settings import Choice
 from wheelhook.model.urls import is_web
@@ -53,11 +54,13 @@ def _key(name: str) -> str:
     return name.lower().replace("_", "-").removeprefix("--")
 
 
-def effective(venv: Path | None, command: str = "install") -> dict[str, tuple[str, str]]:
+def effective(
+    venv: Path | None, command: str = "install", read: Callable[[Path], str] = users_own_text
+) -> dict[str, tuple[str, str]]:
     """Each option that `pip COMMAND` would have, with its value and where that was written."""
     sections: dict[str, dict[str, tuple[str, str]]] = {"global": {}, command: {}}
     for file in _files(venv):
-        text = read_text(file)
+        text = read(file)
         for section, options in parse_sections(text, str(file)).items():
             for name, value in options.items() if section in sections else ():
                 start = f"{name} ", f"{name}=", name.replace("-", "_")

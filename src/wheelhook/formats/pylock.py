@@ -57,8 +57,9 @@ def parse_lock(text: str, path: Path) -> Lock:
 
     data = parse_toml(text, str(path))
     tool = table(data, "tool", "wheelhook")
-    if tool and tool.get("format") != FORMAT:
-        raise InputError(f"{path} has lock format {tool.get('format')!r}; this wheelhook reads {FORMAT}. Upgrade it.")
+    if tool and (version := tool.get("format")) != FORMAT:
+        advice = "Upgrade it." if isinstance(version, int) else "Write the lock again."
+        raise InputError(f"{path} has lock format {version!r}; this wheelhook reads {FORMAT}. {advice}")
     try:
         lock = pylock.Pylock.from_dict({"packages": [], **data})
         entries = tuple(_entry(package, path, origin) for package, origin in _located(lock, text, path))

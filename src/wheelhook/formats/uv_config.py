@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from wheelhook.formats.options import user_folder
+from wheelhook.formats.saved_config import read_saved, users_own_text
 from wheelhook.formats.text import locate, parse_toml, read_text, table
 from wheelhook.model.errors import InputError
 from wheelhook.model.settings import Choice
@@ -48,14 +49,19 @@ def files(start: Path | None = None, *, local: bool = True) -> list[Path]:
     system = next(filter(os.path.isfile, [*shared, Path("/etc/uv/uv.toml")]), None)
     here = (start or Path()).absolute()
     nearby = (folder / name for folder in (here, *here.parents) for name in ("uv.toml", "pyproject.toml"))
-    project = next(
-        (f for f in nearby if os.path.isfile(f) and (f.name == "uv.toml" or "tool.uv" in read_text(f))), None
-    )
+    project = next((f for f in nearby if os.path.isfile(f) and (_has_settings(f))), None)
     return [file for file in (system, user_file(), project if local else None) if file and os.path.isfile(file)]
 
 
+def _has_settings(file: Path) -> bool:
+    """A uv.toml that `enable` made hides nothing from us."""
+    if file.name == "uv.toml":
+        return (saved := read_saved(file)) is None or saved.existed
+    return "tool.uv" in read_text(file)
+
+
 def read_settings(file: Path) -> tuple[str, dict[str, Any]]:
-    text = read_text(file)
+    text = users_own_text(file)
     data = parse_toml(text, str(file))
     return text, table(data, "tool", "uv") if file.name == "pyproject.toml" else data
 

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import io
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from wheelhook.disk.durable import replace_file
 from wheelhook.formats import pip_config, uv_config
+from wheelhook.formats.saved_config import Saved, read_saved, saved_path
 from wheelhook.formats.text import decode, parse_toml, table
 from wheelhook.gateway.redirect import PATIENCE_SECONDS
-from wheelhook.model.errors import InputError
 from wheelhook.model.urls import host_of
 
 _BANNER = "# Written by `wheelhook enable`. `wheelhook disable` restores the file as it was.\n"
-# After it come whether the file existed and the length of what we wrote, a newline, what we wrote, and the original.
-_SAVED_HEADER = b"wheelhook saved configuration, format 1: "
 
 
 class Change(NamedTuple):
@@ -69,38 +66,26 @@ def _files(venv: Path | None) -> dict[Path, Callable[[str, str, str], str]]:
     return {venv / "pip.conf": _pip_text, venv.parent / "uv.toml": _uv_text}
 
 
-def _saved_path(path: Path) -> Path:
-    return path.with_name(f".{path.name}.before-wheelhook")
-
-
-def _read_saved(path: Path) -> tuple[bool, bytes, bytes]:
-    """Whether the file existed, what we wrote, and the original."""
-    header, _, rest = _saved_path(path).read_bytes().partition(b"\n")
-    if not (found := re.fullmatch(_SAVED_HEADER + rb"(existed|absent) (\d+)", header)):
-        raise InputError(f"{_saved_path(path)} is damaged, or a newer wheelhook's. Restore {path} by hand.")
-    size = found[2]
-    return found[1] == b"existed", rest[: int(size)], rest[int(size) :]
-
-
 def enable(index: str, venv: Path | None) -> list[Change]:
     """Enabling again keeps the first originals. Nothing is written unless both files can be read."""
     planned = []
     for path, rewrite in _files(venv).items():
-        if _saved_path(path).exists():
-            existed, written, original = _read_saved(path)
-        else:
-            existed = path.exists()
-            written = original = path.read_bytes() if path.exists() else b""
-        text = _BANNER + rewrite(decode(original, str(path)) or _inherited(path), str(path), index)
-        planned.append((path, existed, written, original, text.encode()))
-    for path, existed, written, original, data in planned:
-        _keep_edits(path, written, original)
-        header = _SAVED_HEADER + f"{'existed' if existed else 'absent'} {len(data)}\n".encode()
-        replace_file(_saved_path(path), header + data + original)
-        if path.exists():
-            _saved_path(path).chmod(path.stat().st_mode & 0o777)  # it may hold a password
+        present = path.read_bytes() if path.exists() else b""
+        saved = read_saved(path) or Saved(path.exists(), present, present)
+        text = _BANNER + rewrite(decode(saved.original, str(path)) or _inherited(path), str(path), index)
+        planned.append((path, saved, text.encode()))
+    for path, saved, data in planned:
+        _keep_edits(path, saved)
+        _write_beside(path, saved_path(path), saved._replace(written=data).to_bytes())
         replace_file(path, data)
-    return [Change(path, "enabled") for path, *_ in planned]
+    return [Change(path, "enabled") for path, _, _ in planned]
+
+
+def _write_beside(path: Path, copy: Path, data: bytes) -> None:
+    """With the mode of `path`, which may hold a password."""
+    if path.exists():
+        copy.touch(path.stat().st_mode & 0o777)
+    replace_file(copy, data)
 
 
 def _inherited(path: Path) -> str:
@@ -111,27 +96,25 @@ def _inherited(path: Path) -> str:
     return tomli_w.dumps(uv_config.portable_settings(project)) if path.name == "uv.toml" and project.is_file() else ""
 
 
-def _keep_edits(path: Path, written: bytes, original: bytes) -> Path | None:
-    if not path.exists() or path.read_bytes() in (written, original):
+def _keep_edits(path: Path, saved: Saved) -> Path | None:
+    if not path.exists() or path.read_bytes() in (saved.written, saved.original):
         return None
     kept = path.with_name(f"{path.name}.edited")
-    replace_file(kept, path.read_bytes())
-    kept.chmod(path.stat().st_mode & 0o777)
+    _write_beside(path, kept, path.read_bytes())
     return kept
 
 
 def disable(venv: Path | None) -> list[Change]:
     changes = []
     for path in _files(venv):
-        if not _saved_path(path).exists():
+        if not (saved := read_saved(path)):
             continue
-        existed, written, original = _read_saved(path)
-        if kept := _keep_edits(path, written, original):
+        if kept := _keep_edits(path, saved):
             changes.append(Change(kept, "holds your edits since"))
-        if existed:
-            replace_file(path, original)
+        if saved.existed:
+            replace_file(path, saved.original)
         else:
             path.unlink(missing_ok=True)
-        _saved_path(path).unlink()
-        changes.append(Change(path, "restored" if existed else "removed"))
+        saved_path(path).unlink()
+        changes.append(Change(path, "restored" if saved.existed else "removed"))
     return changes

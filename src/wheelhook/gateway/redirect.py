@@ -9,7 +9,7 @@ from typing import Any
 
 from wheelhook.formats import pip_config, uv_config
 from wheelhook.formats.requirements import expand_variables, included_location, logical_lines, split_line
-from wheelhook.formats.text import table
+from wheelhook.formats.text import read_text, table
 
 _INDEX_OPTIONS = ("--index-url", "--pypi-url", "--extra-index-url", "--find-links", "--no-index")
 _UV_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_NO_INDEX")
@@ -35,7 +35,7 @@ def host_variables(index: str, scratch: Path, proxy: str | None, venv: Path | No
     # An empty variable doesn't override pip's configuration, so each gets a harmless value.
     (scratch / "no-links").mkdir(exist_ok=True)
     variables |= {"PIP_INDEX_URL": index, "PIP_NO_INDEX": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-    configured = pip_config.effective(venv, command)
+    configured = pip_config.effective(venv, command, read_text)
     if not command or "extra-index-url" in configured:
         variables["PIP_EXTRA_INDEX_URL"] = index
     if not command or "find-links" in configured:
@@ -49,7 +49,7 @@ def uv_script_variables(index: str) -> dict[str, str]:
     has_extra = any(
         choice.key == "extra_index_url" for file in uv_config.files() for choice in uv_config.file_choices(file)
     )
-    return {"UV_INDEX_URL": index, **({"UV_INDEX": index} if has_extra else {})}
+    return {"UV_INDEX_URL": index, "UV_EXTRA_INDEX_URL": index, **({"UV_INDEX": index} if has_extra else {})}
 
 
 def write_uv_config(files: list[Path], index: str, path: Path) -> None:

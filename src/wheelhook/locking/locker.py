@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from wheelhook.disk.durable import replace_file
@@ -58,7 +60,8 @@ class Locker:
                 raise InputError(f"{output} holds unpinned requirements, which would be lost. Name another output.")
 
     def plan(self, devices: Sequence[Device]) -> list[Outcome]:
-        return [self._plan_one(device) for device in devices]
+        """A lock is for other copies of a device too, so the libraries that this one has don't count."""
+        return [self._plan_one(replace(device, root=None)) for device in devices]
 
     def _plan_one(self, device: Device) -> Outcome:
         if isinstance(self._asked, Lock):
@@ -117,6 +120,8 @@ class Locker:
         entries, devices = merge_plans(plans, reporter), [plan.device for plan in plans]
         if is_toml(self._output):
             text = pylock_text(entries, devices, folder)
+            if not re.fullmatch(r"pylock(\.[^.]+)?\.toml", self._output.name):
+                reporter.warn("lock", "pip and uv read a lock only if it is called pylock.toml or pylock.NAME.toml")
         elif own := self._amendable():
             text = amended_text(read_text(own[0]), own[1], entries, source_options(entries, settings, folder))
         else:

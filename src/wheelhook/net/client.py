@@ -93,7 +93,9 @@ class Client:
             }
         options = dict(self._options[key])
         netrc = options.pop("netrc")
-        return {**options, "login": self._logins.get(key) or netrc}
+        # A host that moves us from http to https still gets its credentials; never the reverse.
+        login = self._logins.get(key) or self._logins.get(key.replace("https:", "http:", 1))
+        return {**options, "login": login or netrc}
 
     @contextlib.contextmanager
     def get(self, url: str, headers: Mapping[str, str], *, impatient: bool = False) -> Iterator[requests.Response]:

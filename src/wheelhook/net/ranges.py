@@ -4,14 +4,11 @@ import io
 import re
 
 from wheelhook.model import limits
+from wheelhook.model.errors import SourceError
 from wheelhook.net.client import Client
 
 # A wheel's directory, and nearly always its METADATA, are at its end.
 _WINDOW_BYTES = 2**17
-
-
-class NoRangesError(Exception):
-    """The server sends whole files only."""
 
 
 class RemoteFile(io.RawIOBase):
@@ -25,7 +22,7 @@ class RemoteFile(io.RawIOBase):
         with self._client.get(self._url, {"Range": f"bytes={span}", "Accept-Encoding": "identity"}) as response:
             found = re.fullmatch(r"bytes (\d{1,18})-\d+/(\d{1,18})", response.headers.get("Content-Range", ""))
             if response.status_code != 206 or not found:
-                raise NoRangesError
+                raise SourceError(f"{self._url} is sent whole or not at all")
             self._size = int(found[2])
             self._pieces.append((int(found[1]), self._client.body(response, limits.DOCUMENT_BYTES)))
         return self._pieces[-1]

@@ -12,7 +12,7 @@ from typing import IO, cast
 from wheelhook.disk.locks import folder_lock
 from wheelhook.disk.workers import Once
 from wheelhook.model import limits
-from wheelhook.model.errors import SourceError, UnreachableError, WheelhookError
+from wheelhook.model.errors import UnreachableError, WheelhookError
 from wheelhook.model.events import Reporter
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import is_local, is_web, local_path
@@ -130,26 +130,29 @@ class Fetcher:
     def _read_remotely(self, file: DistFile) -> Metadata | None:
         """By PEP 658, else by Range. None leaves it to a download, which also reports any real failure."""
         self.on_request()
-        if file.has_metadata:
-            address, mark, query = file.url.partition("?")
-            with self._client.get(f"{address}.metadata{mark}{query}", {}) as response:
-                if response.status_code == 200:
-                    with contextlib.suppress(SourceError):
-                        return Metadata.parse(
-                            self._client.body(response, limits.METADATA_BYTES).decode(errors="replace")
-                        )
-        if file.size is not None and file.size <= _SMALL_BYTES:
-            return None
-        from wheelhook.net.ranges import NoRangesError, RemoteFile
+        is_large = file.size is None or file.size > _SMALL_BYTES
+        for read in [self._read_beside] * file.has_metadata + [self._read_by_range] * is_large:
+            try:
+                if text := read(file):
+                    return Metadata.parse(text)
+            except UnreachableError:
+                raise
+            except WheelhookError:
+                continue
+        return None
+
+    def _read_beside(self, file: DistFile) -> str | None:
+        address, mark, query = file.url.partition("?")
+        with self._client.get(f"{address}.metadata{mark}{query}", {}) as response:
+            body = self._client.body(response, limits.METADATA_BYTES)
+        return body.decode(errors="replace") if response.status_code == 200 else None
+
+    def _read_by_range(self, file: DistFile) -> str:
+        from wheelhook.net.ranges import RemoteFile
         from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusing
 
-        try:
-            with refusing(file.filename), open_zip(cast("IO[bytes]", RemoteFile(self._client, file.url))) as archive:
-                return Metadata.parse(read_member(archive, f"{dist_info_of(archive)}/METADATA"))
-        except UnreachableError:
-            raise
-        except (NoRangesError, WheelhookError):
-            return None
+        with refusing(file.filename), open_zip(cast("IO[bytes]", RemoteFile(self._client, file.url))) as archive:
+            return read_member(archive, f"{dist_info_of(archive)}/METADATA")
 
 
 def _signature(path: str) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from wheelhook.disk.durable import require_space
 from wheelhook.disk.locks import folder_lock
 from wheelhook.disk.records import read_record, write_record
 from wheelhook.model.errors import VerificationError
-from wheelhook.model.names import normalise
+from wheelhook.model.names import normalise, parse_version
 from wheelhook.model.releases import DistFile
 from wheelhook.model.wheel import Metadata
 from wheelhook.store import filesets
@@ -43,7 +43,9 @@ class StoredWheel:
         self.members: list[str] = self._contents["members"]
         self.dist_info: str = self._contents["dist_info"]
         self.root_scheme: str = self._contents["root"]
-        if not self.metadata.describes(file) or not normalise(self.dist_info).startswith(f"{file.name}-"):
+        project, _, version = self.dist_info.removesuffix(".dist-info").rpartition("-")
+        is_own_folder = normalise(project) == file.name and parse_version(version) in (None, file.version)
+        if not (is_own_folder and self.metadata.describes(file)):
             raise VerificationError(
                 f"{file.filename} is refused: its metadata, in {self.dist_info}, is of {self.metadata.get('Name')} "
                 f"{self.metadata.get('Version')}. Pin another version, and tell the wheel's publisher."
