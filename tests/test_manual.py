@@ -36,9 +36,8 @@ def test_an_api_sample_runs(sample, indexes, pypi):
 
 def test_every_command_in_the_manual_parses():
     text = "\n".join(block for page in PAGES for block in blocks(page, "sh", "console", "dockerfile", "ini"))
-    lines = re.findall(
-        r"(?m)(?:^|[ /])wheelhook(?:\.pyz)? ((?:%s)\b.*)" % "|".join(wheelhook.list_commands(None)), text
-    )
+    names = "|".join(wheelhook.list_commands(None))
+    lines = re.findall(rf"(?m)(?:^|[ /])wheelhook(?:\.pyz)? ((?:{names})\b.*)", text)
     assert len(lines) > 25
     for name, *arguments in map(shlex.split, lines):
         wheelhook.get_command(click.Context(wheelhook), name).make_context(name, arguments)

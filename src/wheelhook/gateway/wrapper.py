@@ -53,7 +53,11 @@ class Wrapper(Observer):
         self._asked = host.requirements()
         named = bool(session.settings.device)
         is_foreign = host.is_for_other_platforms and not named
-        self._policy = Policy(True, host.is_project_command or is_foreign, host.is_project_command and not is_foreign)
+        self._policy = Policy(
+            best_only=True,
+            every_platform=host.is_project_command or is_foreign,
+            steer=host.is_project_command and not is_foreign,
+        )
         self._follows_client = not (named or session.settings.python_version)
         # Other users of this machine must not reach a private index through us.
         self._secret = f"wheelhook-{os.urandom(8).hex()}"
@@ -62,13 +66,24 @@ class Wrapper(Observer):
         self._errors: dict[str, None] = {}
         self._taken: dict[Shelf, dict[str, tuple[JudgedFile, bool]]] = {}
         self._shelves: dict[str, Shelf] = {}
-        self._main = self._shelf(session.device.python)
+        self._device = session.device
+
+    @property
+    def _main(self) -> Shelf:
+        return self._shelf(self._device.python)
+
+    def _gateway(self) -> Gateway:
+        """Runs while the host is starting, so this is the time to load what its first request needs."""
+        with contextlib.suppress(WheelhookError):  # that request will meet it again
+            self._session.plugins()
+            self._shelf(self._device.python)
+        return Gateway(self._shelf_for, self)
 
     def _shelf(self, python: Version) -> Shelf:
         minor = f"{python.major}.{python.minor}"
         with self._lock:
             if minor not in self._shelves:
-                mirror = self._session.mirror(self._asked, device=self._session.device.with_python(python))
+                mirror = self._session.mirror(self._asked, device=self._device.with_python(python))
                 self._shelves[minor] = Shelf(mirror, self._policy, self._count_late_rejection)
                 if self._policy.steer:
                     self._shelves[minor].note_requirements(self._host.project_requirements())
@@ -97,10 +112,11 @@ class Wrapper(Observer):
         root = f"http://127.0.0.1:{listener.getsockname()[1]}/{self._secret}"
         with (
             tempfile.TemporaryDirectory(prefix="wheelhook-") as folder,
-            Server(lambda: Gateway(self._shelf_for, self), listener),
+            Server(self._gateway, listener),
         ):
-            copies = redirect.RequirementCopies(self._main.mirror.files, Path(folder))
-            addresses = Addresses(root, self._find, self._main.mirror.index_of, copies.originals)
+            has_files = self._asked.files or self._asked.constraints or self._session.settings.constraint
+            copies = redirect.RequirementCopies(self._main.mirror.files if has_files else {}, Path(folder))
+            addresses = Addresses(root, self._find, lambda *of: self._main.mirror.index_of(*of), copies.originals)
             variables = self._variables(f"{root}/simple", Path(folder), copies)
             status = 0
             for arguments, lends_lock in self._steps(copies):
@@ -208,8 +224,10 @@ class Wrapper(Observer):
             ]
         apt: list[str] = []
         for shelf, taken in self._taken.items() if not status else ():
+            # A host that only locks takes no whole file. One that installs also reads about some that it drops.
+            files = [judged for judged, whole in taken.values() if whole] or [judged for judged, _ in taken.values()]
             try:
-                apt += shelf.mirror.review([judged for judged, _ in taken.values()]).apt
+                apt += shelf.mirror.review(files).apt
             except NoFitError as veto:
                 problems.append(str(veto).replace("nothing was installed", "but the host had finished by then"))
                 status = 1
