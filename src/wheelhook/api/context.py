@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from wheelhook.devices.boards import named_device
 from wheelhook.devices.probe import Interpreter, probe
-from wheelhook.disk.durable import describe_disk_error
+from wheelhook.disk.durable import disk_errors
 from wheelhook.formats.config import configured_choices
 from wheelhook.formats.inputs import read_inputs
 from wheelhook.formats.options import describe, merge, own_choice
@@ -224,14 +224,6 @@ class Context:
         """The options that point a suggested command at the same place."""
         named = [("--python", self._python), ("--target", self._target), *(("--device", one) for one in self._devices)]
         return "".join(f" {flag} {shlex.quote(os.fspath(v))}" for flag, v in named if v and not isinstance(v, Device))
-
-
-@contextlib.contextmanager
-def disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InstallError(f"a file can't be read or written: {describe_disk_error(error)}") from error
 
 
 def _announce(choices: Iterable[Choice], reporter: Reporter) -> None:

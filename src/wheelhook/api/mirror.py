@@ -158,14 +158,14 @@ class Mirror:
             else:
                 if self._wants:
                     return []
-            failures, notes = [], []
+            failures = []
             for request in map(self._request, asked):
                 with contextlib.suppress(WheelhookError):
                     if not (best := next(job.selector.choices(request), None)):
                         failures.append(no_fit(job.selector, request))
                     elif note := passed_over(job.selector, request, best.file.version, only_rejected=True):
-                        notes.append(note.message)
-            return failures or notes
+                        job.reporter.tell(note)
+            return failures
 
 
 def _never_build(job: Job) -> Builder:

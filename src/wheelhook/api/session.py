@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from wheelhook.api.context import Context, DeviceLike, StrPath, disk_errors
+from wheelhook.api.context import Context, DeviceLike, StrPath
 from wheelhook.api.intent import How, change, intent_of
+from wheelhook.disk.durable import disk_errors
 from wheelhook.formats.inputs import LOCK_NAME
 from wheelhook.install import turns
 from wheelhook.model.device import Device

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -13,7 +11,7 @@ import click
 
 from wheelhook.cli import options
 from wheelhook.cli.serve import DEFAULT_PORT
-from wheelhook.model.errors import InputError, InstallError
+from wheelhook.model.errors import InputError
 
 if TYPE_CHECKING:
     from wheelhook.cli.output import Output
@@ -39,7 +37,7 @@ def enable(url: str, user: bool, **given: Any) -> None:
     """
     from wheelhook.gateway import enabling
 
-    with options.session(given) as (session, output), _file_errors():
+    with options.session(given) as (session, output):
         if not url.startswith(("http://", "https://")) or any(map(str.isspace, url)):
             raise InputError(f"{url!r} is not a server's address. Write it like http://fleet.lan:{DEFAULT_PORT}.")
         index = url.rstrip("/")
@@ -70,7 +68,7 @@ def disable(user: bool, **given: Any) -> None:
     """
     from wheelhook.gateway import enabling
 
-    with options.session(given) as (_, output), _file_errors():
+    with options.session(given) as (_, output):
         changes = enabling.disable(_venv(given["python"], user))
         _show(
             output,
@@ -87,14 +85,6 @@ def _venv(python: str | None, user: bool) -> Path | None:
     if python and not venv:
         raise InputError(f"{python} is not in a venv. Name one, or pass --user.")
     return venv
-
-
-@contextlib.contextmanager
-def _file_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InstallError(f"can't change {error.filename}: {error.strerror}. Check its permissions.") from None
 
 
 def _show(output: Output, changes: list[Change], headline: str) -> None:

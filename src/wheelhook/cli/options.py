@@ -126,12 +126,13 @@ def take_requirements(options: dict[str, Any], *, needed: bool = True) -> Requir
 def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
     """Ends the command with the right status if one of our errors is raised inside."""
     from wheelhook.api.session import Session
+    from wheelhook.disk.durable import disk_errors
 
     output = Output(as_json=bool(options.get("json")) or os.environ.get("WHEELHOOK_JSON", "") in ("1", "true"))
     with contextlib.suppress(ValueError):  # not the main thread
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # roll back, as for Ctrl-C
     try:
-        with output, Session(on_event=output.show_event, **options) as made:
+        with output, disk_errors(), Session(on_event=output.show_event, **options) as made:
             output.configure(made.settings)
             yield made, output
     except WheelhookError as error:

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from wheelhook.model.errors import InstallError
@@ -77,3 +77,14 @@ def describe_disk_error(error: OSError) -> str:
     denied = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
     advice = "Use a venv, --target or --cache-dir that you may write to." if denied else "Mend that and try again."
     return f"{error.strerror or error}{place}. {advice}"
+
+
+@contextlib.contextmanager
+def disk_errors() -> Iterator[None]:
+    """Turns a failing disk into one of our errors."""
+    try:
+        yield
+    except BrokenPipeError:  # only a reader, such as `head`, that has had enough
+        raise
+    except OSError as error:
+        raise InstallError(f"a file can't be read or written: {describe_disk_error(error)}") from error

@@ -14,14 +14,15 @@ from typing import TYPE_CHECKING, NamedTuple
 from packaging.version import Version
 
 from wheelhook.formats import uv_config
-from wheelhook.formats.text import read_text, table
+from wheelhook.formats.text import table
 from wheelhook.gateway import redirect
 from wheelhook.gateway.addresses import Addresses, restore_if_abandoned
 from wheelhook.gateway.app import Gateway, Observer
-from wheelhook.gateway.hosts import INDEX_FLAGS, HostCommand
+from wheelhook.gateway.hosts import HostCommand
 from wheelhook.gateway.offers import Offer, Policy, Shelf
 from wheelhook.gateway.process import run_host
 from wheelhook.gateway.server import Server, listen
+from wheelhook.gateway.steps import steps_of
 from wheelhook.model.errors import InputError, NoFitError, WheelhookError
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.releases import DistFile
@@ -31,12 +32,6 @@ if TYPE_CHECKING:
 
 _MOST_RUNS = 30
 _INTERRUPTED = 128
-_DROPPED = (*INDEX_FLAGS, "--proxy", "--config-file", "--no-config", "--timeout", "--default-timeout")
-# What `uv run` shares with `uv lock`.
-_LOCK_FLAGS = """
-    --project --directory --python --upgrade -U --upgrade-package --resolution --prerelease --exclude-newer
-    --fork-strategy --no-sources --offline --locked --cache-dir --no-cache -n --quiet -q --no-build
-""".split()  # noqa: SIM905
 
 
 class Report(NamedTuple):
@@ -119,13 +114,11 @@ class Wrapper(Observer):
             addresses = Addresses(root, self._find, lambda *of: self._main.mirror.index_of(*of), copies.originals)
             variables = self._variables(f"{root}/simple", Path(folder), copies)
             status = 0
-            for arguments, lends_lock in self._steps(copies):
+            for step in steps_of(host, copies):
                 for _ in range(_MOST_RUNS):
                     before = self._late_rejections
-                    status = self._run_once([*host.program, *arguments], variables, addresses, lends_lock)
-                    # pip and uv install nothing until they have every file, so it is safe to start again.
-                    is_repeatable = host.line and "run" not in arguments[:2] and 0 < status < _INTERRUPTED
-                    if not is_repeatable or self._late_rejections == before:
+                    status = self._run_once([*host.program, *step.arguments], variables, addresses, step.lends_lock)
+                    if not (step.is_repeatable and 0 < status < _INTERRUPTED and self._late_rejections > before):
                         break
                     note(f"{next(reversed(self._errors), '')} Starting {host.program[-1]} again without it.")
                     self._errors.clear()
@@ -157,39 +150,6 @@ class Wrapper(Observer):
             for one in table(uv_config.read_settings(path)[1], "sources").values()
         ]
         return sorted({one["index"] for one in sources if isinstance(one, dict) and isinstance(one.get("index"), str)})
-
-    def _steps(self, copies: redirect.RequirementCopies) -> list[tuple[list[str], bool]]:
-        """The host's arguments for each run, and whether uv.lock names the gateway during it."""
-        host, line = self._host, self._host.line
-        if line is None:
-            return [(host.arguments, False)]
-        words = []
-        for word in line.words:
-            if host.is_file(word.flag) and (copy := copies.for_host(host.located(word.value))) in copies.originals:
-                words.append(word.with_value(copy))
-            elif word.flag not in _DROPPED and (word.flag, line.host) != ("--isolated", "pip"):
-                words.append(word)
-        plain = [part for word in words for part in word.raw]
-        is_frozen = line.has("--frozen", "--no-project") or os.environ.get("UV_FROZEN", "0") not in ("0", "false", "")
-        if not host.is_project_command or is_frozen:
-            return [([*plain, *line.tail], False)]
-        if line.command == ("add",) and line.has("--index", "--index-url"):
-            # Let uv save the index in the project, as asked, before the gateway stands in for it.
-            return [
-                (["add", "--frozen", *(a for a in host.arguments if a != "add")], False),
-                ([*plain, *line.tail], True),
-            ]
-        if line.command != ("run",):
-            return [([*plain, *line.tail], True)]
-        script = host.script()
-        is_project = any("[project]" in read_text(path) for path in host.project_files()[:1])
-        if line.has("--no-sync") or not (host.lock_files()[0].exists() if script else is_project):
-            return [([*plain, *line.tail], False)]
-        # The program may run for months, so lock first, and never leave it a lock that names us.
-        locking = [part for word in words if word.flag in _LOCK_FLAGS for part in word.raw]
-        locking += ["--script", str(script)] if script else []
-        running = [part for word in words if word.flag not in ("--locked", "--upgrade", "-U") for part in word.raw]
-        return [(["lock", *locking], True), ([*running, "--frozen", *line.tail], False)]
 
     def _run_once(
         self, command: Sequence[str], variables: dict[str, str], addresses: Addresses, lends_lock: bool

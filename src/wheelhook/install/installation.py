@@ -62,6 +62,8 @@ class Installation:
                     f"{facts['stale'][0]}; the wheel's hash is right, so a true RECORD is written",
                 )
         reporter.step("Compiling bytecode" if self._compiler and wheels else "Installing")
+        if self._compiler and self._compiler.is_busy:
+            flush_file_system(store.root)  # we would only wait, and the commit then has less to flush
         bytecode = self._compiler.finish() if self._compiler else {}
         if self._compiler and (failed := [name for name, wheel in wheels.items() if wheel.entry not in bytecode]):
             reporter.warn("bytecode", f"no bytecode could be written for {', '.join(failed)}; Python will make it")

@@ -38,6 +38,10 @@ class Compiler:
         self._cancelled = self._is_stopped = False
         self._lock = threading.Lock()
 
+    @property
+    def is_busy(self) -> bool:
+        return not self._batches.empty()
+
     def start(self, wheel: StoredWheel) -> None:
         with self._lock:
             if wheel.entry not in self._compiled and not self._is_stopped:
