@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from wheelhook.cli.memory import share_one_heap
 from wheelhook.cli.output import Output
 from wheelhook.model.errors import WheelhookError
 
 if TYPE_CHECKING:
     from wheelhook.api.session import Session
+    from wheelhook.model.events import Event
     from wheelhook.model.requirements import Requirements
 
 Command = Callable[..., Any]
@@ -129,10 +131,16 @@ def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
     from wheelhook.disk.durable import disk_errors
 
     output = Output(as_json=bool(options.get("json")) or os.environ.get("WHEELHOOK_JSON", "") in ("1", "true"))
+
+    def on_event(event: Event) -> None:
+        if event.kind == "step":  # work begins, and threads with it; until then ctypes isn't worth loading
+            share_one_heap()
+        output.show_event(event)
+
     with contextlib.suppress(ValueError):  # not the main thread
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # roll back, as for Ctrl-C
     try:
-        with output, disk_errors(), Session(on_event=output.show_event, **options) as made:
+        with output, disk_errors(), Session(on_event=on_event, **options) as made:
             output.configure(made.settings)
             yield made, output
     except WheelhookError as error:

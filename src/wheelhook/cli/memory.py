@@ -1,0 +1,15 @@
+"""Keeps the process small, for boards with 512 MB."""
+
+import contextlib
+import functools
+
+_M_ARENA_MAX = -8
+
+
+@functools.cache
+def share_one_heap() -> None:
+    """glibc gives each thread a heap of its own, which costs a cold resolve a quarter of its memory for no speed."""
+    with contextlib.suppress(ImportError, AttributeError, OSError):
+        import ctypes
+
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
