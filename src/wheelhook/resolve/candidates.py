@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
@@ -59,8 +59,8 @@ class Candidates:
                 raise
             return []  # what is already installed can't be refused
 
-    def listed(self, name: str, wants: list[Want], refused: Set[Version] = frozenset()) -> Iterator[Candidate]:
-        """In order, with no look at their metadata. `refused` versions need not be listed."""
+    def listed(self, name: str, wants: list[Want]) -> Iterator[Candidate]:
+        """In order, with no look at their metadata."""
         request = self.request(name, wants)
         if urls := {want.url: want for want in [*wants, *self.users(name)] if want.url}:
             directs = [self.artifacts.direct(want) for want in urls.values()]
@@ -78,7 +78,7 @@ class Candidates:
         if first := first or self._preferred(request):
             yield first
             kept = None
-        for choice in self.selector.choices(request, refused | self._dead_ends.get(name, set())):
+        for choice in self.selector.choices(request, self._dead_ends.setdefault(name, set())):
             version = choice.file.version
             if kept and kept.version >= version:
                 yield kept
@@ -88,13 +88,11 @@ class Candidates:
         if kept:
             yield kept
 
-    def usable(
-        self, name: str, wants: list[Want], extra: str, refused: Set[Version] = frozenset()
-    ) -> Iterator[Candidate]:
+    def usable(self, name: str, wants: list[Want], extra: str) -> Iterator[Candidate]:
         """As `listed`, less those whose own metadata rules them out."""
         passed = set()
         while True:
-            for candidate in self.listed(name, wants, refused):
+            for candidate in self.listed(name, wants):
                 if candidate.version in passed:
                     continue
                 if self._is_ruled_out(candidate := candidate._replace(extra=extra) if extra else candidate):

@@ -5,6 +5,8 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable
 
+from packaging.specifiers import SpecifierSet
+
 from wheelhook.disk.workers import Pool
 from wheelhook.model.wants import Want
 from wheelhook.net.client import CONNECTIONS
@@ -41,12 +43,12 @@ class Prefetcher:
             if not want.url:
                 self._submit((want.name, want.extras), lambda want=want: self._follow(want))  # type: ignore[misc]
 
-    def expect_older(self, candidate: Candidate, wants: list[Want]) -> None:
+    def expect_older(self, candidate: Candidate) -> None:
         """The resolver is walking down a project's versions: read the next few at once."""
         if self._held is None:
-            listed = self._candidates.listed(candidate.name, wants)
+            below = Want(candidate.name, SpecifierSet(f"<{candidate.version.public}"))
             with contextlib.suppress(Exception):
-                for older in itertools.islice((one for one in listed if one.version < candidate.version), _BATCH):
+                for older in itertools.islice(self._candidates.listed(candidate.name, [below]), _BATCH):
                     if older.file and older.file.is_wheel:
                         self._submit(older.file.url, lambda older=older: self._candidates.metadata(older))  # type: ignore[misc]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,11 +23,28 @@ def needs_of(wants: Iterable[Want]) -> list[Need]:
     return [Need(want, extra) for want in wants for extra in ("", *sorted(want.extras))]
 
 
+class _Replay:
+    """An iterator that can be gone through again, and is advanced no further than anyone has gone."""
+
+    def __init__(self, source: Iterator[Candidate]) -> None:
+        self._source = source
+        self._seen: list[Candidate] = []
+
+    def __iter__(self) -> Iterator[Candidate]:
+        for place in itertools.count():
+            if place == len(self._seen):
+                if (following := next(self._source, None)) is None:
+                    return
+                self._seen.append(following)
+            yield self._seen[place]
+
+
 class Provider(AbstractProvider[Need, Candidate, Key]):
     def __init__(self, candidates: Candidates, prefetcher: Prefetcher) -> None:
         self._candidates, self._prefetcher = candidates, prefetcher
         self._order = {want.name: place for place, want in reversed(list(enumerate(candidates.problem.wants)))}
         self._needs: dict[tuple[str, str, object], list[Need]] = {}
+        self._matches: dict[object, _Replay] = {}
         self._tries: dict[Key, int] = {}
         #: Who first required each project, for the chain in an error.
         self.required_by: dict[str, Candidate] = {}
@@ -77,18 +95,17 @@ class Provider(AbstractProvider[Need, Candidate, Key]):
     ) -> Callable[[], Iterator[Candidate]]:
         name, extra = identifier
         needs = [*requirements[identifier], *(requirements.get((name, ""), ()) if extra else ())]
-        refused = {(candidate.version, candidate.file is None) for candidate in incompatibilities[identifier]}
-        exact = next((need.exactly for need in needs if need.exactly), None)
-        wants, skippable = [need.want for need in needs], {version for version, is_kept in refused if not is_kept}
-
-        def matches() -> Iterator[Candidate]:
-            found = [exact._replace(extra=extra)] if exact else self._candidates.usable(name, wants, extra, skippable)
-            for candidate in found:
-                is_refused = (candidate.version, candidate.file is None) in refused
-                if not is_refused and (not exact or all(self.is_satisfied_by(need, candidate) for need in needs)):
-                    yield candidate
-
-        return matches
+        refused = {one.file.url if one.file else "" for one in incompatibilities[identifier]}
+        found: Iterable[Candidate]
+        if exact := next((need.exactly for need in needs if need.exactly), None):
+            found = [exact._replace(extra=extra)] * all(self.is_satisfied_by(need, exact) for need in needs)
+        else:
+            # Each backjump asks the same question again, with one more version refused.
+            asked = (identifier, frozenset((str(need.want.specifier), need.want.url) for need in needs))
+            if asked not in self._matches:
+                self._matches[asked] = _Replay(self._candidates.usable(name, [need.want for need in needs], extra))
+            found = self._matches[asked]
+        return lambda: (one for one in found if (one.file.url if one.file else "") not in refused)
 
     def is_satisfied_by(self, requirement: Need, candidate: Candidate) -> bool:
         if exact := requirement.exactly:
@@ -116,7 +133,7 @@ class Provider(AbstractProvider[Need, Candidate, Key]):
     def _look_ahead(self, candidate: Candidate) -> None:
         tries = self._tries[self.identify(candidate)] = self._tries.get(self.identify(candidate), 0) + 1
         if tries % 4 == 2:
-            self._prefetcher.expect_older(candidate, [])
+            self._prefetcher.expect_older(candidate)
 
 
 def _check_origin(want: Want, parent: Candidate) -> None:
