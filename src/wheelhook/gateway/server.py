@@ -5,12 +5,15 @@ from __future__ import annotations
 import logging
 import socket
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 from wheelhook.model.errors import InputError
 
 _THREADS = 16
+# Lets the caller start its host before our imports compete with it.
+_HEAD_START_SECONDS = 0.01
 # uv opens dozens of connections, and a fleet has many uvs.
 _CONNECTIONS = 900
 
@@ -39,6 +42,7 @@ class Server:
         self._thread.start()
 
     def _run(self) -> None:
+        time.sleep(_HEAD_START_SECONDS)
         try:
             # Imported here, so that the host is already starting up meanwhile.
             import waitress.server

@@ -105,16 +105,15 @@ class Wrapper(Observer):
     def run(self, note: Callable[[str], object]) -> Report:
         host, listener = self._host, listen("127.0.0.1", 0)
         root = f"http://127.0.0.1:{listener.getsockname()[1]}/{self._secret}"
-        with (
-            tempfile.TemporaryDirectory(prefix="wheelhook-") as folder,
-            Server(self._gateway, listener),
-        ):
+        with listener, tempfile.TemporaryDirectory(prefix="wheelhook-") as folder, contextlib.ExitStack() as stack:
             has_files = self._asked.files or self._asked.constraints or self._session.settings.constraint
             copies = redirect.RequirementCopies(self._main.mirror.files if has_files else {}, Path(folder))
             addresses = Addresses(root, self._find, lambda *of: self._main.mirror.index_of(*of), copies.originals)
             variables = self._variables(f"{root}/simple", Path(folder), copies)
-            status = 0
-            for step in steps_of(host, copies):
+            steps, status = steps_of(host, copies), 0
+            # Last, because its imports hold the GIL and would delay the host's start.
+            stack.enter_context(Server(self._gateway, listener))
+            for step in steps:
                 for _ in range(_MOST_RUNS):
                     before = self._late_rejections
                     status = self._run_once([*host.program, *step.arguments], variables, addresses, step.lends_lock)
