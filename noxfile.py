@@ -62,7 +62,7 @@ def types(session: nox.Session) -> None:
 def docs(session: nox.Session) -> None:
     """The manual, into site/."""
     session.install(*nox.project.dependency_groups(PROJECT, "docs"))
-    session.run("mkdocs", "build", "--strict", "--quiet")
+    session.run("mkdocs", "build", "--strict")
 
 
 @nox.session
