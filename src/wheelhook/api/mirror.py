@@ -102,8 +102,7 @@ class Mirror:
             return True
         wheel = job.fetcher.wheel(file)
         verdicts = list(inspect(job, wheel, judged.verdicts))
-        if declared := wheel.metadata.get("Requires-Python"):
-            verdicts += job.selector.judge_declared(file, declared)
+        verdicts += job.selector.judge_declared(file, wheel.metadata.get("Requires-Python"))
         pins = request.hashes
         if pins and all(pin.startswith("sha256:") for pin in pins) and f"sha256:{wheel.file.sha256}" not in pins:
             verdicts.append(Verdict.reject("hash", "matches no pinned hash"))

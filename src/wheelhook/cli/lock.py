@@ -8,6 +8,7 @@ import click
 
 from wheelhook.cli import options
 from wheelhook.model.errors import NoFitError
+from wheelhook.model.plan import apt_needs
 from wheelhook.model.text import counted
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def lock(path: str, upgrade: bool, upgrade_package: tuple[str, ...], check: bool
 def summary(headline: str, result: LockResult) -> list[str]:
     lines = [headline]
     for plan in result.plans:
-        apt = sorted({name for package in plan.packages for name in package.apt})
+        apt = apt_needs(plan.packages)
         lines.append(f"  {plan.device}: {counted(len(plan.packages), 'package')}")
         lines += [f"    sudo apt install {' '.join(apt)}"] * bool(apt)
     return lines

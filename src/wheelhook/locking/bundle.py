@@ -20,7 +20,7 @@ from wheelhook.locking.pylock_text import pylock_text
 from wheelhook.locking.requirements_text import requirements_text
 from wheelhook.model.errors import InputError
 from wheelhook.model.events import Reporter
-from wheelhook.model.plan import Package, Plan
+from wheelhook.model.plan import Package, Plan, apt_needs
 from wheelhook.model.releases import DistFile
 from wheelhook.model.reports import LockResult
 from wheelhook.model.urls import file_url
@@ -66,7 +66,7 @@ def write_bundle(outcomes: Sequence[Outcome], folder: Path, reporter: Reporter) 
 
     plans = [_moved(outcome, files) for outcome in outcomes]
     entries, devices = merge_plans(plans, reporter), [plan.device for plan in plans]
-    apt = sorted({name for plan in plans for package in plan.packages for name in package.apt})
+    apt = apt_needs(package for plan in plans for package in plan.packages)
     lock = pylock_text(entries, devices, folder)
     texts = {
         **_index_pages(list(files.values())),

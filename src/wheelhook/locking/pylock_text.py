@@ -12,6 +12,7 @@ import tomli_w
 from wheelhook.formats.pylock import FORMAT
 from wheelhook.locking.entries import Locked
 from wheelhook.model.device import Device
+from wheelhook.model.plan import apt_needs
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import is_local, local_path
 
@@ -19,7 +20,7 @@ from wheelhook.model.urls import is_local, local_path
 def pylock_text(entries: Sequence[Locked], devices: Sequence[Device], folder: Path) -> str:
     """`folder` is where it will be kept: local paths are relative to it."""
     described = [{k: v for k, v in d.to_json().items() if v not in (None, "") and k != "kernel"} for d in devices]
-    apt = sorted({name for entry in entries for package in entry.packages.values() for name in package.apt})
+    apt = apt_needs(package for entry in entries for package in entry.packages.values())
     head = {"lock-version": "1.0", "created-by": "wheelhook", **({} if entries else {"packages": []})}
     parts = [tomli_w.dumps(head), *(_package_text(_package(entry, folder)) for entry in entries)]
     parts.append(tomli_w.dumps({"tool": {"wheelhook": {"format": FORMAT, "apt": apt, "devices": described}}}))

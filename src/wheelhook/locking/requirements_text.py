@@ -12,6 +12,7 @@ from wheelhook.formats.requirements import COMMENT, logical_lines
 from wheelhook.locking.entries import Locked
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
+from wheelhook.model.plan import apt_needs
 from wheelhook.model.releases import Role
 from wheelhook.model.settings import Settings
 from wheelhook.model.urls import PIWHEELS, PYPI, index_name, is_local, local_path
@@ -24,7 +25,7 @@ def requirements_text(
     entries: Sequence[Locked], devices: Sequence[Device], options: Sequence[str], earlier: Iterable[Want]
 ) -> str:
     """Hashes that `earlier` pinned for the same version stay."""
-    apt = sorted({name for entry in entries for package in entry.packages.values() for name in package.apt})
+    apt = apt_needs(package for entry in entries for package in entry.packages.values())
     lines = [HEADER + ", ".join(device.name for device in devices)]
     lines += [f"# System libraries: sudo apt install {' '.join(apt)}"] * bool(apt)
     earlier = list(earlier)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +48,11 @@ class Package:
             "source": file.source,
             "apt": list(self.apt),
         }
+
+
+def apt_needs(packages: Iterable[Package]) -> list[str]:
+    """All that they need from Debian, whatever the device has already."""
+    return sorted({name for package in packages for name in package.apt})
 
 
 @dataclass(frozen=True, slots=True)

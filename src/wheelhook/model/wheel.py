@@ -42,9 +42,6 @@ class Metadata:
         name, version = normalise(self.get("Name") or ""), parse_version(self.get("Version") or "")
         return (name, version) == (file.name, file.version)
 
-    def as_text(self) -> str:
-        return "".join(f"{name}: {value}\n" for name, value in self.fields)
-
 
 class Wheel(Protocol):
     """A wheel whose hash has been verified or, in `check`, one that is installed."""

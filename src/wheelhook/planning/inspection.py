@@ -8,7 +8,7 @@ from dataclasses import replace
 from wheelhook.devices.system import missing_packages
 from wheelhook.job import Job
 from wheelhook.model.errors import NoFitError
-from wheelhook.model.plan import Plan
+from wheelhook.model.plan import Plan, apt_needs
 from wheelhook.model.verdict import Effect, Verdict, having
 from wheelhook.model.wheel import Wheel
 
@@ -32,7 +32,7 @@ def review(
         replace(package, apt=tuple(name for answer in answers for name in answer.get(package.name, ())))
         for package in plan.packages
     )
-    needed = [*apt, *(name for package in packages for name in package.apt)]
+    needed = [*apt, *apt_needs(packages)]
     plan = replace(plan, packages=packages, apt=missing_packages(job.device, needed))
     verdicts = planned_verdicts(job, plan, listed, beside)
     if vetoes := having(verdicts, Effect.REJECT):
