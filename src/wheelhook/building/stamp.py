@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import copy
-import csv
-import hashlib
-import io
 import json
 import os
 import re
@@ -16,7 +13,7 @@ from typing import Any
 
 from wheelhook.model.plan import BUILD_RECORD
 from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusing
-from wheelhook.store.filesets import record_digest
+from wheelhook.store.record_file import amend_record
 
 
 def stamped(path: str, folder: str, facts: Mapping[str, Any], machine: str | None) -> str:
@@ -40,7 +37,7 @@ def stamped(path: str, folder: str, facts: Mapping[str, Any], machine: str | Non
             f"{info}/WHEEL": retagged(read_member(old, f"{info}/WHEEL")).encode(),
             f"{info}/{BUILD_RECORD}": json.dumps({"format": 1, **facts}, indent=2).encode(),
         }
-        written[f"{info}/RECORD"] = _record(read_member(old, f"{info}/RECORD"), written)
+        written[f"{info}/RECORD"] = amend_record(read_member(old, f"{info}/RECORD"), written)
         for member in old.infolist():
             if member.filename not in written:
                 with old.open(member) as source, new.open(copy.copy(member), "w") as out:
@@ -48,14 +45,3 @@ def stamped(path: str, folder: str, facts: Mapping[str, Any], machine: str | Non
         for name, data in written.items():
             new.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
     return target
-
-
-def _record(before: str, written: Mapping[str, bytes]) -> bytes:
-    rows = [row for row in csv.reader(before.splitlines()) if row and row[0] not in written]
-    for name, data in written.items():
-        rows.append(
-            [name, f"sha256={record_digest(hashlib.sha256(data).digest())}", str(len(data))]
-        )
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()

@@ -18,7 +18,7 @@ from wheelhook.environment.placement import Layout, NewFile, written
 from wheelhook.model.errors import InstallError, VerificationError
 from wheelhook.model.events import Reporter
 from wheelhook.model.text import counted
-from wheelhook.store.filesets import digest_for_record
+from wheelhook.store.record_file import hash_of_file
 
 _VENV_OWN = re.compile(r"pyvenv\.cfg|bin/(python|pypy)[\d.]*t?")
 # These are only reserved in a venv. A wheel may still put files inside lib64, which is a link.
@@ -32,7 +32,7 @@ _ABSENT = 0
 
 class _Owner(NamedTuple):
     distribution: Distribution
-    digest: str
+    hash: str
 
 
 class Changes:
@@ -40,7 +40,7 @@ class Changes:
 
     In order: `take_out` files, drop the `empty` folders, then `move_in` whole new folders and
     single files. `files` and `folders` are all that must be staged for that. `originals` gives a
-    staying package's own files, by their paths and digests.
+    staying package's own files, by their paths and hashes.
     """
 
     def __init__(
@@ -70,8 +70,8 @@ class Changes:
         for files in packages:
             self._add_files(files)
         self.take_out = {path for distribution in leaving for path in self._removable(distribution)}
-        for distribution, digests in self._overwritten.items():
-            self._restore(distribution, digests, originals(distribution, digests))
+        for distribution, hashes in self._overwritten.items():
+            self._restore(distribution, hashes, originals(distribution, hashes))
         for distribution in leaving:
             if isinstance(distribution, LinkedProject):
                 self._unlink_project(distribution)
@@ -103,7 +103,7 @@ class Changes:
     def _add_files(self, files: Mapping[str, NewFile]) -> None:
         for path in files.keys() & self.files.keys():
             earlier, later = self.files[path], files[path]
-            if earlier.digest != later.digest:
+            if earlier.hash != later.hash:
                 self._note_clash(path, earlier.owner, later.owner)
         self.files.update(files)
 
@@ -145,7 +145,7 @@ class Changes:
         for distribution in self._staying:
             for recorded in distribution.files or ():
                 if path := self._relative(recorded.path):
-                    owners[path] = _Owner(distribution, recorded.digest)
+                    owners[path] = _Owner(distribution, recorded.hash)
         return owners
 
     def _removable(self, distribution: Distribution) -> Iterator[str]:
@@ -164,19 +164,17 @@ class Changes:
                 yield relative
             elif relative not in self.files and self._is_overwritten(relative, distribution):
                 owner = self._owners[relative]
-                self._overwritten.setdefault(owner.distribution, {})[relative] = owner.digest
+                self._overwritten.setdefault(owner.distribution, {})[relative] = owner.hash
                 yield relative
                 yield from self._bytecode_of(relative)
 
     def _is_overwritten(self, path: str, leaving: Distribution) -> bool:
         """Whether a file that a staying package shares has the leaving one's bytes instead."""
-        theirs = self._owners[path].digest.rstrip("=")
+        theirs = self._owners[path].hash
         if not theirs.startswith("sha256=") or _kind(self._top + path) != stat.S_IFREG:
             return False
-        actual = f"sha256={digest_for_record(self._top + path)}"
-        return actual != theirs and any(
-            recorded.digest.rstrip("=") == actual for recorded in leaving.files or ()
-        )
+        actual = hash_of_file(self._top + path)
+        return actual != theirs and any(recorded.hash == actual for recorded in leaving.files or ())
 
     def _bytecode_of(self, path: str) -> Iterator[str]:
         """It must go with its source, which another of the same size and time could replace."""
@@ -244,7 +242,7 @@ class Changes:
 
     def _emptied(self, leaving: Sequence[Distribution]) -> list[str]:
         """The folders that `take_out` leaves empty, deepest first."""
-        prefixes = self._layout.prefixes
+        prefixes = self._layout.prefixes(self._layout.base, "")
         keep = _with_parents(prefixes[name].rstrip("/") for name in prefixes if name != "headers")
         folders = _with_parents(path.rpartition("/")[0] for path in self.take_out)
         # An empty folder left inside would keep the package importable, as a namespace.
@@ -319,7 +317,7 @@ class Changes:
                 f"{target} is in the way of {file.owner}'s file, and belongs to no package. "
                 "Move it and try again."
             )
-        if file.digest and kind == stat.S_IFREG and digest_for_record(target) != file.digest:
+        if file.hash and kind == stat.S_IFREG and hash_of_file(target) != file.hash:
             self.take_out.update(self._bytecode_of(path))
             if owner:
                 self._note_clash(path, owner.distribution.name, file.owner)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from wheelhook.environment.installed import Distribution, Recorded
 from wheelhook.model.text import counted
-from wheelhook.store.filesets import digest_for_record
+from wheelhook.store.record_file import hash_of_file
 
 
 class Damage:
@@ -18,7 +18,7 @@ class Damage:
         self._claims: dict[str, set[str]] = {}
         for distribution in distributions:
             for recorded in distribution.files or ():
-                self._claims.setdefault(recorded.path, set()).add(recorded.digest.rstrip("="))
+                self._claims.setdefault(recorded.path, set()).add(recorded.hash)
 
     def of(self, distribution: Distribution) -> Iterator[str]:
         """A line for each kind of damage that it has."""
@@ -26,7 +26,7 @@ class Damage:
             yield f"missing or empty: its {' and '.join(lost)}"
         states: dict[str, list[str]] = {}
         for recorded in distribution.files or ():
-            is_checkable = recorded.digest and not recorded.path.endswith(".pyc")
+            is_checkable = recorded.hash and not recorded.path.endswith(".pyc")
             if is_checkable and (state := self._state(recorded)):
                 states.setdefault(state, []).append(recorded.path)
         for state, (first, *others) in states.items():
@@ -34,12 +34,12 @@ class Damage:
             yield f"{state}: {os.path.relpath(first, distribution.site)}{more}"
 
     def _state(self, recorded: Recorded) -> str | None:
-        algorithm = recorded.digest.partition("=")[0]
+        algorithm = recorded.hash.partition("=")[0]
         if not os.path.isfile(recorded.path):
             return "missing"
         if algorithm not in hashlib.algorithms_guaranteed or algorithm.startswith("shake"):
             return None
-        actual = f"{algorithm}={digest_for_record(recorded.path, algorithm)}"
-        if actual in self._claims.get(recorded.path, {recorded.digest}):
+        actual = hash_of_file(recorded.path, algorithm)
+        if actual in self._claims.get(recorded.path, {recorded.hash}):
             return None
         return "differs from RECORD" if os.path.getsize(recorded.path) else "emptied"

@@ -36,10 +36,10 @@ _INFO_FOLDER = re.compile(
 
 
 class Recorded(NamedTuple):
-    """A file that a package says it owns. `digest` is `algorithm=…`, or empty."""
+    """A file that a package says it owns. `hash` is `algorithm=digest`, or empty."""
 
     path: str
-    digest: str
+    hash: str
 
 
 class Distribution:
@@ -153,28 +153,19 @@ class Distribution:
 
     @functools.cached_property
     def files(self) -> list[Recorded] | None:
-        """None if it keeps no list, as Debian's packages don't."""
-        import csv
+        """The files that it owns. None if it keeps no list, as Debian's packages don't."""
+        from wheelhook.store.record_file import parse_record
 
         if (record := self.read("RECORD")) is not None:
-            if not record.strip("\0\n"):  # as a power cut leaves it
-                return None
-            try:
-                rows, base = list(csv.reader(record.splitlines())), self.site
-            except csv.Error:
-                return None
-        elif (listed := self.read("installed-files.txt")) is not None:
-            rows, base = [[line] for line in listed.splitlines()], self.info
-        else:
-            return None
-        return [
-            Recorded(
-                os.path.normpath(os.path.join(base, self._placed(row[0]))),
-                row[1] if row[1:] else "",
-            )
-            for row in rows
-            if row and row[0] and "\0" not in row[0]
-        ]
+            files = [
+                Recorded(os.path.normpath(os.path.join(self.site, self._placed(path))), hash_)
+                for path, hash_, _ in parse_record(record)
+            ]
+            return files or None  # a power cut leaves it empty
+        if (listed := self.read("installed-files.txt")) is not None:
+            lines = [line for line in listed.splitlines() if line and "\0" not in line]
+            return [Recorded(os.path.normpath(os.path.join(self.info, line)), "") for line in lines]
+        return None
 
     def _placed(self, path: str) -> str:
         # `pip install --target` records scripts where they were before it moved them.

@@ -33,7 +33,7 @@ class Originals:
                 found |= {
                     path: files[path]
                     for path, digest in digests.items()
-                    if path in files and f"sha256={files[path].digest}" == digest.rstrip("=")
+                    if path in files and files[path].hash == digest
                 }
             if len(found) == len(digests):
                 break

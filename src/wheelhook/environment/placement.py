@@ -1,25 +1,22 @@
-"""Decides where each file of a cached wheel goes, and writes the package's records.
-
-A warm install runs this without importing `installer`: that import took 22 ms on an x86-64
-server, where a whole run with nothing to do takes 180 ms.
-"""
+"""Decides where each file of a cached wheel goes, and makes the package's metadata files."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import re
 import shlex
 import stat
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from wheelhook.environment.installed import RECEIPT, Distribution
 from wheelhook.model.environment import SCHEMES, Environment
 from wheelhook.model.plan import Package
 from wheelhook.store.bytecode import Bytecode
-from wheelhook.store.filesets import FileSet, record_digest
+from wheelhook.store.filesets import FileSet
+from wheelhook.store.record_file import RecordRow, amend_record, format_record, hash_of_bytes
 from wheelhook.store.wheels import StoredWheel
 
 _LONGEST_SHEBANG = 127
@@ -28,13 +25,13 @@ _LONGEST_SHEBANG = 127
 class NewFile(NamedTuple):
     """A file to install. `content` is the path of a cached file, or the bytes to write.
 
-    One that `may_link` has the owner and mode that a new file would get. One that `keeps_mode` is
-    the user's own.
+    `hash` is as in RECORD. A file `may_link` if it already has the owner and mode that a new file
+    would get. A file that `keeps_mode` is the user's own, so the umask doesn't apply.
     """
 
     owner: str
     content: str | bytes
-    digest: str
+    hash: str
     size: int
     executable: bool = False
     may_link: bool = False
@@ -42,10 +39,7 @@ class NewFile(NamedTuple):
 
 
 class Layout:
-    """An environment's folders, with links resolved.
-
-    The paths of a change are relative to `base`, and `prefixes` leads from there to each scheme.
-    """
+    """An environment's folders, with links resolved. A change's paths are relative to `base`."""
 
     def __init__(self, environment: Environment) -> None:
         self.environment, self.umask = environment, _umask()
@@ -53,75 +47,62 @@ class Layout:
             scheme: os.path.realpath(getattr(environment, scheme)) for scheme in SCHEMES
         }
         self.base = os.path.commonpath(self.folders.values())
-        self.prefixes = {
-            scheme: _prefix(folder, self.base) for scheme, folder in self.folders.items()
+
+    def prefixes(self, start: str, project: str) -> dict[str, str]:
+        """For each scheme, what leads from the folder `start` to a project's files."""
+        prefixes = {
+            scheme: "" if folder == start else os.path.relpath(folder, start) + "/"
+            for scheme, folder in self.folders.items()
         }
-
-
-def _prefix(folder: str, start: str) -> str:
-    return "" if folder == start else os.path.relpath(folder, start) + "/"
-
-
-class _Placement:
-    """Gathers one package's files, by their path from the layout's base, and their RECORD."""
-
-    def __init__(self, name: str, root_scheme: str, layout: Layout) -> None:
-        self.files: dict[str, NewFile] = {}
-        self._name, self._root_scheme = name, root_scheme
-        self._record: list[str] = []
-        site = layout.folders[root_scheme]
-        self._from_base = dict(layout.prefixes)
-        self._from_site = {
-            scheme: _prefix(folder, site) for scheme, folder in layout.folders.items()
-        }
-        for prefixes in self._from_base, self._from_site:
-            prefixes["headers"] += f"{name}/"
-
-    def add(self, scheme: str, path: str, file: NewFile) -> None:
-        self.files[self._from_base[scheme] + path] = file
-        # Not `installer.utils.construct_record_file`, for the cost of its import.
-        entry = self._from_site[scheme] + path
-        if "," in entry or '"' in entry:
-            entry = '"' + entry.replace('"', '""') + '"'
-        if file.digest:
-            self._record.append(f"{entry},sha256={file.digest},{file.size}\n")
-        else:
-            self._record.append(f"{entry},,\n")
-
-    def add_record(self, path: str) -> None:
-        """Add RECORD, which lists every file so far, and itself without a hash."""
-        self.add(self._root_scheme, path, NewFile(self._name, b"", "", 0))
-        record = written(self._name, "".join(self._record).encode())
-        self.files[self._from_base[self._root_scheme] + path] = record
+        prefixes["headers"] += f"{project}/"
+        return prefixes
 
 
 def place(
     package: Package, wheel: StoredWheel, bytecode: Bytecode | None, layout: Layout
 ) -> dict[str, NewFile]:
     """Every file that installing the package adds, by its path from `layout.base`."""
-    name = package.name
-    placement = _Placement(name, wheel.root_scheme, layout)
-    sources = wheel.unpacked()
-    linkable = _linkable_modes(sources, layout.umask)
-    for cached, digest, size, mode in sources.rows:
+    from_base = layout.prefixes(layout.base, package.name)
+    from_site = layout.prefixes(layout.folders[wheel.root_scheme], package.name)
+    files, rows = {}, []
+    for cached, file in _files_of(package, wheel, bytecode, layout):
         scheme, _, path = cached.partition("/")
-        source = f"{wheel.tree}/{cached}"
-        if scheme == "scripts" and (script := _with_shebang(source, layout.environment.shebang)):
-            placement.add(scheme, path, written(name, script, executable=True))
+        files[from_base[scheme] + path] = file
+        size = str(file.size) if file.hash else ""
+        rows.append(RecordRow(from_site[scheme] + path, file.hash, size))
+    record = f"{wheel.dist_info}/RECORD"
+    rows.append(RecordRow(record))
+    files[from_base[wheel.root_scheme] + record] = written(package.name, format_record(rows))
+    return files
+
+
+def _files_of(
+    package: Package, wheel: StoredWheel, bytecode: Bytecode | None, layout: Layout
+) -> Iterator[tuple[str, NewFile]]:
+    """Every file but RECORD, with its path as `scheme/path`."""
+    name, sources = package.name, wheel.unpacked()
+    linkable = _linkable_modes(sources, layout.umask)
+    for path, digest, size, mode in sources.rows:
+        source = f"{wheel.tree}/{path}"
+        script = path.startswith("scripts/") and _with_shebang(source, layout.environment.shebang)
+        if script:
+            yield path, written(name, script, executable=True)
         else:
-            file = NewFile(name, source, digest, size, bool(mode & stat.S_IXUSR), mode in linkable)
-            placement.add(scheme, path, file)
+            executable = bool(mode & stat.S_IXUSR)
+            yield (
+                path,
+                NewFile(name, source, f"sha256={digest}", size, executable, mode in linkable),
+            )
     if bytecode:
         linkable = _linkable_modes(bytecode.files, layout.umask)
-        for cached, _, size, mode in bytecode.files.rows:
-            scheme, _, path = cached.partition("/")
+        for path, _, size, mode in bytecode.files.rows:
             # Python may rewrite bytecode, so RECORD gives it no hash.
-            file = NewFile(name, f"{bytecode.tree}/{cached}", "", size, may_link=mode in linkable)
-            placement.add(scheme, path, file)
-    for filename, data in _bookkeeping(package).items():
-        placement.add(wheel.root_scheme, f"{wheel.dist_info}/{filename}", written(name, data))
-    placement.add_record(f"{wheel.dist_info}/RECORD")
-    return placement.files
+            yield (
+                path,
+                NewFile(name, f"{bytecode.tree}/{path}", "", size, may_link=mode in linkable),
+            )
+    for filename, data in _metadata_files(package).items():
+        yield f"{wheel.root_scheme}/{wheel.dist_info}/{filename}", written(name, data)
 
 
 def _linkable_modes(files: FileSet, umask: int) -> tuple[int, ...]:
@@ -145,10 +126,10 @@ def _umask() -> int:
 
 
 def written(owner: str, data: bytes, *, executable: bool = False) -> NewFile:
-    return NewFile(owner, data, record_digest(hashlib.sha256(data).digest()), len(data), executable)
+    return NewFile(owner, data, hash_of_bytes(data), len(data), executable)
 
 
-def _bookkeeping(package: Package) -> dict[str, bytes]:
+def _metadata_files(package: Package) -> dict[str, bytes]:
     """The files, other than RECORD, that an install adds to the .dist-info folder."""
     file = package.file
     receipt = {
@@ -169,16 +150,13 @@ def _bookkeeping(package: Package) -> dict[str, bytes]:
 
 
 def with_request(distribution: Distribution, text: str | None) -> dict[str, NewFile | None]:
-    """The files, by their whole paths, that give a package another REQUESTED file, or none."""
-    record, info = distribution.read("RECORD"), os.path.realpath(distribution.info)
-    entry = f"{os.path.basename(info)}/REQUESTED"
-    request = None if text is None else written(distribution.name, text.encode())
-    files = {f"{info}/REQUESTED": request}
-    if record:
-        lines = [line for line in record.splitlines() if not line.startswith(f"{entry},")]
-        lines += [f"{entry},sha256={request.digest},{request.size}"] if request else []
-        data = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
-        files[f"{info}/RECORD"] = written(distribution.name, data)
+    """The files to write, by absolute path, to replace a package's REQUESTED or to remove it."""
+    name, info = distribution.name, os.path.realpath(distribution.info)
+    request = None if text is None else text.encode()
+    files = {f"{info}/REQUESTED": None if request is None else written(name, request)}
+    if record := distribution.read("RECORD"):
+        amended = amend_record(record, {f"{os.path.basename(info)}/REQUESTED": request})
+        files[f"{info}/RECORD"] = written(name, amended)
     return files
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import csv
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 from wheelhook.disk.durable import flush, flush_file_system
 from wheelhook.environment.journal import Journal, read_journal, read_notes, settle
 from wheelhook.model.names import normalise
-from wheelhook.store.filesets import digest_for_record
+from wheelhook.store.record_file import hash_of_file, parse_record
 
 # Left in the workspace, so that a recovery which is itself killed goes on in the same way.
 _BEGUN, _CLEARED = "sparing", "sparing-cleared"
@@ -89,13 +88,8 @@ class _Aftermath:
 
     def _record(self, path: str) -> dict[str, str]:
         """The digests in a RECORD, by path from the base."""
-        with contextlib.suppress(csv.Error):
-            return {
-                os.path.normpath(f"{self._site}/{row[0]}"): row[1]
-                for row in csv.reader(_text(path).splitlines())
-                if len(row) > 1
-            }
-        return {}
+        rows = parse_record(_text(path))
+        return {os.path.normpath(f"{self._site}/{row.path}"): row.hash for row in rows}
 
     def _arrived_files(self) -> Iterator[str]:
         for path in self._arrived:
@@ -111,7 +105,7 @@ class _Aftermath:
         if path not in self._ours:
             return path.endswith(".pyc")
         digest = self._ours[path]
-        return not digest or digest == f"sha256={digest_for_record(f'{self._base}/{path}')}"
+        return not digest or digest == hash_of_file(f"{self._base}/{path}")
 
     def has_changed(self) -> bool:
         if self.superseded or os.path.exists(f"{self._workspace}/{_BEGUN}"):

@@ -17,7 +17,7 @@ from wheelhook.environment.locking import workspace_of
 from wheelhook.environment.placement import Layout, NewFile
 from wheelhook.model.errors import InstallError
 from wheelhook.model.events import Reporter
-from wheelhook.store.filesets import digest_for_record
+from wheelhook.store.record_file import hash_of_file
 
 _BLOCK_BYTES = 4096
 _NO_LINKS = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOTSUP, errno.EACCES, errno.ENOSYS)
@@ -79,10 +79,7 @@ def _undoing_on_failure(workspace: str) -> Iterator[None]:
 
 
 def _write_notes(changes: Changes, workspace: str, memory: Memory) -> None:
-    digests = {
-        path: f"sha256={digest_for_record(f'{workspace}/new/{path}')}"
-        for path in sorted(changes.loose)
-    }
+    digests = {path: hash_of_file(f"{workspace}/new/{path}") for path in sorted(changes.loose)}
     keep_at, discard = (
         os.path.relpath(entry, workspace) if entry else ""
         for entry in (memory.entry, memory.undoes)

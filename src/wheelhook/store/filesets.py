@@ -4,14 +4,13 @@ Environments share these files by hard link, so an edit there is an edit here. E
 is given one modification time, a little in the past, and any write moves it.
 """
 
-import base64
 import contextlib
-import hashlib
 import os
 import time
 from typing import Any, NamedTuple
 
 from wheelhook.disk.records import read_record, write_record
+from wheelhook.store.record_file import hash_of_file
 
 # path under the tree, RECORD's digest, size, mode
 Row = tuple[str, str, int, int]
@@ -43,16 +42,6 @@ class FileSet(NamedTuple):
 def new_stamp() -> int:
     """A modification time that no later write can have."""
     return int(time.time()) // 2 * 2 - 2  # FAT keeps even seconds only
-
-
-def record_digest(digest: bytes) -> str:
-    """A digest as RECORD spells it."""
-    return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
-
-
-def digest_for_record(path: str, algorithm: str = "sha256") -> str:
-    with open(path, "rb", buffering=0) as stream:
-        return record_digest(hashlib.file_digest(stream, algorithm).digest())
 
 
 def load_intact(label: str, tree: str, *, rehash: bool) -> FileSet | None:
@@ -94,7 +83,9 @@ def _statuses_match(files: FileSet, tree: str) -> bool:
 
 
 def _digests_match(files: FileSet, tree: str) -> bool:
-    return all(digest_for_record(f"{tree}/{path}") == digest for path, digest, _, _ in files.rows)
+    return all(
+        hash_of_file(f"{tree}/{path}") == f"sha256={digest}" for path, digest, _, _ in files.rows
+    )
 
 
 def discard(label: str) -> None:

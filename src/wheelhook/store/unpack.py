@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import csv
 import hashlib
 import io
 import os
@@ -13,13 +11,14 @@ from typing import Any, BinaryIO, cast
 
 import installer
 from installer.destinations import WheelDestination
-from installer.records import Hash, InvalidRecordEntry, RecordEntry, parse_record_file
+from installer.records import Hash, RecordEntry
 from installer.scripts import Script
 from installer.sources import WheelContentElement, WheelSource
 from installer.utils import Scheme
 
 from wheelhook.store.archive import destination, read_member
-from wheelhook.store.filesets import Row, record_digest
+from wheelhook.store.filesets import Row
+from wheelhook.store.record_file import encode_digest, parse_record
 
 # Written afresh by every install, or only true of the RECORD that we replace.
 _NOT_CARRIED = (
@@ -127,7 +126,7 @@ class Tree(WheelDestination):
             status = os.fstat(descriptor)
         finally:
             os.close(descriptor)
-        self.rows.append((path, record_digest(hasher.digest()), status.st_size, status.st_mode))
+        self.rows.append((path, encode_digest(hasher.digest()), status.st_size, status.st_mode))
 
     def finalize_installation(
         self, scheme: Scheme, record_file_path: str, records: Iterable[Any]
@@ -160,13 +159,7 @@ def unpack(
 def _recorded_hashes(archive: zipfile.ZipFile, dist_info: str) -> dict[str, str]:
     """The `algorithm=digest` that the wheel's RECORD gives for each member."""
     try:
-        lines = read_member(archive, f"{dist_info}/RECORD").splitlines()
+        rows = parse_record(read_member(archive, f"{dist_info}/RECORD"))
     except ValueError:
         return {}
-    hashes = {}
-    # A line at a time, because the parser gives up at the first blank or malformed one.
-    for line in lines:
-        with contextlib.suppress(InvalidRecordEntry, csv.Error):
-            for path, recorded, _ in parse_record_file([line]):
-                hashes[path] = recorded.rstrip("=")
-    return hashes
+    return {row.path.replace("\\", "/"): row.hash for row in rows}
