@@ -1,11 +1,12 @@
 """Undoing a venv's changes, one by one."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
-from support import installed, packages_in, run, site_of, write
+from support import installed, make_venv, packages_in, run, site_of, snapshot, write
 
 
 @pytest.fixture
@@ -107,6 +108,71 @@ def test_a_history_that_cannot_be_trusted_is_refused(cli, upgraded, harm, told):
     before = packages_in("venv")
     assert told in cli("rollback", status=5).err
     assert packages_in("venv") == before
+
+
+def edit_in_place(path):
+    """As a tool does that keeps the file's size, inode and time."""
+    before = path.stat()
+    with path.open("r+b") as stream:
+        stream.seek(before.st_size - 1)
+        stream.write(b"#")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.fixture
+def shared(cli, pypi, python, monkeypatch):
+    """lib 1.0, in the venv and in another that has the same files. Returns that one's package."""
+    monkeypatch.setenv("VIRTUAL_ENV", str(python.parent.parent))
+    pypi.wheel("lib", files={"lib/limits.py": "VOLTS = 3\n"})
+    pypi.wheel("lib", "2.0")
+    other = make_venv("other")
+    cli("install", "lib==1.0")
+    cli("install", "lib==1.0", "--python", other)
+    return site_of(other) / "lib"
+
+
+def as_an_earlier_release_kept_it():
+    Path("venv/.wheelhook-history/2/hashes.json").unlink()
+
+
+@pytest.mark.parametrize("is_earlier", [False, True])
+def test_a_kept_file_that_was_edited_in_another_venv_is_refused(cli, shared, is_earlier):
+    cli("upgrade", "lib>1")
+    if is_earlier:
+        as_an_earlier_release_kept_it()
+    edit_in_place(shared / "limits.py")
+    before = snapshot("venv")
+    for options in [], ["--dry-run"]:
+        assert "lib/limits.py" in cli("rollback", *options, status=5).err
+    assert snapshot("venv") == before
+
+
+@pytest.mark.parametrize("is_earlier", [False, True])
+def test_kept_bytecode_that_was_edited_is_left_for_python_to_make(cli, shared, python, is_earlier):
+    cli("upgrade", "lib>1")
+    if is_earlier:
+        as_an_earlier_release_kept_it()
+    edit_in_place(next(shared.glob("__pycache__/limits.*")))
+    cli("rollback")
+    assert not list(site_of(python).glob("lib/__pycache__/limits.*"))
+    assert run(python, "-c", "import lib.limits; print(lib.limits.VOLTS)") == "3\n"
+    cli("check")
+
+
+def test_what_the_user_had_edited_before_the_change_comes_back(cli, shared, python):
+    write(site_of(python) / "lib/limits.py", "VOLTS = 12\n")
+    (site_of(python) / "lib/__init__.py").unlink()
+    (site_of(python) / "lib/__init__.py").symlink_to("limits.py")
+    before = packages_in("venv")
+    cli("upgrade", "lib>1")
+    cli("rollback")
+    assert packages_in("venv") == before
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"format": 1, "hashes": {}}'])
+def test_damaged_hashes_are_not_taken_for_none(cli, upgraded, text):
+    write("venv/.wheelhook-history/2/hashes.json", text)
+    assert "is damaged" in cli("rollback", status=5).err
 
 
 def test_a_folder_has_no_history(cli, pypi, site):

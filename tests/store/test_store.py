@@ -1,8 +1,10 @@
 import io
 import os
 import random
+import shutil
 import stat
 import struct
+import time
 import warnings
 import zipfile
 
@@ -207,14 +209,35 @@ def test_an_edit_through_a_link_does_not_spread(make_session, pypi, site):
     assert (installed(site), installed("second")) == ({"lib": "6.0 pypi"}, {"lib": "1.0 pypi"})
 
 
-def test_with_hashes_even_a_disguised_edit_is_noticed(make_session, pypi, site):
-    pin = pypi.wheel("lib").sha256
-    make_session().install("lib")
-    path = site / "lib/__init__.py"
+def edit_and_keep_the_time(path):
     before = path.stat()
+    time.sleep(0.02)  # a tick of the clock that files' times come from
     with path.open("r+") as linked:
         linked.write("VERSION = '6")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_an_edit_that_keeps_the_size_and_the_time_does_not_spread(make_session, pypi, site):
+    pypi.wheel("lib")
+    make_session().install("lib")
+    edit_and_keep_the_time(site / "lib/__init__.py")
+    make_session(target="second").install("lib")
+    assert installed("second") == {"lib": "1.0 pypi"}
+
+
+def test_files_that_nobody_has_touched_are_not_hashed_again(make_session, pypi, monkeypatch):
+    pypi.wheel("lib")
+    make_session().install("lib")
+    monkeypatch.setattr("wheelhook.store.filesets.hash_of_file", pytest.fail)
+    for target in "second", "third":
+        make_session(target=target).install("lib")
+
+
+def test_with_hashes_an_edit_is_noticed_after_its_environment_has_gone(make_session, pypi, site):
+    pin = pypi.wheel("lib").sha256
+    make_session().install("lib")
+    edit_and_keep_the_time(site / "lib/__init__.py")
+    shutil.rmtree(site)
     make_session(target="second").install(
         Requirements(files=[write("r.txt", f"lib==1.0 --hash=sha256:{pin}")])
     )

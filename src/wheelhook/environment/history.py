@@ -1,7 +1,8 @@
 """What the last few changes to a venv replaced, kept so that they can be rolled back.
 
-An entry is a committed workspace that was moved here whole: `old/` has the files that were taken
-out, and `done` says where they were.
+An entry is a committed workspace that was moved here whole. `old/` has the files that were taken
+out, and `done` says where they were. `change.json` sums the change up, and `hashes.json` has the
+old files' hashes, since they may still be hard links to files that someone edits elsewhere.
 """
 
 from __future__ import annotations
@@ -10,25 +11,32 @@ import contextlib
 import hashlib
 import json
 import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.environment.installed import Distribution
-from wheelhook.environment.journal import HISTORY, discard
+from wheelhook.environment.journal import HISTORY, discard, read_journal
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError
+from wheelhook.model.text import counted
+from wheelhook.store.record_file import hash_of_bytes, hash_of_file, parse_record
 
-SUMMARY = "change.json"
+SUMMARY, HASHES = "change.json", "hashes.json"
 _FORMAT = 1
 _MOST_ENTRIES = 5
 
 
-class Memory(NamedTuple):
-    """How a change bears on the history: it becomes an `entry`, it `undoes` one, or neither."""
+class HistoryUpdate(NamedTuple):
+    """What a change does to the history: it becomes an `entry`, it `undoes` one, or neither.
+
+    `files` are the texts to keep in a new entry, by file name.
+    """
 
     entry: str = ""
-    summary: str = ""
+    files: Mapping[str, str] = {}
     undoes: str = ""
 
 
@@ -47,22 +55,15 @@ class Summary(NamedTuple):
     amended: list[str]
     size: int
 
-    def to_text(self) -> str:
-        return json.dumps({"format": _FORMAT, **self._asdict()}, indent=1)
-
 
 def fingerprint(record: str) -> str:
-    """Tells one installation from another by its RECORD, whatever its bytecode and its requests."""
+    """A hash of a RECORD, less bytecode and REQUESTED. It tells one installation from another."""
     rows = [row for row in record.splitlines() if ",sha256=" in row and "/REQUESTED," not in row]
     return hashlib.sha256("\n".join(sorted(rows)).encode(errors="surrogateescape")).hexdigest()
 
 
-def fingerprint_of(distribution: Distribution) -> str:
-    return fingerprint(distribution.read("RECORD") or "")
-
-
 class History:
-    """A venv's entries. Any other environment has none, having no place outside its packages."""
+    """A venv's entries. Other environments keep none, as they have no folder for them."""
 
     def __init__(self, environment: Environment) -> None:
         venv = os.path.realpath(environment.data)
@@ -80,9 +81,15 @@ class History:
         """The folders of the entries, newest first."""
         return [entry for entry in self._numbered() if os.path.exists(f"{entry}/done")]
 
-    def next_entry(self) -> str:
+    def new_entry(self, summary: Summary, base: str, old: Iterable[str]) -> HistoryUpdate:
+        """The entry for a change that is about to take out the files `old`, under `base`."""
+        hashes = {path: _hash_of_any(f"{base}/{path}") for path in old}
+        files = {
+            SUMMARY: json.dumps({"format": _FORMAT, **summary._asdict()}, indent=1),
+            HASHES: json.dumps({"format": _FORMAT, "hashes": hashes}),
+        }
         last = max(map(int, map(os.path.basename, self._numbered())), default=0)
-        return f"{self._folder}/{last + 1}"
+        return HistoryUpdate(f"{self._folder}/{last + 1}", files)
 
     def prune(self, limit: int) -> None:
         """Drop the oldest entries, until few enough are left and they fit in `limit` bytes."""
@@ -99,28 +106,99 @@ class History:
 
 
 def read_summary(entry: str) -> Summary:
+    with _reading(entry):
+        summary = Summary(**_read_json(entry, SUMMARY))
+        for version in *summary.added.values(), *summary.removed.values():
+            Version(version)
+        is_sound = (
+            summary.fingerprints.keys() == summary.added.keys()
+            and all(isinstance(text, str | None) for text in summary.requests.values())
+            and isinstance(summary.amended, list)
+            and isinstance(summary.size, int)
+        )
+        if not is_sound:
+            raise ValueError
+    return summary
+
+
+def old_files(entry: str, summary: Summary) -> dict[str, str]:
+    """Where each file to put back is kept, by its path in the venv.
+
+    Raises InstallError if any has changed since it was taken out. Bytecode is left out instead,
+    since Python makes it again.
+    """
+    paths = read_journal(entry, "done").take_out
+    kept = {path: f"{entry}/old/{number}" for number, path in enumerate(paths)}
+    with _reading(entry):
+        if any(os.path.isabs(path) or ".." in path.split("/") for path in paths):
+            raise ValueError
+        if not all(map(os.path.lexists, kept.values())):
+            raise ValueError
+        if os.path.exists(f"{entry}/{HASHES}"):
+            hashes = _read_json(entry, HASHES)["hashes"]
+            changed = [path for path in paths if _hash_of_any(kept[path]) != hashes[path]]
+        else:
+            changed = _differing_from_records(kept, summary)
+    lost = [path for path in changed if not _is_bytecode(path)]
+    if lost:
+        more = f" and {counted(len(lost) - 1, 'more file')}" if lost[1:] else ""
+        raise InstallError(
+            f"the files in {entry} are not as they were kept: {lost[0]}{more}.\n"
+            "An edit in another environment can do that, through a hard link. "
+            "Nothing was touched. Install the versions by name."
+        )
+    left_out = {*changed, *summary.amended}
+    return {path: file for path, file in kept.items() if path not in left_out}
+
+
+def _differing_from_records(kept: Mapping[str, str], summary: Summary) -> list[str]:
+    """The changed files of an entry that has no hashes.json, as earlier releases wrote them.
+
+    Its old RECORDs give the hashes, except of bytecode, which therefore counts as changed.
+    """
+    claims: dict[str, set[str]] = {}
+    for record in kept:
+        if record.endswith(".dist-info/RECORD"):
+            site = os.path.dirname(os.path.dirname(record))
+            for row in parse_record(Path(kept[record]).read_text(errors="surrogateescape")):
+                if row.hash.startswith("sha256="):
+                    path = os.path.normpath(os.path.join(site, row.path))
+                    claims.setdefault(path, set()).add(row.hash)
+    vouched_for = sorted(claims.keys() & kept.keys())
+    differing = [path for path in vouched_for if _hash_of_any(kept[path]) not in claims[path]]
+    if not differing and sum(os.lstat(file).st_size for file in kept.values()) != summary.size:
+        raise ValueError
+    return [*differing, *filter(_is_bytecode, kept)]
+
+
+def _is_bytecode(path: str) -> bool:
+    return "__pycache__" in path.split("/")
+
+
+def _hash_of_any(path: str) -> str:
+    """The hash of a file, or of a link's target path. Empty for what can't be read."""
+    with contextlib.suppress(OSError):
+        mode = os.lstat(path).st_mode
+        if stat.S_ISLNK(mode):
+            return hash_of_bytes(os.fsencode(os.readlink(path)))
+        if stat.S_ISREG(mode):
+            return hash_of_file(path)
+    return ""
+
+
+def _read_json(entry: str, name: str) -> dict[str, Any]:
+    data: dict[str, Any] = json.loads(Path(entry, name).read_bytes())
+    if data.pop("format") != _FORMAT:
+        raise InstallError(f"a newer wheelhook wrote {entry}. Roll back with that one.")
+    return data
+
+
+@contextlib.contextmanager
+def _reading(entry: str) -> Iterator[None]:
+    """Turn whatever a damaged entry raises into one clear error."""
     try:
-        with open(f"{entry}/{SUMMARY}") as stream:
-            data: dict[str, Any] = json.load(stream)
-        if data.pop("format") != _FORMAT:
-            raise InstallError(f"a newer wheelhook wrote {entry}. Roll back with that one.")
-        return _checked(Summary(**data))
+        yield
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         raise InstallError(
             f"{entry} is damaged, so its change can't be rolled back. Install the versions by name."
         ) from None
-
-
-def _checked(summary: Summary) -> Summary:
-    """Raises ValueError, TypeError or AttributeError unless each field is of its kind."""
-    for version in *summary.added.values(), *summary.removed.values():
-        Version(version)
-    is_sound = (
-        summary.fingerprints.keys() == summary.added.keys()
-        and all(isinstance(text, str | None) for text in summary.requests.values())
-        and isinstance(summary.amended, list)
-        and isinstance(summary.size, int)
-    )
-    if not is_sound:
-        raise ValueError
-    return summary

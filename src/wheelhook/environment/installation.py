@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from wheelhook.disk.durable import flush_file_system
 from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.environment.changes import Changes
-from wheelhook.environment.history import History, Memory, Summary, fingerprint
+from wheelhook.environment.history import History, HistoryUpdate, Summary, fingerprint
 from wheelhook.environment.installed import Distribution, all_distributions, nameless
 from wheelhook.environment.originals import Originals
 from wheelhook.environment.placement import Layout, place, with_request
@@ -98,19 +98,21 @@ class Installation:
         is_remembered = (
             self._is_undoable and history.is_kept and bool(plan.packages or plan.removed)
         )
-        memory = Memory()
+        update = HistoryUpdate()
         if is_remembered:
             summary = _summary(plan, changes, layout, amended)
-            memory = Memory(history.next_entry(), summary.to_text())
+            # What is too large to keep is pruned at once, and isn't worth hashing.
+            fits = summary.size <= operation.settings.history_limit
+            update = history.new_entry(summary, layout.base, changes.take_out if fits else ())
         is_one_disk = (
             os.stat(operation.store.root).st_dev == os.stat(self._environment.purelib).st_dev
         )
         link = operation.settings.link_mode == "hardlink" and is_one_disk
-        commit(changes, layout, operation.reporter, memory, link=link)
-        sources = [wheel.unpacked() for wheel in wheels.values()]
-        self._seal([*sources, *(one.files for one in bytecode.values())])
+        commit(changes, layout, operation.reporter, update, link=link)
         if is_remembered:
             self._prune(history)
+        sources = [wheel.unpacked() for wheel in wheels.values()]
+        self._seal([*sources, *(compiled.files for compiled in bytecode.values())], is_one_disk)
 
     def _prune(self, history: History) -> None:
         limit = self._operation.settings.history_limit
@@ -130,14 +132,12 @@ class Installation:
                 "so a true RECORD is written",
             )
 
-    def _seal(self, cached: Iterable[FileSet]) -> None:
-        """Mark cached files as safely on the disk, so that the next install need not hash them."""
-        unsealed = [files for files in cached if not files.sealed]
-        cache = self._operation.store.root
+    def _seal(self, cached: Sequence[FileSet], is_one_disk: bool) -> None:
+        """Mark cached files as sound and on the disk, so the next install need not hash them."""
         # On the environment's own file system, the commit has just flushed them.
-        if unsealed and os.stat(cache).st_dev != os.stat(self._environment.purelib).st_dev:
-            flush_file_system(cache)
-        for files in unsealed:
+        if not is_one_disk and not all(files.sealed for files in cached):
+            flush_file_system(self._operation.store.root)
+        for files in cached:
             files.seal()
 
 

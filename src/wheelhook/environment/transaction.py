@@ -6,12 +6,13 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from wheelhook.disk.durable import describe_disk_error, require_space
 from wheelhook.disk.signals import uninterrupted
 from wheelhook.disk.workers import in_shares
 from wheelhook.environment.changes import Changes
-from wheelhook.environment.history import SUMMARY, Memory
+from wheelhook.environment.history import HistoryUpdate
 from wheelhook.environment.journal import Journal, Notes, settle
 from wheelhook.environment.locking import workspace_of
 from wheelhook.environment.placement import Layout, NewFile
@@ -24,7 +25,7 @@ _NO_LINKS = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOTSUP, errno.EACCES
 
 
 def commit(
-    changes: Changes, layout: Layout, reporter: Reporter, memory: Memory, *, link: bool
+    changes: Changes, layout: Layout, reporter: Reporter, update: HistoryUpdate, *, link: bool
 ) -> None:
     """Apply the changes atomically. The caller holds the environment's lock.
 
@@ -45,7 +46,7 @@ def commit(
     with _undoing_on_failure(workspace):
         os.mkdir(workspace)
         _stage(changes, workspace, link)
-        _write_notes(changes, workspace, memory)
+        _write_notes(changes, workspace, update)
         with uninterrupted(tell_of_delay):
             with _undoing_on_failure(workspace):
                 journal.write(workspace)
@@ -78,17 +79,16 @@ def _undoing_on_failure(workspace: str) -> Iterator[None]:
             ) from error
 
 
-def _write_notes(changes: Changes, workspace: str, memory: Memory) -> None:
+def _write_notes(changes: Changes, workspace: str, update: HistoryUpdate) -> None:
     digests = {path: hash_of_file(f"{workspace}/new/{path}") for path in sorted(changes.loose)}
     keep_at, discard = (
         os.path.relpath(entry, workspace) if entry else ""
-        for entry in (memory.entry, memory.undoes)
+        for entry in (update.entry, update.undoes)
     )
     if digests or keep_at or discard:
         Notes(digests, keep_at, discard).write(workspace)
-    if memory.entry:
-        with open(f"{workspace}/{SUMMARY}", "w") as stream:
-            stream.write(memory.summary)
+    for name, text in update.files.items():
+        Path(workspace, name).write_text(text)
 
 
 def _space_needed(changes: Changes, link: bool) -> int:

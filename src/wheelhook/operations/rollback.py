@@ -14,13 +14,13 @@ from wheelhook.environment.damage import Damage
 from wheelhook.environment.history import (
     SUMMARY,
     History,
-    Memory,
+    HistoryUpdate,
     Summary,
-    fingerprint_of,
+    fingerprint,
+    old_files,
     read_summary,
 )
 from wheelhook.environment.installed import Distribution, distributions
-from wheelhook.environment.journal import read_journal
 from wheelhook.environment.placement import Layout, NewFile, with_request
 from wheelhook.environment.transaction import commit
 from wheelhook.model.environment import Environment
@@ -60,17 +60,17 @@ def rollback(operation: Operation, environment: Environment, *, dry_run: bool) -
                 )
             )
         layout = Layout(environment)
-        old_files = _old_files(entry, summary)
+        restored = {path: _restored(file) for path, file in old_files(entry, summary).items()}
         leaving = [one for name, one in own.items() if name in summary.added]
         staying = [one for name, one in own.items() if name not in summary.added]
-        changes = Changes(layout, [old_files], leaving, staying, lambda *_: {}, operation.reporter)
-        changes.loose.update(old_files)
+        changes = Changes(layout, [restored], leaving, staying, lambda *_: {}, operation.reporter)
+        changes.loose.update(restored)
         for distribution in staying:
             if distribution.name in summary.requests:
                 changes.amend(with_request(distribution, summary.requests[distribution.name]))
         _warn_of_later_packages(operation, change, distributions(environment))
         if not dry_run:
-            commit(changes, layout, operation.reporter, Memory(undoes=entry), link=True)
+            commit(changes, layout, operation.reporter, HistoryUpdate(undoes=entry), link=True)
     return change
 
 
@@ -98,7 +98,7 @@ def _changed_since(summary: Summary, own: Mapping[str, Distribution]) -> Iterato
             yield f"{name} {version} has been removed"
         elif own[name].version != Version(version):
             yield f"{name} is {own[name].version} now, not {version}"
-        elif fingerprint_of(own[name]) != summary.fingerprints[name]:
+        elif fingerprint(own[name].read("RECORD") or "") != summary.fingerprints[name]:
             yield f"{name} {version} has been installed again"
         else:
             yield from (f"{name} {version}: {line}" for line in damage.of(own[name]))
@@ -107,22 +107,9 @@ def _changed_since(summary: Summary, own: Mapping[str, Distribution]) -> Iterato
             yield f"{name} {own[name].version} has been installed since"
 
 
-def _old_files(entry: str, summary: Summary) -> dict[str, NewFile]:
-    files, size = {}, 0
-    for number, path in enumerate(read_journal(entry, "done").take_out):
-        kept = f"{entry}/old/{number}"
-        is_there = os.path.lexists(kept) and not os.path.isabs(path) and ".." not in path.split("/")
-        length = os.lstat(kept).st_size if is_there else summary.size + 1
-        size += length
-        if path not in summary.amended:
-            files[path] = NewFile(
-                "the earlier state", kept, "", length, may_link=True, keeps_mode=True
-            )
-    if size != summary.size:
-        raise InstallError(
-            f"the files in {entry} are not as they were kept. Install the versions by name."
-        )
-    return files
+def _restored(kept: str) -> NewFile:
+    size = os.lstat(kept).st_size
+    return NewFile("the earlier state", kept, "", size, may_link=True, keeps_mode=True)
 
 
 def _warn_of_later_packages(

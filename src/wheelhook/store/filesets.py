@@ -1,12 +1,15 @@
 """Lists of cached files, and noticing when one of them has changed.
 
-Environments share these files by hard link, so an edit there is an edit here. Every file
-is given one modification time, a little in the past, and any write moves it.
+Environments share these files by hard link, so an edit there is an edit here. Every file is given
+one modification time, a little in the past, and any write moves it. A tool can set that time back,
+but not the inode's change time. So a shared file is hashed if its change time is later than the
+last install, as is any file that may not have reached the disk.
 """
 
 import contextlib
 import os
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from wheelhook.disk.records import read_record, write_record
@@ -34,9 +37,9 @@ class FileSet(NamedTuple):
         write_record(self.label, [self.stamp, self.rows, self.facts])
 
     def seal(self) -> None:
-        """Note that the files have been flushed, so that later runs needn't hash them."""
-        with contextlib.suppress(OSError), open(f"{self.label}.sealed", "w"):
-            pass
+        """Note that the files are sound and flushed as of now, so later runs needn't hash them."""
+        with contextlib.suppress(OSError):
+            Path(f"{self.label}.sealed").touch()
 
 
 def new_stamp() -> int:
@@ -50,42 +53,39 @@ def load_intact(label: str, tree: str, *, rehash: bool) -> FileSet | None:
     if record is None:
         return None
     stamp, rows, facts = record
-    sealed = os.path.exists(f"{label}.sealed")
-    # Unsealed files may have met a power cut, so they are always hashed.
-    must_hash = rehash or not sealed
     try:
-        # Its record was written with it, and has no link in an environment that could be chowned.
+        sealed_at = os.stat(f"{label}.sealed").st_ctime_ns
+    except OSError:
+        sealed_at = 0
+    try:
+        # The record was written with the files, and no environment can chown it through a link.
         status = os.stat(label)
-        files = FileSet(label, stamp, rows, facts, sealed, (status.st_uid, status.st_gid))
-        if not _statuses_match(files, tree):
-            return None
-        if must_hash and not _digests_match(files, tree):
-            return None
+        files = FileSet(label, stamp, rows, facts, bool(sealed_at), (status.st_uid, status.st_gid))
+        is_intact = not rows or _is_intact(files, tree, 0 if rehash else sealed_at)
     except OSError:
         return None
-    return files
+    return files if is_intact else None
 
 
-def _statuses_match(files: FileSet, tree: str) -> bool:
-    if not files.rows:
-        return True
+def _is_intact(files: FileSet, tree: str, sealed_at: int) -> bool:
+    """Whether every file is as it was written. With no `sealed_at`, every one is hashed."""
     folder = os.open(tree, os.O_RDONLY)
     try:
-        for path, _, size, mode in files.rows:
+        for path, digest, size, mode in files.rows:
             status = os.stat(path, dir_fd=folder)
-            if status.st_size != size or status.st_mtime != files.stamp or status.st_mode != mode:
+            if (status.st_size, status.st_mtime, status.st_mode) != (size, files.stamp, mode):
                 return False
             if (status.st_uid, status.st_gid) != files.owner:
+                return False
+            # Removing a link moves the change time too, so a file that is in no environment now
+            # would always be hashed.
+            was_touched = status.st_nlink > 1 and status.st_ctime_ns > sealed_at
+            must_hash = was_touched or not sealed_at
+            if must_hash and hash_of_file(f"{tree}/{path}") != f"sha256={digest}":
                 return False
         return True
     finally:
         os.close(folder)
-
-
-def _digests_match(files: FileSet, tree: str) -> bool:
-    return all(
-        hash_of_file(f"{tree}/{path}") == f"sha256={digest}" for path, digest, _, _ in files.rows
-    )
 
 
 def discard(label: str) -> None:

@@ -39,6 +39,7 @@ class StoredWheel:
         self.tree = f"{self.entry}/tree"
         self._store = store
         self._files: FileSet | None = None
+        self._was_hashed = False
         self._open_zip: zipfile.ZipFile | None = None
         self._remembered: dict[str, Any] = {}
         store.touch(self.entry)
@@ -143,8 +144,9 @@ class StoredWheel:
     def unpacked(self, *, rehash: bool = False) -> FileSet:
         """Its files under `tree`, unpacked now unless they are there and intact."""
         label = f"{self.entry}/files"
-        if not self._files:
+        if not self._files or (rehash and not self._was_hashed):
             self._files = filesets.load_intact(label, self.tree, rehash=rehash)
+            self._was_hashed = rehash
         if not self._files:
             with self._zip() as archive, folder_lock(self.entry):
                 # Another process may have unpacked it while we waited for the lock.
