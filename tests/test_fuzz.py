@@ -29,8 +29,8 @@ from wheelhook.devices.image import device_in_image
 from wheelhook.devices.saved import parse_device
 from wheelhook.disk.text import decode
 from wheelhook.environment.journal import settle
-from wheelhook.gateway.hosts.arguments import CommandLine
 from wheelhook.gateway.index.pages import negotiate
+from wheelhook.gateway.installers.arguments import CommandLine
 from wheelhook.hookspecs import Page
 from wheelhook.inputs.reading import read_inputs
 from wheelhook.model.bytecode import Shipped

@@ -10,7 +10,7 @@ import pytest
 from support import PI5, attempt, installed, make_venv, run, site_of, write
 
 from wheelhook.cli.install import install
-from wheelhook.gateway.hosts.arguments import CommandLine
+from wheelhook.gateway.installers.arguments import CommandLine
 from wheelhook.testing import build_sdist
 
 OPTION = re.compile(r"(?m)^ +(?:(-\w), )?(--[\w-]+)(?:\.\.\.)?(?:, --[\w-]+)*( <[^>]+>)?(?:  |$)")
@@ -23,13 +23,13 @@ def options_of(*command, **variables):
     return {name: bool(value) for *names, value in found for name in names if name}
 
 
-@pytest.mark.parametrize("host", ["pip", "pip 23.0", "uv"])
-def test_every_install_option_is_honoured_accepted_or_answered(host, request):
-    if host == "pip 23.0":
+@pytest.mark.parametrize("installer", ["pip", "pip 23.0", "uv"])
+def test_every_install_option_is_honoured_accepted_or_answered(installer, request):
+    if installer == "pip 23.0":
         old = {"PYTHONPATH": request.getfixturevalue("old_pip")}
         options = options_of(sys.executable, "-m", "pip", "install", **old)
     else:
-        options = options_of(*(["uv", "pip"] if host == "uv" else ["pip"]), "install")
+        options = options_of(*(["uv", "pip"] if installer == "uv" else ["pip"]), "install")
     assert len(options) > 50
     for name in options.keys() - {"-h", "--help"}:
         words = ["lib", name, *(["value"] if options[name] else [])]
@@ -48,11 +48,11 @@ def test_every_install_option_is_honoured_accepted_or_answered(host, request):
     + [f"uv pip {name}" for name in ("compile", "install", "list", "sync")]
     + ["uv tool install", "uv tool run", "uv tool upgrade"],
 )
-def test_the_wrappers_know_which_of_a_hosts_options_take_a_value(command):
-    host, *words = command.split()
+def test_the_wrappers_know_which_of_an_installers_options_take_a_value(command):
+    installer, *words = command.split()
     wrong = []
-    for name, takes_value in options_of(host, *words).items():
-        line = CommandLine(host, [*words, name, "-@"])
+    for name, takes_value in options_of(installer, *words).items():
+        line = CommandLine(installer, [*words, name, "-@"])
         if (line.words[-1].value == "-@") != takes_value:
             wrong.append(name)
     assert wrong == []
@@ -69,8 +69,8 @@ def test_the_wrappers_know_which_of_a_hosts_options_take_a_value(command):
     ],
 )
 def test_no_option_hides_the_subcommand(words):
-    host, *arguments = words.split()
-    line = CommandLine(host, [*arguments, "lib"])
+    installer, *arguments = words.split()
+    line = CommandLine(installer, [*arguments, "lib"])
     assert (line.command[-1], line.values("")) == ("install", ["lib"])
 
 

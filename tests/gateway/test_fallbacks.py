@@ -7,7 +7,7 @@ import pytest
 from support import attempt, installed, run, write
 
 pytestmark = pytest.mark.usefixtures("indexes", "stock")
-HOSTS = pytest.mark.parametrize("host", [["pip"], ["uv", "pip"]], ids=["pip", "uv"])
+INSTALLERS = pytest.mark.parametrize("installer", [["pip"], ["uv", "pip"]], ids=["pip", "uv"])
 PROJECT = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.11"\ndependencies = {}\n'
 
 
@@ -21,24 +21,23 @@ def stock(pypi):
     pypi.sdist("pins", "0.2.2")
 
 
-@HOSTS
+@INSTALLERS
 @pytest.mark.parametrize(("name", "blocker"), [("display", "bus"), ("pins", "pins")])
-def test_the_host_is_stopped_with_a_command_that_works(host, name, blocker, site):
-    done = attempt("wheelhook", *host, "install", "--target", site, name)
+def test_the_installer_is_stopped_with_a_command_that_works(installer, name, blocker, site):
+    done = attempt("wheelhook", *installer, "install", "--target", site, name)
     assert done.returncode != 0
     assert installed(site) == {}
-    command = (
-        f"WHEELHOOK_BUILD={blocker} wheelhook {shlex.join(host)} install --target {site} {name}"
-    )
+    typed = f"wheelhook {shlex.join(installer)} install --target {site} {name}"
+    command = f"WHEELHOOK_BUILD={blocker} {typed}"
     assert f"  {command}\n" in done.stderr
     run("sh", "-c", command)
     assert installed(site)[blocker].endswith("built")
 
 
-@HOSTS
-def test_an_old_version_that_is_asked_for_is_not_hidden(host, pypi, site):
+@INSTALLERS
+def test_an_old_version_that_is_asked_for_is_not_hidden(installer, pypi, site):
     pypi.wheel("app", requires=["pins<0.1"])
-    done = attempt("wheelhook", *host, "install", "--target", site, "display<2", "app")
+    done = attempt("wheelhook", *installer, "install", "--target", site, "display<2", "app")
     assert installed(site) == {"app": "1.0 pypi", "display": "1.0 pypi", "pins": "0.0.0.2 pypi"}
     assert "wheelhook:" not in done.stderr
 

@@ -127,9 +127,9 @@ def test_many_clients_cause_one_download(server, piwheels):
 
 
 @pytest.mark.parametrize("scope", [[], ["--user"]], ids=["venv", "user"])
-@pytest.mark.parametrize("host", ["pip", "pip 23.0", "uv"])
-def test_enable_points_plain_hosts_at_the_server(
-    cli, server, request, pypi, piwheels, python, monkeypatch, host, scope
+@pytest.mark.parametrize("installer", ["pip", "pip 23.0", "uv"])
+def test_enable_points_plain_installers_at_the_server(
+    cli, server, request, pypi, piwheels, python, monkeypatch, installer, scope
 ):
     pypi.wheel("lib")
     piwheels.wheel("lib", "2.0")
@@ -139,11 +139,11 @@ def test_enable_points_plain_hosts_at_the_server(
     monkeypatch.setenv("VIRTUAL_ENV", str(python.parent.parent))
     cli("enable", server, *scope)
     monkeypatch.delenv("PIP_CONFIG_FILE")
-    if host == "pip 23.0":
+    if installer == "pip 23.0":
         run(python, "-m", "pip", "install", "lib", PYTHONPATH=request.getfixturevalue("old_pip"))
     else:
         run(
-            *([BIN / "pip", "--python", python] if host == "pip" else ["uv", "pip"]),
+            *([BIN / "pip", "--python", python] if installer == "pip" else ["uv", "pip"]),
             "install",
             "lib",
         )

@@ -1,4 +1,4 @@
-"""uv's project commands, which run in a shadow so that uv.lock never names the gateway."""
+"""uv's project commands, which run in an overlay so that uv.lock never names the gateway."""
 
 import os
 import re

@@ -10,7 +10,7 @@ import pytest
 from support import MANY_64, attempt, elf, installed, make_venv, run, write
 from werkzeug import Response
 
-from wheelhook.gateway.hosts.arguments import CommandLine
+from wheelhook.gateway.installers.arguments import CommandLine
 from wheelhook.testing import build_wheel
 
 pytestmark = pytest.mark.usefixtures("indexes")
@@ -32,15 +32,15 @@ def install(request, python, monkeypatch):
             "venv/bin/pip", launcher + "from pip._internal.cli.main import main; sys.exit(main())"
         ).chmod(0o755)
         monkeypatch.setenv("PATH", str(python.parent), prepend=":")
-    host = {"pip": ["pip", "--python", python], "pip 23.0": ["pip"], "uv": ["uv", "pip"]}[
+    installer = {"pip": ["pip", "--python", python], "pip 23.0": ["pip"], "uv": ["uv", "pip"]}[
         request.param
     ]
     return lambda *arguments, **variables: attempt(
-        "wheelhook", *host, "install", *arguments, **variables
+        "wheelhook", *installer, "install", *arguments, **variables
     )
 
 
-def test_the_host_takes_our_choice_and_the_notes_follow(install, pypi, piwheels, python):
+def test_the_installer_takes_our_choice_and_the_notes_follow(install, pypi, piwheels, python):
     pypi.sdist("lib", "2.0")
     piwheels.wheel("lib", apt=["libnot-here1"], requires=["dep"])
     pypi.wheel("dep")
@@ -89,7 +89,7 @@ def test_no_index_goes_round_the_gateway_and_each_still_serves(install, make_ind
 
 
 @pytest.mark.parametrize("how", ["variable", "configuration"])
-def test_a_proxy_carries_our_requests_but_not_the_hosts(install, make_index, pypi, how):
+def test_a_proxy_carries_our_requests_but_not_the_installers(install, make_index, pypi, how):
     proxy = make_index("proxy")
     proxy.wheel("lib")
     write("pip.conf", f"[global]\nproxy = {proxy.url}\n")
@@ -112,7 +112,7 @@ def test_a_hash_from_standard_input_picks_its_twin(install, pypi, piwheels):
     assert installed("venv") == {"lib": "1.0 piwheels"}, done.stderr
 
 
-def test_an_older_wheel_is_inspected_when_the_host_asks_for_it(install, pypi):
+def test_an_older_wheel_is_inspected_when_the_installer_asks_for_it(install, pypi):
     pypi.wheel("app", requires=["lib<3"])
     pypi.wheel("lib", "3.0")
     pypi.wheel("lib", "1.0")
@@ -121,7 +121,7 @@ def test_an_older_wheel_is_inspected_when_the_host_asks_for_it(install, pypi):
     assert installed("venv") == {"app": "1.0 pypi", "lib": "1.0 pypi"}, done.stderr
 
 
-def test_a_failure_is_explained_under_the_hosts_own(install, pypi, piwheels):
+def test_a_failure_is_explained_under_the_installers_own(install, pypi, piwheels):
     pypi.wheel("app", requires=["lib"])
     pypi.sdist("lib")
     piwheels.release("lib", "1.0", skip_reason="too slow")
@@ -215,7 +215,7 @@ EXPECTED = {"lib": "1.0 pypi", "built": "1.0 piwheels"}
         ),
     ],
 )
-def test_what_a_host_locks_works_without_us(stocked, site, command, output, later):
+def test_what_an_installer_locks_works_without_us(stocked, site, command, output, later):
     write("r.in", "lib")
     printed = run("wheelhook", *command.split())
     assert not GATEWAY.search(
@@ -341,10 +341,10 @@ def test_the_flags_of_a_program_that_uv_runs_are_its_own():
     assert (line.value("--index-url"), line.tail) == (None, ["tool", "-i", "input"])
 
 
-def installed_by(host, folder, *arguments, **variables):
+def installed_by(installer, folder, *arguments, **variables):
     python = make_venv(folder)
-    before = ["pip", "--python", python] if host == "pip" else ["uv", "pip"]
-    after = ["--python", python] if host == "uv" else []
+    before = ["pip", "--python", python] if installer == "pip" else ["uv", "pip"]
+    after = ["--python", python] if installer == "uv" else []
     done = attempt("wheelhook", *before, "install", *after, *arguments, **variables)
     assert done.returncode == 0, done.stderr
     return done

@@ -20,7 +20,7 @@ from wheelhook import (
     hookimpl,
 )
 from wheelhook.builtins.sources.simple import ACCEPT
-from wheelhook.gateway.index.offers import Listings, Policy
+from wheelhook.gateway.index.offers import ListingRules, Listings
 from wheelhook.testing import build_wheel
 
 
@@ -145,7 +145,8 @@ def test_any_rule_can_say_that_a_file_is_only_for_other_devices(
 
     pypi.wheel("lib")
     mirror = make_session(PI4, plugins=[Plugin()]).mirror()
-    assert bool(Listings(mirror, Policy(seconds=0, every_platform=True)).offers("lib")) is is_shown
+    listings = Listings(mirror, ListingRules(seconds=0, every_platform=True))
+    assert bool(listings.offers("lib")) is is_shown
 
 
 def test_any_rule_can_say_that_a_build_is_the_cure(make_session, pypi):

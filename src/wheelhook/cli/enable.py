@@ -15,7 +15,7 @@ from wheelhook.model.errors import InputError
 
 if TYPE_CHECKING:
     from wheelhook.cli.output import Output
-    from wheelhook.gateway.hosts.enabling import Change
+    from wheelhook.gateway.installers.enabling import EditedFile
     from wheelhook.session import Session
 
 _user = click.option(
@@ -38,7 +38,7 @@ def enable(url: str, user: bool, **given: Any) -> None:
       wheelhook enable
       wheelhook enable http://fleet.lan:8314 --device pi-zero:bookworm --user
     """
-    from wheelhook.gateway.hosts import enabling
+    from wheelhook.gateway.installers import enabling
 
     with options.session(given) as (session, output):
         index = _index_url(url, session)
@@ -63,7 +63,7 @@ def disable(user: bool, **given: Any) -> None:
     Example:
       wheelhook disable --user
     """
-    from wheelhook.gateway.hosts import enabling
+    from wheelhook.gateway.installers import enabling
 
     with options.session(given) as (_, output):
         changes = enabling.disable(_venv(given["python"], user))
@@ -106,7 +106,7 @@ def _venv(python: str | None, user: bool) -> Path | None:
     return None
 
 
-def _show(output: Output, changes: list[Change], headline: str) -> None:
+def _show(output: Output, changes: list[EditedFile], headline: str) -> None:
     data = {
         "format": 1,
         "files": [{"path": str(change.path), "outcome": change.outcome} for change in changes],

@@ -41,8 +41,8 @@ def as_command(error: BlockedError, arguments: Sequence[str], variables: str = "
     return line
 
 
-def as_host_command(error: BlockedError, typed: Sequence[str], allowed: Sequence[str]) -> str:
-    """The same for a wrapped host, whose words are all its own."""
+def as_wrapped_command(error: BlockedError, typed: Sequence[str], allowed: Sequence[str]) -> str:
+    """The same for a wrapped pip or uv, which takes none of our flags."""
     if typed[0] == "run":
         return as_command(error, with_builds(error, typed))
     names = ",".join([*allowed, *error.builds])

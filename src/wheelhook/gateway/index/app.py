@@ -6,7 +6,6 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable
-from html import escape
 from http import HTTPStatus
 from typing import IO, Any, NamedTuple
 
@@ -18,7 +17,8 @@ from wheelhook.model.text import one_line
 from wheelhook.version import __version__
 
 _ROUTE = re.compile(
-    r"(?:/(?P<prefix>[^/]+))??/(?:simple(?P<project>/[^/]*/?)?|files/(?P<file>[^/]+/[0-9a-f]{64}/[^/]+))"
+    r"(?:/(?P<prefix>[^/]+))??"
+    r"/(?:simple(?P<project>/[^/]*/?)?|files/(?P<file>[^/]+/[0-9a-f]{64}/[^/]+))"
 )
 _TEXT = "text/plain; charset=utf-8"
 _BYTES = "application/octet-stream"
@@ -26,6 +26,7 @@ _SAFETY = [
     ("X-Content-Type-Options", "nosniff"),
     ("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'"),
 ]
+_USAGE = b"wheelhook serves /DEVICE/simple/, as in /pi-zero:bookworm/simple/\n"
 _FOR_EVER = ("Cache-Control", "max-age=31536000, immutable")
 
 
@@ -74,17 +75,12 @@ class Gateway:
     ) -> Iterable[bytes]:
         method, path = environ["REQUEST_METHOD"], environ.get("PATH_INFO", "/")
         try:
-            reply = (
-                self._route(path, environ)
-                if method in ("GET", "HEAD")
-                else Reply(405, b"only GET and HEAD\n")
-            )
+            reply = self._route(path, environ)
         except WheelhookError as error:
             self._observer.failed(error)
             reply = Reply(410 if isinstance(error, NoFitError) else 502, f"{error}\n".encode())
-        self._observer.answered(
-            environ.get("REMOTE_ADDR", ""), one_line(f"{method} {path}"), reply.status
-        )
+        client = environ.get("REMOTE_ADDR", "")
+        self._observer.answered(client, one_line(f"{method} {path}"), reply.status)
         body = reply.body
         size = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
         headers = [
@@ -103,19 +99,17 @@ class Gateway:
         return wrapped
 
     def _route(self, path: str, environ: dict[str, Any]) -> Reply:
+        if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
+            return Reply(405, b"only GET and HEAD\n")
         if path == "/health":
-            return Reply(
-                200,
-                json.dumps({"format": 1, "status": "ok", "version": __version__}).encode(),
-                "application/json",
-            )
-        if not (route := _ROUTE.fullmatch(path)):
-            return Reply(
-                200 if path == "/" else 404,
-                b"wheelhook serves /DEVICE/simple/, as in /pi-zero:bookworm/simple/\n",
-            )
+            health = {"format": 1, "status": "ok", "version": __version__}
+            return Reply(200, json.dumps(health).encode(), "application/json")
+        route = _ROUTE.fullmatch(path)
+        if not route:
+            return Reply(200 if path == "/" else 404, _USAGE)
+        accept, agent = environ.get("HTTP_ACCEPT", ""), environ.get("HTTP_USER_AGENT", "")
         try:
-            listings = self._listings_for(route["prefix"] or "", environ.get("HTTP_USER_AGENT", ""))
+            listings = self._listings_for(route["prefix"] or "", agent)
         except InputError as error:
             return Reply(404, f"{error}\n".encode())
         if route["file"]:
@@ -124,42 +118,25 @@ class Gateway:
         if name and not is_project_name(name):
             return Reply(404, b"that is not a project's name\n")
         if route["project"] != (f"/{normalise(name)}/" if name else "/"):
-            location = ("../" if path.endswith("/") else "") + (
-                f"{normalise(name)}/" if name else "simple/"
-            )
+            parent = "../" if path.endswith("/") else ""
+            location = f"{parent}{normalise(name) or 'simple'}/"
             return Reply(301, b"", headers=(("Location", location),))
-        if not (form := pages.negotiate(environ.get("HTTP_ACCEPT", ""))):
+        form = pages.negotiate(accept)
+        if not form:
             return Reply(406, f"ask for {pages.JSON} or text/html\n".encode())
-        is_browser = "xhtml" in environ.get("HTTP_ACCEPT", "") or "Mozilla" in environ.get(
-            "HTTP_USER_AGENT", ""
-        )
-        return (
-            self._project(listings, name, form, is_browser) if name else self._root(listings, form)
-        )
-
-    def _root(self, listings: Listings, form: str) -> Reply:
-        """No source can list every project, so this lists none."""
-        if form == pages.JSON:
-            return Reply(
-                200, json.dumps({"meta": {"api-version": "1.1"}, "projects": []}).encode(), form
-            )
-        text = (
-            f"<p>Packages for {escape(str(listings.mirror.device))}. "
-            "Add a project's name to the address.</p>"
-        )
-        return Reply(200, pages.document("wheelhook", [text]), form)
+        if not name:
+            return Reply(200, pages.root(form, str(listings.mirror.device)), form)
+        return self._project(listings, name, form, "xhtml" in accept or "Mozilla" in agent)
 
     def _project(self, listings: Listings, name: str, form: str, is_browser: bool) -> Reply:
-        offers = listings.offers(name)
+        offers, mirror = listings.offers(name), listings.mirror
         if offers is None:
             return Reply(404, f"no source has {name}\n".encode())
         if form == pages.JSON:
             return Reply(200, pages.project_json(name, offers), form)
-        table = (
-            pages.verdict_table(listings.mirror.listing(name) or (), str(listings.mirror.device))
-            if is_browser
-            else ""
-        )
+        table = ""
+        if is_browser:
+            table = pages.verdict_table(mirror.listing(name) or (), str(mirror.device))
         return Reply(200, pages.project_html(name, offers, table), form)
 
     def _file(

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from wheelhook.disk.workers import Pool
 from wheelhook.gateway.index.app import Gateway, Observer
-from wheelhook.gateway.index.offers import Listings, Offer, Policy, stale_warning
+from wheelhook.gateway.index.offers import ListingRules, Listings, Offer, stale_warning
 from wheelhook.model.errors import WheelhookError
 
 if TYPE_CHECKING:
     from wheelhook.session import Session
 
 # Long enough for a fleet that starts together to share one lookup.
-_POLICY = Policy(seconds=3, most_projects=64)
+_RULES = ListingRules(seconds=3, most_projects=64)
 _JUDGES, _JUDGING_SECONDS = 4, 0.3
 
 
@@ -48,14 +48,14 @@ class _Log(Observer):
 
 def fleet_gateway(session: Session, log: Callable[[str], object]) -> Gateway:
     """Without a device in its path, a request is for the session's own."""
-    by_device = {"": Listings(session.mirror(), _POLICY)}
+    by_device = {"": Listings(session.mirror(), _RULES)}
     lock = threading.Lock()
 
     def listings_for(prefix: str, user_agent: str) -> Listings:
         name = prefix.strip().lower()
         with lock:
             if name not in by_device:
-                by_device[name] = Listings(session.mirror(device=name), _POLICY)
+                by_device[name] = Listings(session.mirror(device=name), _RULES)
             return by_device[name]
 
     return Gateway(listings_for, _Log(log))

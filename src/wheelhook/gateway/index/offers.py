@@ -1,4 +1,4 @@
-"""Decides which of a project's files a host is shown, and remembers what it was shown."""
+"""Decides which of a project's files an installer is shown, and remembers them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import contextlib
 import hashlib
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
@@ -43,17 +43,17 @@ class Offer(NamedTuple):
 
     @property
     def key(self) -> str:
-        """What tells it from its namesakes, in its address."""
+        """The part of its address that tells it from other files of the same name."""
         return self.file.sha256 or key_of_url(self.file.url)
 
 
 def key_of_url(url: str) -> str:
-    """What stands for a file's SHA-256 where its source lists none."""
+    """The key of a file whose source lists no SHA-256."""
     return hashlib.sha256(url.encode()).hexdigest()
 
 
-class Policy(NamedTuple):
-    """What a host is shown, and for how long."""
+class ListingRules(NamedTuple):
+    """What an installer is shown, and for how long."""
 
     #: How long a listing is reused.
     seconds: float
@@ -80,12 +80,10 @@ class _Lookup:
 
 
 class Listings:
-    """One device's offers. `on_relisted` hears that a file which was offered no longer is."""
+    """One device's offers."""
 
-    def __init__(
-        self, mirror: Mirror, policy: Policy, on_relisted: Callable[[], object] = lambda: None
-    ) -> None:
-        self.mirror, self._policy, self._on_relisted = mirror, policy, on_relisted
+    def __init__(self, mirror: Mirror, rules: ListingRules) -> None:
+        self.mirror, self._rules = mirror, rules
         self._lookups: collections.OrderedDict[str, _Lookup] = collections.OrderedDict()
         self._lock = threading.Lock()
         self._needed_here: dict[str, bool] = {}
@@ -93,7 +91,7 @@ class Listings:
 
     @property
     def asked(self) -> list[str]:
-        """The projects that the host has asked about."""
+        """The projects that the installer has asked about."""
         return list(self._lookups)
 
     def offers(self, name: str, *, however_old: bool = False) -> list[Offer] | None:
@@ -110,7 +108,7 @@ class Listings:
         return offers
 
     def _lookup(self, name: str, however_old: bool) -> _Lookup:
-        seconds, most = self._policy.seconds, self._policy.most_projects
+        seconds, most = self._rules.seconds, self._rules.most_projects
         with self._lock:
             lookup = self._lookups.pop(name, None)
             if (
@@ -135,10 +133,10 @@ class Listings:
             earlier = self._lookups[name].earlier if name in self._lookups else []
 
         def among(offers: list[Offer] | None) -> Offer | None:
-            matches = (
-                one for one in offers or () if (one.key, one.file.filename) == (key, filename)
-            )
-            return next(matches, None)
+            for offer in offers or ():
+                if offer.key == key and offer.file.filename == filename:
+                    return offer
+            return None
 
         offer = (
             offer
@@ -166,7 +164,7 @@ class Listings:
         """The METADATA of a verified wheel."""
         with self._noticing_relisting(offer):
             metadata = self.mirror.fetch(offer.judged).metadata or b""
-        if self._policy.steer:
+        if self._rules.steer:
             lines = Metadata.parse(metadata.decode(errors="replace")).get_all("Requires-Dist")
             self.note_requirements(lines, needed=self._needed_here.get(offer.file.name, True))
         return metadata
@@ -183,7 +181,6 @@ class Listings:
             with self._lock:
                 lookup.is_void, lookup.earlier = True, []
                 self._found.clear()
-            self._on_relisted()
             raise
 
     def stop_for(self, offer: Offer, also_asked: Sequence[str] = ()) -> NoFitError | None:
@@ -200,16 +197,12 @@ class Listings:
         return None
 
     def note_requirements(self, lines: Iterable[str], *, needed: bool = True) -> None:
-        """Learn which projects this device needs.
-
-        The others must not be steered by what fits it.
-        """
+        """Learn which projects this device needs. Only those are steered by what fits it."""
         for line in lines:
             try:
                 requirement = Requirement.parse(line)
-                applies = "extra" in str(requirement.marker) or requirement.applies(
-                    self.mirror.device
-                )
+                is_optional = "extra" in str(requirement.marker)
+                applies = is_optional or requirement.applies(self.mirror.device)
             except (ValueError, InputError):
                 continue
             if needed and applies:
@@ -222,33 +215,33 @@ class Listings:
         if releases is None:
             return None
         has_any = any(judged.accepted for judged in releases)
-        steer = self._policy.steer and has_any and self._needed_here.get(name, True)
+        steer = self._rules.steer and has_any and self._needed_here.get(name, True)
         return [offer for judged in releases for offer in self._offers_of(judged, steer)]
 
     def _offers_of(self, judged: JudgedRelease, steer: bool) -> Iterator[Offer]:
         release, shown = judged.release, self._shown(judged)
         # uv itself keeps a version from a Python that is too old for it.
-        is_left_to_uv = all(Cause.PYTHON_VERSION in one.causes for one in shown)
-        for one in shown:
+        is_left_to_uv = all(Cause.PYTHON_VERSION in listed.causes for listed in shown)
+        for listed in shown:
             yanked: bool | str = False
-            if one.file.yanked or release.yanked:
+            if listed.file.yanked or release.yanked:
                 yanked = release.yank_reason or True
             elif steer and not judged.accepted and not is_left_to_uv:
                 yanked = f"wheelhook: no wheel of this version fits {self.mirror.device.name}"
-            yield Offer(one, yanked, release.released)
+            yield Offer(listed, yanked, release.released)
 
     def _shown(self, judged: JudgedRelease) -> list[JudgedFile]:
-        if not self._policy.every_platform:
-            return judged.accepted[:1] if self._policy.best_only else judged.accepted
+        if not self._rules.every_platform:
+            return judged.accepted[:1] if self._rules.best_only else judged.accepted
         by_filename: dict[str, JudgedFile] = {}
-        for one in judged.files:
-            if Cause.UNFIT not in one.causes:
-                by_filename.setdefault(one.file.filename, one)
+        for listed in judged.files:
+            if Cause.UNFIT not in listed.causes:
+                by_filename.setdefault(listed.file.filename, listed)
         return list(by_filename.values())
 
 
 def stale_warning(offer: Offer, stop: NoFitError) -> NoFitError:
-    """For a host that took a stale file, when we can't see whether it was asked to."""
+    """A warning that a stale file was taken, when we can't see whether it was asked for."""
     taken = f"{offer.file.name} {offer.file.version}"
     headline = (
         f"{taken} was taken, which is far from the newest. Unless you asked for it, the cause is:"

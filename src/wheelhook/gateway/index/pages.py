@@ -44,11 +44,6 @@ def negotiate(accept: str) -> str | None:
     return form if weight > 0 else None
 
 
-def file_path(offer: Offer) -> str:
-    """Where the gateway serves the offered file, from the root of a device's index."""
-    return f"files/{offer.file.name}/{offer.key}/{quote(offer.file.filename)}"
-
-
 def _hashes(file: DistFile) -> dict[str, str]:
     if file.sha256:
         return {"sha256": file.sha256}
@@ -57,12 +52,12 @@ def _hashes(file: DistFile) -> dict[str, str]:
 
 
 def _entry(offer: Offer) -> dict[str, Any]:
-    """The offer as one of PEP 691's `files`."""
+    """The offer as listed of PEP 691's `files`."""
     file = offer.file
     uploaded = file.upload_time or offer.released
     entry = {
         "filename": file.filename,
-        "url": f"../../{file_path(offer)}",
+        "url": f"../../files/{file.name}/{offer.key}/{quote(file.filename)}",
         "hashes": _hashes(file),
         "requires-python": file.requires_python and one_line(file.requires_python),
         "size": file.size,
@@ -72,6 +67,14 @@ def _entry(offer: Offer) -> dict[str, Any]:
         "core-metadata": file.is_wheel,
     }
     return {key: value for key, value in entry.items() if value is not None}
+
+
+def root(form: str, device: str) -> bytes:
+    """The index's own page. No source can list every project, so it lists none."""
+    if form == JSON:
+        return json.dumps({"meta": {"api-version": "1.1"}, "projects": []}).encode()
+    text = f"<p>Packages for {escape(device)}. Add a project's name to the address.</p>"
+    return _document("wheelhook", [text])
 
 
 def project_json(name: str, offers: Sequence[Offer]) -> bytes:
@@ -89,7 +92,7 @@ def project_json(name: str, offers: Sequence[Offer]) -> bytes:
 def project_html(name: str, offers: Sequence[Offer], verdicts: str = "") -> bytes:
     """A project's PEP 503 page, with the HTML of `verdicts` under its links."""
     links = [_link(_entry(offer)) for offer in offers]
-    return document(f"Links for {name}", [*links, verdicts])
+    return _document(f"Links for {name}", [*links, verdicts])
 
 
 def _link(entry: dict[str, Any]) -> str:
@@ -111,16 +114,16 @@ def verdict_table(releases: Iterable[JudgedRelease], device: str) -> str:
     for judged in releases:
         notes = "; ".join(note.message for note in judged.notes)
         rows.append(f"<tr><th>{escape(str(judged.release.version))}<td><td><td>{escape(notes)}")
-        for one in judged.files:
-            verdicts = one.rejected or one.warnings
+        for listed in judged.files:
+            verdicts = listed.rejected or listed.warnings
             said = "; ".join(f"{verdict.rule}: {verdict.message}" for verdict in verdicts)
-            state = "rejected" if one.rejected else "accepted"
-            cells = (one.file.filename, one.file.source, state, said)
+            state = "rejected" if listed.rejected else "accepted"
+            cells = (listed.file.filename, listed.file.source, state, said)
             rows.append("<tr>" + "".join(f"<td>{escape(one_line(cell))}" for cell in cells))
     return "\n".join([f"<h2>Verdicts for {escape(device)}</h2>", "<table>", *rows, "</table>"])
 
 
-def document(title: str, body: Iterable[str]) -> bytes:
+def _document(title: str, body: Iterable[str]) -> bytes:
     """A whole HTML page. `title` is text, and `body` is lines of HTML."""
     head = (
         '<meta charset="utf-8"><meta name="pypi:repository-version" content="1.0">'

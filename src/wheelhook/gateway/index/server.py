@@ -15,7 +15,7 @@ from typing import Any
 from wheelhook.disk.workers import Pool, start_thread
 from wheelhook.model.errors import InputError, InstallError
 
-# Lets the caller start its host before our imports compete with it.
+# Lets the caller start its installer before our imports compete with it.
 _HEAD_START_SECONDS = 0.01
 # uv opens dozens of connections, and a fleet has many uvs.
 _CONNECTIONS = 900
@@ -90,7 +90,7 @@ class Server:
     def _run(self) -> None:
         time.sleep(_HEAD_START_SECONDS)
         try:
-            # Imported here, so that the host is already starting up meanwhile.
+            # Imported here, so that the installer is already starting up meanwhile.
             import waitress.server
 
             logging.getLogger("waitress").setLevel(logging.ERROR)

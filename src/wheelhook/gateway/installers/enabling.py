@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import configparser
 import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import tomli_w
+
 from wheelhook.config import pip_config, uv_config
 from wheelhook.config.saved_config import Saved, read_saved, saved_path
 from wheelhook.disk.durable import replace_file
 from wheelhook.disk.text import decode, parse_toml, table
-from wheelhook.gateway.hosts.redirect import PATIENCE_SECONDS
+from wheelhook.gateway.installers.redirect import PATIENCE_SECONDS
 from wheelhook.model.urls import host_of
 
 _BANNER = "# Written by `wheelhook enable`. `wheelhook disable` restores the file as it was.\n"
 
 
-class Change(NamedTuple):
+class EditedFile(NamedTuple):
     """A file that `enable` or `disable` touched, and what became of it."""
 
     path: Path
@@ -26,8 +29,6 @@ class Change(NamedTuple):
 
 def _pip_text(before: str, where: str, index: str) -> str:
     """The text of a pip.conf, changed to ask `index` alone."""
-    import configparser
-
     sections = pip_config.parse_sections(before, where)
     for options in sections.values():
         for key in "index-url", "extra-index-url", "no-index":
@@ -51,8 +52,6 @@ def _uv_text(before: str, where: str, index: str) -> str:
 
     It goes under [pip] if that is enough: anywhere else, a uv.lock records the server's address.
     """
-    import tomli_w
-
     settings = parse_toml(before, where)
     settings["pip"] = {**table(settings, "pip"), "index-url": index, "extra-index-url": [index]}
     if uv_has_own_indexes():
@@ -81,7 +80,7 @@ def _files(venv: Path | None) -> dict[Path, Callable[[str, str, str], str]]:
     return {venv / "pip.conf": _pip_text, venv.parent / "uv.toml": _uv_text}
 
 
-def enable(index: str, venv: Path | None) -> list[Change]:
+def enable(index: str, venv: Path | None) -> list[EditedFile]:
     """Point pip and uv at `index`, in the venv's configuration or else the user's.
 
     Enabling again keeps the first originals. Nothing is written unless both files can be read.
@@ -97,7 +96,7 @@ def enable(index: str, venv: Path | None) -> list[Change]:
         _keep_edits(path, saved)
         _write_beside(path, saved_path(path), saved._replace(written=data).to_bytes())
         replace_file(path, data)
-    return [Change(path, "enabled") for path, _, _ in planned]
+    return [EditedFile(path, "enabled") for path, _, _ in planned]
 
 
 def _write_beside(path: Path, copy: Path, data: bytes) -> None:
@@ -109,8 +108,6 @@ def _write_beside(path: Path, copy: Path, data: bytes) -> None:
 
 def _inherited(path: Path) -> str:
     """The text that a new file starts from: a uv.toml hides the [tool.uv] beside it."""
-    import tomli_w
-
     project = path.with_name("pyproject.toml")
     if path.name == "uv.toml" and project.is_file():
         return tomli_w.dumps(uv_config.portable_settings(project))
@@ -126,7 +123,7 @@ def _keep_edits(path: Path, saved: Saved) -> Path | None:
     return kept
 
 
-def disable(venv: Path | None) -> list[Change]:
+def disable(venv: Path | None) -> list[EditedFile]:
     """Restore the files that `enable` changed."""
     changes = []
     for path in _files(venv):
@@ -134,11 +131,11 @@ def disable(venv: Path | None) -> list[Change]:
         if saved is None:
             continue
         if kept := _keep_edits(path, saved):
-            changes.append(Change(kept, "holds your edits since"))
+            changes.append(EditedFile(kept, "holds your edits since"))
         if saved.existed:
             replace_file(path, saved.original)
         else:
             path.unlink(missing_ok=True)
         saved_path(path).unlink()
-        changes.append(Change(path, "restored" if saved.existed else "removed"))
+        changes.append(EditedFile(path, "restored" if saved.existed else "removed"))
     return changes

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _KEY_BYTES = 32
 # Below the ports that the kernel hands out by itself.
 _PORTS = range(20000, 32000)
-# Each of so many commands at once has a port that it will get again.
+# Up to this many commands can run at once, each on a port that it will get again.
 _NEIGHBOURS = 4
 _DECIDING_SETTINGS = """
     index_url extra_index_url package_index find_links folder_index piwheels_url no_piwheels
@@ -35,7 +35,7 @@ _DECIDING_SETTINGS = """
 _SOURCE_OPTION = re.compile(r"(?m)^\s*(?:-[if]|--(?:extra-|no-)?(?:index|find-links|pypi)).*")
 
 
-class Place(NamedTuple):
+class Port(NamedTuple):
     """A listening socket, and the first part of the gateway's paths.
 
     That is a secret, so that other users of this machine can't reach a private index through us.
@@ -49,8 +49,8 @@ class Place(NamedTuple):
         return f"http://127.0.0.1:{self.listener.getsockname()[1]}/{self.secret}"
 
 
-def take_place(session: Session, requirements_files: Iterable[str]) -> Place:
-    """Listen for a host. `requirements_files` are the texts of its own, which may name sources."""
+def open_port(session: Session, requirements_files: Iterable[str]) -> Port:
+    """Start listening. `requirements_files` are the texts of the command's own files."""
     facts = repr(list(_deciding_facts(session, requirements_files))).encode(errors="replace")
     settings = session.settings
     key = os.urandom(_KEY_BYTES) if settings.no_cache else _users_key(settings.cache_dir)
@@ -58,8 +58,8 @@ def take_place(session: Session, requirements_files: Iterable[str]) -> Place:
     first, secret = int.from_bytes(digest[-4:]), f"wheelhook-{digest[:8].hex()}"
     for number in range(first, first + _NEIGHBOURS):
         with contextlib.suppress(InputError):  # it is in use
-            return Place(listen("127.0.0.1", _PORTS[number % len(_PORTS)]), secret)
-    return Place(listen("127.0.0.1", 0), secret)
+            return Port(listen("127.0.0.1", _PORTS[number % len(_PORTS)]), secret)
+    return Port(listen("127.0.0.1", 0), secret)
 
 
 def _deciding_facts(session: Session, requirements_files: Iterable[str]) -> Iterator[object]:
@@ -85,7 +85,8 @@ def _users_key(cache: Path) -> bytes:
         with open(descriptor, "r+b") as stream:
             status = os.fstat(descriptor)
             if status.st_uid == os.geteuid() and not status.st_mode & 0o077:
-                if len(kept := stream.read(_KEY_BYTES)) == _KEY_BYTES:
+                kept = stream.read(_KEY_BYTES)
+                if len(kept) == _KEY_BYTES:
                     return kept
                 stream.seek(0)
                 stream.write(key)

@@ -1,4 +1,4 @@
-"""Leaves a host no index but the gateway, in its variables, its configuration and its files."""
+"""Makes the gateway an installer's only index, in its variables, configuration and files."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from typing import Any
 
 from wheelhook.config import pip_config, uv_config
 from wheelhook.disk.text import read_text, table
+from wheelhook.gateway.installers.command import Command
 from wheelhook.inputs.requirements_file import (
     expand_variables,
     included_location,
     logical_lines,
     split_line,
 )
+from wheelhook.model.settings import Settings
 
 _INDEX_OPTIONS = ("--index-url", "--pypi-url", "--extra-index-url", "--find-links", "--no-index")
 _UV_VARIABLES = (
@@ -38,52 +40,78 @@ _UV_INDEX_KEYS = (
 PATIENCE_SECONDS = 3600
 
 
-def host_variables(
-    index: str, scratch: Path, proxy: str | None, venv: Path | None, command: str
+def variables_for(
+    command: Command, settings: Settings, index: str, scratch: Path, copies: RequirementCopies
 ) -> dict[str, str]:
-    """The environment for any program whose pip or uv should ask `index`."""
+    """The environment in which the command, and any pip or uv that it starts, asks `index`."""
     variables = {name: value for name, value in os.environ.items() if name not in _UV_VARIABLES}
-    if proxy:
-        # pip sends even loopback through a configured proxy, and no variable can unset that. So its
-        # configuration becomes variables, and the proxy one that NO_PROXY can exempt.
-        for name, (value, _) in pip_config.effective(venv, command).items():
-            variables[f"PIP_{name.upper().replace('-', '_')}"] = value
-        variables |= {"PIP_CONFIG_FILE": os.devnull, "http_proxy": proxy, "https_proxy": proxy}
-    for name in "PIP_PROXY", "PIP_PYPI_URL":
-        variables.pop(name, None)
+    _redirect_pip(variables, command, settings.proxy, index, scratch)
+    constraints = tuple(map(copies.for_installer, settings.constraint))
+    if constraints != tuple(settings.constraint):
+        variables["PIP_CONSTRAINT"] = " ".join(constraints)
+    _redirect_uv(variables, command, index, scratch)
     no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     exempt = f"{no_proxy},127.0.0.1" if no_proxy else "127.0.0.1"
     if not exempt.startswith("*,"):
         variables |= {"no_proxy": exempt, "NO_PROXY": exempt}
-    # An empty variable doesn't override pip's configuration, so each gets a harmless value.
-    (scratch / "no-links").mkdir(exist_ok=True)
-    variables |= {"PIP_INDEX_URL": index, "PIP_NO_INDEX": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-    configured = pip_config.effective(venv, command, read_text)
-    if not command or "extra-index-url" in configured:
-        variables["PIP_EXTRA_INDEX_URL"] = index
-    if not command or "find-links" in configured:
-        variables["PIP_FIND_LINKS"] = (scratch / "no-links").as_uri()
     for name in "PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT", "UV_HTTP_TIMEOUT":
         variables[name] = str(PATIENCE_SECONDS)
-    return variables | {
-        "PIP_RETRIES": "1",
-        "UV_HTTP_RETRIES": "1",
-        "UV_INDEX_STRATEGY": "first-index",
-    }
+    return variables | {"PIP_RETRIES": "1", "UV_HTTP_RETRIES": "1"}
 
 
-def uv_script_variables(index: str) -> dict[str, str]:
-    """The variables for a uv that another program starts, in folders that we can't foresee."""
+def _redirect_pip(
+    variables: dict[str, str], command: Command, proxy: str | None, index: str, scratch: Path
+) -> None:
+    python = command.python()
+    venv = Path(python).parent.parent if python else None
+    if proxy:
+        # pip sends even loopback through a configured proxy, and no variable can unset that. So its
+        # configuration becomes variables, and the proxy one that NO_PROXY can exempt.
+        for name, (value, _) in pip_config.effective(venv, command.group).items():
+            variables[f"PIP_{name.upper().replace('-', '_')}"] = value
+        variables |= {"PIP_CONFIG_FILE": os.devnull, "http_proxy": proxy, "https_proxy": proxy}
+    for name in "PIP_PROXY", "PIP_PYPI_URL":
+        variables.pop(name, None)
+    variables |= {"PIP_INDEX_URL": index, "PIP_NO_INDEX": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+    # An empty variable doesn't override pip's configuration, so each gets a harmless value.
+    configured = pip_config.effective(venv, command.group, read_text)
+    if not command.is_installer or "extra-index-url" in configured:
+        variables["PIP_EXTRA_INDEX_URL"] = index
+    if not command.is_installer or "find-links" in configured:
+        (scratch / "no-links").mkdir()
+        variables["PIP_FIND_LINKS"] = (scratch / "no-links").as_uri()
+
+
+def _redirect_uv(variables: dict[str, str], command: Command, index: str, scratch: Path) -> None:
+    variables["UV_INDEX_STRATEGY"] = "first-index"
+    if command.is_uv:
+        _write_uv_config(command.uv_files(), index, scratch / "uv.toml")
+        variables["UV_CONFIG_FILE"] = str(scratch / "uv.toml")
+        variables.pop("UV_NO_CONFIG", None)
+        if names := pinned_indexes(command):
+            variables["UV_INDEX"] = " ".join(f"{name}={index}" for name in names)
+        return
+    # Another program may start uv in folders that we can't foresee, so only variables will do.
     # Not UV_DEFAULT_INDEX, which `uv add` would save in the project.
-    variables = {"UV_INDEX_URL": index, "UV_EXTRA_INDEX_URL": index}
-    for file in uv_config.files():
-        if any(choice.key == "extra_index_url" for choice in uv_config.file_choices(file)):
-            variables["UV_INDEX"] = index
-            break
-    return variables
+    variables |= {"UV_INDEX_URL": index, "UV_EXTRA_INDEX_URL": index}
+    keys = (choice.key for file in uv_config.files() for choice in uv_config.file_choices(file))
+    if "extra_index_url" in keys:
+        variables["UV_INDEX"] = index
 
 
-def write_uv_config(files: list[Path], index: str, path: Path) -> None:
+def pinned_indexes(command: Command) -> list[str]:
+    """The indexes that [tool.uv.sources] names, for the gateway to take their place.
+
+    There are none for `uv add`, which would save the gateway's address in the project.
+    """
+    if command.group in ("add", "tool"):
+        return []
+    sources = table(command.project.read(), "tool", "uv", "sources")
+    names = [table(sources, project).get("index") for project in sources]
+    return sorted({name for name in names if isinstance(name, str)})
+
+
+def _write_uv_config(files: list[Path], index: str, path: Path) -> None:
     """Write the user's configuration as one file, with the gateway as its only index."""
     import tomli_w
 
@@ -115,8 +143,8 @@ class RequirementCopies:
         #: The name that the user gave, by its copy's path.
         self.originals: dict[str, str] = {}
 
-    def for_host(self, location: str) -> str:
-        """What to give the host: a copy, if the file or any that it includes names an index."""
+    def for_installer(self, location: str) -> str:
+        """The file itself, or a copy if it or any file that it includes names an index."""
         text = self._texts.get(included_location(location, ""))
         if text is None:
             return location
@@ -129,7 +157,7 @@ class RequirementCopies:
             rewritten, differs = self._without_indexes(options, location)
             is_changed |= differs
             if not any(name == "--editable" for name, _ in options):
-                # Blank lines keep the numbers in the host's errors true.
+                # Blank lines keep the numbers in the installer's errors true.
                 padding = [""] * (line.last - line.first)
                 lines[line.first - 1 : line.last] = [rewritten, *padding]
         if not is_changed:
@@ -148,7 +176,7 @@ class RequirementCopies:
                 differs = True
             elif name in ("--requirement", "--constraint"):
                 included = included_location(value, included_location(location, ""))
-                given = self.for_host(included)
+                given = self.for_installer(included)
                 differs |= given != included
                 kept.append(f"{name} {_as_reference(given)}")
             else:

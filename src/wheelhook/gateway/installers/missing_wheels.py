@@ -1,4 +1,4 @@
-"""Keeps uv from building, without a word, what a PC's lock has no wheel for."""
+"""Adds the device's wheels to a uv.lock that lacks them, or says what uv will build."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelhook.gateway.index.offers import Listings
-from wheelhook.inputs.pylock import Entry
-from wheelhook.inputs.uv_lock import parse_uv_lock
+from wheelhook.gateway.installers.addresses import read_exactly
+from wheelhook.gateway.installers.command import Command
+from wheelhook.gateway.installers.private_index import PrivateIndex
 from wheelhook.model.device import Device
 from wheelhook.model.errors import WheelhookError
 from wheelhook.model.releases import DistFile
@@ -21,25 +22,38 @@ class Gap(NamedTuple):
     """A locked package with no wheel for the device, and the `wheel` that an index has, if any."""
 
     label: str
-    entry: Entry
     wheel: DistFile | None
 
 
-def gaps_in(text: str, lock: Path, listings: Listings) -> Iterator[Gap]:
+def tell_of_builds(command: Command, index: PrivateIndex, note: Callable[[str], object]) -> None:
+    """Say what uv is about to build from a lock that we may not add a wheel to."""
+    is_sync = command.is_project_command and command.verb in ("sync", "run")
+    if not is_sync or command.may_change_lock or command.line.has("--no-sync"):
+        return
+    lock = command.project.lock_file()
+    if lock.is_file():
+        for gap in _gaps_in(read_exactly(lock), lock, index.listings()):
+            note(_why_uv_builds(gap, lock))
+
+
+def _gaps_in(text: str, lock: Path, listings: Listings) -> Iterator[Gap]:
     """The gaps among all that the device could need and the project's venv lacks."""
+    from wheelhook.inputs.uv_lock import parse_uv_lock
+
     device = listings.mirror.device
     with contextlib.suppress(WheelhookError):  # uv says what is wrong with its own lock
         parsed = parse_uv_lock(text, lock)
         assert parsed.walk
-        choices = [((), ()), *(([one], ()) for one in parsed.extras), ((), parsed.groups)]
-        needed = {one.requirement: one for asked in choices for one in parsed.walk(device, *asked)}
-        for entry in needed.values():
+        choices = [((), ()), *(([extra], ()) for extra in parsed.extras), ((), parsed.groups)]
+        entries = [entry for asked in choices for entry in parsed.walk(device, *asked)]
+        for entry in {entry.requirement: entry for entry in entries}.values():
             if not entry.files or any(_has_its_tags(file, device) for file in entry.files):
                 continue
             name, version = entry.files[0].name, entry.files[0].version
             info = f".venv/lib/*/site-packages/{name.replace('-', '_')}-{version}.dist-info"
             if not any(lock.parent.glob(info)):
-                yield Gap(f"{name} {version}", entry, _wheel_for(entry, listings))
+                wheel = _wheel_for(entry.files[0], entry.index_url, listings)
+                yield Gap(f"{name} {version}", wheel)
 
 
 def _has_its_tags(file: DistFile, device: Device) -> bool:
@@ -47,15 +61,14 @@ def _has_its_tags(file: DistFile, device: Device) -> bool:
     return fits_platform and not device.python_tags.keys().isdisjoint(file.python_tags)
 
 
-def _wheel_for(entry: Entry, listings: Listings) -> DistFile | None:
-    name, version = entry.files[0].name, entry.files[0].version
+def _wheel_for(locked: DistFile, index_url: str, listings: Listings) -> DistFile | None:
     with contextlib.suppress(WheelhookError):
-        for offer in listings.offers(name) or ():
+        for offer in listings.offers(locked.name) or ():
             file = offer.file
             is_ours = file.is_wheel and file.sha256 and not offer.judged.rejected
             # A project that was locked from another index is not this one.
-            is_same = listings.mirror.index_of(name, file) == entry.index_url.rstrip("/")
-            if file.version == version and is_ours and is_same:
+            is_same = listings.mirror.index_of(locked.name, file) == index_url.rstrip("/")
+            if file.version == locked.version and is_ours and is_same:
                 listings.metadata(offer)  # which inspects it
                 return file
     return None
@@ -63,20 +76,18 @@ def _wheel_for(entry: Entry, listings: Listings) -> DistFile | None:
 
 def with_wheels(text: str, lock: Path, listings: Listings, note: Callable[[str], object]) -> str:
     """The lock's text, with the wheels that fill its gaps."""
-    for gap in gaps_in(text, lock, listings):
+    for gap in _gaps_in(text, lock, listings):
         if gap.wheel:
             text = _with_wheel(text, gap.wheel)
             note(f"{lock.name} gains {gap.wheel.filename} from {gap.wheel.source}")
         else:
-            note(unfilled(gap, lock))
+            note(_why_uv_builds(gap, lock))
     return text
 
 
-def unfilled(gap: Gap, lock: Path) -> str:
-    """Why uv will build a package."""
-    cause = (
-        f"{lock.name} has no wheel of {gap.label} for this device, so uv builds it if it is needed"
-    )
+def _why_uv_builds(gap: Gap, lock: Path) -> str:
+    lack = f"{lock.name} has no wheel of {gap.label} for this device"
+    cause = f"{lack}, so uv builds it if it is needed"
     if not gap.wheel:
         return f"{cause}; no index has one that fits"
     return (

@@ -20,7 +20,7 @@ _FORWARDED = (
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
-def run_host(
+def run_program(
     command: Sequence[str],
     variables: Mapping[str, str],
     on_output: Callable[[bytes], object] | None,
@@ -45,25 +45,21 @@ def run_host(
     with contextlib.ExitStack() as stack:
         for number in heeded:
             stack.callback(signal.signal, number, signal.signal(number, forward))
-        child = _start(command, variables, cwd, is_captured=on_output is not None)
+        stdout = subprocess.PIPE if on_output else None
+        try:
+            child = subprocess.Popen(
+                command, env=variables, cwd=cwd, stdout=stdout, close_fds=False
+            )
+        except OSError as error:
+            raise InputError(
+                f"can't run {command[0]}: {error.strerror}. Install it, or put it on PATH."
+            ) from None
         for waiting in early:
             child.send_signal(waiting)
         output, _ = child.communicate()
     if on_output:
         on_output(output)
     return child.returncode if child.returncode >= 0 else 128 - child.returncode
-
-
-def _start(
-    command: Sequence[str], variables: Mapping[str, str], cwd: Path | None, *, is_captured: bool
-) -> subprocess.Popen[bytes]:
-    stdout = subprocess.PIPE if is_captured else None
-    try:
-        return subprocess.Popen(command, env=variables, cwd=cwd, stdout=stdout, close_fds=False)
-    except OSError as error:
-        raise InputError(
-            f"can't run {command[0]}: {error.strerror}. Install it, or put it on PATH."
-        ) from None
 
 
 def _is_in_foreground() -> bool:

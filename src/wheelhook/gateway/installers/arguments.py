@@ -65,7 +65,7 @@ _ABBREVIABLE = {
     "--requirement": 11,
     "--constraint": 6,
 }
-# The words that may come next, after a host or a group of its commands.
+# The words that may come next, after an installer or a group of its commands.
 _COMMANDS = {
     ("pip",): """
         cache check completion config debug download freeze hash help index inspect install list
@@ -111,8 +111,8 @@ class CommandLine:
     belongs to the program that `run` starts.
     """
 
-    def __init__(self, host: str, arguments: Sequence[str]) -> None:
-        self.host = host
+    def __init__(self, installer: str, arguments: Sequence[str]) -> None:
+        self.installer = installer
         self.command: tuple[str, ...] = ()
         self.words: list[Word] = []
         waiting = list(reversed(arguments))
@@ -120,7 +120,7 @@ class CommandLine:
             word = waiting[-1]
             if word.startswith("-") and word != "-":
                 self._option(waiting.pop(), waiting)
-            elif expected := _COMMANDS.get((host, *self.command)):
+            elif expected := _COMMANDS.get((installer, *self.command)):
                 self._command_or_value(waiting.pop(), expected.split())
             elif "run" in self.command:
                 break
@@ -138,9 +138,10 @@ class CommandLine:
             self.words.append(Word("command", word, (word,)))
 
     def _takes_value(self, flag: str) -> bool:
-        if self.host == "uv" and self.command[:1] != ("pip",) and flag == "--no-binary":
+        if self.installer == "uv" and self.command[:1] != ("pip",) and flag == "--no-binary":
             return False
-        return flag in _WITH_VALUE and flag not in _SWITCHES_OF.get((self.host, *self.command), ())
+        switches = _SWITCHES_OF.get((self.installer, *self.command), ())
+        return flag in _WITH_VALUE and flag not in switches
 
     def _option(self, word: str, waiting: list[str]) -> None:
         """Add an option, taking its value from `waiting` unless that is attached."""
@@ -150,12 +151,12 @@ class CommandLine:
         else:
             short = {**_SHORT, "m": "--marker"} if self.command == ("add",) else _SHORT
             valued = [letter for letter, name in short.items() if self._takes_value(name)]
-            place = next((n for n, letter in enumerate(word) if letter in valued), None)
-            for letter in word[1:place]:  # several may share a dash, as in -Ur FILE
+            first_valued = next((n for n, letter in enumerate(word) if letter in valued), None)
+            for letter in word[1:first_valued]:  # several may share a dash, as in -Ur FILE
                 self.words.append(Word(_SWITCHES.get(letter, f"-{letter}"), "", (f"-{letter}",)))
-            if place is None:
+            if first_valued is None:
                 return
-            word = f"-{word[place:]}"
+            word = f"-{word[first_valued:]}"
             flag, attached, value = short[word[1]], word[2:], word[2:].removeprefix("=")
         if self._takes_value(flag) and not attached and waiting:
             value = waiting.pop()
@@ -164,7 +165,7 @@ class CommandLine:
             self.words.append(Word(flag, value, (word,)))
 
     def _long_name(self, typed: str) -> str:
-        if self.host == "pip":
+        if self.installer == "pip":
             for name, shortest in _ABBREVIABLE.items():
                 if len(typed) >= shortest and name.startswith(typed):
                     return name

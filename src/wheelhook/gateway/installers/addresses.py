@@ -1,18 +1,18 @@
-"""Swaps the gateway's addresses for real ones in what a host writes, and back for uv.lock."""
+"""Swaps the gateway's addresses for real ones in what an installer writes, and back for uv.lock."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
-from wheelhook.gateway.hosts.shadow import read_exactly, write_exactly
+from wheelhook.disk.durable import replace_file
 from wheelhook.gateway.index.offers import key_of_url
+from wheelhook.gateway.installers.private_index import PrivateIndex
 from wheelhook.model.releases import DistFile
 
-_BACKUP = ".wheelhook-backup"
 _ANY_GATEWAY = re.compile(r"http://127\.0\.0\.1:\d+/wheelhook-[0-9a-f]+/")
 _BLOCKS = re.compile(r"(?m)^(?=\[\[packages?\]\])")
 _NAME = re.compile(r'(?m)^name = "([^"]+)"')
@@ -29,18 +29,11 @@ _FORK_START = r'\{ name = "([^"]+)", version = "[^"]+", source = \{ registry = "
 class Addresses:
     """Translates between the addresses under the gateway's `root` and the real ones.
 
-    `find` gives the file behind a project's name, a key and a file name. `index_of` gives a
-    project's real index. `renamed` maps each copy of a requirements file to its original.
+    `renamed` maps each copy of a requirements file to its original.
     """
 
-    def __init__(
-        self,
-        root: str,
-        find: Callable[[str, str, str], DistFile | None],
-        index_of: Callable[[str, DistFile | None], str],
-        renamed: Mapping[str, str],
-    ) -> None:
-        self._root, self._find, self._index_of, self._renamed = root, find, index_of, renamed
+    def __init__(self, root: str, gateway: PrivateIndex, renamed: Mapping[str, str]) -> None:
+        self._root, self._gateway, self._renamed = root, gateway, renamed
         self._index = f"{root}/simple"
         self._file = re.compile(rf"{re.escape(root)}/files/([\w.-]+)/([0-9a-f]{{64}})/([\w.%+!-]+)")
         self._fork = re.compile(f"({_FORK_START}){re.escape(self._index)}")
@@ -64,7 +57,7 @@ class Addresses:
         def real_file(found: re.Match[str]) -> str:
             if found[0] in self._locked_urls:
                 return self._locked_urls[found[0]]
-            file = self._find(found[1], found[2], unquote(found[3]))
+            file = self._gateway.find(found[1], found[2], unquote(found[3]))
             if file is None:
                 return found[0]
             files.append(file)
@@ -82,15 +75,21 @@ class Addresses:
         block = _PINNED_INDEX.sub(real_pin, block)
         block = self._fork.sub(lambda found: found[1] + self._real_index(found[2], None), block)
         name = _NAME.search(block) if block.startswith("[[package") else None
-        index = self._real_index(name[1], first_file) if name else self._index_of("", None)
+        index = self._real_index(name[1], first_file) if name else self._real_index("", None)
         return block.replace(self._index, index)
 
     def _real_index(self, name: str, file: DistFile | None) -> str:
-        return self._locked_indexes.get(name) or self._index_of(name, file)
+        return self._locked_indexes.get(name) or self._gateway.index_of(name, file)
 
-    def made_local(self, lock: str) -> str:
-        """A uv.lock as it would be had this gateway made it, so that uv finds it up to date."""
-        lock = self.made_real(lock) if _ANY_GATEWAY.search(lock) else lock
+    def made_local(self, lock: str, *, pins: bool) -> str:
+        """A uv.lock as it would be had this gateway made it, so that uv finds it up to date.
+
+        With `pins`, each requirement that is pinned to an index names the gateway too.
+        """
+        if _ANY_GATEWAY.search(lock):
+            lock = self.made_real(lock)
+        if pins:
+            lock = _PINNED_INDEX.sub(lambda found: f'{found[1]}{self._index}"', lock)
         return "".join(map(self._local_block, _BLOCKS.split(lock)))
 
     def _local_block(self, block: str) -> str:
@@ -104,15 +103,9 @@ class Addresses:
                 block = block.replace(f'"{real}"', f'"{local}"')
         return _REGISTRY.sub(f'registry = "{self._index}"', block)
 
-    def pinned_to_gateway(self, lock: str) -> str:
-        """A uv.lock in which each requirement that is pinned to an index names the gateway."""
-        return _PINNED_INDEX.sub(lambda found: f'{found[1]}{self._index}"', lock)
-
     def make_real(self, paths: Iterable[Path]) -> None:
         """Apply `made_real` to those of the files that exist."""
-        for path in paths:
-            if not path.is_file():
-                continue
+        for path in filter(Path.is_file, paths):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 text = read_exactly(path)
                 real = self.made_real(text)
@@ -122,9 +115,18 @@ class Addresses:
 
 def restore_if_abandoned(lock: Path) -> None:
     """Restore a lock from the backup that wheelhook 0.1 left, if it was killed."""
-    backup = lock.with_name(f".{lock.name}{_BACKUP}")
-    with contextlib.suppress(FileNotFoundError):
-        if lock.is_file() and backup.exists() and _ANY_GATEWAY.search(read_exactly(lock)):
-            write_exactly(lock, read_exactly(backup))
-        if backup.exists():
-            backup.unlink()
+    backup = lock.with_name(f".{lock.name}.wheelhook-backup")
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        text = read_exactly(backup)
+        if lock.is_file() and _ANY_GATEWAY.search(read_exactly(lock)):
+            write_exactly(lock, text)
+        backup.unlink()
+
+
+def read_exactly(path: Path) -> str:
+    """A file's text, in a form from which `write_exactly` gets the very same bytes."""
+    return path.read_bytes().decode(errors="surrogateescape")
+
+
+def write_exactly(path: Path, text: str) -> None:
+    replace_file(path, text.encode(errors="surrogateescape"))

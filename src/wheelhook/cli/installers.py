@@ -1,0 +1,126 @@
+"""`wheelhook pip`, `wheelhook uv` and `wheelhook run`."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from wheelhook.cli import options
+from wheelhook.cli.output import Output
+from wheelhook.cli.suggestion import as_wrapped_command
+from wheelhook.disk.durable import disk_errors, temporary_folder
+from wheelhook.gateway.installers.command import Command
+from wheelhook.model.errors import BlockedError, WheelhookError
+
+_ELSEWHERE = ("--python", "--target", "--prefix", "--root", "--user", "--help")
+_ON_AN_ENVIRONMENT = ("install", "uninstall", "list", "freeze", "show", "check")
+
+
+class _Verbatim(click.Command):
+    """Hands on every word, `--` and `--help` included."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.params["arguments"] = args
+        return []
+
+
+@click.command(cls=_Verbatim)
+def pip(arguments: list[str]) -> int:
+    """Run pip with wheelhook's choices. Settings come from WHEELHOOK_* and wheelhook.toml."""
+    return _wrap(["pip", *arguments], {})
+
+
+@click.command(cls=_Verbatim)
+def uv(arguments: list[str]) -> int:
+    """Run uv with wheelhook's choices. Settings come from WHEELHOOK_* and wheelhook.toml."""
+    return _wrap(["uv", *arguments], {})
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@options.shared
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def run(command: tuple[str, ...], **given: Any) -> int:
+    """Run any command with pip's and uv's variables pointing at wheelhook.
+
+    \b
+    Examples:
+      wheelhook run -- pipx install octoprint
+      wheelhook run --build spidev -- ./install.sh
+    """
+    return _wrap(command, given)
+
+
+def _wrap(words: Sequence[str], given: dict[str, Any]) -> int:
+    try:
+        with disk_errors(), _without_pipes(Command(words)) as command:
+            return _run(command, given)
+    except WheelhookError as error:
+        Output().fail(error)
+        return error.exit_status
+
+
+def _run(command: Command, given: dict[str, Any]) -> int:
+    from wheelhook.gateway.installers.process import run_program
+    from wheelhook.gateway.installers.wrapper import run_wrapped
+    from wheelhook.session import Session
+
+    own = {key: value for key, value in given.items() if value}
+    destination: dict[str, Any] = {"python": command.python(), "target": command.target()}
+    _tell_of_other_venv(command, destination["python"])
+    if not command.needs_gateway:
+        with contextlib.suppress(WheelhookError):  # our settings are nothing to this command
+            Session(on_event=Output().show_event, **destination).recover()
+        return run_program([*command.program, *command.arguments], os.environ, None)
+    with options.session({**own, **command.settings(), **destination}) as (session, output):
+        session.recover()
+        output.share_terminal()
+        note = functools.partial(output.tell, "note")
+        report = run_wrapped(session, command, sys.stdout.buffer.write, note)
+        for problem in report.problems:
+            if isinstance(problem, BlockedError):
+                typed, allowed = options.typed_arguments(), session.settings.build
+                problem = problem.with_command(as_wrapped_command(problem, typed, allowed))
+            output.tell("error" if report.status else "warning", f"wheelhook: {problem}")
+        for warning in report.warnings:
+            output.tell("warning", warning)
+        output.apt(report.apt, to_stderr=True)
+        return report.status
+
+
+def _tell_of_other_venv(command: Command, python: str | None) -> None:
+    """Print a note if pip is not in the venv that `wheelhook install` would use."""
+    if command.group not in _ON_AN_ENVIRONMENT or command.is_uv or not python:
+        return
+    if command.line.has(*_ELSEWHERE) or os.environ.get("PIP_PYTHON"):
+        return
+    venv = Path(os.environ.get("VIRTUAL_ENV") or ".venv")
+    if (venv / "pyvenv.cfg").exists() and Path(python).parent.parent.resolve() != venv.resolve():
+        Output().tell(
+            "note",
+            f"this pip works on {python}, not on {venv}, which `wheelhook install` would use. "
+            f"For that one, run `wheelhook pip --python {venv} …`",
+        )
+
+
+@contextlib.contextmanager
+def _without_pipes(command: Command) -> Iterator[Command]:
+    """The command, with piped requirements copied to a file: the installer reads them too."""
+    files = filter(command.is_file, command.line.words)
+    piped = [word for word in files if word.value == "-" or word.value.startswith("/dev/")]
+    if not (piped and command.needs_gateway):
+        yield command
+        return
+    with temporary_folder() as folder:
+        replaced = {}
+        for number, word in enumerate(piped):
+            copy = folder / f"input-{number}.txt"
+            with click.open_file(word.value, "rb") as source:
+                copy.write_bytes(source.read())
+            replaced[word] = word.with_value(str(copy))
+        arguments = [part for word in command.line.words for part in replaced.get(word, word).raw]
+        yield Command([*command.program, *arguments, *command.line.tail])

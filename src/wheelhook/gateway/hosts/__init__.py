@@ -1,1 +1,0 @@
-"""Runs pip, uv or another host against the gateway."""

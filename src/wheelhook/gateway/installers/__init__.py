@@ -1,0 +1,1 @@
+"""Runs pip, uv or another installer against the gateway."""

@@ -1,0 +1,250 @@
+"""What one pip, uv or other command means: its interpreter, its indexes and its files."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from wheelhook.config import pip_config, uv_config
+from wheelhook.gateway.installers.arguments import CommandLine, Word
+from wheelhook.gateway.installers.project import Project
+from wheelhook.inputs.requirement_text import parse_requirement
+from wheelhook.model.asked import Requirements
+from wheelhook.model.errors import InputError
+
+EDIT_A_PROJECT = ("add", "remove", "version")
+_PROJECT_COMMANDS = ("lock", "sync", "run", "export", "tree", "audit", "check", *EDIT_A_PROJECT)
+_NEED_AN_INDEX = {
+    "pip": {("install",), ("download",), ("wheel",), ("lock",), ("list",), ("index", "versions")},
+    "uv": {
+        *((name,) for name in (*_PROJECT_COMMANDS, "build", "venv")),
+        *(("pip", name) for name in ("install", "sync", "compile", "list", "tree")),
+        *(("tool", name) for name in ("install", "run", "upgrade")),
+    },
+}
+_CONSTRAINT_FLAGS = ("--constraint", "--build-constraint", "--overrides", "--with-requirements")
+_TAKE_REQUIREMENTS = ("install", "download", "wheel", "lock", "add")
+# A plain shebang, or the sh trampoline that installers write for a long or spaced path.
+_PYTHON_SHEBANG = re.compile(
+    rb"#!(/\S*/python[\d.]*)\s|#!/bin/sh\n'''exec' [\"']?(/[^\"'\n]*python[\d.]*)"
+)
+
+
+class Command:
+    """A command to run behind the gateway, split into its `program` and its `arguments`.
+
+    `line` is those arguments parsed. It is empty unless the program `is_installer`: pip or uv.
+    """
+
+    def __init__(self, words: Sequence[str]) -> None:
+        name, self.program = os.path.basename(words[0]), [words[0]]
+        if name.startswith("python") and list(words[1:3]) in (["-m", "pip"], ["-m", "uv"]):
+            name, self.program = words[2], list(words[:3])
+        elif re.fullmatch(r"pip[\d.]*", name):
+            name = "pip"
+        self.arguments = list(words[len(self.program) :])
+        if words[0] == "pip" and not shutil.which("pip") and shutil.which("python3"):
+            self.program = ["python3", "-m", "pip"]
+        self.is_installer = name in _NEED_AN_INDEX
+        self.is_uv = name == "uv"
+        self.line = CommandLine(name, self.arguments if self.is_installer else [])
+        #: The first and the last word of the subcommand, as "pip" and "sync" in `uv pip sync`.
+        self.group = "".join(self.line.command[:1])
+        self.verb = "".join(self.line.command[-1:])
+        #: Whether it is one of the uv commands that work on a project and its uv.lock.
+        self.is_project_command = self.is_uv and self.group in _PROJECT_COMMANDS
+        self.folder = Path(self.line.value("--directory") or ".").absolute()
+        self.project = Project(self.line, self.folder)
+
+    @property
+    def needs_gateway(self) -> bool:
+        line = self.line
+        if not self.is_installer:
+            return True
+        return line.command in _NEED_AN_INDEX[line.installer] and not line.has("--help")
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether uv is told to leave the lock alone."""
+        return _is_set("UV_FROZEN") or self.line.has("--frozen", "--no-project")
+
+    @property
+    def may_change_lock(self) -> bool:
+        is_locked = _is_set("UV_LOCKED") or self.line.has("--locked", "--dry-run", "--check")
+        return not (self.is_frozen or is_locked)
+
+    @property
+    def takes_built_wheels(self) -> bool:
+        """Whether it only installs. A command that writes a lock has to name the sdist itself."""
+        is_install = (
+            not self.is_installer
+            or self.verb in ("install", "wheel")
+            or self.group == "tool"
+            or self.line.command == ("pip", "sync")
+        )
+        return is_install and not self.line.has(
+            "--no-build-isolation", "--no-binary", "--config-settings", "--report", "--dry-run"
+        )
+
+    @property
+    def prints_addresses(self) -> bool:
+        """Whether its standard output may hold the gateway's addresses."""
+        is_export = self.line.command in (("pip", "compile"), ("export",))
+        return is_export or "-" in self.line.values("--output", "--report")
+
+    def python(self) -> str | None:
+        """The interpreter that it will install into."""
+        if self.is_installer:
+            variable = "UV_PYTHON" if self.is_uv else "PIP_PYTHON"
+            named = self.line.value("--python") or os.environ.get(variable)
+            if named and (os.path.exists(named) or shutil.which(named)):
+                return named
+        found = None
+        if self.is_uv:
+            found = _venv_python(self.project.folder)
+        elif len(self.program) > 1:  # python -m pip
+            return shutil.which(self.program[0])
+        elif self.is_installer:
+            found = _python_of_script(self.program[0])
+        return found or shutil.which("python") or shutil.which("python3")
+
+    def target(self) -> Path | None:
+        """The folder that it will install into, if it is told one."""
+        named = self.line.value("--target")
+        return self.folder / named if named else None
+
+    def settings(self) -> dict[str, Any]:
+        """Its flags, and the configuration that only it reads, as wheelhook's settings."""
+        found = _flags_as_settings(self.line)
+        for key, value in self._own_configuration():
+            if key == "index_url":
+                found[key] = found[key] or value
+            elif key in ("extra_index_url", "find_links"):
+                found[key] += tuple(value.split() if isinstance(value, str) else value)
+        return {key: value for key, value in found.items() if value}
+
+    def _own_configuration(self) -> Iterator[tuple[str, Any]]:
+        """What differs from a session's, which is that of this folder and of `pip install`."""
+        if self.is_uv:
+            usual_files = uv_config.files()
+            for file in self.uv_files():
+                if file not in usual_files:
+                    for choice in uv_config.file_choices(file):
+                        yield choice.key, choice.value
+        elif self.is_installer:
+            usual = pip_config.effective(None)
+            for key, (value, origin) in pip_config.effective(None, self.group).items():
+                if (value, origin) != usual.get(key):
+                    yield key.replace("-", "_"), value
+
+    def uv_files(self) -> list[Path]:
+        """The configuration files that this uv command would read, weakest first."""
+        if named := self.line.value("--config-file"):
+            return [self.folder / named]
+        if self.line.has("--no-config"):
+            return []
+        return uv_config.files(self.project.folder, local=self.group != "tool")
+
+    def is_file(self, word: Word) -> bool:
+        """Whether a word names a file of requirements or constraints."""
+        if word.flag:
+            return word.flag in ("--requirement", *_CONSTRAINT_FLAGS)
+        return self.line.command in (("pip", "compile"), ("pip", "sync"))
+
+    def is_unread_file(self, word: Word) -> bool:
+        """Whether it names such a file in a format that is left to the installer."""
+        return self.is_file(word) and word.value.lower().endswith((".toml", ".py", ".cfg"))
+
+    def located(self, value: str) -> str:
+        """A path or URL from the command line, as seen from our own folder."""
+        return value if "://" in value or self.folder == Path.cwd() else str(self.folder / value)
+
+    def requirements(self) -> Requirements:
+        """The requirements on its command line that we can read. The installer judges the rest."""
+        packages: list[str] = []
+        files: list[str] = []
+        constraints: list[str] = []
+        for word in self.line.words:
+            if self.is_unread_file(word):
+                continue
+            if word.flag in _CONSTRAINT_FLAGS:
+                constraints.append(self.located(word.value))
+            elif self.is_file(word):
+                files.append(self.located(word.value))
+            elif word.flag in ("", "--editable") and self.verb in _TAKE_REQUIREMENTS:
+                is_folder = word.flag == "--editable" and "://" not in word.value
+                text = os.path.join(self.folder, word.value) if is_folder else word.value
+                with contextlib.suppress(InputError):
+                    parse_requirement(text, "")
+                    packages.append(text)
+        return Requirements(packages=packages, files=files, constraints=constraints)
+
+    def lock_files(self) -> list[Path]:
+        """The project's uv.lock, if the command may have to do with it."""
+        if self.is_installer and not self.is_project_command:
+            return []
+        return [self.project.lock_file()]
+
+    def output_files(self) -> list[Path]:
+        """The files in which it may have written the gateway's addresses, once it has ended."""
+        named = self.line.values("--output", "--report")
+        if not named and not self.is_uv and self.verb == "lock":
+            named = ["pylock.toml"]
+        files = [self.folder / name for name in named if name != "-"]
+        if not self.is_installer:
+            files += [*self.project.pyprojects()[:1], *self.folder.glob("pylock*.toml")]
+        if self.line.command in (("tool", "install"), ("tool", "upgrade")):
+            ask = [*self.program, "tool", "dir", "--color=never"]
+            tools = Path(subprocess.run(ask, capture_output=True, text=True).stdout.strip())
+            files += [*tools.glob("*/uv-receipt.toml"), *tools.glob("*/uv.lock")]
+        return [*files, *self.lock_files()]
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() not in ("", "0", "false", "no", "off")
+
+
+def _venv_python(start: Path) -> str | None:
+    """The Python of the active venv, or else of the nearest .venv."""
+    nearby = [folder / ".venv" for folder in (start, *start.parents)]
+    for venv in os.environ.get("VIRTUAL_ENV"), *nearby:
+        if venv and os.path.exists(f"{venv}/bin/python"):
+            return f"{venv}/bin/python"
+    return None
+
+
+def _python_of_script(program: str) -> str | None:
+    """The interpreter in the shebang of a program on PATH."""
+    if script := shutil.which(program):
+        with contextlib.suppress(OSError), open(script, "rb") as stream:
+            if shebang := _PYTHON_SHEBANG.match(stream.read(1024)):
+                return os.fsdecode(shebang[1] or shebang[2])
+    return None
+
+
+def _flags_as_settings(line: CommandLine) -> dict[str, Any]:
+    extra_indexes = line.values("--index", "--extra-index-url")
+    settings: dict[str, Any] = {
+        "index_url": uv_config.without_name(line.value("--index-url") or ""),
+        "extra_index_url": tuple(map(uv_config.without_name, extra_indexes)),
+        "find_links": tuple(line.values("--find-links")),
+        "no_index": line.has("--no-index"),
+        "trusted_host": tuple(line.values("--trusted-host", "--allow-insecure-host")),
+        "pre": line.has("--pre"),
+        "no_binary": tuple(filter(None, line.values("--no-binary"))),
+        "keyring_provider": line.value("--keyring-provider"),
+        "offline": line.has("--offline"),
+        "refresh": line.has("--refresh"),
+        "proxy": line.value("--proxy"),
+        "cert": line.value("--cert"),
+        "client_cert": line.value("--client-cert"),
+    }
+    if version := re.fullmatch(r"3\.?(\d+(\.\d+)?)", line.value("--python-version") or ""):
+        settings["python_version"] = f"3.{version[1]}"
+    return settings
