@@ -1,17 +1,20 @@
-"""Walks a lock that is a graph of packages, to find those that one device needs."""
+"""What the readers of locks and projects share, above all the walk over a graph of packages."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
 
 Node = TypeVar("Node", bound=Hashable)
+#: What reading TOML of the wrong shape can raise.
+MALFORMED = (LookupError, TypeError, ValueError, OverflowError, AttributeError, RecursionError)
 
 
 def reachable(
@@ -21,7 +24,8 @@ def reachable(
     seen: dict[tuple[Node, str], None] = {}
     waiting = list(starts)
     while waiting:
-        if (step := waiting.pop()) not in seen:
+        step = waiting.pop()
+        if step not in seen:
             seen[step] = None
             waiting += edges(*step)
     return list(dict.fromkeys(node for node, _ in seen))
@@ -32,25 +36,22 @@ def reading(path: Path, tool: str) -> Iterator[None]:
     """Turn whatever a malformed lock raises into one clear error."""
     try:
         yield
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        OverflowError,
-        AttributeError,
-        RecursionError,
-    ) as error:
+    except MALFORMED as error:
         what = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is not a valid lock: {what}. Run `{tool} lock` again.") from None
 
 
-def origins(text: str, path: Path) -> Iterator[str]:
-    """The `file:line` of each [[package]], and then of the file's start for ever."""
+def origins(text: str, path: Path, header: str = "[[package]]") -> Iterator[str]:
+    """The `file:line` of each table with this header, and then of the file's start for ever."""
     for number, line in enumerate(text.split("\n"), 1):
-        if line.strip() == "[[package]]":
+        if line.strip() == header:
             yield f"{path}:{number}"
-    while True:
-        yield f"{path}:1"
+    yield from itertools.repeat(f"{path}:1")
+
+
+def by_normal_name(named: Mapping[str, Any]) -> dict[str, Any]:
+    """A table of projects, extras or groups, with its keys normalised."""
+    return {normalise(name): value for name, value in named.items()}
 
 
 def with_extras_decided(marker: str, active: Collection[str]) -> str:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from packaging.version import Version
+from poetry.core.constraints.version import Version as PoetryVersion
+from poetry.core.constraints.version import parse_constraint
 
-from wheelhook.disk.text import table
-from wheelhook.model.names import normalise
 from wheelhook.model.urls import with_login
 
 if TYPE_CHECKING:
@@ -39,23 +39,20 @@ def declared_in(dependencies: Any, folder: Path) -> Iterator[Declared]:
     for name, written in dict(dependencies).items():
         if name.lower() == "python":
             continue
-        for one in written if isinstance(written, list) else [written]:
-            if not isinstance(one, str | dict):
+        for form in written if isinstance(written, list) else [written]:
+            if not isinstance(form, str | dict):
                 raise ValueError(f"the version of {name} must be text in quotes")
-            yield _declared(Factory.create_dependency(name, one, root_dir=folder.absolute()))
+            yield _declared(Factory.create_dependency(name, form, root_dir=folder.absolute()))
 
 
-def declared_as(text: str, folder: Path, *, is_optional: bool = False) -> Declared:
+def declared_as(text: str, folder: Path) -> Declared:
     """The same for a PEP 508 requirement."""
     from poetry.core.packages.dependency import Dependency
 
-    dependency = Dependency.create_from_pep_508(text, relative_to=folder.absolute())
-    return _declared(dependency)._replace(is_optional=is_optional)
+    return _declared(Dependency.create_from_pep_508(text, relative_to=folder.absolute()))
 
 
 def _declared(dependency: Dependency) -> Declared:
-    from poetry.core.constraints.version import Version as PoetryVersion
-
     return Declared(
         dependency.name,
         frozenset(dependency.extras),
@@ -101,25 +98,12 @@ def _series_between(start: Version, stop: Version, union: object) -> list[str]:
 
 
 def python_allowed(constraint: str) -> Callable[[Version], bool]:
-    from poetry.core.constraints.version import Version as PoetryVersion
-    from poetry.core.constraints.version import parse_constraint
-
     parsed = parse_constraint(constraint)
     return lambda version: parsed.allows(PoetryVersion.parse(str(version)))
-
-
-def groups_of(poetry: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """The tables of [tool.poetry.group], with the older dev-dependencies as the group dev."""
-    groups = {normalise(name): dict(group) for name, group in table(poetry, "group").items()}
-    if older := table(poetry, "dev-dependencies"):
-        dev = groups.setdefault("dev", {})
-        dev["dependencies"] = {**older, **table(dev, "dependencies")}
-    return groups
 
 
 def index_with_login(name: str, url: str) -> str:
     """An index's URL, with any credentials that Poetry's variables hold for its name."""
     prefix = "POETRY_HTTP_BASIC_" + re.sub(r"\W", "_", name).upper()
-    return with_login(
-        url, os.environ.get(f"{prefix}_USERNAME", ""), os.environ.get(f"{prefix}_PASSWORD", "")
-    )
+    user, password = (os.environ.get(f"{prefix}_{key}", "") for key in ("USERNAME", "PASSWORD"))
+    return with_login(url, user, password)

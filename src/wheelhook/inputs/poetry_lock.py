@@ -11,10 +11,10 @@ from packaging.markers import Marker
 from packaging.version import Version
 
 from wheelhook.disk.text import parse_toml, read_text, table
-from wheelhook.inputs.graph import origins, reachable, reading, with_extras_decided
+from wheelhook.inputs.graph import by_normal_name, origins, reachable, reading, with_extras_decided
 from wheelhook.inputs.poetry import Declared, declared_in, index_with_login, python_allowed
 from wheelhook.inputs.poetry_project import PoetryProject
-from wheelhook.inputs.pylock import Entry, Lock
+from wheelhook.inputs.pylock import Entry, Lock, with_subdirectory
 from wheelhook.inputs.requirement_text import parse_hash
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
@@ -36,21 +36,12 @@ def parse_poetry_lock(text: str, path: Path) -> Lock:
                 "Use `poetry export`."
             )
         graph = _Graph(data, path, origins(text, path))
-        return Lock(
-            path,
-            tuple(graph.entries),
-            devices=(),
-            requires_python=None,
-            environments=(),
-            extras=graph.extras,
-            groups=graph.groups,
-            default_groups=(),
-            walk=graph.walk,
-        )
+        entries = tuple(graph.entries)
+        return Lock(path, entries, extras=graph.extras, groups=graph.groups, walk=graph.walk)
 
 
 class _Graph:
-    """The lock's packages, each known by its place in the file.
+    """The lock's packages, each a node that is known by its position in the file.
 
     From format 2.1 each says when it is wanted. Before, only the project's dependencies tell.
     """
@@ -58,7 +49,7 @@ class _Graph:
     def __init__(self, data: Mapping[str, Any], path: Path, lines: Iterator[str]) -> None:
         self._path, self._packages = path, list(data.get("package", ()))
         self._python = data["metadata"]["python-versions"]
-        older_files = {normalise(k): v for k, v in table(data, "metadata", "files").items()}
+        older_files = by_normal_name(table(data, "metadata", "files"))
         self.entries = [
             _entry(package, older_files, path, origin)
             for package, origin in zip(self._packages, lines, strict=False)
@@ -70,12 +61,11 @@ class _Graph:
                 f"{path} is from before Poetry 2, and needs its pyproject.toml beside it. "
                 "Copy that too."
             )
-        extras = [
-            *map(normalise, data.get("extras", ())),
-            *(self._project.extras if self._project else ()),
-        ]
-        groups = [normalise(name) for one in self._packages for name in one.get("groups", ())]
-        groups += self._project.groups if self._project else ()
+        extras = list(map(normalise, data.get("extras", ())))
+        groups = [normalise(name) for locked in self._packages for name in locked.get("groups", ())]
+        if self._project:
+            extras += self._project.extras
+            groups += self._project.groups
         self.extras, self.groups = tuple(dict.fromkeys(extras)), tuple(dict.fromkeys(groups))
 
     def walk(self, device: Device, extras: Collection[str], groups: Collection[str]) -> list[Entry]:
@@ -85,25 +75,22 @@ class _Graph:
                     f"{self._path} is for Python {self._python}, not for {device}. "
                     "Widen the project's Python, and run `poetry lock`."
                 )
-            wanted = [
-                place
-                for place in range(len(self._packages))
-                if not self._has_groups or self._is_wanted(place, device, extras, groups)
-            ]
+            wanted = list(range(len(self._packages)))
+            if self._has_groups:
+                wanted = [node for node in wanted if self._is_wanted(node, device, extras, groups)]
             if self._project:
                 roots = self._project.main(extras)
-                roots += [one for group in groups for one in self._project.group(group)]
-                starts = self._steps(roots, wanted, device, ())
+                for group in groups:
+                    roots += self._project.group(group)
+                starts = self._steps(roots, wanted, device, ())  # it fails for an outdated lock
                 if not self._has_groups:
-                    wanted = reachable(
-                        starts, lambda place, extra: self._edges(place, extra, device)
-                    )
-        return [self.entries[place] for place in sorted(wanted)]
+                    wanted = reachable(starts, lambda node, extra: self._edges(node, extra, device))
+        return [self.entries[node] for node in sorted(wanted)]
 
     def _is_wanted(
-        self, place: int, device: Device, extras: Collection[str], groups: Collection[str]
+        self, node: int, device: Device, extras: Collection[str], groups: Collection[str]
     ) -> bool:
-        package = self._packages[place]
+        package = self._packages[node]
         markers = package.get("markers", "")
         for group in package["groups"]:
             marker = markers.get(group, "") if isinstance(markers, dict) else markers
@@ -111,12 +98,15 @@ class _Graph:
                 return True
         return False
 
-    def _edges(self, place: int, extra: str, device: Device) -> list[tuple[int, str]]:
-        package = self._packages[place]
-        listed = {normalise(k): v for k, v in table(package, "extras").items()}.get(extra, ())
+    def _edges(self, node: int, extra: str, device: Device) -> list[tuple[int, str]]:
+        package = self._packages[node]
+        listed = by_normal_name(table(package, "extras")).get(extra, ())
         names = {normalise(re.split(r"[^\w.-]", text)[0]) for text in listed}
         declared = declared_in(table(package, "dependencies"), self._path.parent)
-        due = [one for one in declared if (one.name in names if extra else not one.is_optional)]
+        if extra:
+            due = [dependency for dependency in declared if dependency.name in names]
+        else:
+            due = [dependency for dependency in declared if not dependency.is_optional]
         return self._steps(due, range(len(self._packages)), device, [extra])
 
     def _steps(
@@ -126,34 +116,31 @@ class _Graph:
         device: Device,
         extras: Collection[str],
     ) -> list[tuple[int, str]]:
+        own_name = self._project.name if self._project else ""
         return [
-            (self._meeting(one, among, device), extra)
-            for one in dependencies
-            if _holds(one.marker, device, extras) and one.name != self._own_name
-            for extra in ("", *one.extras)
+            (self._meeting(dependency, among, device), extra)
+            for dependency in dependencies
+            if _holds(dependency.marker, device, extras) and dependency.name != own_name
+            for extra in ("", *dependency.extras)
         ]
-
-    @property
-    def _own_name(self) -> str:
-        return self._project.name if self._project else ""
 
     def _meeting(self, dependency: Declared, among: Collection[int], device: Device) -> int:
         """The newest locked version that satisfies a dependency, and suits the device."""
         versions = {
-            place: Version(self._packages[place]["version"])
-            for place in among
-            if self.entries[place].requirement.name == dependency.name
+            node: Version(self._packages[node]["version"])
+            for node in among
+            if self.entries[node].requirement.name == dependency.name
         }
-        fitting = [place for place, version in versions.items() if dependency.allows(version)]
+        fitting = [node for node, version in versions.items() if dependency.allows(version)]
         if not fitting:
             raise InputError(
                 f"{self._path} has no version of {dependency.name} that the project allows, "
                 "so it is out of date. Run `poetry lock`."
             )
 
-        def preference(place: int) -> tuple[bool, Version]:
-            allows = python_allowed(self._packages[place].get("python-versions", "*"))
-            return allows(device.python), versions[place]
+        def preference(node: int) -> tuple[bool, Version]:
+            allows = python_allowed(self._packages[node].get("python-versions", "*"))
+            return allows(device.python), versions[node]
 
         return max(fitting, key=preference)
 
@@ -185,12 +172,12 @@ def _entry(
         index = index_with_login(source["reference"], source["url"]) if source else PYPI
         pin = parse_specifier(f"=={package['version']}")
         requirement = Requirement(name, pin, hashes=hashes, origin=origin)
-        return Entry(requirement, (), {}, {}, index, tuple(file["file"] for file in files))
+        filenames = tuple(file["file"] for file in files)
+        return Entry(requirement, index_url=index, bare_filenames=filenames)
     if kind == "git":
         address = re.sub(r"^(\w+@[\w.-]+):", r"ssh://\1/", source["url"])
         url = f"git+{address}@{source['resolved_reference']}"
     else:
         url = source["url"] if kind == "url" else file_url(path.parent / source["url"])
-    if source.get("subdirectory"):
-        url += f"#subdirectory={source['subdirectory']}"
-    return Entry(Requirement(name, url=url, hashes=hashes, origin=origin), (), {}, {})
+    url = with_subdirectory(url, source.get("subdirectory"))
+    return Entry(Requirement(name, url=url, hashes=hashes, origin=origin))

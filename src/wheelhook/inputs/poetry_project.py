@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from wheelhook.disk.text import locate, table
-from wheelhook.inputs.graph import with_extras_decided
-from wheelhook.inputs.poetry import Declared, declared_as, declared_in, groups_of, index_with_login
+from wheelhook.inputs.graph import by_normal_name, with_extras_decided
+from wheelhook.inputs.poetry import Declared, declared_as, declared_in, index_with_login
 from wheelhook.inputs.requirement_text import parse_requirement
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
@@ -23,11 +23,13 @@ class PoetryProject:
     def __init__(self, data: Mapping[str, Any], text: str, path: Path) -> None:
         self._text, self._path, self._folder = text, path, path.parent
         self._project, self._poetry = table(data, "project"), table(data, "tool", "poetry")
-        self._standard_groups = _normalised(table(data, "dependency-groups"))
-        self._standard_extras = _normalised(table(self._project, "optional-dependencies"))
-        self._own_extras = _normalised(table(self._poetry, "extras"))
-        with self._reading():
-            self._groups = groups_of(self._poetry)
+        self._standard_groups = by_normal_name(table(data, "dependency-groups"))
+        self._standard_extras = by_normal_name(table(self._project, "optional-dependencies"))
+        self._own_extras = by_normal_name(table(self._poetry, "extras"))
+        self._groups = by_normal_name(table(self._poetry, "group"))
+        if older := table(self._poetry, "dev-dependencies"):  # Poetry 1.1's name for the group dev
+            dev = table(self._groups, "dev")
+            self._groups["dev"] = {**dev, "dependencies": older | table(dev, "dependencies")}
         self.name = normalise(str(self._project.get("name") or self._poetry.get("name", "")))
         self.extras = tuple({**self._own_extras, **self._standard_extras})
         self.groups = tuple({**self._standard_groups, **self._groups})
@@ -43,15 +45,17 @@ class PoetryProject:
     def main(self, extras: Collection[str]) -> list[Declared]:
         """The dependencies, with those of the extras."""
         with self._reading():
-            optional = {normalise(name) for one in extras for name in self._own_extras.get(one, ())}
-            if "dependencies" in self._project:
-                found = [declared_as(text, self._folder) for text in self._project["dependencies"]]
-            else:
-                listed = declared_in(table(self._poetry, "dependencies"), self._folder)
-                found = [one for one in listed if not one.is_optional or one.name in optional]
             texts = [text for extra in extras for text in self._standard_extras.get(extra, ())]
+            found = []
+            if "dependencies" in self._project:
+                texts[:0] = self._project["dependencies"]
+            else:
+                names = [name for extra in extras for name in self._own_extras.get(extra, ())]
+                for declared in declared_in(table(self._poetry, "dependencies"), self._folder):
+                    if not declared.is_optional or declared.name in map(normalise, names):
+                        found.append(declared)
             found += [declared_as(text, self._folder) for text in texts]
-        return [one._replace(marker=with_extras_decided(one.marker, extras)) for one in found]
+        return [need._replace(marker=with_extras_decided(need.marker, extras)) for need in found]
 
     def group(self, name: str, seen: Collection[str] = ()) -> list[Declared]:
         """A group's dependencies, with those of the groups that it includes."""
@@ -60,8 +64,8 @@ class PoetryProject:
         with self._reading():
             own, standard = self._groups.get(name, {}), self._standard_groups.get(name, ())
             found = list(declared_in(table(own, "dependencies"), self._folder))
-            found += [declared_as(one, self._folder) for one in standard if isinstance(one, str)]
-            included = [one["include-group"] for one in standard if isinstance(one, dict)]
+            found += [declared_as(item, self._folder) for item in standard if isinstance(item, str)]
+            included = [item["include-group"] for item in standard if isinstance(item, dict)]
             for other in *included, *own.get("include-groups", ()):
                 found += self.group(normalise(other), [*seen, name])
         return found
@@ -77,17 +81,13 @@ class PoetryProject:
         origin = locate(self._text, self._path, "[[tool.poetry.source]]")
         with self._reading():
             pinned = list(declared_in(table(self._poetry, "dependencies"), self._folder))
-            pinned += [one for name in self._groups for one in self.group(name)]
+            pinned += [declared for name in self._groups for declared in self.group(name)]
             for source in self._poetry.get("source", ()):
                 if "url" not in source:  # it is PyPI
                     continue
                 url = index_with_login(source["name"], source["url"])
-                for one in pinned:
-                    if one.source.lower() == source["name"].lower():
-                        yield Choice("package_index", (one.name, url), origin)
+                for declared in pinned:
+                    if declared.source.lower() == source["name"].lower():
+                        yield Choice("package_index", (declared.name, url), origin)
                 if source.get("priority") != "explicit":
                     yield Choice("extra_index_url", url, origin)
-
-
-def _normalised(named: Mapping[str, Any]) -> dict[str, Any]:
-    return {normalise(name): value for name, value in named.items()}

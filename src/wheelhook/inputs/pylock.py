@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urljoin
 
@@ -15,7 +16,8 @@ from packaging.specifiers import SpecifierSet
 
 from wheelhook.devices.saved import device_from_json
 from wheelhook.disk.text import locate, parse_toml, table
-from wheelhook.inputs.requirement_text import parse_hash
+from wheelhook.inputs.graph import origins
+from wheelhook.inputs.requirement_text import strong_hashes
 from wheelhook.model.bytecode import BYTECODE_FORMAT, Shipped
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
@@ -37,9 +39,9 @@ class Entry(NamedTuple):
     """
 
     requirement: Requirement
-    files: tuple[DistFile, ...]
-    devices: Mapping[str, str]
-    apt: Mapping[str, tuple[str, ...]]
+    files: tuple[DistFile, ...] = ()
+    devices: Mapping[str, str] = MappingProxyType({})
+    apt: Mapping[str, tuple[str, ...]] = MappingProxyType({})
     #: The index that it was locked from, if the lock says.
     index_url: str = ""
     #: The names of its files, where the lock has no more than those.
@@ -60,12 +62,12 @@ class Lock(NamedTuple):
 
     path: Path
     entries: tuple[Entry, ...]
-    devices: tuple[Device, ...]
-    requires_python: SpecifierSet | None
-    environments: tuple[Marker, ...]
-    extras: tuple[str, ...]
-    groups: tuple[str, ...]
-    default_groups: tuple[str, ...]
+    devices: tuple[Device, ...] = ()
+    requires_python: SpecifierSet | None = None
+    environments: tuple[Marker, ...] = ()
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    default_groups: tuple[str, ...] = ()
     walk: Callable[[Device, Collection[str], Collection[str]], list[Entry]] | None = None
     chosen_extras: tuple[str, ...] = ()
     chosen_groups: tuple[str, ...] = ()
@@ -83,17 +85,15 @@ def parse_lock(text: str, path: Path) -> Lock:
         raise InputError(
             f"{path} has lock format {version!r}; this wheelhook reads {FORMAT}. {advice}"
         )
+    lines = origins(text, path, "[[packages]]")
     try:
         lock = pylock.Pylock.from_dict({"packages": [], **data})
         check_numbers(str(lock.requires_python))
-        entries = tuple(
-            _entry(package, path, origin) for package, origin in _located(lock, text, path)
-        )
+        entries = tuple(_entry(package, path, next(lines)) for package in lock.packages)
         devices = tuple(device_from_json(device, str(path)) for device in tool.get("devices", []))
     except (pylock.PylockValidationError, ValueError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{_where(error, text, path)}: not a valid lock: {error}. Write it again."
-        ) from None
+        where = _where(error, text, path)
+        raise InputError(f"{where}: not a valid lock: {error}. Write it again.") from None
     return Lock(
         path,
         entries,
@@ -106,24 +106,11 @@ def parse_lock(text: str, path: Path) -> Lock:
     )
 
 
-def _package_lines(text: str) -> list[int]:
-    return [
-        number for number, line in enumerate(text.split("\n"), 1) if line.strip() == "[[packages]]"
-    ]
-
-
-def _located(lock: pylock.Pylock, text: str, path: Path) -> list[tuple[pylock.Package, str]]:
-    """Each package with its `file:line`."""
-    lines = iter(_package_lines(text))
-    return [(package, f"{path}:{next(lines, 1)}") for package in lock.packages]
-
-
 def _where(error: Exception, text: str, path: Path) -> str:
     """The `file:line` for a validation error, whose context is such as `packages[3].wheels`."""
     context = getattr(error, "context", None) or ""
-    with contextlib.suppress(ValueError, IndexError):
-        number = int(context.removeprefix("packages[").partition("]")[0])
-        return f"{path}:{_package_lines(text)[number]}"
+    if package := re.match(r"packages\[(\d+)\]", context):
+        return next(itertools.islice(origins(text, path, "[[packages]]"), int(package[1]), None))
     return locate(text, path, context)
 
 
@@ -134,13 +121,13 @@ def _entry(package: pylock.Package, path: Path, origin: str) -> Entry:
     files: list[DistFile] = []
     if vcs := package.vcs:
         url = f"{vcs.type}+{_url(vcs, path)}@{vcs.commit_id}"
-        requirement = requirement._replace(url=_with_subdirectory(url, vcs.subdirectory))
+        requirement = requirement._replace(url=with_subdirectory(url, vcs.subdirectory))
     elif folder := package.directory:
         url = file_url(path.parent / folder.path / (folder.subdirectory or ""))
         requirement = requirement._replace(url=url, editable=bool(folder.editable))
     elif archive := package.archive:
-        url = _with_subdirectory(_url(archive, path), archive.subdirectory)
-        requirement = requirement._replace(url=url, hashes=strong_hashes(archive.hashes))
+        url = with_subdirectory(_url(archive, path), archive.subdirectory)
+        requirement = requirement._replace(url=url, hashes=_hashes(archive))
     else:
         files, hashes = _files(package, table(tool, "sources"), path)
         requirement = requirement._replace(hashes=hashes)
@@ -177,13 +164,12 @@ def _files(
     files = []
     all_hashes: set[str] = set()
     for item in listed:
-        hashes = strong_hashes(item.hashes)
+        hashes = _hashes(item)
         all_hashes |= hashes
-        sha256s = (one.removeprefix("sha256:") for one in hashes if one.startswith("sha256:"))
         file = DistFile(
             item.filename,
             _url(item, path),
-            sha256=next(sha256s, None),
+            sha256=sha256_among(hashes),
             size=item.size,
             requires_python=str(package.requires_python) if package.requires_python else None,
             upload_time=item.upload_time,
@@ -193,7 +179,7 @@ def _files(
     return files, frozenset(all_hashes)
 
 
-def _with_subdirectory(url: str, subdirectory: str | None) -> str:
+def with_subdirectory(url: str, subdirectory: str | None) -> str:
     return f"{url}#subdirectory={subdirectory}" if subdirectory else url
 
 
@@ -204,12 +190,12 @@ def _url(item: Any, lock: Path) -> str:
     return item.url if "://" in item.url else urljoin(file_url(lock), item.url)
 
 
-def strong_hashes(hashes: Mapping[str, str]) -> frozenset[str]:
-    strong = [
-        f"{name}:{digest}"
-        for name, digest in hashes.items()
-        if name.lower() in ("sha256", "sha384", "sha512")
-    ]
+def _hashes(item: Any) -> frozenset[str]:
+    strong = strong_hashes(f"{name}:{digest}" for name, digest in item.hashes.items())
     if not strong:
-        raise ValueError(f"a file has only weak hashes ({', '.join(hashes)})")
-    return frozenset(map(parse_hash, strong))
+        raise ValueError(f"a file has only weak hashes ({', '.join(item.hashes)})")
+    return strong
+
+
+def sha256_among(hashes: Collection[str]) -> str | None:
+    return next((pin.removeprefix("sha256:") for pin in hashes if pin.startswith("sha256:")), None)

@@ -1,14 +1,13 @@
 """Dependencies, extras and dependency groups from pyproject.toml."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from packaging.dependency_groups import DependencyGroupInclude, DependencyGroupResolver
 from packaging.markers import Marker
 
 from wheelhook.disk.text import locate, parse_toml, table
-from wheelhook.inputs.poetry_project import PoetryProject
+from wheelhook.inputs.graph import by_normal_name
 from wheelhook.inputs.requirement_text import parse_requirement
 from wheelhook.inputs.requirements_file import Inputs
 from wheelhook.model.errors import InputError
@@ -30,21 +29,26 @@ class Pyproject:
         self._data = parse_toml(text, str(path))
         self._project = table(self._data, "project")
         self._name = normalise(str(self._project.get("name", "")))
-        self._extras = _normalised(table(self._project, "optional-dependencies"))
-        self._groups = _normalised(table(self._data, "dependency-groups"))
+        self._extras = by_normal_name(table(self._project, "optional-dependencies"))
+        self._groups = by_normal_name(table(self._data, "dependency-groups"))
         self._uv = table(self._data, "tool", "uv")
-        is_poetrys = bool(table(self._data, "tool", "poetry"))
-        self._poetry = PoetryProject(self._data, text, path) if is_poetrys else None
+        self._poetry = None
+        if table(self._data, "tool", "poetry"):
+            from wheelhook.inputs.poetry_project import PoetryProject
+
+            self._poetry = PoetryProject(self._data, text, path)
         self._added_extras: set[tuple[str, str]] = set()
         self._added_groups: set[str] = set()
 
     def add_dependencies(self, extras: Iterable[str]) -> None:
         """Add the project's dependencies, those of `extras`, and uv's constraints."""
-        is_standard = "dependencies" in self._project
-        if self._poetry:
-            self._inputs.choices += self._poetry.index_choices()
-            if not is_standard:
-                self._add_poetrys_dependencies(self._poetry, extras)
+        if poetry := self._poetry:
+            self._inputs.choices += poetry.index_choices()
+            if "dependencies" not in self._project:
+                chosen = poetry.extras if ALL_EXTRAS in extras else list(map(normalise, extras))
+                for extra in chosen:
+                    self._require(extra, poetry.extras, "extra")
+                self._inputs.requirements += map(poetry.as_requirement, poetry.main(chosen))
                 return
         if not self._project or "dependencies" in self._listed(self._project, "dynamic"):
             raise InputError(
@@ -64,16 +68,10 @@ class Pyproject:
         for text in self._listed(self._uv, "constraint-dependencies"):
             self._inputs.constraints.append(parse_requirement(text, self._at(text)))
 
-    def _add_poetrys_dependencies(self, poetry: PoetryProject, extras: Iterable[str]) -> None:
-        chosen = poetry.extras if ALL_EXTRAS in extras else list(map(normalise, extras))
-        for extra in chosen:
-            self._lookup(dict.fromkeys(poetry.extras), extra, "extra")
-        self._inputs.requirements += map(poetry.as_requirement, poetry.main(chosen))
-
     def add_group(self, name: str, including: Sequence[str] = ()) -> None:
         """Add a dependency group and those that it includes. `including` are the groups above."""
-        # Not `DependencyGroupResolver.resolve`, which repeats a group for every path to it:
-        # 20 groups that each include the next one twice give a million requirements.
+        # packaging's DependencyGroupResolver refuses a path as a requirement, and repeats a group
+        # for each way to it: 20 groups that include the next twice give a million requirements.
         name = normalise(name)
         if name in including:
             raise InputError(
@@ -82,29 +80,20 @@ class Pyproject:
         if name in self._added_groups:
             return
         if self._poetry and table(self._data, "tool", "poetry").keys() & _POETRYS_GROUPS:
-            self._lookup(dict.fromkeys(self._poetry.groups), name, "dependency group")
+            self._require(name, self._poetry.groups, "dependency group")
             self._inputs.requirements += map(self._poetry.as_requirement, self._poetry.group(name))
             return
-        for entry in self._group_entries(name):
-            if isinstance(entry, DependencyGroupInclude):
-                self.add_group(entry.include_group, [*including, name])
-            else:
-                self._add(entry, None)
-        self._added_groups.add(name)
-
-    def _group_entries(self, name: str) -> list[str | DependencyGroupInclude]:
-        """One group's includes as packaging reads them, and its requirements as written."""
-        written = self._lookup(self._groups, name, "dependency group")
-        if not isinstance(written, list):
+        self._require(name, self._groups, "dependency group")
+        if not isinstance(self._groups[name], list):
             raise self._not_strings(name)
-        try:
-            parsed = DependencyGroupResolver({name: list(map(_as_pep_735, written))}).lookup(name)
-        except ExceptionGroup:
-            raise self._not_strings(name) from None
-        return [
-            entry if isinstance(entry, DependencyGroupInclude) else text
-            for text, entry in zip(written, parsed, strict=True)
-        ]
+        for entry in self._groups[name]:
+            if isinstance(entry, str):
+                self._add(entry, None)
+            elif isinstance(entry, dict) and isinstance(entry.get("include-group"), str):
+                self.add_group(entry["include-group"], [*including, name])
+            else:
+                raise self._not_strings(name)
+        self._added_groups.add(name)
 
     def _add_extra(self, extra: str, condition: Marker | None) -> None:
         """Add an extra's requirements, each under `condition`. The extra "" is the plain ones."""
@@ -115,7 +104,8 @@ class Pyproject:
             return
         self._added_extras.add((extra, condition_text))
         if extra:
-            texts = self._strings(self._lookup(self._extras, extra, "extra"), extra)
+            self._require(extra, self._extras, "extra")
+            texts = self._listed(self._extras, extra)
         else:
             texts = self._listed(self._project, "dependencies")
         for text in texts:
@@ -134,7 +124,7 @@ class Pyproject:
             self._inputs.requirements.append(requirement)
 
     def _refuse_uv_source(self, requirement: Requirement) -> None:
-        source = _normalised(table(self._uv, "sources")).get(requirement.name)
+        source = by_normal_name(table(self._uv, "sources")).get(requirement.name)
         is_index = isinstance(source, dict) and source.keys() == {"index"}
         if source is not None and not is_index:
             raise InputError(
@@ -142,16 +132,13 @@ class Pyproject:
                 f"honoured. Write it as `{requirement.name} @ URL`, or use `uv export`."
             )
 
-    def _lookup(self, known: dict[str, Any], name: str, kind: str) -> Any:
+    def _require(self, name: str, known: Collection[str], kind: str) -> None:
         if name not in known:
             hint = did_you_mean(name, list(known)) or f" It has: {', '.join(known) or 'none'}."
             raise InputError(f"{self._path} has no {kind} {name}.{hint}")
-        return known[name]
 
     def _listed(self, section: dict[str, Any], key: str) -> list[str]:
-        return self._strings(section.get(key, []), key)
-
-    def _strings(self, value: Any, key: str) -> list[str]:
+        value = section.get(key, [])
         if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
             raise self._not_strings(key)
         return value
@@ -163,22 +150,6 @@ class Pyproject:
         """`file:line` of the first needle, in quotes if it is found so."""
         quoted = [f'"{needle}"' for needle in needles]
         return locate(self._text, self._path, *quoted, *needles)
-
-
-def _normalised(named: dict[str, Any]) -> dict[str, Any]:
-    return {normalise(name): value for name, value in named.items()}
-
-
-def _as_pep_735(entry: Any) -> Any:
-    """A group's entry in a form that packaging accepts, if we do.
-
-    packaging refuses a requirement that is a path, and an include with further keys.
-    """
-    if isinstance(entry, str):
-        return "placeholder"
-    if isinstance(entry, dict) and isinstance(entry.get("include-group"), str):
-        return {"include-group": entry["include-group"]}
-    return None  # always refused, whereas packaging 26.1 passes `{include-group = 1}`
 
 
 def _both(first: Marker | None, second: Marker | None) -> Marker | None:

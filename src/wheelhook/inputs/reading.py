@@ -26,10 +26,6 @@ def is_toml(location: str | os.PathLike[str]) -> bool:
     return os.fspath(location).lower().endswith(".toml")
 
 
-def _is_lock(path: Path, text: str) -> bool:
-    return path.name.startswith("pylock") or bool(re.search(r"(?m)^\s*lock-version\s*=", text))
-
-
 def read_inputs(
     asked: Requirements,
     standing_constraints: Iterable[str],
@@ -73,8 +69,11 @@ def read_inputs(
         )
     project = next(filter(is_toml, asked.files), "pyproject.toml")
     for group in asked.groups:
+        from wheelhook.inputs.pyproject import Pyproject
+
         named, _, name = group.rpartition(":")
-        _read_group(Path(named or project), name, inputs)
+        path = Path(named or project)
+        Pyproject(read_text(path), path, inputs).add_group(name)
     for location in [*standing_constraints, *map(str, asked.constraints)]:
         reader.read(included_location(location, ""), constraints=True)
     return inputs, None
@@ -106,7 +105,7 @@ def _read_toml(location: str, extras: Iterable[str], inputs: Inputs) -> Lock | N
         )
     path = Path(location)
     text = read_text(path)
-    if _is_lock(path, text):
+    if path.name.startswith("pylock") or re.search(r"(?m)^\s*lock-version\s*=", text):
         from wheelhook.inputs.pylock import parse_lock
 
         return parse_lock(text, path)
@@ -114,9 +113,3 @@ def _read_toml(location: str, extras: Iterable[str], inputs: Inputs) -> Lock | N
 
     Pyproject(text, path, inputs).add_dependencies(extras)
     return None
-
-
-def _read_group(path: Path, name: str, inputs: Inputs) -> None:
-    from wheelhook.inputs.pyproject import Pyproject
-
-    Pyproject(read_text(path), path, inputs).add_group(name)

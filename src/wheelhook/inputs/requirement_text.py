@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -51,12 +52,22 @@ def parse_hash(text: str) -> str:
     return f"{algorithm}:{digest}"
 
 
+def is_strong_hash(text: str) -> bool:
+    return text.lower().startswith(tuple(_DIGITS))
+
+
+def strong_hashes(texts: Iterable[str]) -> frozenset[str]:
+    """Parse a lock's hashes, leaving out weak ones such as MD5. Raises ValueError."""
+    return frozenset(map(parse_hash, filter(is_strong_hash, texts)))
+
+
 def _is_folder(url: str | None) -> bool:
     return bool(url and is_local(url) and os.path.isdir(local_path(url)))
 
 
 def _parse(text: str, base: Path | None) -> Requirement:
-    if not _URL.match(text) and (named := _NAMED_URL.fullmatch(text)):
+    named = _NAMED_URL.fullmatch(text)
+    if named and not _URL.match(text):
         return _parse_location(named[1], named[2], base)
     if _URL.match(text) or _looks_like_path(text.partition(";")[0].strip()):
         return _parse_location("", text, base)
@@ -92,7 +103,8 @@ def _name_in(url: str) -> str:
     """The project that a wheel's file name or an `#egg=` names, or else nothing."""
     egg = parse_qs(urlsplit(url).fragment).get("egg", [""])[0]
     filename = last_segment(url)
-    if filename.endswith(".whl") and (known := project_and_version(filename)):
+    known = project_and_version(filename)
+    if known and filename.endswith(".whl"):
         return known[0]
     return egg if is_project_name(egg.partition("[")[0]) else ""
 

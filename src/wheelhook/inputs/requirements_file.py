@@ -55,16 +55,7 @@ _REFUSED = {
 }
 # pip passes over these after a requirement. They can only narrow the choice, so we follow them.
 _MAY_FOLLOW = ("--no-binary", "--only-binary")
-_OPTIONS = [
-    *_SETTINGS,
-    *_ALREADY_SO,
-    *_REFUSED,
-    "--requirement",
-    "--constraint",
-    "--editable",
-    "--hash",
-    "--config-settings",
-]
+_OPTIONS = list(dict.fromkeys([*_SETTINGS, *_ALREADY_SO, *_REFUSED, *_SHORT.values(), "--hash"]))
 
 
 class UnsetVariableError(InputError):
@@ -103,7 +94,8 @@ def logical_lines(text: str) -> Iterator[Line]:
         continues = line.rstrip().endswith("\\")
         parts.append(line.rstrip().rstrip("\\") if continues else line)
         if not continues or number == len(physical):
-            if joined := COMMENT.sub("", "".join(parts)).strip():
+            joined = COMMENT.sub("", "".join(parts)).strip()
+            if joined:
                 yield Line(joined, number - len(parts) + 1, number)
             parts = []
 
@@ -118,16 +110,13 @@ def split_line(text: str, origin: str) -> tuple[str, list[tuple[str, str]]]:
     for word in words:
         flag, value = _split_option(word)
         name = _full_name(flag, origin)
-        if name in _SWITCHES:
-            if value is not None:
-                raise InputError(f"{origin}: {name} takes no value. Remove it.")
-            value = ""
-        else:
-            if value is None:
-                value = next(words, "")
-            if not value:
-                raise InputError(f"{origin}: {name} needs a value. Add one.")
-        options.append((name, value))
+        if name in _SWITCHES and value is not None:
+            raise InputError(f"{origin}: {name} takes no value. Remove it.")
+        if name not in _SWITCHES and value is None:
+            value = next(words, "")
+        if value == "":
+            raise InputError(f"{origin}: {name} needs a value. Add one.")
+        options.append((name, value or ""))
     return text[: start.start()].strip(), options
 
 
@@ -291,7 +280,7 @@ class RequirementsReader:
 
 
 def _unfinished(text: str, origin: str, error: InputError) -> Requirement:
-    """A line that lacks a variable. With a marker, it is an error only where that holds."""
+    """The requirement on a line with an unset variable: an error only where its marker holds."""
     requirement = re.split(r"\s-", text)[0]
     name = re.match(r"[\w.-]*", requirement)
     with contextlib.suppress(ValueError):
