@@ -37,13 +37,11 @@ class EarlierLock:
                 )
             self.pylock = parse_lock(self.text, path)
         elif self.text:
-            self.standing_lines = [
-                one for one in _pinned_lines(self.text, path) if self._stands(one.name)
-            ]
+            lines = _pinned_lines(self.text, path)
+            self.standing_lines = [line for line in lines if self._stands(line.name)]
         entries = self.pylock.entries if self.pylock else ()
-        self._files = {
-            (file.filename, file.source): file for entry in entries for file in entry.files
-        }
+        files = [file for entry in entries for file in entry.files]
+        self._files = {(file.filename, file.source): file for file in files}
 
     def pins(self, device: Device, twin: Device | None) -> list[Requirement]:
         """The pins that stand for a device. `twin` is the lock's own device that it matches.

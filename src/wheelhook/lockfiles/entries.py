@@ -67,7 +67,7 @@ def _reported_machines(device: Device) -> set[str]:
     return {device.machine}
 
 
-def _telling_key(device: Device, other: Device) -> str | None:
+def _distinguishing_key(device: Device, other: Device) -> str | None:
     """The first marker variable that tells two devices apart, if any does."""
     if _reported_machines(device).isdisjoint(_reported_machines(other)):
         return "platform_machine"
@@ -82,7 +82,7 @@ def _clause(device: Device, others: Sequence[Device]) -> tuple[str, list[Device]
     keys = set()
     twins = []
     for other in others:
-        key = _telling_key(device, other)
+        key = _distinguishing_key(device, other)
         if key is None:
             twins.append(other)
         keys.add(key or "platform_machine")

@@ -80,60 +80,48 @@ def _package(entry: Locked, folder: Path, bytecode: Sequence[Shipped]) -> dict[s
         tool["sources"] = {
             file.filename: "local" if file.source.startswith("/") else file.source for file in files
         }
-    if apt := {name: list(package.apt) for name, package in entry.packages.items() if package.apt}:
-        tool["apt"] = apt
+    tool["apt"] = {name: package.apt for name, package in entry.packages.items() if package.apt}
     filenames = set(tool["devices"].values())
-    if shipped := [one for one in bytecode if one.wheel in filenames]:
-        tool["bytecode"] = [
-            {"format": BYTECODE_FORMAT, **one._asdict(), "path": os.path.relpath(one.path, folder)}
-            for one in shipped
-        ]
-    return {**table, "tool": {"wheelhook": tool}}
+    tool["bytecode"] = [_bytecode(item, folder) for item in bytecode if item.wheel in filenames]
+    return {**table, "tool": {"wheelhook": {key: value for key, value in tool.items() if value}}}
+
+
+def _bytecode(shipped: Shipped, folder: Path) -> dict[str, Any]:
+    path = os.path.relpath(shipped.path, folder)
+    return {"format": BYTECODE_FORMAT, **shipped._asdict(), "path": path}
 
 
 def _direct(direct: DirectUrl, folder: Path) -> dict[str, Any]:
-    table: dict[str, Any]
+    table: dict[str, Any] = _location(direct.url, folder)
     if vcs := direct.vcs_info:
-        kind = "vcs"
-        table = {
-            "type": vcs.vcs,
-            "url": direct.url,
-            "requested-revision": vcs.requested_revision,
-            "commit-id": vcs.commit_id,
-        }
+        kind, table = "vcs", {"type": vcs.vcs, "url": direct.url}
+        table |= {"requested-revision": vcs.requested_revision, "commit-id": vcs.commit_id}
     elif direct.dir_info:
-        kind, table = (
-            "directory",
-            {**_place(direct.url, folder), "editable": direct.dir_info.editable},
-        )
+        kind = "directory"
+        table["editable"] = direct.dir_info.editable
     else:
         assert direct.archive_info
-        kind, table = (
-            "archive",
-            {**_place(direct.url, folder), "hashes": direct.archive_info.hashes},
-        )
+        kind = "archive"
+        table["hashes"] = direct.archive_info.hashes
     table["subdirectory"] = direct.subdirectory
     return {kind: {key: value for key, value in table.items() if value is not None}}
 
 
 def _listed(files: Sequence[DistFile], folder: Path) -> dict[str, Any]:
-    tables: dict[str, Any] = {}
-    if wheels := [_file(file, folder) for file in files if file.is_wheel]:
-        tables["wheels"] = wheels
-    if sdists := [_file(file, folder) for file in files if not file.is_wheel]:
-        tables["sdist"] = sdists[-1]
+    wheels = [_file(file, folder) for file in files if file.is_wheel]
+    tables: dict[str, Any] = {"wheels": wheels} if wheels else {}
+    for file in files:
+        if not file.is_wheel:
+            tables["sdist"] = _file(file, folder)
     return tables
 
 
 def _file(file: DistFile, folder: Path) -> dict[str, Any]:
-    size = {} if file.size is None else {"size": file.size}
-    return {
-        "name": file.filename,
-        **_place(file.url, folder),
-        **size,
-        "hashes": {"sha256": file.sha256},
-    }
+    table: dict[str, Any] = {"name": file.filename, **_location(file.url, folder)}
+    if file.size is not None:
+        table["size"] = file.size
+    return {**table, "hashes": {"sha256": file.sha256}}
 
 
-def _place(url: str, folder: Path) -> dict[str, str]:
+def _location(url: str, folder: Path) -> dict[str, str]:
     return {"path": os.path.relpath(local_path(url), folder)} if is_local(url) else {"url": url}

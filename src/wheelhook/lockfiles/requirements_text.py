@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -19,6 +19,7 @@ from wheelhook.model.settings import Settings
 from wheelhook.model.urls import PYPI, index_name, is_local, local_path
 
 HEADER = "# Locked by wheelhook (format 1) for "
+_HEAD_STARTS = ("#", "-i", "--index-url")
 
 
 def requirements_text(
@@ -33,12 +34,7 @@ def requirements_text(
         lines.append(f"# System libraries: sudo apt install {' '.join(apt)}")
     lines += options
     for entry in entries:
-        kept = {
-            one
-            for requirement in earlier
-            if _pins(requirement, entry)
-            for one in requirement.hashes
-        }
+        kept = {pin for pinned in earlier if _pins(pinned, entry) for pin in pinned.hashes}
         lines.append(_requirement(entry, _hashes(entry) | kept))
     return "\n".join(lines) + "\n"
 
@@ -51,24 +47,23 @@ def amended_text(
 ) -> str:
     """The user's own file, comments and all, with what the devices need added."""
     lines = text.removesuffix("\n").split("\n")
-    by_line = {int(one.origin.rpartition(":")[2]): one for one in requirements}
+    by_line = {int(pinned.origin.rpartition(":")[2]): pinned for pinned in requirements}
     unplaced = list(entries)
     for line in logical_lines(text):
-        if not (requirement := by_line.get(line.first)):
+        requirement = by_line.get(line.first)
+        if not requirement:
             continue
         matched = [entry for entry in entries if _pins(requirement, entry)]
         unplaced = [entry for entry in unplaced if entry not in matched]
-        if new := {one for entry in matched for one in _hashes(entry)} - requirement.hashes:
+        new = {pin for entry in matched for pin in _hashes(entry)} - requirement.hashes
+        if new:
             _append_hashes(lines, line.last - 1, new)
 
     present = {line.text for line in logical_lines(text)}
-    links = [one for one in options if one.startswith("--find-links") and one not in present]
-    start = next(
-        (n for n, line in enumerate(lines) if not re.match(r"#|-i|--index-url", line)), len(lines)
-    )
-    lines[start:start] = links
-    lines += [_requirement(entry, _hashes(entry)) for entry in unplaced]
-    return "\n".join(lines) + "\n"
+    links = [line for line in options if line.startswith("--find-links") and line not in present]
+    head = list(itertools.takewhile(lambda line: line.startswith(_HEAD_STARTS), lines))
+    added = [_requirement(entry, _hashes(entry)) for entry in unplaced]
+    return "\n".join([*head, *links, *lines[len(head) :], *added]) + "\n"
 
 
 def _append_hashes(lines: list[str], last: int, hashes: set[str]) -> None:
@@ -84,32 +79,24 @@ def source_options(
     entries: Sequence[Locked], settings: Settings, sources: Mapping[str, Source], folder: Path
 ) -> list[str]:
     """The lines that let pip and uv find the same files. `sources` are by name."""
-    files = [
-        package.file
-        for entry in entries
-        for package in entry.packages.values()
-        if not package.direct_url
-    ]
+    packages = [package for entry in entries for package in entry.packages.values()]
+    files = [package.file for package in packages if not package.direct_url]
     pages = {file: _links_page(file, sources) for file in files}
     options = []
     if settings.index_url != PYPI and not settings.no_index:
         options.append(f"--index-url {settings.index_url}")
 
     indexes = {file.source for file in files if not pages[file] and file.role is not Role.ADDITIVE}
-    extra = [
-        *settings.extra_index_url,
-        *settings.folder_index,
-        *dict(settings.package_index).values(),
-    ]
-    options += [
-        f"--extra-index-url {url}" for url in dict.fromkeys(extra) if index_name(url) in indexes
-    ]
+    homes = dict(settings.package_index).values()
+    for url in dict.fromkeys([*settings.extra_index_url, *settings.folder_index, *homes]):
+        if index_name(url) in indexes:
+            options.append(f"--extra-index-url {url}")
 
     used = {file.source for file in files}
     for url in settings.find_links:
         if index_name(url) in used:
-            place = os.path.relpath(local_path(url), folder) if is_local(url) else url
-            options.append(f"--find-links {shlex.quote(place)}")
+            location = os.path.relpath(local_path(url), folder) if is_local(url) else url
+            options.append(f"--find-links {shlex.quote(location)}")
     by_project = sorted({(file.name, page) for file, page in pages.items() if page})
     return options + [f"--find-links {page}" for _, page in by_project]
 
@@ -124,10 +111,8 @@ def _links_page(file: DistFile, sources: Mapping[str, Source]) -> str | None:
 
 def _pins(requirement: Requirement, entry: Locked) -> bool:
     first = entry.first
-    is_exact = requirement.url is not None or (
-        requirement.is_pinned and requirement.specifier.contains(first.version, prereleases=True)
-    )
-    return requirement.name == first.name and is_exact
+    is_exact = requirement.is_pinned and requirement.allows(first.version)
+    return requirement.name == first.name and (is_exact or requirement.url is not None)
 
 
 def _hashes(entry: Locked) -> set[str]:
