@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from wheelhook.model.plan import Plan
     from wheelhook.session import Session
 
-    #: Given a rehearsal of the command, it installs what that lacks. It refuses another device.
+    #: Installs the apt packages that a dry run of the command names. It refuses another device.
     Provide = Callable[[Callable[[], Plan] | None], None]
 
 
@@ -27,9 +27,10 @@ def session_with_apt(
     """A command's session and output, and what to call before it installs."""
 
     def install(packages: Sequence[str]) -> None:
-        install_packages(packages, may_ask=output.may_ask)
+        if packages:
+            _run_apt(packages, may_ask=output.may_ask)
 
-    def provide(rehearse: Callable[[], Plan] | None) -> None:
+    def provide(dry_run: Callable[[], Plan] | None) -> None:
         if not wanted:
             return
         if session.device.root != "/":
@@ -37,24 +38,20 @@ def session_with_apt(
                 f"--apt would change this machine, not {session.device.name}. "
                 "Drop it, and run apt there."
             )
-        if rehearse:
+        if dry_run:
             with output.hushed():
-                install(rehearse().apt)
+                install(dry_run().apt)
 
-    with options.session({**given, "install_apt": install if wanted else None}) as (
-        session,
-        output,
-    ):
+    with options.session({**given, "install_apt": install if wanted else None}) as opened:
+        session, output = opened
         yield session, output, provide
 
 
-def install_packages(packages: Sequence[str], *, may_ask: bool = True) -> None:
+def _run_apt(packages: Sequence[str], *, may_ask: bool) -> None:
     """Install Debian packages, with sudo unless we are root."""
     import shutil
     import subprocess
 
-    if not packages:
-        return
     command = ["apt-get", "install", "--yes", "--no-install-recommends", *packages]
     if not may_ask:
         command[:0] = ["env", "DEBIAN_FRONTEND=noninteractive"]
@@ -65,7 +62,8 @@ def install_packages(packages: Sequence[str], *, may_ask: bool = True) -> None:
             f"--apt needs {command[0]}, which is not here. "
             f"Install these yourself: {' '.join(packages)}"
         )
-    if status := subprocess.run(command, stdout=sys.stderr, check=False).returncode:
+    status = subprocess.run(command, stdout=sys.stderr).returncode
+    if status:
         raise InstallError(
             f"`{' '.join(command)}` failed with status {status}, so nothing was installed. "
             "Try `sudo apt update` first."

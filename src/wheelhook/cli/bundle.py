@@ -5,11 +5,11 @@ from typing import Any
 import click
 
 from wheelhook.cli import options
-from wheelhook.cli.dialect import Fluent
+from wheelhook.cli.dialect import PipStyleCommand
 from wheelhook.cli.lock import summary
 
 
-@click.command(cls=Fluent)
+@click.command(cls=PipStyleCommand)
 @options.requirements
 @click.option(
     "-o",

@@ -52,17 +52,16 @@ def check(fix: bool, dry_run: bool, apt: bool, **given: Any) -> int:
 
 
 def _lines(findings: Sequence[Finding]) -> list[str]:
-    return [f"{one.package}: {one.message}\n  fix: {one.fix}" for one in findings]
+    return [f"{found.package}: {found.message}\n  fix: {found.fix}" for found in findings]
 
 
 def _show_repair(output: Output, repair: Repair, *, dry_run: bool) -> int:
-    mended = [one for one in repair.found if one not in repair.remaining]
-    lines = [f"Mended {one.package}: {one.message}" for one in mended]
+    mended = [finding for finding in repair.found if finding not in repair.remaining]
+    lines = [f"Mended {finding.package}: {finding.message}" for finding in mended]
     if repair.plan.packages:
         lines += output.plan_lines(repair.plan, dry_run=dry_run)
-    output.result(
-        repair.to_json(), [*lines, *_lines(repair.remaining)], always=bool(repair.remaining)
-    )
+    lines += _lines(repair.remaining)
+    output.result(repair.to_json(), lines, always=bool(repair.remaining))
     if dry_run or not repair.remaining:
         output.apt(repair.plan.apt)
     return int(bool(repair.remaining))

@@ -29,7 +29,7 @@ def device(name: str | None, list_all: bool, **given: Any) -> None:
         session.recover()
         if list_all:
             devices = session.known_devices()
-            data = {"format": 1, "devices": [one.to_json() for one in devices]}
+            data = {"format": 1, "devices": [known.to_json() for known in devices]}
             output.result(data, list(map(str, devices)), always=True)
         else:
             found = session.device

@@ -40,64 +40,45 @@ _WITHOUT_EFFECT = """
     --progress-bar= --resume-retries= --root-user-action= --src= --strict --system-certs
     --use-feature= --use-pep517 --yes -y
 """
-_BY_DEVICE = "Name the board with --device, as in --device pi4:bookworm-64"
-_BY_PRE = "Use --pre, or a specifier that names the pre-release"
-_BY_PIP = "Use `wheelhook pip install`"
-_BY_UV = "Use `wheelhook uv pip install`"
-_BY_CONFIG = "Use --config-settings"
-_INSTEAD = {
-    "--abi=": _BY_DEVICE,
-    "--all-releases=": _BY_PRE,
-    "--build-constraint=": _BY_PIP,
-    "--build-constraints=": _BY_UV,
-    "--check": "Use --dry-run, or `wheelhook check`",
-    "--config-file=": "Set UV_CONFIG_FILE",
-    "--config-settings-package=": "Write `NAME --config-settings KEY=VALUE` in a requirements file",
-    "--directory=": "Run it in that folder",
-    "--exact": "Use `wheelhook sync`",
-    "--exclude-newer-package=": _BY_UV,
-    "--excludes=": _BY_UV,
-    "--fork-strategy=": _BY_UV,
-    "--global-option=": _BY_CONFIG,
-    "--ignore-requires-python": _BY_PIP,
-    "--implementation=": _BY_DEVICE,
-    "--install-option=": _BY_CONFIG,
-    "--local-log=": "Use -v, and redirect the standard error",
-    "--log=": "Use -v, and redirect the standard error",
-    "--log-file=": "Use -v, and redirect the standard error",
-    "--no-build-isolation-package=": "Use --no-build-isolation, in a command of its own",
-    "--no-editable": "Name the folder without -e",
-    "--no-editable-package=": "Name the folder without -e",
-    "--no-proxy-env": "Set no_proxy='*'",
-    "--no-sources": _BY_UV,
-    "--no-sources-package=": _BY_UV,
-    "--no-use-pep517": "Drop it: every project is built by its backend",
-    "--no-verify-hashes": "Drop it: hashes are always verified",
-    "--only-deps": "Use -r pyproject.toml",
-    "--only-final=": _BY_PRE,
-    "--output-format=": "Use --json",
-    "--overrides=": _BY_UV,
-    "--platform=": _BY_DEVICE,
-    "--prerelease=": _BY_PRE,
-    "--prerelease-package=": _BY_PRE,
-    "--project=": "Run it in that folder",
-    "--python-platform=": _BY_DEVICE,
-    "--refresh-package=": "Use --refresh",
-    "--report=": "Use --json",
-    "--require-build-hashes": _BY_UV,
-    "--requirements-from-script=": _BY_PIP,
-    "--resolution=": _BY_UV,
-    "--torch-backend=": "Name PyTorch's index with --extra-index-url",
-    "--upgrade-group=": "Use -U --group",
-    "--use-deprecated=": _BY_PIP,
-    "--version": "Use `wheelhook --version`",
-    "-V": "Use `wheelhook --version`",
-    "-b=": _BY_UV,
+# What to do instead, and the options that it answers.
+_ADVICE = {
+    "Drop it: every project is built by its backend": "--no-use-pep517",
+    "Drop it: hashes are always verified": "--no-verify-hashes",
+    "Name PyTorch's index with --extra-index-url": "--torch-backend=",
+    "Name the board with --device, as in --device pi4:bookworm-64": """
+        --abi= --implementation= --platform= --python-platform=
+    """,
+    "Name the folder without -e": "--no-editable --no-editable-package=",
+    "Run it in that folder": "--directory= --project=",
+    "Set UV_CONFIG_FILE": "--config-file=",
+    "Set no_proxy='*'": "--no-proxy-env",
+    "Use --config-settings": "--global-option= --install-option=",
+    "Use --dry-run, or `wheelhook check`": "--check",
+    "Use --json": "--output-format= --report=",
+    "Use --no-build-isolation, in a command of its own": "--no-build-isolation-package=",
+    "Use --pre, or a specifier that names the pre-release": """
+        --all-releases= --only-final= --prerelease= --prerelease-package=
+    """,
+    "Use --refresh": "--refresh-package=",
+    "Use -U --group": "--upgrade-group=",
+    "Use -r pyproject.toml": "--only-deps",
+    "Use -v, and redirect the standard error": "--local-log= --log= --log-file=",
+    "Use `wheelhook --version`": "--version -V",
+    "Use `wheelhook pip install`": """
+        --build-constraint= --ignore-requires-python --requirements-from-script= --use-deprecated=
+    """,
+    "Use `wheelhook sync`": "--exact",
+    "Use `wheelhook uv pip install`": """
+        --build-constraints= --exclude-newer-package= --excludes= --fork-strategy= --no-sources
+        --no-sources-package= --overrides= --require-build-hashes --resolution= -b=
+    """,
+    "Write `NAME --config-settings KEY=VALUE` in a requirements file": "--config-settings-package=",
 }
+_INSTEAD = {name: advice for advice, names in _ADVICE.items() for name in names.split()}
 _NAMED_INDEXES = {"--index=": "--extra-index-url", "--default-index=": "--index-url"}
 
 
-class Fluent(click.Command):
+class PipStyleCommand(click.Command):
     """A command that understands pip's and uv's options too."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -50,7 +50,8 @@ def _every_file(explanation: Explanation) -> Iterator[str]:
             state = "rejected" if file.rejected else "fits"
             if chosen and file.file == chosen.file:
                 state = "chosen"
-            own = [one for one in file.rejected or file.warnings if one not in judged.notes]
+            verdicts = file.rejected or file.warnings
+            own = [verdict for verdict in verdicts if verdict not in judged.notes]
             yield f"  {state:8} {file.file.filename} ({file.file.source}){_said(own)}"
     yield ""
 
@@ -62,9 +63,9 @@ def _said(verdicts: Iterable[Verdict]) -> str:
 def _newer_versions(explanation: Explanation) -> Iterator[str]:
     """The versions that were passed over, grouped by reason."""
     chosen = explanation.chosen
-    newer = [
-        one for one in explanation.releases if not chosen or one.release.version > chosen.version
-    ]
+    newer = list(explanation.releases)
+    if chosen:
+        newer = [judged for judged in newer if judged.release.version > chosen.version]
     if not newer:
         return
     count = counted(len(newer), "newer version" if chosen else "version")
@@ -73,7 +74,8 @@ def _newer_versions(explanation: Explanation) -> Iterator[str]:
 
 
 def _choice(explanation: Explanation) -> Iterator[str]:
-    if not (chosen := explanation.chosen):
+    chosen = explanation.chosen
+    if not chosen:
         return
     yield f"{explanation.device} gets {chosen.file.filename} from {chosen.file.source}"
     if explanation.provisional:

@@ -6,10 +6,10 @@ import click
 
 from wheelhook.cli import options
 from wheelhook.cli.apt import session_with_apt
-from wheelhook.cli.dialect import Fluent
+from wheelhook.cli.dialect import PipStyleCommand
 
 
-@click.command(cls=Fluent)
+@click.command(cls=PipStyleCommand)
 @options.requirements
 @options.place
 @click.option("-U", "--upgrade", is_flag=True, help="Take the newest version of what is named.")

@@ -88,18 +88,17 @@ def _table(packages: Sequence[Installed]) -> Iterator[str]:
 def _frozen(package: Installed) -> str:
     if package.editable:
         return f"-e {package.url}"
-    line = (
-        f"{package.name} @ {package.url}" if package.url else f"{package.name}=={package.version}"
-    )
+    source = f" @ {package.url}" if package.url else f"=={package.version}"
+    line = package.name + source
     # apt's versions may be on no index.
     return f"# {line} is inherited from the system" if package.inherited else line
 
 
 def _tree(packages: Sequence[Installed]) -> Iterator[str]:
-    """Requested packages first. One's needs are shown once, which also ends any cycle."""
+    """The tree's lines, requested packages first. Each is expanded once, which ends any cycle."""
     by_name = {package.name: package for package in packages}
     shown: set[str] = set()
-    tops = sorted(packages, key=lambda one: (not one.requested, bool(one.required_by)))
+    tops = sorted(packages, key=lambda package: (not package.requested, bool(package.required_by)))
     for top in tops:
         if top.name in shown and not top.requested:
             continue

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from wheelhook.cli import options
-from wheelhook.cli.dialect import Fluent
+from wheelhook.cli.dialect import PipStyleCommand
 from wheelhook.model.errors import NoFitError
 from wheelhook.model.plan import apt_needs
 from wheelhook.model.text import counted
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from wheelhook.model.reports import LockResult
 
 
-@click.command(cls=Fluent)
+@click.command(cls=PipStyleCommand)
 @options.requirements
 @click.option(
     "-o",

@@ -1,4 +1,4 @@
-"""A standard error that never fails a server, nor holds it up."""
+"""A standard error for the server, which drops lines rather than fail or block."""
 
 from __future__ import annotations
 
@@ -16,21 +16,22 @@ _FLUSH_SECONDS = 0.2
 
 
 class LossyLog(io.TextIOBase):
-    """Writes to a descriptor from a thread of its own. What can't be written is dropped."""
+    """Writes to descriptor 2 from a thread of its own. What can't be written is dropped."""
 
     encoding = "utf-8"
 
-    def __init__(self, descriptor: int | None) -> None:
-        self._descriptor = descriptor
+    def __init__(self) -> None:
+        # If it was closed from the start, its number may be a client's socket by now.
+        self._is_open = sys.__stderr__ is not None
         self._waiting: collections.deque[bytes] = collections.deque(maxlen=_MOST_WAITING)
         self._writer = Pool(1)
         self._is_stuck = False
 
     def isatty(self) -> bool:
-        return self._descriptor is not None and os.isatty(self._descriptor)
+        return self._is_open and os.isatty(2)
 
     def write(self, text: str) -> int:
-        if self._descriptor is not None:
+        if self._is_open:
             self._waiting.append(str.encode(text, errors="replace"))
         return len(text)
 
@@ -44,14 +45,8 @@ class LossyLog(io.TextIOBase):
             self._is_stuck = not drained.is_set()
 
     def _drain(self, drained: threading.Event) -> None:
-        assert self._descriptor is not None
         while self._waiting:
             with contextlib.suppress(OSError):  # a full disk, or a pipe that nobody reads
-                os.write(self._descriptor, self._waiting.popleft())
+                os.write(2, self._waiting.popleft())
         drained.set()
         self._is_stuck = False
-
-
-def lossy_standard_error() -> LossyLog:
-    # If it was closed from the start, its number may be a client's socket by now.
-    return LossyLog(2 if sys.__stderr__ else None)

@@ -94,9 +94,9 @@ def run(arguments: Sequence[str]) -> int:
     as_json = "--json" in arguments and arguments[0] not in ("pip", "uv", "run")
     try:
         words = list(arguments)
-        while isinstance(outcome := _invoke(words), list):
-            words = outcome
-        return outcome
+        return int(wheelhook.main(words[:], "wheelhook", standalone_mode=False, obj=words) or 0)
+    except RunInsteadError as instead:
+        return run(instead.arguments)
     except click.ClickException as error:
         _show_usage_error(error, as_json=as_json)
         return 2
@@ -111,16 +111,6 @@ def run(arguments: Sequence[str]) -> int:
 
         show_failure(OutOfMemoryError.kind, str(OutOfMemoryError()), as_json=as_json)
         return OutOfMemoryError.exit_status
-
-
-def _invoke(arguments: list[str]) -> int | list[str]:
-    """A command's exit status, or the arguments of another that the user chose to run instead."""
-    try:
-        return int(
-            wheelhook.main(list(arguments), "wheelhook", standalone_mode=False, obj=arguments) or 0
-        )
-    except RunInsteadError as instead:
-        return instead.arguments
 
 
 def _show_usage_error(error: click.ClickException, *, as_json: bool) -> None:

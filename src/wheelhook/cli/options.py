@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from wheelhook.cli import suggestion
 from wheelhook.cli.memory import share_one_heap
 from wheelhook.cli.output import Output
 from wheelhook.model.errors import BlockedError, NoEnvironmentError, WheelhookError
@@ -24,11 +25,8 @@ Command = Callable[..., Any]
 def _complete_device(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     from wheelhook.session import Session
 
-    return [
-        device.name
-        for device in Session(read_config=False).known_devices()
-        if device.name.startswith(typed)
-    ]
+    devices = Session(read_config=False).known_devices()
+    return [device.name for device in devices if device.name.startswith(typed)]
 
 
 def _switch(*names: str, help: str) -> Callable[[Command], Command]:
@@ -266,17 +264,13 @@ def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
             output.configure(made.settings)
             yield made, output
     except BlockedError as error:
-        from wheelhook.cli import suggestion
-
         arguments = suggestion.with_builds(error, typed_arguments())
         output.fail(error.with_command(suggestion.as_command(error, arguments)))
-        if output.may_ask and not output.as_json:
+        if output.may_offer:
             suggestion.offer(error, arguments)
         raise click.exceptions.Exit(error.exit_status) from None
     except WheelhookError as error:
         output.fail(error)
-        if isinstance(error, NoEnvironmentError) and output.may_ask and not output.as_json:
-            from wheelhook.cli import suggestion
-
+        if isinstance(error, NoEnvironmentError) and output.may_offer:
             suggestion.offer_venv(typed_arguments())
         raise click.exceptions.Exit(error.exit_status) from None

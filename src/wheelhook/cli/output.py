@@ -57,11 +57,13 @@ class Output:
         self.as_json, self._quiet, self._verbose = settings.json, settings.quiet, settings.verbose
         self.may_ask = not settings.no_input
 
-    def share_terminal(self) -> None:
-        """Another program draws the progress.
+    @property
+    def may_offer(self) -> bool:
+        """Whether a failure may be followed by an offer to run another command."""
+        return self.may_ask and not self.as_json
 
-        Say each thing once, since every request repeats it.
-        """
+    def share_terminal(self) -> None:
+        """Leave progress to another program, and print each event once: requests repeat them."""
         self._said = set()
 
     def __enter__(self) -> Self:
@@ -73,7 +75,7 @@ class Output:
 
     @contextlib.contextmanager
     def hushed(self) -> Iterator[None]:
-        """Print only slow steps: the rest are a rehearsal's, and will come again."""
+        """Print only slow steps, during a dry run whose other events will come again."""
         self._is_hushed = True
         try:
             yield
@@ -124,7 +126,7 @@ class Output:
         show_failure(error.kind, str(error), as_json=self.as_json)
 
     def result(self, data: Mapping[str, Any], lines: list[str], *, always: bool = False) -> None:
-        """`always` is for commands whose whole point is their output."""
+        """Print the command's result. With `always`, --quiet doesn't hide it."""
         self.clear_progress()
         if self.as_json:
             _print_json(data)
@@ -137,9 +139,10 @@ class Output:
 
     def plan_lines(self, plan: Plan, *, dry_run: bool) -> list[str]:
         rows = [(name, f" - {name} {version}") for name, version in plan.removed.items()]
-        width = max((len(f"{one.name} {one.version}") for one in plan.packages), default=0)
+        labels = {package.name: f"{package.name} {package.version}" for package in plan.packages}
+        width = max(map(len, labels.values()), default=0)
         for package in plan.packages:
-            label = f"{package.name} {package.version}".ljust(width)
+            label = labels[package.name].ljust(width)
             rows.append((package.name, f" + {label}  {package.file.source}, {_kind(package)}"))
         rows.sort(key=lambda row: row[0])
         return [_summary(plan, dry_run), *(line for _, line in rows)]
@@ -162,7 +165,8 @@ def _summary(plan: Plan, dry_run: bool) -> str:
     if plan.packages:
         verb = "would install" if dry_run else "installed"
         parts.append(f"{verb} {counted(len(plan.packages), 'package')} for {plan.device}")
-    if gone := plan.removed.keys() - {package.name for package in plan.packages}:
+    gone = plan.removed.keys() - {package.name for package in plan.packages}
+    if gone:
         parts.append(f"{'would remove' if dry_run else 'removed'} {counted(len(gone), 'package')}")
     if not parts:
         return f"Nothing to change: {counted(len(plan.unchanged), 'package')} already installed"

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from wheelhook.cli import options
-from wheelhook.cli.log import lossy_standard_error
+from wheelhook.cli.log import LossyLog
 from wheelhook.model.text import printable
 
 DEFAULT_PORT = 8314
@@ -55,7 +55,7 @@ def serve(host: str, port: int, **given: Any) -> None:
         root = f"http://{url_host}:{listener.getsockname()[1]}"
         # Before any thread starts, so that only this one receives them.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP)
-        with contextlib.redirect_stderr(lossy_standard_error()), Server(lambda: app, listener):
+        with contextlib.redirect_stderr(LossyLog()), Server(lambda: app, listener):
             lines = [
                 f"Serving {root}/simple/ for {session.device}",
                 f"and {root}/DEVICE/simple/ for any named device",

@@ -6,10 +6,10 @@ import click
 
 from wheelhook.cli import options
 from wheelhook.cli.apt import session_with_apt
-from wheelhook.cli.dialect import Fluent
+from wheelhook.cli.dialect import PipStyleCommand
 
 
-@click.command(cls=Fluent)
+@click.command(cls=PipStyleCommand)
 @click.argument("lock", default="pylock.toml", type=click.Path())
 @options.selecting
 @options.place

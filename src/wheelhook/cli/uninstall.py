@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 from wheelhook.cli import options
-from wheelhook.cli.dialect import Fluent
+from wheelhook.cli.dialect import PipStyleCommand
 
 
-@click.command(cls=Fluent)
+@click.command(cls=PipStyleCommand)
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--unneeded", is_flag=True, help="Also remove what nothing requested depends on.")
 @options.place
