@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -16,7 +15,6 @@ from wheelhook.model.errors import InputError, SourceError, UnreachableError
 from wheelhook.model.settings import Settings
 from wheelhook.model.urls import Login, host_of, is_web, origin, split_login
 from wheelhook.net.failures import describe_failure, describe_status, retry_after
-from wheelhook.version import __version__
 
 if TYPE_CHECKING:
     import requests
@@ -77,9 +75,7 @@ class Client:
             if self._session is None:
                 from wheelhook.net.transport import new_session
 
-                python = f"{sys.version_info.major}.{sys.version_info.minor}"
-                agent = f"wheelhook/{__version__} Python/{python}"
-                self._session = new_session(agent, CONNECTIONS, self._options_for)
+                self._session = new_session(CONNECTIONS, self._options_for)
             return self._session
 
     def _options_for(self, url: str) -> dict[str, Any]:
@@ -126,10 +122,10 @@ class Client:
         impatient: bool = False,
         is_page: bool = False,
     ) -> Iterator[requests.Response]:
-        """A response whose status is a success, 304, 404 or 416, with its body still unread.
+        """Send a GET, and yield a response with a status of 2xx, 304, 404 or 416, its body unread.
 
-        An `impatient` caller gives a host that has never answered one short try. For what
-        `is_page`, any other status by which the index means "not there" is given as 404.
+        An `impatient` caller gives a host that has never answered one short try. If the URL
+        `is_page` of an index, any other status by which that index means "not there" becomes 404.
         """
         if self.settings.offline:
             raise UnreachableError(
@@ -181,8 +177,8 @@ class Client:
         import requests
         import urllib3
 
-        site = origin(url)
-        since, reason = self._down.get(site, (None, ""))
+        server = origin(url)
+        since, reason = self._down.get(server, (None, ""))
         if impatient and since is not None and time.monotonic() - since < _OUTAGE_SECONDS:
             raise UnreachableError(reason)
         timeout = _IMPATIENT_TIMEOUT if impatient else self.settings.timeout
@@ -197,10 +193,10 @@ class Client:
                 if not isinstance(failure, UnreachableError):
                     raise failure from None
                 if is_last or impatient:
-                    self._down[site] = (time.monotonic(), str(failure))
+                    self._down[server] = (time.monotonic(), str(failure))
                     raise failure from None
             else:
-                self._answered.add(site)
+                self._answered.add(server)
                 if response.status_code not in _BUSY or is_last:
                     return response
                 response.close()
@@ -216,6 +212,7 @@ class Client:
         """The body. Raises CutError if it breaks off, goes quiet or only trickles."""
         import urllib3
 
+        host = host_of(response.url)
         window_start, window_bytes = time.monotonic(), 0
         try:
             while chunk := response.raw.read1(_CHUNK_BYTES, decode_content=decode):
@@ -226,11 +223,9 @@ class Client:
                 elif time.monotonic() - window_start > self.settings.timeout:
                     raise TimeoutError
         except (TimeoutError, urllib3.exceptions.TimeoutError):
-            raise CutError(
-                f"{host_of(response.url)} stalled for {self.settings.timeout:g} s"
-            ) from None
+            raise CutError(f"{host} stalled for {self.settings.timeout:g} s") from None
         except (urllib3.exceptions.HTTPError, OSError):
-            raise CutError(f"the connection to {host_of(response.url)} broke off") from None
+            raise CutError(f"the connection to {host} broke off") from None
 
     def body(self, response: requests.Response, limit: int) -> bytes:
         """The whole body, decoded. Raises SourceError if it is more than `limit` bytes."""

@@ -20,6 +20,7 @@ from wheelhook.model.urls import file_url, index_name, is_local, local_path
 from wheelhook.net.client import Client, CutError, back_off
 
 _LONGEST_FRESH_SECONDS = 600
+_VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 
 
 class Pages:
@@ -55,11 +56,7 @@ class Pages:
         # What is cached is the parser's result, so two readers of one page can't share it.
         key = f"{_describe_parser(parse)} {accept} {url}"
         cached = self._cache.get(key)
-        # A clock that ran backwards proves nothing fresh.
-        is_fresh = (
-            cached and not self._refresh and 0 <= time.time() - cached["time"] < cached["lifetime"]
-        )
-        if cached and (is_fresh or self._client.settings.offline):
+        if cached and (self._is_fresh(cached) or self._client.settings.offline):
             return cached["value"]
         self._went_online.release()
         attempt = 0
@@ -77,6 +74,10 @@ class Pages:
                 self._cache.put(key, record)
                 return record["value"]
 
+    def _is_fresh(self, record: Mapping[str, Any]) -> bool:
+        age = time.time() - record["time"]  # negative if the clock has been set back
+        return not self._refresh and bool(0 <= age < record["lifetime"])
+
     def _fetch(
         self, url: str, parse: Callable[[Page], Any], accept: str, impatient: bool, cached: Any
     ) -> Any:
@@ -91,10 +92,8 @@ class Pages:
             return {**cached, **now}
         if response.status_code == 404:
             return {**now, "validators": {}, "value": None}
-        pairs = ("If-None-Match", "ETag"), ("If-Modified-Since", "Last-Modified")
-        validators = {
-            ask: response.headers[given] for ask, given in pairs if given in response.headers
-        }
+        given = response.headers
+        validators = {ask: given[name] for name, ask in _VALIDATORS.items() if name in given}
         page = Page(response.url, response.headers.get("Content-Type", ""), body)
         return {**now, "validators": validators, "value": _parsed(url, page, parse)}
 
@@ -131,12 +130,9 @@ def _parsed(url: str, page: Page, parse: Callable[[Page], Any]) -> Any:
     try:
         return parse(page)
     except (ValueError, RecursionError) as error:
-        portal = page.body.lstrip()[:1] == b"<" and not is_local(url)
-        advice = (
-            "A captive portal or a proxy may be answering in its place."
-            if portal
-            else "Check the address."
-        )
+        advice = "Check the address."
+        if page.body.lstrip()[:1] == b"<" and not is_local(url):
+            advice = "A captive portal or a proxy may be answering in its place."
         raise SourceError(
             f"{index_name(url)} gave a broken answer for {url}: {error}. {advice}"
         ) from None

@@ -3,6 +3,7 @@
 import base64
 import re
 import ssl
+import sys
 import threading
 import warnings
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from urllib3.exceptions import InsecureRequestWarning
 from urllib3.util import create_urllib3_context
 
 from wheelhook.model.urls import split_login
+from wheelhook.version import __version__
 
 
 class _PerHopAdapter(HTTPAdapter):
@@ -71,13 +73,12 @@ class _PerHopAdapter(HTTPAdapter):
                 self._silenced.add(host)
 
 
-def new_session(
-    user_agent: str, connections: int, options_for: Callable[[str], dict[str, Any]]
-) -> requests.Session:
+def new_session(connections: int, options_for: Callable[[str], dict[str, Any]]) -> requests.Session:
     """A session that asks `options_for` about each URL: its `login`, and options for `send`."""
     session = requests.Session()
     session.trust_env = False  # `options_for` reads the environment, once per host
-    session.headers["User-Agent"] = user_agent
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    session.headers["User-Agent"] = f"wheelhook/{__version__} Python/{python}"
     adapter = _PerHopAdapter(connections, options_for)
     session.mount("http://", adapter)
     session.mount("https://", adapter)

@@ -165,11 +165,9 @@ class Index:
         """The project as piwheels describes it."""
 
         def describe(listed: _Listed) -> dict[str, Any]:
-            lines = [
-                line
-                for line in listed.metadata.get_all("Requires-Dist")
-                if "extra" not in line.partition(";")[2]
-            ]
+            lines = listed.metadata.get_all("Requires-Dist")
+            needed = [line for line in lines if "extra" not in line.partition(";")[2]]
+            names = {normalise(re.split(r"[^\w.-]", line)[0]) for line in needed}
             return {
                 "file_url": self._address(name, listed.built.filename),
                 "filehash": listed.sha256,
@@ -178,18 +176,13 @@ class Index:
                 "platform": listed.built.filename.removesuffix(".whl").rpartition("-")[2],
                 "requires_python": listed.metadata.get("Requires-Python"),
                 "apt_dependencies": listed.apt,
-                "pip_dependencies": sorted(
-                    {normalise(re.split(r"[^\w.-]", line)[0]) for line in lines}
-                ),
+                "pip_dependencies": sorted(names),
             }
 
-        releases = {
-            version: {
-                **vars(release),
-                "files": {filename: describe(one) for filename, one in release.files.items()},
-            }
-            for version, release in self._projects[name].items()
-        }
+        releases = {}
+        for version, release in self._projects[name].items():
+            files = {filename: describe(listed) for filename, listed in release.files.items()}
+            releases[version] = {**vars(release), "files": files}
         return {"package": name, "releases": releases}
 
     def _entries(self, name: str) -> list[dict[str, Any]]:

@@ -84,7 +84,7 @@ def build_wheel(
     if entry_points := "".join(f"{script} = {package}:main\n" for script in scripts):
         members[f"{info}/entry_points.txt"] = f"[console_scripts]\n{entry_points}"
     members.update(files or {})
-    encoded = {path: one.encode() if isinstance(one, str) else one for path, one in members.items()}
+    encoded = {path: _as_bytes(content) for path, content in members.items()}
     record = "".join(_record_row(path, data) for path, data in encoded.items())
     encoded.setdefault(f"{info}/RECORD", f"{record}{info}/RECORD,,\n".encode())
     buffer = io.BytesIO()
@@ -92,6 +92,10 @@ def build_wheel(
         for path, data in encoded.items():
             archive.writestr(zipfile.ZipInfo(path), data, zipfile.ZIP_DEFLATED)
     return Built(f"{package}-{version}-{tag}.whl", buffer.getvalue(), encoded[f"{info}/METADATA"])
+
+
+def _as_bytes(content: bytes | str) -> bytes:
+    return content.encode() if isinstance(content, str) else content
 
 
 def _record_row(path: str, data: bytes) -> str:

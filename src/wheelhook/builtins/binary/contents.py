@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 from wheelhook.toolkit import Binary, Device, Wheel, elf_machine, read_binary
 
-_FACTS_KEY = "elf-2"
 _LIBRARY = re.compile(r"\.so(\.\d[\w.]*)?$")
 _MODULE = re.compile(r"(?:^|/)(\w+)(?:\.(abi3t?|cpython-[\w-]+|pypy[\w-]+))?\.so$")
 _PROGRAM = re.compile(r"\.data/scripts/|(^|/)bin/[^/.]+$")
 _NAMES_A_MACHINE = re.compile(
-    r"(?<![a-z0-9])(x86|x64|amd64|i[3-6]86|aarch64|arm(64|hf|el|11|v\d\w*)?|cortex|neon|riscv\d*|ppc\w*|mips\w*|s390x)(?![a-z])"
+    r"(?<![a-z0-9])(x86|x64|amd64|i[3-6]86|aarch64|arm(64|hf|el|11|v\d\w*)?|cortex|neon"
+    r"|riscv\d*|ppc\w*|mips\w*|s390x)(?![a-z])"
 )
-
-
 _FOLDERS_OF_MACHINES = {
     "aarch64": r"aarch64|arm64",
     "armv7l": r"armv7[a-z]*|armhf|armeabi-v7a",
@@ -28,13 +26,19 @@ _OTHER_SYSTEMS = re.compile(r"android|jni|bsd|qnx|ohos|solaris")
 class Code(NamedTuple):
     """A wheel's ELF files: those that an import loads, and the rest, which it may not use.
 
-    Of the rest, `shelved` are the libraries in a folder that is named for the device's machine.
+    Of the rest, `for_machine` are the libraries in a folder named for the device's machine.
     """
 
     imported: dict[str, Binary]
     optional: dict[str, Binary]
     damaged: list[str]
-    shelved: dict[str, Binary]
+    for_machine: dict[str, Binary]
+
+
+def _headers(wheel: Wheel) -> dict[str, Any]:
+    """By ELF member, the fields of its `Binary`, or None if it is damaged. They are cached."""
+    headers: dict[str, Any] = wheel.remember("elf-2", lambda: _read_all(wheel))
+    return headers
 
 
 def _read_all(wheel: Wheel) -> dict[str, Any]:
@@ -43,11 +47,10 @@ def _read_all(wheel: Wheel) -> dict[str, Any]:
         is_program = wheel.file.is_native and _PROGRAM.search(member)
         if (is_program or is_library(member)) and wheel.head(member, 4) == b"\x7fELF":
             module = _MODULE.search(member)
+            entry_point = module[1] if module and not module[2] else ""
             with wheel.open(member) as stream:
                 try:
-                    found[member] = read_binary(
-                        stream, module[1] if module and not module[2] else ""
-                    )
+                    found[member] = read_binary(stream, entry_point)
                 except ValueError:
                     found[member] = None
     return found
@@ -62,16 +65,13 @@ def basename(member: str) -> str:
 
 
 def names_a_machine(member: str) -> bool:
-    """A file that is one of several builds says so in its path, and is picked at run time."""
+    """Whether its path names a CPU, as that of one of several builds to pick from at run time."""
     module = _MODULE.search(member)
-    return bool(
-        _NAMES_A_MACHINE.search(
-            (member[: module.end(1)] if module else member).lower().partition("/")[2]
-        )
-    )
+    path = member[: module.end(1)] if module else member
+    return bool(_NAMES_A_MACHINE.search(path.lower().partition("/")[2]))
 
 
-def _is_shelved_for(device: Device, member: str) -> bool:
+def _is_in_folder_for(device: Device, member: str) -> bool:
     names = _FOLDERS_OF_MACHINES.get(device.machine)
     folders = member.lower().partition("/")[2].rpartition("/")[0]
     if not names or not is_library(member) or _OTHER_SYSTEMS.search(folders):
@@ -83,11 +83,7 @@ def bundled_names(wheel: Wheel) -> set[str]:
     """The names under which the loader could find the wheel's own libraries."""
     names = {basename(member) for member in wheel.members if ".so" in member}
     if names and wheel.file.is_native:
-        names.update(
-            row[3]
-            for row in wheel.remember(_FACTS_KEY, lambda: _read_all(wheel)).values()
-            if row and row[3]
-        )
+        names.update(filter(None, (Binary(*row).soname for row in _headers(wheel).values() if row)))
     return names
 
 
@@ -96,40 +92,35 @@ def code_in(wheel: Wheel, device: Device) -> Code:
     is_native = wheel.file.is_native
     if not is_native and ".so" not in "".join(wheel.members):
         return Code({}, {}, [], {})
-    facts = wheel.remember(_FACTS_KEY, lambda: _read_all(wheel))
-    binaries = {member: Binary(*row) for member, row in facts.items() if row}
-    shelved = {member: one for member, one in binaries.items() if _is_shelved_for(device, member)}
+    headers = _headers(wheel)
+    binaries = {member: Binary(*row) for member, row in headers.items() if row}
+    for_machine = {path: binaries[path] for path in binaries if _is_in_folder_for(device, path)}
     if not is_native:
-        return Code({}, binaries, [], shelved)
+        return Code({}, binaries, [], for_machine)
+    imported = _imported(binaries, device)
+    optional = {member: binary for member, binary in binaries.items() if member not in imported}
+    unread = [member for member in headers if member not in binaries]
+    damaged = [member for member in unread if _is_imported(member, False, device)]
+    return Code(imported, optional, damaged, for_machine)
 
-    by_name: dict[str, list[str]] = {}
+
+def _imported(binaries: dict[str, Binary], device: Device) -> dict[str, Binary]:
+    """The device's extension modules, and the wheel's own libraries that those link."""
+    providers: dict[tuple[str, str], list[str]] = {}
     for member, binary in binaries.items():
         for name in {basename(member), binary.soname or ""}:
-            by_name.setdefault(name, []).append(member)
-
+            providers.setdefault((name, binary.machine), []).append(member)
     imported: dict[str, Binary] = {}
-    waiting = [
-        member
-        for member, binary in binaries.items()
-        if _is_imported(member, binary.is_module, device)
-    ]
+    waiting = [path for path in binaries if _is_imported(path, binaries[path].is_module, device)]
     while waiting:
-        if (member := waiting.pop()) not in imported:
+        member = waiting.pop()
+        if member not in imported:
             imported[member] = binary = binaries[member]
             for name in binary.needed:
-                twins = [
-                    other
-                    for other in by_name.get(name, [])
-                    if binaries[other].machine == binary.machine
-                ]
-                waiting += twins if len(twins) == 1 else []
-    optional = {member: binary for member, binary in binaries.items() if member not in imported}
-    return Code(
-        imported,
-        optional,
-        [m for m, row in facts.items() if not row and _is_imported(m, False, device)],
-        shelved,
-    )
+                found = providers.get((name, binary.machine), [])
+                if len(found) == 1:
+                    waiting += found
+    return imported
 
 
 def _is_imported(member: str, has_entry_point: bool, device: Device) -> bool:
@@ -140,10 +131,7 @@ def _is_imported(member: str, has_entry_point: bool, device: Device) -> bool:
         return bool(module[2]) or has_entry_point
     # Python only looks for its own suffix, such as cpython-311-arm-linux-gnueabihf.
     python, _, triplet = module[2].removeprefix("cpython-").partition("-")
-    is_ours = (
-        python.rstrip("dmt") == device.python_minor.replace(".", "")
-        or device.implementation != "cpython"
-    )
-    return is_ours and (
-        not triplet or elf_machine(device.machine).replace("i686", "i386") in triplet
-    )
+    is_our_version = python.rstrip("dmt") == device.python_minor.replace(".", "")
+    if device.implementation == "cpython" and not is_our_version:
+        return False
+    return not triplet or elf_machine(device.machine).replace("i686", "i386") in triplet

@@ -40,7 +40,7 @@ def wheelhook_inspect_links(wheel: Wheel, device: Device) -> Verdict | None:
 
 
 def _essentials(wheel: Wheel, code: Code, device: Device) -> Iterator[dict[str, Binary]]:
-    """Sets of files, of each of which one has to load."""
+    """Groups of alternative files. The wheel works only if one file in every group can load."""
     # numpy marks the modules that choose their code at run time as ARMv8, beside plain ones.
     chooses = any(
         binary.arm_level != 8
@@ -51,24 +51,22 @@ def _essentials(wheel: Wheel, code: Code, device: Device) -> Iterator[dict[str, 
         is_excused = chooses and binary.arm_level == 8
         yield {member: binary._replace(arm_level=None) if is_excused else binary}
 
-    for name in sorted(set(map(basename, code.shelved))):
-        yield {member: one for member, one in code.shelved.items() if basename(member) == name}
+    for name in sorted(set(map(basename, code.for_machine))):
+        yield {path: binary for path, binary in code.for_machine.items() if basename(path) == name}
 
     if wheel.file.is_native and not code.imported:
         # It loads its libraries by hand, or is a program. One build that can run is enough.
-        optional = sorted(code.optional.items())
-        ours = {
-            member: one for member, one in optional if one.machine == elf_machine(device.machine)
-        }
-        yield ours or {
-            member: one
-            for member, one in optional
-            if not names_a_machine(member) and (one.needed or ".so" in member)
-        }
+        ours, unlabelled = {}, {}
+        for member, binary in sorted(code.optional.items()):
+            if binary.machine == elf_machine(device.machine):
+                ours[member] = binary
+            elif not names_a_machine(member) and (binary.needed or ".so" in member):
+                unlabelled[member] = binary
+        yield ours or unlabelled
 
 
 def _judge_pure(wheel: Wheel, code: Code, device: Device) -> Verdict | None:
-    """Its libraries may be data, such as a debugger's helpers. Those name their machines."""
+    """Judge a pure wheel's libraries, unless they name their machines, as a debugger's do."""
     machines = {binary.machine for binary in code.optional.values()}
     if elf_machine(device.machine) in machines or any(map(names_a_machine, code.optional)):
         return None

@@ -79,7 +79,8 @@ def _newer_cxx(binary: Binary, device: Device, bundled: Collection[str]) -> str 
     if number := _CXXABI.get(device.glibcxx.micro):
         present["CXXABI_"] = Version(f"1.3.{number}")
     for prefix, version in present.items():
-        if (needed := _newest(binary, prefix, bundled)) and needed > version:
+        needed = _newest(binary, prefix, bundled)
+        if needed and needed > version:
             return f"needs {prefix}{needed}, and the device's libstdc++ has {version}"
     return None
 
@@ -93,5 +94,5 @@ def _newest(binary: Binary, prefix: str, bundled: Collection[str]) -> Version | 
         if library not in bundled and "libgcc" not in library
         for name in wanted
     ]
-    versions = [parse_version(one.removeprefix(prefix)) for one in names if one.startswith(prefix)]
-    return max(filter(None, versions), default=None)
+    numbers = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+    return max(filter(None, map(parse_version, numbers)), default=None)

@@ -21,7 +21,8 @@ from wheelhook.toolkit import (
 
 # Part of the C library, or of any system that can run apt.
 _EVERYWHERE = re.compile(
-    r"ld(64)?[-.]|lib(c|m|dl|rt|pthread|util|resolv|anl|mvec|gcc_s|z)\.so|libc\.musl|libnsl\.so\.1|libstdc\+\+\.so\.6"
+    r"ld(64)?[-.]|lib(c|m|dl|rt|pthread|util|resolv|anl|mvec|gcc_s|z)\.so"
+    r"|libc\.musl|libnsl\.so\.1|libstdc\+\+\.so\.6"
 )
 
 
@@ -33,7 +34,7 @@ def _missing(
     lacks_cxx = device.root is not None and device.glibcxx is None
     for wheel in wheels:
         used = used_binaries(code_in(wheel, device), device) if wheel.file.is_native else []
-        needed = {name for one in used for name in one.needed}
+        needed = {name for binary in used for name in binary.needed}
         names = {
             name
             for name in needed - bundled
@@ -59,38 +60,35 @@ def wheelhook_apt(
     for wheel, sonames in _missing(wheels, beside, device):
         renamed = [debian.renamed_for(package, device) for package in wheel.file.apt]
         listed = [package for package in renamed if not debian.lacks_package(device, package)]
-        found = (
-            debian.package_of(name, device) for name in sonames if not debian.holder(name, listed)
-        )
+        unlisted = [soname for soname in sonames if not debian.holder(soname, listed)]
+        found = [debian.package_of(soname, device) for soname in unlisted]
         needs[wheel.file.name] = [*listed, *filter(None, found), *_opened(wheel, device)]
     return needs
 
 
 @hookimpl
 def wheelhook_library(name: str, device: Device) -> str | None:
-    soname = name if ".so." in name else debian.soname_of(_stem(name), device)
+    soname = _soname(name, device)
     return debian.package_of(soname, device) if soname else None
 
 
 def _opened(wheel: Wheel, device: Device) -> Iterator[str]:
-    """The packages of the libraries that it opens by name.
-
-    It may not need them, so none is an error.
-    """
+    """The packages of the libraries that it opens by name, and may not need."""
     for name in opened_by_name(wheel):
-        soname = name if ".so." in name else debian.soname_of(_stem(name), device)
+        soname = _soname(name, device)
         if not soname or _EVERYWHERE.match(soname) or has_library(device, soname):
             continue
-        is_bundled = any(
-            name.startswith(soname.partition(".so")[0]) for name in bundled_names(wheel)
-        )
-        if not is_bundled and (package := debian.package_of(soname, device)):
+        stem, package = soname.partition(".so")[0], debian.package_of(soname, device)
+        if package and not any(own.startswith(stem) for own in bundled_names(wheel)):
             yield package
 
 
-def _stem(name: str) -> str:
-    """What `find_library` is given: "usb" for "libusb.so"."""
-    return name.removesuffix(".so").removeprefix("lib") if name.endswith(".so") else name
+def _soname(name: str, device: Device) -> str | None:
+    """The full name of a library that is given as "usb", "libusb.so" or "libusb.so.0"."""
+    if ".so." in name:
+        return name
+    stem = name.removesuffix(".so").removeprefix("lib") if name.endswith(".so") else name
+    return debian.soname_of(stem, device)
 
 
 @hookimpl
@@ -104,7 +102,7 @@ def wheelhook_planned(
 
 
 def _warning(wheel: Wheel, soname: str, device: Device) -> Verdict | None:
-    """A word on a missing library, unless the apt list says all that is known."""
+    """A warning of a missing library, unless the apt list says all that is known."""
     listed = [
         package
         for package in wheel.file.apt

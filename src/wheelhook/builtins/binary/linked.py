@@ -11,14 +11,13 @@ _TRIXIE = SYSTEMS["trixie"]
 
 def used_binaries(code: Code, device: Device) -> list[Binary]:
     """The files that an import loads or, with none, those that may be loaded by hand."""
-    used = code.imported or {
-        member: one for member, one in code.optional.items() if not names_a_machine(member)
-    }
-    return [one for one in used.values() if one.machine == elf_machine(device.machine)]
+    by_hand = [binary for path, binary in code.optional.items() if not names_a_machine(path)]
+    used = code.imported.values() or by_hand
+    return [binary for binary in used if binary.machine == elf_machine(device.machine)]
 
 
 def judge_dropped(wheel: Wheel, code: Code, device: Device) -> Verdict | None:
-    """A word on the libraries that only other releases of Debian have."""
+    """A verdict on the libraries that only other releases of Debian have."""
     dropped = [
         soname
         for soname in _sonames(wheel, code, device)
@@ -35,11 +34,12 @@ def judge_dropped(wheel: Wheel, code: Code, device: Device) -> Verdict | None:
 
 
 def judge_time(wheel: Wheel, code: Code, device: Device) -> Verdict | None:
-    """A word on the libraries whose ABI changed when 32-bit systems took 64-bit time."""
+    """A warning of the libraries whose ABI changed when 32-bit systems took 64-bit time."""
     if not (device.is_32_bit_arm and _is_older_than_trixie(wheel)):
         return None
     packages = {debian.package_of(name, device) or "" for name in _sonames(wheel, code, device)}
-    if not (changed := sorted(package for package in packages if "t64" in package)):
+    changed = sorted(package for package in packages if "t64" in package)
+    if not changed:
         return None
     return Verdict.warn(
         "time64",

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import re
-from typing import TYPE_CHECKING
+import warnings
 
 from wheelhook.toolkit import Wheel
-
-if TYPE_CHECKING:
-    import ast
 
 _OPENERS = ("find_library", "CDLL", "LoadLibrary", "dlopen")
 _ELSEWHERE = re.compile(
@@ -38,18 +36,14 @@ def _scan(wheel: Wheel) -> list[str]:
     names: set[str] = set()
     for member in modules:
         source = wheel.head(member, _MODULE_BYTES)
-        if (b"ctypes" in source or b"cffi" in source) and any(
-            one.encode() in source for one in _OPENERS
-        ):
+        has_bindings = b"ctypes" in source or b"cffi" in source
+        if has_bindings and any(opener.encode() in source for opener in _OPENERS):
             names |= _names_in(source)
     return sorted(names)
 
 
 def _names_in(source: bytes) -> set[str]:
     """The strings passed to an opener: directly, or through a variable or a loop."""
-    import ast
-    import warnings
-
     try:
         with warnings.catch_warnings(action="ignore"):  # about its escapes, for its author
             nodes = list(ast.walk(ast.parse(source)))
@@ -69,20 +63,13 @@ def _names_in(source: bytes) -> set[str]:
         function = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         if function.endswith(_OPENERS):
             argument = node.args[0]
-            names |= (
-                bound.get(argument.id, set())
-                if isinstance(argument, ast.Name)
-                else _strings(argument)
-            )
+            names |= _strings(argument)
+            if isinstance(argument, ast.Name):
+                names |= bound.get(argument.id, set())
     return names
 
 
 def _strings(node: ast.expr) -> set[str]:
-    import ast
-
     items = node.elts if isinstance(node, ast.Tuple | ast.List) else [node]
-    return {
-        item.value
-        for item in items
-        if isinstance(item, ast.Constant) and isinstance(item.value, str)
-    }
+    values = [item.value for item in items if isinstance(item, ast.Constant)]
+    return {value for value in values if isinstance(value, str)}

@@ -29,11 +29,11 @@ def _rows_with(text: str) -> dict[str, list[str]]:
 
     Searched, not parsed: an install asks about a few of its thousands of lines.
     """
-    table, rows, place = _text(), {}, 0
-    while (found := table.find(text, place)) >= 0:
-        start, place = table.rfind("\n", 0, found + 1) + 1, table.index("\n", found + 1)
+    table, rows, position = _text(), {}, 0
+    while (found := table.find(text, position)) >= 0:
+        start, position = table.rfind("\n", 0, found + 1) + 1, table.index("\n", found + 1)
         if start:  # the first line is the heading
-            soname, *names = table[start:place].split()
+            soname, *names = table[start:position].split()
             for column in range(1, len(names)):
                 names[column] = names[column - 1] if names[column] == "=" else names[column]
             rows[soname] = names
@@ -50,7 +50,7 @@ def _rows_of(package: str) -> dict[str, list[str]]:
 
 
 def _column(device: Device) -> int:
-    """By glibc, so that Ubuntu and other relatives get the nearest release's names."""
+    """The device's column. It goes by glibc, so that Ubuntu gets the nearest release's."""
     return bisect.bisect_right(_FIRST_GLIBCS, device.libc_version) - 1
 
 
@@ -84,7 +84,7 @@ def lacks_package(device: Device, package: str) -> bool:
 
 
 def renamed_for(package: str, device: Device) -> str:
-    """piwheels gives the builder's names, and trixie added `t64` to many."""
+    """A package's name on the device. piwheels gives the builder's, and trixie renamed many."""
     column, plain = _column(device), _plain(package)
     ours = (names[column] for names in _rows_of(package).values())
     return next((name for name in ours if _plain(name) == plain), package)
@@ -94,9 +94,8 @@ def holder(soname: str, packages: Iterable[str]) -> str | None:
     """The one of `packages` that holds it, by the table or by Debian's naming rule."""
     by_rule = re.sub(r"[-_.]", "", soname.replace(".so", "").lower())
     holders = [by_rule, *(_plain(name) for name in _packages_of(soname) if name != "-")]
-    return next(
-        (package for package in packages if _plain(package).startswith(tuple(holders))), None
-    )
+    holding = (package for package in packages if _plain(package).startswith(tuple(holders)))
+    return next(holding, None)
 
 
 def _plain(package: str) -> str:

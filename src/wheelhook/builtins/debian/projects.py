@@ -21,7 +21,7 @@ def wheelhook_recipe(name: str, device: Device) -> Recipe | None:
     is_debians = device.os == release
     return Recipe(
         build_packages=_names(build_packages),
-        run_packages=tuple(one for one in _names(run_packages) if not _is_typelib(one)),
+        run_packages=tuple(needed for needed in _names(run_packages) if not _is_typelib(needed)),
         debian_package=package if is_debians else "",
         debian_version=parse_version(version) if is_debians else None,
     )

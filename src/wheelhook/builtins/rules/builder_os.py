@@ -10,14 +10,12 @@ def wheelhook_judge(file: DistFile, device: Device) -> Verdict | None:
     if not file.is_native or (file.builder_abi is None and file.source != "piwheels"):
         return None
     if device.libc != "glibc":
-        return Verdict.reject(
-            "builder-os", f"piwheels builds for glibc, and the device has {device.libc}"
-        )
+        message = f"piwheels builds for glibc, and the device has {device.libc}"
+        return Verdict.reject("builder-os", message)
     builder = _BUILDERS.get(file.builder_abi or "")
     if builder is None:
-        return Verdict.suspect(
-            "builder-os", "built on an OS that wheelhook doesn't know, so its glibc may be too new"
-        )
+        message = "built on an OS that wheelhook doesn't know, so its glibc may be too new"
+        return Verdict.suspect("builder-os", message)
     if builder.glibc > device.libc_version:
         message = (
             f"built on {builder.name} with glibc {builder.glibc}, "

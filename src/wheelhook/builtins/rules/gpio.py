@@ -1,4 +1,4 @@
-"""RPi.GPIO and its stand-in, rpi-lgpio, which share their files.
+"""RPi.GPIO and its replacement, rpi-lgpio, which share their files.
 
 See https://pypi.org/project/rpi-lgpio/
 """

@@ -8,11 +8,9 @@ from wheelhook.toolkit import DistFile, Release, Verdict, hookimpl
 
 @hookimpl
 def wheelhook_judge_release(release: Release) -> Verdict | None:
-    return (
-        Verdict.note("skip-reason", f'piwheels skips it: "{release.skip_reason}"')
-        if release.skip_reason
-        else None
-    )
+    if not release.skip_reason:
+        return None
+    return Verdict.note("skip-reason", f'piwheels skips it: "{release.skip_reason}"')
 
 
 @hookimpl
@@ -21,9 +19,7 @@ def wheelhook_judge(file: DistFile, release: Release) -> Verdict | None:
     if file.source != "piwheels" or reason in ("", "binary only"):
         return None
     if reason == "deleted":
-        return Verdict.reject(
-            "skip-reason", "deleted from PyPI, though piwheels still lists it", every_build=True
-        )
-    return Verdict.warn(
-        "skip-reason", f'piwheels has since stopped building it: "{release.skip_reason}"'
-    )
+        message = "deleted from PyPI, though piwheels still lists it"
+        return Verdict.reject("skip-reason", message, every_build=True)
+    message = f'piwheels has since stopped building it: "{release.skip_reason}"'
+    return Verdict.warn("skip-reason", message)

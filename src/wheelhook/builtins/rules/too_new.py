@@ -10,16 +10,10 @@ def wheelhook_judge(file: DistFile, release: Release, settings: Settings) -> Ver
     uploaded = file.upload_time or release.released
     if uploaded is None:
         # A folder of wheels has no dates, and is the user's own choice.
-        exempt = file.role is Role.ADDITIVE or is_local(file.url)
-        return (
-            None
-            if exempt
-            else Verdict.reject(
-                "too-new", f"{file.source} gives no upload time for --exclude-newer"
-            )
-        )
+        if file.role is Role.ADDITIVE or is_local(file.url):
+            return None
+        return Verdict.reject("too-new", f"{file.source} gives no upload time for --exclude-newer")
     if uploaded <= settings.exclude_newer:
         return None
-    return Verdict.reject(
-        "too-new", f"newer than --exclude-newer {settings.exclude_newer:%Y-%m-%d}", every_build=True
-    )
+    message = f"newer than --exclude-newer {settings.exclude_newer:%Y-%m-%d}"
+    return Verdict.reject("too-new", message, every_build=True)

@@ -20,15 +20,15 @@ class LinkPage(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes = dict(attrs)
+        name = attributes.get("name") or ""
+        is_refresh = (attributes.get("http-equiv") or "").lower() == "refresh"
         if tag == "a":
             self.anchors.append(attributes)
         elif tag == "base" and is_web(base := urljoin(self.base, attributes.get("href"))):
             self.base = cacheable(base)
-        elif tag == "meta" and (name := attributes.get("name") or "").startswith("pypi:"):
+        elif tag == "meta" and name.startswith("pypi:"):
             self.meta[name.removeprefix("pypi:")] = attributes.get("content") or ""
-        elif tag in ("form", "script") or (
-            tag == "meta" and (attributes.get("http-equiv") or "").lower() == "refresh"
-        ):
+        elif tag in ("form", "script") or (tag == "meta" and is_refresh):
             self.handle_data(f" <{tag}> ")  # a portal may show no words at all
 
     def handle_data(self, data: str) -> None:

@@ -12,16 +12,15 @@ def json_object(body: bytes) -> dict[str, Any]:
     try:
         data = json.loads(body)
     except ValueError:
-        raise ValueError(
-            "it is a web page, not JSON" if body.lstrip()[:1] == b"<" else "it is malformed JSON"
-        ) from None
+        what = "a web page, not JSON" if body.lstrip()[:1] == b"<" else "malformed JSON"
+        raise ValueError(f"it is {what}") from None
     if not isinstance(data, dict):
         raise ValueError("it is not a JSON object")
     return data
 
 
 def typed(data: Any, key: str, kind: type, default: Any = None) -> Any:
-    """Null is the same as absent."""
+    """The value at `key`, or `default` if absent or null. Raises ValueError for another type."""
     if not isinstance(data, dict):
         raise ValueError(f"it has a {type(data).__name__} where an object belongs")
     value = data.get(key)

@@ -41,41 +41,36 @@ class Links(Source):
 
     def _list(self) -> dict[str, Any]:
         path = local_path(self._url) if is_local(self._url) else ""
-        if os.path.isdir(path) or (
-            project_and_version(os.path.basename(path)) and os.path.isfile(path)
-        ):
-            return _list_folder(path)
+        if os.path.isdir(path):
+            return _listing_of(path, _paths_in(path))
+        if project_and_version(os.path.basename(path)) and os.path.isfile(path):
+            return _listing_of(path, [path])
         page: dict[str, Any] | None = self._web.read(
             self._url, lambda page: simple.digest_page(page, None), accept="text/html"
         )
         if page is None:
-            self._web.warn(
-                "find-links", f"--find-links {path or self._url} does not exist, and is ignored"
-            )
+            message = f"--find-links {path or self._url} does not exist, and is ignored"
+            self._web.warn("find-links", message)
         return page or {"base": self._url, "projects": {}}
 
 
-def _list_folder(path: str) -> dict[str, Any]:
+def _paths_in(path: str) -> list[str]:
     try:
-        paths = (
-            [os.path.join(path, name) for name in sorted(os.listdir(path))]
-            if os.path.isdir(path)
-            else [path]
-        )
+        return [os.path.join(path, name) for name in sorted(os.listdir(path))]
     except OSError as error:
         raise SourceError(f"can't list {path}: {error.strerror}. Check its permissions.") from None
-    projects: dict[str, dict[str, list[simple.Row]]] = {}
-    for one in paths:
-        if known := project_and_version(filename := os.path.basename(one)):
-            row = [filename, file_url(one), (None, ""), None, None, None, False, False]
-            projects.setdefault(known[0], {}).setdefault(str(known[1]), []).append(row)
-    return {"base": file_url(path), "projects": projects}
+
+
+def _listing_of(base: str, paths: list[str]) -> dict[str, Any]:
+    unknown: simple.Row = [None, None, None, False, False]
+    rows: list[simple.Row] = [
+        [os.path.basename(path), file_url(path), {}, *unknown] for path in paths
+    ]
+    return {"base": file_url(base), "projects": simple.grouped(rows, None)}
 
 
 @hookimpl
 def wheelhook_sources(settings: Settings, web: Web) -> Iterator[Source]:
-    return (
-        Links(url, web)
-        for url in settings.find_links
-        if not is_piwheels(url, settings.piwheels_url)
-    )
+    for url in settings.find_links:
+        if not is_piwheels(url, settings.piwheels_url):
+            yield Links(url, web)

@@ -16,7 +16,7 @@ from wheelhook.toolkit import (
 
 
 class Index(Source):
-    """With `only`, it is that one project's home and is asked about no other."""
+    """A Simple API index. With `only`, it is the sole source of that project, and of no other."""
 
     def __init__(self, url: str, role: Role, web: Web, only: str | None = None) -> None:
         self.name, self.role, self.identity = index_name(url), role, f"{url} {only}"

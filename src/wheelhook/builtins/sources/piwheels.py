@@ -71,12 +71,8 @@ def digest(page: Page, project: str, root: str) -> dict[str, Any]:
                 for filename, file in files.items()
                 if project_and_version(filename) == (project, version)
             ]
-            facts = (
-                typed(release, "yanked", int, False),
-                typed(release, "released", str),
-                typed(release, "skip_reason", str, ""),
-            )
-            found.append([text, rows, *facts])
+            yanked, released = typed(release, "yanked", int, False), typed(release, "released", str)
+            found.append([text, rows, yanked, released, typed(release, "skip_reason", str, "")])
     return {"base": page.url, "releases": found}
 
 
@@ -130,18 +126,11 @@ def _file(base: str, released: Any, row: list[Any]) -> DistFile:
 
 @hookimpl
 def wheelhook_sources(settings: Settings, device: Device, web: Web) -> list[Source]:
-    def named_in(*urls: str) -> bool:
-        return any(is_piwheels(url) for url in urls)
-
-    as_index = named_in(*settings.extra_index_url, *(url for _, url in settings.package_index))
-    by_default = device.is_arm and is_pypi(settings.index_url)
-    wanted = (
-        settings.piwheels_url
-        or named_in(*settings.find_links)
-        or ((as_index or by_default) and not settings.no_index)
-    )
-    return (
-        [Piwheels(settings.piwheels_url or PIWHEELS, device, web)]
-        if wanted and not settings.no_piwheels
-        else []
-    )
+    homes = dict(settings.package_index).values()
+    is_named = any(map(is_piwheels, [*settings.extra_index_url, *homes]))
+    is_default = device.is_arm and is_pypi(settings.index_url)
+    as_index = (is_named or is_default) and not settings.no_index
+    as_links = any(map(is_piwheels, settings.find_links))
+    if settings.no_piwheels or not (settings.piwheels_url or as_index or as_links):
+        return []
+    return [Piwheels(settings.piwheels_url or PIWHEELS, device, web)]

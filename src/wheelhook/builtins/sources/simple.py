@@ -35,18 +35,21 @@ Row = list[Any]
 
 
 def digest_page(page: Page, project: str | None) -> dict[str, Any]:
-    """A page in the form that is cached: rows by project and version.
-
-    `project` is whose page it should be.
-    """
+    """A page in the form that is cached. `project` is whose page it should be, if anyone's."""
     is_json = "json" in page.content_type.lower() or page.body.lstrip()[:1] == b"{"
     base, rows, status = _json_page(page) if is_json else _html_page(page, project)
+    return {"base": base, "projects": grouped(rows, project), "status": status}
+
+
+def grouped(rows: list[Row], project: str | None) -> dict[str, dict[str, list[Row]]]:
+    """The rows of wheels and sdists, by project and version, with their hashes checked."""
     projects: dict[str, dict[str, list[Row]]] = {}
     for row in rows:
-        if (known := project_and_version(row[0])) and project in (None, known[0]):
+        known = project_and_version(row[0])
+        if known and project in (None, known[0]):
             row[2] = _hashes_to_check(row[0], row[2])
             projects.setdefault(known[0], {}).setdefault(str(known[1]), []).append(row)
-    return {"base": base, "projects": projects, "status": status}
+    return projects
 
 
 def _hashes_to_check(filename: str, listed: dict[str, Any]) -> tuple[str | None, str]:
@@ -58,7 +61,8 @@ def _hashes_to_check(filename: str, listed: dict[str, Any]) -> tuple[str | None,
     strongest = next((name for name in HASH_DIGITS if name in given), "sha256")
     if strongest == "sha256":
         return sha256, ""
-    if not is_hash(other := f"{strongest}:{given[strongest]}"):
+    other = f"{strongest}:{given[strongest]}"
+    if not is_hash(other):
         raise ValueError(f"the hash of {filename} is not a {strongest}")
     return sha256, other
 
@@ -68,9 +72,8 @@ def releases(digested: dict[str, Any], project: str, source: str, role: Role) ->
     if status == "quarantined":  # PEP 792. Another source's copy is no safer.
         reason = f": {' '.join(why.split()).rstrip('.')[:300]}" if why else ""
         raise NoFitError(
-            f"{source} has quarantined {project}, as it does a project that may be "
-            f"malware{reason}. "
-            "Do without it, and check any machine that has it."
+            f"{source} has quarantined {project}, as it does a project that may be malware{reason}."
+            " Do without it, and check any machine that has it."
         )
     make = functools.partial(_file, digested["base"], source, role)
     found = []
@@ -78,7 +81,7 @@ def releases(digested: dict[str, Any], project: str, source: str, role: Role) ->
         version = parse_version(text)
         assert version
         yanks = [row[6] for row in rows if row[6]]
-        reason = next((yank for yank in yanks if isinstance(yank, str)), "") if yanks else ""
+        reason = next((yank for yank in yanks if isinstance(yank, str)), "")
         found.append(Release(version, LazyFiles(make, rows), len(yanks) == len(rows), reason))
     return found
 
@@ -119,10 +122,12 @@ def _json_page(page: Page) -> tuple[str, list[Row], tuple[str, str]]:
 
 
 def _json_rows(data: dict[str, Any]) -> Iterator[Row]:
-    if (files := typed(data, "files", list)) is None:
+    files = typed(data, "files", list)
+    if files is None:
         raise ValueError("it has no list of files")
     for file in files:
-        if not (link := typed(file, "url", str)):
+        link = typed(file, "url", str)
+        if not link:
             raise ValueError("a file has no URL")
         yanked = file.get("yanked")
         yield [
@@ -166,10 +171,7 @@ def _html_page(page: Page, project: str | None) -> tuple[str, list[Row], tuple[s
     if project and not (parsed.meta or any(_DISTRIBUTION.search(row[0]) for row in rows)):
         # An index's page for a project without files says nothing, or little but the name.
         text = normalise(" ".join(parsed.text.split()))
-        if (
-            text
-            and text.replace(" ", "") not in (project, project * 2)
-            and not re.search("links for|index of", text)
-        ):
+        is_bare = text.replace(" ", "") in ("", project, project * 2)
+        if not (is_bare or re.search("links for|index of", text)):
             raise ValueError("it is a web page that lists no files")
     return parsed.base, rows, status
