@@ -11,6 +11,7 @@ from wheelhook.model.errors import InputError
 from wheelhook.model.systems import SYSTEMS
 from wheelhook.model.text import did_you_mean
 
+LOWEST_ARM_LEVELS = {"armv6l": 6, "armv7l": 7, "aarch64": 8}
 _BOTH = {"32": "armv7l", "64": "aarch64"}
 # board: (ARM level, the machine for each width)
 _BOARDS: dict[str, tuple[int | None, dict[str, str]]] = {
@@ -100,10 +101,8 @@ def named_device(name: str, other_names: Iterable[str] = ()) -> Device:
     os, _, width = re.sub(r"^(ubuntu|alpine)-", r"\1", system_name).partition("-")
     os = _UBUNTUS.get(os, os)
     # Debian's and Ubuntu's armhf is ARMv7, and Alpine's is ARMv6.
-    is_alpines_armhf = board == "armhf" and os.startswith("alpine")
-    level, machines = _BOARDS.get(
-        "armv6l" if is_alpines_armhf else ALIASES.get(board, board), (None, {})
-    )
+    aliases = ALIASES | {"armhf": "armv6l"} if os.startswith("alpine") else ALIASES
+    level, machines = _BOARDS.get(aliases.get(board, board), (None, {}))
     if machines and not system_name:
         example = f"{name}:{list(SYSTEMS)[-1]}{'-64' if len(machines) > 1 else ''}"
         raise InputError(
@@ -132,7 +131,7 @@ def named_device(name: str, other_names: Iterable[str] = ()) -> Device:
 
 
 def _suggestion(board: str, os: str, width: str) -> str:
-    """A sentence with the spelling mended. The width stays, and so does the CPU.
+    """A sentence that suggests another spelling, of the same CPU and width.
 
     Names such as armel and arm64, or pi1 and pi4, are a letter apart and share no wheel.
     """

@@ -43,7 +43,7 @@ class Binary(NamedTuple):
     has_executable_stack: bool = False
 
 
-class _Rationed:
+class _LimitedStream:
     """A stream that allows only so many reads: a damaged table can send a parser in circles."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -84,7 +84,8 @@ def read_binary(stream: IO[bytes], module_name: str = "") -> Binary | None:
     from elftools.elf.elffile import ELFFile
 
     try:
-        return _read_sections(ELFFile(cast("IO[bytes]", _Rationed(stream))), header, module_name)
+        file = ELFFile(cast("IO[bytes]", _LimitedStream(stream)))
+        return _read_sections(file, header, module_name)
     except MemoryError:
         raise
     except Exception as error:  # pyelftools raises nearly anything on a damaged file
@@ -109,7 +110,7 @@ def _read_sections(file: Any, header: Header, module_name: str) -> Binary:
         elif kind == _VERSIONS_NEEDED:
             for library, wanted in file.get_section(index).iter_versions():
                 versions[library.name] = [
-                    one.name for one in wanted if not one["vna_flags"] & _WEAK_VERSION
+                    version.name for version in wanted if not version["vna_flags"] & _WEAK_VERSION
                 ]
         elif kind == _ARM_ATTRIBUTES and header.machine == "arm":
             level = _arm_level(file.get_section(index))
@@ -122,7 +123,7 @@ def _read_sections(file: Any, header: Header, module_name: str) -> Binary:
         needed,
         versions,
         is_module,
-        _largest_page([one for one in segments if one.kind == _LOAD]),
+        _largest_page([segment for segment in segments if segment.kind == _LOAD]),
         _has_executable_stack(segments, header),
     )
 

@@ -48,7 +48,6 @@ def device_from_facts(facts: Mapping[str, Any]) -> Device:
     evidence["page_size"] = "the running kernel"
     evidence["os"] = "/etc/os-release"
     evidence["python"] = facts["executable"]
-    release = dict(re.findall(r"""^(\w+)=["']?([^"'\n]*)""", facts["os_release"], re.MULTILINE))
     root, replaced = _LIBC_FOLDER.subn("", facts["libc_path"])
     return Device(
         name=THIS_MACHINE,
@@ -58,7 +57,7 @@ def device_from_facts(facts: Mapping[str, Any]) -> Device:
         libc_version=Version(".".join(re.findall(r"\d+", libc_version)[:2])),
         arm_level=level,
         glibcxx=Version(facts["glibcxx"]) if facts["glibcxx"] else None,
-        os=release.get("VERSION_CODENAME") or release.get("ID", ""),
+        os=release_name(facts["os_release"]),
         implementation=facts["implementation"],
         abi=_abi_tag(facts["soabi"]),
         hard_float=header.hard_float is not False,
@@ -68,6 +67,12 @@ def device_from_facts(facts: Mapping[str, Any]) -> Device:
         board=board_of_model(facts.get("model", "")),
         page_size=facts.get("page_size", 0),
     )
+
+
+def release_name(os_release: str) -> str:
+    """The code name in the text of /etc/os-release, or else the distribution's name."""
+    fields = dict(re.findall(r"""(?m)^(\w+)=["']?([^"'\n]*)""", os_release))
+    return str(fields.get("VERSION_CODENAME") or fields.get("ID", ""))
 
 
 def _arm_level(facts: Mapping[str, Any]) -> tuple[int, str]:

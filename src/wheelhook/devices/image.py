@@ -11,12 +11,13 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelhook.devices import elf
+from wheelhook.devices.boards import LOWEST_ARM_LEVELS
+from wheelhook.devices.facts import release_name
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.systems import SYSTEMS
 
 _MOST_LINKS = 40
-_ARM_LEVELS = {"armv6l": 6, "armv7l": 7, "aarch64": 8}
 
 
 def inside(root: Path, path: str) -> Path:
@@ -51,18 +52,15 @@ def device_in_image(root: Path) -> Device:
     minor = re.fullmatch(r"python(3\.\d\d?)", python.name)
     if not (header and minor):
         raise InputError(
-            f"{root} has no /usr/bin/python3. Mount the image's root partition, and give it "
-            "python3."
+            f"{root} has no /usr/bin/python3. "
+            "Mount the image's root partition, and give it python3."
         )
     machine = header.machine
     if machine == "arm":
         machine = "armv7l" if (elf.arm_level_of(str(python)) or 6) > 6 else "armv6l"
     described = _read(inside(root, "/etc/os-release")) or _read(inside(root, "/usr/lib/os-release"))
-    release = dict(
-        re.findall(r"""(?m)^(\w+)=["']?([^"'\n]*)""", described.decode(errors="replace"))
-    )
     libc, libc_version = _c_library(root, header)
-    name = release.get("VERSION_CODENAME") or release.get("ID") or _debian_with(libc_version)
+    name = release_name(described.decode(errors="replace")) or _debian_with(libc_version)
     patches = re.findall(rb"GLIBCXX_3\.4\.(\d{1,4})", _library(root, "libstdc++.so.6", header))
     has_pi_5_kernel = any(inside(root, "/lib/modules").glob("*2712"))
     return Device(
@@ -71,7 +69,7 @@ def device_in_image(root: Path) -> Device:
         _python_version(root, minor[1], name),
         libc,
         libc_version,
-        _ARM_LEVELS.get(machine),
+        LOWEST_ARM_LEVELS.get(machine),
         Version(f"3.4.{max(map(int, patches))}") if patches else None,
         name,
         hard_float=header.hard_float is not False,
@@ -116,9 +114,8 @@ def _library(root: Path, soname: str, like: elf.Header) -> bytes:
 
 
 def _c_library(root: Path, like: elf.Header) -> tuple[str, Version]:
-    if found := re.search(
-        rb"release version (\d{1,4}\.\d{1,4})", _library(root, "libc.so.6", like)
-    ):
+    found = re.search(rb"release version (\d{1,4}\.\d{1,4})", _library(root, "libc.so.6", like))
+    if found:
         return "glibc", Version(found[1].decode())
     if any(inside(root, "/lib").glob("ld-musl-*")):
         return "musl", Version("1.2")
@@ -126,7 +123,7 @@ def _c_library(root: Path, like: elf.Header) -> tuple[str, Version]:
 
 
 def _debian_with(glibc: Version) -> str:
-    """For a root that was unpacked without the package that has os-release."""
+    """The Debian release with this glibc, for a root that has no os-release."""
     return next((name for name, system in SYSTEMS.items() if system.glibc == glibc), "")
 
 

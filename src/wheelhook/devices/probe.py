@@ -25,7 +25,6 @@ class Interpreter(NamedTuple):
     command: Path
     device: Device
     executable: str
-    prefix: str
     is_venv: bool
     paths: dict[str, str]
     site: list[str]
@@ -41,15 +40,15 @@ class Interpreter(NamedTuple):
         return self.environment_at(self.paths)
 
     def environment_at(self, scheme: Mapping[str, str]) -> Environment:
-        """The same, for another of its schemes."""
+        """The environment of one of its install schemes."""
         paths = {name: Path(path) for name, path in scheme.items()}
         include = "include/site" if self.is_venv else "include"
         headers = paths["data"] / include / f"python{self.device.python_minor}"
         own = {os.path.realpath(paths[name]) for name in ("purelib", "platlib")}
         inherited = tuple(
-            Path(one)
-            for one in self.site
-            if os.path.isdir(one) and os.path.realpath(one) not in own
+            Path(folder)
+            for folder in self.site
+            if os.path.isdir(folder) and os.path.realpath(folder) not in own
         )
         folders = paths["purelib"], paths["platlib"], paths["scripts"], headers, paths["data"]
         return Environment(*folders, self.executable, self.command, inherited)
@@ -67,7 +66,6 @@ def probe(command: Path, cache: Records) -> Interpreter:
         command=command,
         device=device_from_facts(facts),
         executable=facts["executable"],
-        prefix=facts["prefix"],
         is_venv=facts["is_venv"],
         paths=facts["paths"],
         site=facts["site"],
@@ -129,8 +127,8 @@ def _run(command: Path) -> dict[str, Any]:
         ) from None
     except ValueError:
         last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        said = last_line or f"exit status {done.returncode}"
+        reason = last_line or f"exit status {done.returncode}"
         raise InputError(
-            f"{command} is not a working Python 3.7 or later ({said}). Name one with --python."
+            f"{command} is not a working Python 3.7 or later ({reason}). Name one with --python."
         ) from None
     return facts

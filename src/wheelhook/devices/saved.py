@@ -8,7 +8,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from wheelhook.devices.boards import board_in_name
+from wheelhook.devices.boards import LOWEST_ARM_LEVELS, board_in_name
 from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.text import one_line
@@ -16,7 +16,6 @@ from wheelhook.model.text import one_line
 _NEXT_STEP = "Write it again on the board: wheelhook device --json > board.json"
 _VERSION = r"\d{1,3}(\.\d{1,3}){1,2}"
 _PAGE_SIZES = (0, 4096, 8192, 16384, 32768, 65536)
-_USUAL_ARM_LEVELS = {"armv6l": 6, "armv7l": 7, "aarch64": 8}
 
 
 def parse_device(text: str, where: str) -> Device:
@@ -69,7 +68,7 @@ def device_from_json(data: Any, where: str, *, rename: bool = False) -> Device:
         python=Version(field("python", _VERSION)),
         libc=field("libc", "glibc|musl"),
         libc_version=Version(field("libc_version", _VERSION)),
-        arm_level=level or _USUAL_ARM_LEVELS.get(machine),
+        arm_level=level or LOWEST_ARM_LEVELS.get(machine),
         glibcxx=Version(field("glibcxx", _VERSION)) if data.get("glibcxx") else None,
         os=field("os", r"[\w. -]*", ""),
         implementation=field("implementation", r"\w+", "cpython"),

@@ -14,7 +14,7 @@ _DPKG_FIELD = re.compile(r"^(Package|Status|Architecture|Provides|Depends): (.*)
 
 
 def has_library(device: Device, soname: str) -> bool:
-    """Whether the device's loader would find it. False if the device is elsewhere."""
+    """Whether the device's loader would find the library. False if the device is elsewhere."""
     if device.root is None or "/" in soname:
         return False
     root = device.root.rstrip("/")
@@ -67,7 +67,7 @@ def _installed_packages(device: Device) -> set[str]:
     names = set()
     for fields in _dpkg_entries(device):
         names.add(fields["Package"])
-        names.update(one.split()[0] for one in fields.get("Provides", "").split(",") if one.strip())
+        names.update(re.findall(r"(?:^|,)\s*([^\s,]+)", fields.get("Provides", "")))
     return names
 
 

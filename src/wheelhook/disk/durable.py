@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 from wheelhook.model.errors import InstallError, OutOfMemoryError
 from wheelhook.model.text import in_megabytes
@@ -44,8 +45,12 @@ def flush_file_system(folder: str) -> None:
         os.close(descriptor)
 
 
-def replace_file(path: Path, data: bytes) -> None:
-    """Write a file atomically and durably. A link is followed, and the mode is kept."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Open a draft that replaces `path`, atomically and durably, if the block succeeds.
+
+    A link is followed, and the mode is kept.
+    """
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
@@ -53,12 +58,18 @@ def replace_file(path: Path, data: bytes) -> None:
         with draft.open("wb") as stream:
             with contextlib.suppress(FileNotFoundError):
                 os.fchmod(stream.fileno(), path.stat().st_mode & 0o777)
-            stream.write(data)
+            yield stream
         flush([draft])
         os.replace(draft, path)
         flush([path.parent])
     finally:
         draft.unlink(missing_ok=True)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Write a file atomically and durably."""
+    with replacing(path) as stream:
+        stream.write(data)
 
 
 def require_space(folder: str, size: int, purpose: str) -> None:
@@ -78,7 +89,7 @@ def _free_bytes(folder: str) -> float:
 
 
 def _how_to_free(path: object) -> str:
-    """The next step, for a path that may not be known. The temporary folder may be its own disk."""
+    """Advice for a full disk at `path`, which may be unknown. TMPDIR may be on another disk."""
     temporary = os.environ.get("TMPDIR") or "/tmp"
     with contextlib.suppress(OSError):
         if isinstance(path, str):

@@ -14,7 +14,7 @@ class InUseError(Exception):
 
 
 def give_up() -> None:
-    """An `on_wait` for those who would rather not."""
+    """An `on_wait` that raises InUseError instead of waiting."""
     raise InUseError
 
 

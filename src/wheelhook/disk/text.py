@@ -1,4 +1,4 @@
-"""Reads a text file as people really save it."""
+"""Reads the user's text and TOML files, in whatever encoding they were saved."""
 
 import codecs
 import contextlib
@@ -17,7 +17,7 @@ _MARKS = [
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 ]
-# As Python, Emacs and Vim write it. A comment that merely speaks of an encoding is none.
+# As Python, Emacs and Vim write it. A comment that only mentions an encoding declares none.
 _DECLARED = re.compile(
     rb"\A(?:.*\n)?#(?:[ \t]*(?:en)?|.*-\*-.*\b(?:en)?|.*\bvim?:.*fileen)coding[:=][ \t]*([-\w.]+)"
 )

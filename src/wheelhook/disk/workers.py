@@ -10,15 +10,12 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, TypeVar
 
-from wheelhook.disk.signals import uninterrupted
-
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
-_WORTH_SHARING = 500
 
 
 class Once(Generic[K, V]):
-    """A memo where a second thread waits for the first. Errors are remembered too."""
+    """Computes each key's value once, while other threads wait for it. Errors are kept too."""
 
     def __init__(self) -> None:
         self._locks: dict[K, threading.Lock] = {}
@@ -64,7 +61,7 @@ class Pool:
         self._closed = False
 
     def submit(self, job: Callable[[], object], *, is_urgent: bool = False) -> None:
-        """`job` must not raise. One that `is_urgent` goes before those that are waiting."""
+        """Queue a job, which must not raise. If it `is_urgent`, it goes to the front."""
         with self._lock:
             if self._closed:
                 return
@@ -115,66 +112,24 @@ def map_in_threads(function: Callable[[K], V], items: Sequence[K], threads: int)
     return list(map(result, items))
 
 
-def in_shares(function: Callable[[V], object], items: Sequence[V]) -> None:
-    """Call `function`, which is mostly one quick system call, on each item, in two threads.
-
-    Whatever is raised, no call is still under way when this ends.
-    """
-    if len(items) < _WORTH_SHARING or affordable_workers(1) < 2:
-        for item in items:
-            function(item)
-        return
-    waiting, errors = collections.deque(items), []
-    is_busy = threading.Lock()
-
-    def work(take: Callable[[], V]) -> None:
-        while True:
-            try:
-                item = take()
-            except IndexError:
-                return
-            function(item)
-
-    def assist() -> None:
-        with is_busy:
-            try:
-                work(waiting.pop)  # from the far end, so that the two seldom want one folder
-            except Exception as error:
-                errors.append(error)
-                waiting.clear()
-
-    try:
-        start_thread(assist)
-        work(waiting.popleft)
-    finally:
-        with uninterrupted():
-            waiting.clear()
-            is_busy.acquire()
-            is_busy.release()
-    if errors:
-        raise errors[0]
-
-
 def affordable_workers(bytes_each: int) -> int:
     """How many busy processes the cores and the free memory allow.
 
     Both count: a Pi Zero 2 has four cores and 512 MB.
     """
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    try:
-        with open("/proc/meminfo") as meminfo:
-            free = next(
-                int(line.split()[1]) * 1024 for line in meminfo if line.startswith("MemAvailable")
-            )
-    except (OSError, StopIteration):
-        return cores
-    return max(1, min(cores, free // 2 // bytes_each))
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    with contextlib.suppress(OSError), open("/proc/meminfo") as meminfo:
+        for line in meminfo:
+            if line.startswith("MemAvailable"):
+                free = int(line.split()[1]) * 1024
+                return max(1, min(cores, free // 2 // bytes_each))
+    return cores
 
 
 class Latch:
-    """Something that happens once, and the callbacks that wait for it."""
+    """An event that happens once, and runs the callbacks that wait for it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

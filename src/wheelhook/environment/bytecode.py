@@ -15,7 +15,7 @@ from wheelhook.store.wheels import StoredWheel
 
 
 class BytecodeSupply:
-    """The bytecode of wheels, for the operation's device.
+    """Provides wheels' bytecode for the operation's device.
 
     `python` is the device's own, if that runs here; else a matching one is looked for. `shipped`
     is what a bundle offers. See `Compiler` for `is_portable`.
@@ -32,7 +32,7 @@ class BytecodeSupply:
     ) -> None:
         self._operation, self._own_python = operation, python
         self._rehash, self._is_portable = rehash, is_portable
-        self._shipped = {one.wheel: one for one in shipped if self._can_use(one)}
+        self._shipped = {archive.wheel: archive for archive in shipped if self._can_use(archive)}
         self._unpacked: dict[str, Bytecode] = {}
         self._compiler: Compiler | None = None
 
@@ -48,7 +48,7 @@ class BytecodeSupply:
 
     @functools.cached_property
     def python(self) -> Interpreter | None:
-        """The one that compiles, if there is any."""
+        """The Python that compiles, if there is one."""
         if self._own_python:
             return self._own_python if self._own_python.cache_tag else None
 

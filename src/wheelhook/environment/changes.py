@@ -8,10 +8,12 @@ import itertools
 import os
 import re
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelhook.environment.damage import first_of
 from wheelhook.environment.installed import Distribution, LinkedProject
 from wheelhook.environment.journal import HISTORY, WORKSPACE
 from wheelhook.environment.placement import Layout, NewFile, written
@@ -56,14 +58,15 @@ class Changes:
         self._top = _with_slash(layout.base)
         self._roots = tuple(map(_with_slash, layout.folders.values()))
         self._real_folders: dict[str, str] = {}
-        self._clashes: dict[tuple[str, str], list[str]] = {}
+        #: By the losing and the winning package, the paths to which they write different bytes.
+        self._clashes: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._is_venv = os.path.exists(f"{self._top}pyvenv.cfg")
         #: By staying package, the files of its own that a leaving one has overwritten.
         self._overwritten: dict[Distribution, dict[str, str]] = {}
         self._saved: list[str] = []
-        self._unlisted = {one.name for one in leaving if one.files is None}
-        #: The files that no new package's RECORD vouches for, and those that `amend` changes.
-        self.loose: set[str] = set()
+        self._unlisted = {package.name for package in leaving if package.files is None}
+        #: The new files that are in no new package's RECORD, and those that `amend` changes.
+        self.unrecorded: set[str] = set()
         self.amended: set[str] = set()
 
         self.files: dict[str, NewFile] = {}
@@ -87,35 +90,33 @@ class Changes:
         self._report_saved()
 
     def amend(self, files: Mapping[str, NewFile | None]) -> None:
-        """Replace or remove files, by their whole paths, in a staying package's own folder."""
-        for whole, file in files.items():
-            if not (path := self._relative(whole)):
+        """Replace or remove files, by their absolute paths, in a staying package's own folder."""
+        for absolute, file in files.items():
+            path = self._relative(absolute)
+            if not path:
                 continue
             self.amended.add(path)
-            if os.path.lexists(whole):
+            if os.path.lexists(absolute):
                 self.take_out.add(path)
             if file:
                 self.files[path] = file
                 self.folders = sorted(_with_parents([*self.folders, os.path.dirname(path)]))
                 self.move_in.append(path)
-                self.loose.add(path)
+                self.unrecorded.add(path)
 
     def _add_files(self, files: Mapping[str, NewFile]) -> None:
         for path in files.keys() & self.files.keys():
             earlier, later = self.files[path], files[path]
             if earlier.hash != later.hash:
-                self._note_clash(path, earlier.owner, later.owner)
+                self._clashes[earlier.owner, later.owner].append(path)
         self.files.update(files)
-
-    def _note_clash(self, path: str, loser: str, winner: str) -> None:
-        self._clashes.setdefault((loser, winner), []).append(path)
 
     def _report_clashes(self) -> None:
         for (loser, winner), paths in self._clashes.items():
-            more = f" and {counted(len(paths) - 1, 'more file')}" if len(paths) > 1 else ""
             self._reporter.warn(
                 "overlap",
-                f"{loser} and {winner} write different bytes to {min(paths)}{more}; {winner} wins",
+                f"{loser} and {winner} write different bytes to {first_of(sorted(paths))}; "
+                f"{winner} wins",
             )
 
     def _report_saved(self) -> None:
@@ -177,7 +178,7 @@ class Changes:
         return actual != theirs and any(recorded.hash == actual for recorded in leaving.files or ())
 
     def _bytecode_of(self, path: str) -> Iterator[str]:
-        """It must go with its source, which another of the same size and time could replace."""
+        """A source's bytecode files. They go with it, as the next may have its size and time."""
         folder, name = os.path.split(path)
         cache = os.path.join(folder, "__pycache__")
         with contextlib.suppress(OSError):
@@ -189,7 +190,7 @@ class Changes:
         self, distribution: Distribution, wanted: Iterable[str], found: Mapping[str, NewFile]
     ) -> None:
         self.files.update(found)
-        self.loose.update(found)
+        self.unrecorded.update(found)
         if lost := set(wanted) - found.keys():
             name = distribution.name
             self._reporter.warn(
@@ -212,12 +213,12 @@ class Changes:
             != project.folder
         ]
         self.take_out.add(path)
-        self.loose.add(path)
+        self.unrecorded.add(path)
         self.files[path] = written(project.name, b"".join(kept))
 
     def _files_of(self, distribution: Distribution) -> set[str]:
-        """What it recorded, all in its metadata folder, and bytecode that Python wrote later."""
-        if distribution.files is None and not self._is_being_mended(distribution):
+        """A package's recorded files, its metadata folder, and bytecode that Python wrote."""
+        if distribution.files is None and not self._needs_no_record(distribution):
             raise InstallError(
                 f"{distribution.name} {distribution.version} keeps no list of its files in "
                 f"{distribution.info}, so it can't be removed. "
@@ -234,8 +235,8 @@ class Changes:
                         paths.add(f"{folder}/__pycache__/{name}")
         return paths
 
-    def _is_being_mended(self, distribution: Distribution) -> bool:
-        """Whether a package with no list of files needs none, as those files are coming again."""
+    def _needs_no_record(self, distribution: Distribution) -> bool:
+        """Whether a package can go without a list of its files, as it is being reinstalled."""
         is_reinstalled = self._relative(f"{distribution.info}/RECORD") in self.files
         # With no METADATA either, it is only what some installer left behind.
         return is_reinstalled or len(distribution.lost_records) == 2
@@ -320,7 +321,7 @@ class Changes:
         if file.hash and kind == stat.S_IFREG and hash_of_file(target) != file.hash:
             self.take_out.update(self._bytecode_of(path))
             if owner:
-                self._note_clash(path, owner.distribution.name, file.owner)
+                self._clashes[owner.distribution.name, file.owner].append(path)
             elif ".dist-info/" not in path and file.owner not in self._unlisted:
                 self._save(path)
         self.take_out.add(path)
@@ -332,7 +333,7 @@ class Changes:
         size = os.path.getsize(self._top + path)
         self.files[saved] = NewFile("", self._top + path, "", size, keeps_mode=True)
         self.move_in.append(saved)
-        self.loose.add(saved)
+        self.unrecorded.add(saved)
         self._saved.append(path)
 
     def _is_reserved_file(self, path: str) -> bool:

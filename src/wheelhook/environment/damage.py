@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from wheelhook.environment.installed import Distribution, Recorded
 from wheelhook.model.text import counted
 from wheelhook.store.record_file import hash_of_file
 
 
+def first_of(paths: Sequence[str]) -> str:
+    """Name the first of some files, and count the rest."""
+    if len(paths) == 1:
+        return paths[0]
+    return f"{paths[0]} and {counted(len(paths) - 1, 'more file')}"
+
+
 class Damage:
-    """Compares packages with their records. A file that two share is sound if it is either's."""
+    """Compares packages with their records. A shared file may match either RECORD."""
 
     def __init__(self, distributions: Iterable[Distribution]) -> None:
         self._claims: dict[str, set[str]] = {}
@@ -21,17 +28,17 @@ class Damage:
                 self._claims.setdefault(recorded.path, set()).add(recorded.hash)
 
     def of(self, distribution: Distribution) -> Iterator[str]:
-        """A line for each kind of damage that it has."""
+        """A line for each kind of damage that the package has."""
         if lost := distribution.lost_records:
             yield f"missing or empty: its {' and '.join(lost)}"
         states: dict[str, list[str]] = {}
         for recorded in distribution.files or ():
             is_checkable = recorded.hash and not recorded.path.endswith(".pyc")
             if is_checkable and (state := self._state(recorded)):
-                states.setdefault(state, []).append(recorded.path)
-        for state, (first, *others) in states.items():
-            more = f" and {counted(len(others), 'more file')}" if others else ""
-            yield f"{state}: {os.path.relpath(first, distribution.site)}{more}"
+                path = os.path.relpath(recorded.path, distribution.site)
+                states.setdefault(state, []).append(path)
+        for state, paths in states.items():
+            yield f"{state}: {first_of(paths)}"
 
     def _state(self, recorded: Recorded) -> str | None:
         algorithm = recorded.hash.partition("=")[0]

@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
+from wheelhook.environment.damage import first_of
 from wheelhook.environment.journal import HISTORY, discard, read_journal
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError
-from wheelhook.model.text import counted
 from wheelhook.store.record_file import hash_of_bytes, hash_of_file, parse_record
 
 SUMMARY, HASHES = "change.json", "hashes.json"
@@ -141,9 +141,8 @@ def old_files(entry: str, summary: Summary) -> dict[str, str]:
             changed = _differing_from_records(kept, summary)
     lost = [path for path in changed if not _is_bytecode(path)]
     if lost:
-        more = f" and {counted(len(lost) - 1, 'more file')}" if lost[1:] else ""
         raise InstallError(
-            f"the files in {entry} are not as they were kept: {lost[0]}{more}.\n"
+            f"the files in {entry} are not as they were kept: {first_of(lost)}.\n"
             "An edit in another environment can do that, through a hard link. "
             "Nothing was touched. Install the versions by name."
         )

@@ -29,20 +29,20 @@ def venv_in_image(root: Path, named: str | None, device: Device) -> Environment:
     if not (venv / "pyvenv.cfg").exists() and (venv / "bin/python3").is_file():
         raise InputError(f"{path} in {root} is no venv. Name one, or a new folder.")
     environment = Environment.in_image(root, f"/{venv.relative_to(root)}", device.python_minor)
-    if not _is_to_see_the_system(venv, root):
+    if not _should_see_the_system(venv, root):
         return environment
     minor = device.python_minor
     folders = f"/usr/local/lib/python{minor}/dist-packages", "/usr/lib/python3/dist-packages"
     return replace(environment, inherited=tuple(inside(root, folder) for folder in folders))
 
 
-def _is_to_see_the_system(venv: Path, root: Path) -> bool:
+def _should_see_the_system(venv: Path, root: Path) -> bool:
     # A Pi's camera and GPIO libraries come from apt.
     return sees_the_system(venv) if read_configuration(venv) else is_raspberry_pi_os(root)
 
 
 def make_bootable(environment: Environment, device: Device) -> None:
-    """Add what makes a folder of packages a venv. All of it speaks of the board's paths."""
+    """Add the files that make a folder of packages a venv, with the paths that the board sees."""
     venv, scripts = environment.data, environment.scripts
     assert environment.root
     scripts.mkdir(exist_ok=True)
@@ -52,7 +52,7 @@ def make_bootable(environment: Environment, device: Device) -> None:
     if not (scripts / "activate").exists():
         replace_file(scripts / "activate", _activation(os.path.dirname(environment.shebang)))
     if not read_configuration(venv):
-        sees = str(_is_to_see_the_system(venv, environment.root)).lower()
+        sees = str(_should_see_the_system(venv, environment.root)).lower()
         text = (
             f"home = /usr/bin\ninclude-system-site-packages = {sees}\nversion = {device.python}\n"
         )

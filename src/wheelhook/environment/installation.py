@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -12,7 +13,7 @@ from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.environment.changes import Changes
 from wheelhook.environment.history import History, HistoryUpdate, Summary, fingerprint
 from wheelhook.environment.installed import Distribution, all_distributions, nameless
-from wheelhook.environment.originals import Originals
+from wheelhook.environment.originals import original_files
 from wheelhook.environment.placement import Layout, place, with_request
 from wheelhook.environment.transaction import commit
 from wheelhook.finder.finder import Finder
@@ -27,8 +28,8 @@ from wheelhook.store.wheels import StoredWheel
 class Installation:
     """One change to an environment. Wheels may be handed to it while the plan is still forming.
 
-    With `rehash`, cached files are hashed again.
-    What a change that `is_undoable` replaces is kept in the venv's history.
+    With `rehash`, every cached file is hashed again. If the change `is_undoable`, the files that it
+    replaces are kept in the venv's history.
     """
 
     def __init__(
@@ -66,11 +67,12 @@ class Installation:
     ) -> None:
         """Apply the plan atomically. The caller holds the environment's lock.
 
-        The `stranded` packages, which are another Python's, go too.
+        The `stranded` packages, which were installed for another Python, are removed too.
         """
         if not (plan.packages or plan.removed or plan._wishes or stranded):
             return
-        operation, layout = self._operation, Layout(self._environment)
+        operation, environment = self._operation, self._environment
+        layout = Layout(environment)
         for wheel in wheels.values():
             self.unpack(wheel)
             self.compile(wheel)
@@ -78,38 +80,34 @@ class Installation:
         bytecode = self._bytecode.finish(wheels) if self._bytecode else {}
 
         operation.reporter.step("Installing")
-        own = [one for one in all_distributions(self._environment) if not one.inherited]
         going = {*plan.removed, *wheels}
-        leaving = [one for one in [*own, *nameless(self._environment)] if one.name in going]
-        staying = [one for one in own if one.name not in going]
+        own = [package for package in all_distributions(environment) if not package.inherited]
+        leaving = [package for package in [*own, *nameless(environment)] if package.name in going]
+        staying = [package for package in own if package.name not in going]
         placed = (
             place(package, wheels[package.name], bytecode.get(package.name), layout)
             for package in plan.packages
         )
-        originals = Originals(operation, layout, self.finder).of
+        originals = functools.partial(original_files, operation, layout, self.finder)
         changes = Changes(
             layout, placed, [*leaving, *stranded], staying, originals, operation.reporter
         )
-        amended = [one for one in staying if one.name in plan._wishes]
+        amended = [package for package in staying if package.name in plan._wishes]
         for distribution in amended:
             changes.amend(with_request(distribution, plan._wishes[distribution.name]))
 
-        history = History(self._environment)
-        is_remembered = (
-            self._is_undoable and history.is_kept and bool(plan.packages or plan.removed)
-        )
+        history = History(environment)
+        is_kept = self._is_undoable and history.is_kept and bool(plan.packages or plan.removed)
         update = HistoryUpdate()
-        if is_remembered:
+        if is_kept:
             summary = _summary(plan, changes, layout, amended)
             # What is too large to keep is pruned at once, and isn't worth hashing.
             fits = summary.size <= operation.settings.history_limit
             update = history.new_entry(summary, layout.base, changes.take_out if fits else ())
-        is_one_disk = (
-            os.stat(operation.store.root).st_dev == os.stat(self._environment.purelib).st_dev
-        )
+        is_one_disk = os.stat(operation.store.root).st_dev == os.stat(environment.purelib).st_dev
         link = operation.settings.link_mode == "hardlink" and is_one_disk
         commit(changes, layout, operation.reporter, update, link=link)
-        if is_remembered:
+        if is_kept:
             self._prune(history)
         sources = [wheel.unpacked() for wheel in wheels.values()]
         self._seal([*sources, *(compiled.files for compiled in bytecode.values())], is_one_disk)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import glob
+import itertools
 import json
 import os
 import re
@@ -31,7 +32,7 @@ from wheelhook.store.layout import Store
 
 RECEIPT = "wheelhook.json"
 _INFO_FOLDER = re.compile(
-    r"(?P<name>[^\W_].*?)(?:-(?P<version>\d[^-]*)(?:-.*)?)?\.(?P<kind>dist|egg)-info", re.DOTALL
+    r"(?P<name>[^\W_].*?)(?:-(?P<version>\d[^-]*)(?:-.*)?)?\.(?:dist|egg)-info", re.DOTALL
 )
 
 
@@ -88,7 +89,7 @@ class Distribution:
 
     @property
     def is_requested(self) -> bool:
-        """Some installers mark nothing, and then any package may be one that the user wants."""
+        """Whether the user asked for it. That is assumed if its installer doesn't say."""
         is_reliable = (self.read("INSTALLER") or "").strip() in ("pip", "uv", "wheelhook")
         return not self.inherited and (self.wish is not None or not is_reliable)
 
@@ -124,30 +125,26 @@ class Distribution:
 
     @property
     def apt(self) -> tuple[str, ...]:
-        listed = self.receipt.get("apt")
-        return (
-            tuple(filter(is_debian_package, map(str, listed))) if isinstance(listed, list) else ()
-        )
+        """The Debian packages that it was found to need."""
+        return tuple(filter(is_debian_package, self._listed("apt")))
 
     @property
     def replaces(self) -> tuple[str, ...]:
-        """The projects that it was installed to stand in for."""
-        listed = self.receipt.get("replaces")
+        """The projects that it was installed to replace."""
+        return self._listed("replaces")
+
+    def _listed(self, key: str) -> tuple[str, ...]:
+        listed = self.receipt.get(key)
         return tuple(map(str, listed)) if isinstance(listed, list) else ()
 
     @functools.cached_property
     def is_compiled(self) -> bool:
-        """Whether it has extension modules.
-
-        Debian's packages keep no list, so their folders are read.
-        """
+        """Whether it has extension modules. If it lists no files, its folders are searched."""
         if self.files:
             return any(file.path.endswith(".so") for file in self.files)
         for top in (self.read("top_level.txt") or self.name.replace("-", "_")).split():
             pattern = f"{glob.escape(self.site)}/{glob.escape(top)}"
-            if any(glob.iglob(f"{pattern}.*.so")) or any(
-                glob.iglob(f"{pattern}/**/*.so", recursive=True)
-            ):
+            if glob.glob(f"{pattern}.*.so") or glob.glob(f"{pattern}/**/*.so", recursive=True):
                 return True
         return False
 
@@ -180,12 +177,10 @@ class LinkedProject(Distribution):
     that folder, which is the user's own.
     """
 
-    def __init__(self, link: str, folder: str, egg_info: str, *, inherited: bool) -> None:
-        self.folder = folder
-        name = normalise(os.path.basename(link).removesuffix(".egg-link"))
-        self._source = Distribution(name, egg_info, None, inherited=inherited)
-        super().__init__(name, link, self._source.version, inherited=inherited)
-        self.metadata = self._source.metadata
+    def __init__(self, link: str, source: Distribution) -> None:
+        self.folder, self._source = source.site, source
+        super().__init__(source.name, link, source.version, inherited=source.inherited)
+        self.metadata = source.metadata
         self.files = [Recorded(link, "")]
 
     def read(self, filename: str) -> str | None:
@@ -195,26 +190,21 @@ class LinkedProject(Distribution):
 
 
 def _linked_project(link: str, *, inherited: bool) -> LinkedProject | None:
-    """None if the project has since been moved away, and so can't be imported."""
+    """The project that an .egg-link names. None if it has been moved away."""
     name = normalise(os.path.basename(link).removesuffix(".egg-link"))
     with contextlib.suppress(OSError, ValueError), open(link, errors="surrogateescape") as lines:
         folder = os.path.normpath(os.path.join(os.path.dirname(link), lines.readline().strip()))
         for entry in sorted(os.listdir(folder)):
             if entry.endswith(".egg-info") and normalise(entry.removesuffix(".egg-info")) == name:
-                return LinkedProject(link, folder, f"{folder}/{entry}", inherited=inherited)
+                source = Distribution(name, f"{folder}/{entry}", None, inherited=inherited)
+                return LinkedProject(link, source)
     return None
 
 
 def nameless(environment: Environment) -> Iterator[Distribution]:
-    """The environment's own .dist-info folders that have no METADATA, and so no package."""
-    for site in dict.fromkeys(map(os.path.realpath, (environment.purelib, environment.platlib))):
-        for entry in sorted(glob.glob("*.dist-info", root_dir=site)):
-            found = _INFO_FOLDER.fullmatch(entry)
-            if found and not os.path.exists(f"{site}/{entry}/METADATA"):
-                version = parse_version(found["version"] or "")
-                yield Distribution(
-                    normalise(found["name"]), f"{site}/{entry}", version, inherited=False
-                )
+    """The environment's own .dist-info folders that have no METADATA, and so are no package."""
+    for site in _own_sites(environment):
+        yield from filter(_is_nameless, _distributions_in(site, inherited=False))
 
 
 def all_distributions(environment: Environment) -> Iterator[Distribution]:
@@ -222,11 +212,19 @@ def all_distributions(environment: Environment) -> Iterator[Distribution]:
 
     A name comes twice when an earlier install was left half done, or shadows the system's.
     """
-    own = dict.fromkeys(map(os.path.realpath, (environment.purelib, environment.platlib)))
-    for site in own:
-        yield from _distributions_in(site, inherited=False)
-    for folder in environment.inherited:
-        yield from _distributions_in(str(folder), inherited=str(folder) not in own)
+    own = _own_sites(environment)
+    for site in *own, *map(str, environment.inherited):
+        found = _distributions_in(site, inherited=site not in own)
+        yield from itertools.filterfalse(_is_nameless, found)
+
+
+def _own_sites(environment: Environment) -> list[str]:
+    return list(dict.fromkeys(map(os.path.realpath, (environment.purelib, environment.platlib))))
+
+
+def _is_nameless(distribution: Distribution) -> bool:
+    info = distribution.info
+    return info.endswith(".dist-info") and not os.path.exists(f"{info}/METADATA")
 
 
 def _distributions_in(site: str, *, inherited: bool) -> Iterator[Distribution]:
@@ -237,16 +235,13 @@ def _distributions_in(site: str, *, inherited: bool) -> Iterator[Distribution]:
     for entry in entries:
         if entry.endswith(".egg-link"):
             yield from filter(None, [_linked_project(f"{site}/{entry}", inherited=inherited)])
-        if not entry.endswith("-info") or not (found := _INFO_FOLDER.fullmatch(entry)):
-            continue
-        info = f"{site}/{entry}"
-        if found["kind"] == "egg" or os.path.exists(f"{info}/METADATA"):
-            version = parse_version(found["version"] or "")
-            yield Distribution(normalise(found["name"]), info, version, inherited=inherited)
+        elif entry.endswith("-info") and (found := _INFO_FOLDER.fullmatch(entry)):
+            name, version = normalise(found["name"]), parse_version(found["version"] or "")
+            yield Distribution(name, f"{site}/{entry}", version, inherited=inherited)
 
 
 def distributions(environment: Environment) -> dict[str, Distribution]:
-    """The package that each name stands for."""
+    """The package that Python would import, by name."""
     found: dict[str, Distribution] = {}
     for distribution in all_distributions(environment):
         found.setdefault(distribution.name, distribution)

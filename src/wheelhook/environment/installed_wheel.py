@@ -39,8 +39,8 @@ class InstalledWheel:
         lines = Metadata.parse(distribution.read("WHEEL") or "").get_all("Tag")
         parts = zip(*(line.split("-") for line in lines), strict=False)
         tags = "-".join(".".join(dict.fromkeys(part)) for part in parts)
-        # These name the kernel that it was built on, as in piwheels' armv6l files.
-        # Only the code can tell.
+        # These tags name the kernel of the build, as in piwheels' armv6l files. Inspection
+        # finds out which CPU the code needs.
         tags = re.sub(r"-linux_armv[78]l", "-linux_armv6l", tags)
         stem = f"{distribution.name.replace('-', '_')}-{distribution.version}"
         for name in (

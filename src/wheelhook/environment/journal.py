@@ -84,7 +84,7 @@ class Journal(NamedTuple):
 
 
 class Notes(NamedTuple):
-    """More about a swap. `digests` are those of the new files that no RECORD vouches for.
+    """What a swap's journal has no field for. `digests` are of new files that no RECORD lists.
 
     Once it is committed, the workspace is kept at `keep_at`, and the one at `discard` is removed.
     Both are relative to the workspace.
@@ -145,7 +145,7 @@ def _in_history(workspace: str, relative: str) -> str | None:
 
 
 def discard(entry: str) -> None:
-    """Remove a workspace that was kept. Without its `done`, what is left counts for nothing."""
+    """Remove an entry of the history. `done` goes first, so that a part of one is ignored."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(f"{entry}/done")
     _remove_tree(entry)
@@ -171,13 +171,7 @@ def read_journal(workspace: str, name: str = "journal") -> Journal:
 
 
 def _remove_tree(folder: str) -> None:
-    # Not shutil: importing it costs more than emptying the few folders that a commit leaves.
+    import shutil
+
     with contextlib.suppress(FileNotFoundError):
-        with os.scandir(folder) as listing:
-            entries = [(entry.path, entry.is_dir(follow_symlinks=False)) for entry in listing]
-        for path, is_folder in entries:
-            if is_folder:
-                _remove_tree(path)
-            else:
-                os.unlink(path)
-        os.rmdir(folder)
+        shutil.rmtree(folder)

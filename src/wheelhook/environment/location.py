@@ -22,7 +22,7 @@ StrPath = str | os.PathLike[str]
 class Location:
     """Where a session installs: `environment`, else the `target` folder, else a Python's own.
 
-    `command` is that Python. A fault in naming it is reported only when it is needed.
+    `command` is that Python. If it is misnamed, the error comes only when it is needed.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class Location:
         return probe(self.command or Path(sys.executable), self._probes)
 
     def placed(self, device: Device) -> Device:
-        """The device, knowing where its files are if a board is named on the board itself."""
+        """The device, with this machine's root and page size if this machine is that device."""
         with contextlib.suppress(InputError):
             if device.root is None and self.target is None and self.command:
                 here = self.interpreter.device
@@ -113,9 +113,8 @@ class Location:
             return self._moved(device)
         if self.broken_venv:
             raise InputError(
-                f"the venv {self.broken_venv} has no working Python, as after an upgrade of "
-                "the OS. "
-                "Run `wheelhook check --fix`."
+                f"the venv {self.broken_venv} has no working Python, "
+                "as after an upgrade of the OS. Run `wheelhook check --fix`."
             )
         if self.command is None:
             raise NoEnvironmentError(
@@ -132,10 +131,7 @@ class Location:
         return self.interpreter.environment
 
     def environment_at_hand(self, device: Device) -> Environment | None:
-        """As `environment`, for reading.
-
-        A venv that happens to be around may be another device's.
-        """
+        """The environment to read. None if none is named, and the venv here isn't the device's."""
         is_named = self.given or self.target is not None or self.python or self._is_moved
         if self.broken_venv and self._runs(device):
             return self.as_if_mended(device)
@@ -144,7 +140,7 @@ class Location:
         return None
 
     def all_at_hand(self) -> list[Environment]:
-        """The environments that it could mean, whatever the device."""
+        """Every environment that the user could mean, whatever the device."""
         if self.given:
             return [self.given]
         found = [] if self.target is None else [Environment.in_folder(self.target)]
@@ -156,7 +152,7 @@ class Location:
         return found
 
     def as_if_mended(self, device: Device) -> Environment:
-        """As `environment`, but for a broken venv, what that will be with its new Python."""
+        """The environment to use. A broken venv is described as it will be once repaired."""
         if not self.broken_venv:
             return self.environment(device)
         here = self.interpreter
@@ -165,7 +161,7 @@ class Location:
         return replace(environment, root=None, inherited=inherited)
 
     def writable_environment(self, device: Device, *, break_system_packages: bool) -> Environment:
-        """As `environment`, but not the OS's own Python unless the user insists."""
+        """The environment to change. The OS's own is refused, unless the user insists."""
         environment = self.environment(device)
         settings = self._settings
         if self.given or self.target is not None or settings.prefix or settings.root:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from wheelhook.disk.durable import disk_errors
 from wheelhook.disk.locks import folder_lock
@@ -25,7 +26,7 @@ def locked(environment: Environment, reporter: Reporter) -> Iterator[None]:
     Locking makes the site folder. If the block fails, folders made only for that are removed.
     """
     site = os.path.realpath(environment.purelib)
-    made = [path for path in _with_parents(site) if not os.path.exists(path)]
+    made = [path for path in (Path(site), *Path(site).parents) if not os.path.exists(path)]
 
     def announce_wait() -> None:
         reporter.step(f"Waiting for another wheelhook to finish with {site}", is_slow=True)
@@ -56,9 +57,3 @@ def recover_if_interrupted(environment: Environment, reporter: Reporter) -> None
                 pass  # taking the lock recovers
         except InstallError as error:
             reporter.warn("recovery", f"an interrupted change can't be undone: {error}")
-
-
-def _with_parents(path: str) -> Iterator[str]:
-    while path != (parent := os.path.dirname(path)):
-        yield path
-        path = parent

@@ -23,16 +23,16 @@ def recover(workspace: str) -> str | None:
     """
     if not os.path.exists(f"{workspace}/journal"):
         return settle(workspace)
-    aftermath = _Aftermath(workspace, read_journal(workspace))
-    if not aftermath.has_changed():
+    swap = _InterruptedSwap(workspace, read_journal(workspace))
+    if not swap.has_changed():
         return settle(workspace)
-    aftermath.undo_the_rest()
+    swap.undo_the_rest()
     settle(workspace)
-    spared = ", ".join(sorted(aftermath.superseded)) or "the files"
+    spared = ", ".join(sorted(swap.superseded)) or "the files"
     return f"undone, but for {spared} that something else has changed since"
 
 
-class _Aftermath:
+class _InterruptedSwap:
     """An interrupted swap, and what pip or anyone else has done on top of it.
 
     It goes by RECORD files and not by times, since a Pi's clock may have run backwards.
@@ -43,12 +43,12 @@ class _Aftermath:
         self._base = os.path.normpath(f"{workspace}/{journal.base}")
         self._site = os.path.relpath(os.path.dirname(workspace), self._base)
         #: Where each file that has been taken out now is.
-        self._taken = {
+        self._taken_out = {
             path: kept
             for number, path in enumerate(journal.take_out)
             if os.path.lexists(kept := f"{workspace}/old/{number}")
         }
-        self._arrived = [
+        self._moved_in = [
             path for path in journal.move_in if not os.path.lexists(f"{workspace}/new/{path}")
         ]
         #: The projects of the change that another tool has installed since, and their files.
@@ -64,11 +64,11 @@ class _Aftermath:
             self._ours = self._record(f"{self._workspace}/new/{folder}/RECORD") | self._ours
         for folder in self._info_folders(self._base):
             record = f"{folder}/RECORD"
-            is_still_old = record in self._journal.take_out and record not in self._taken
+            is_still_old = record in self._journal.take_out and record not in self._taken_out
             if (name := _project_of(folder)) not in involved or is_still_old:
                 continue
             files = self._record(f"{self._base}/{record}")
-            has_arrived = folder in self._arrived or record in self._arrived
+            has_arrived = folder in self._moved_in or record in self._moved_in
             if has_arrived and files and self._is_our_record(folder):
                 self._ours = files | self._ours
             elif files and name:
@@ -91,8 +91,8 @@ class _Aftermath:
         rows = parse_record(_text(path))
         return {os.path.normpath(f"{self._site}/{row.path}"): row.hash for row in rows}
 
-    def _arrived_files(self) -> Iterator[str]:
-        for path in self._arrived:
+    def _moved_in_files(self) -> Iterator[str]:
+        for path in self._moved_in:
             if os.path.isfile(f"{self._base}/{path}"):
                 yield path
             for folder, _, names in os.walk(f"{self._base}/{path}"):
@@ -110,12 +110,12 @@ class _Aftermath:
     def has_changed(self) -> bool:
         if self.superseded or os.path.exists(f"{self._workspace}/{_BEGUN}"):
             return True
-        arrived = tuple(f"{path}/" for path in self._arrived)
+        arrived = tuple(f"{path}/" for path in self._moved_in)
         is_occupied = any(
             os.path.lexists(f"{self._base}/{path}") and not f"{path}/".startswith(arrived)
-            for path in self._taken
+            for path in self._taken_out
         )
-        return is_occupied or not all(map(self._is_ours, self._arrived_files()))
+        return is_occupied or not all(map(self._is_ours, self._moved_in_files()))
 
     def undo_the_rest(self) -> None:
         """Remove the files that are still ours, and put the old ones back where there is room."""
@@ -125,11 +125,11 @@ class _Aftermath:
             self._mark(_CLEARED)
         obsolete = {
             file
-            for path, kept in self._taken.items()
+            for path, kept in self._taken_out.items()
             if path.endswith("/RECORD") and _project_of(path) in self.superseded
             for file in self._record(kept)
         }
-        for path, kept in self._taken.items():
+        for path, kept in self._taken_out.items():
             target = f"{self._base}/{path}"
             if path in obsolete or _project_of(path) in self.superseded or os.path.lexists(target):
                 continue
@@ -147,13 +147,13 @@ class _Aftermath:
             for path in self._journal.take_out
             if _project_of(path) in self.superseded and path not in self._theirs
         ]
-        going = {*filter(self._is_ours, self._arrived_files()), *remnants}
+        going = {*filter(self._is_ours, self._moved_in_files()), *remnants}
         # RECORD and INSTALLER last, since they tell which files are ours.
         for path in sorted(going, key=lambda path: (".dist-info/" in path, "INSTALLER" in path)):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{self._base}/{path}")
         emptied = [path for path, _ in self._journal.empty if _project_of(path) in self.superseded]
-        for path in *self._arrived, *emptied:
+        for path in *self._moved_in, *emptied:
             for folder, _, _ in os.walk(f"{self._base}/{path}", topdown=False):
                 with contextlib.suppress(OSError):  # it has someone else's files
                     os.rmdir(folder)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from wheelhook.disk.durable import describe_disk_error, require_space
 from wheelhook.disk.signals import uninterrupted
-from wheelhook.disk.workers import in_shares
 from wheelhook.environment.changes import Changes
 from wheelhook.environment.history import HistoryUpdate
 from wheelhook.environment.journal import Journal, Notes, settle
@@ -80,11 +80,9 @@ def _undoing_on_failure(workspace: str) -> Iterator[None]:
 
 
 def _write_notes(changes: Changes, workspace: str, update: HistoryUpdate) -> None:
-    digests = {path: hash_of_file(f"{workspace}/new/{path}") for path in sorted(changes.loose)}
-    keep_at, discard = (
-        os.path.relpath(entry, workspace) if entry else ""
-        for entry in (update.entry, update.undoes)
-    )
+    digests = {path: hash_of_file(f"{workspace}/new/{path}") for path in sorted(changes.unrecorded)}
+    keep_at = update.entry and os.path.relpath(update.entry, workspace)
+    discard = update.undoes and os.path.relpath(update.undoes, workspace)
     if digests or keep_at or discard:
         Notes(digests, keep_at, discard).write(workspace)
     for name, text in update.files.items():
@@ -100,28 +98,24 @@ def _stage(changes: Changes, workspace: str, link: bool) -> None:
     """Build every new file under the workspace's `new/`."""
     os.mkdir(f"{workspace}/old")
     os.mkdir(f"{workspace}/new")
-    stage = os.open(f"{workspace}/new", os.O_RDONLY)
+    for folder in changes.folders:
+        os.mkdir(f"{workspace}/new/{folder}")
+    for path, file in changes.files.items():
+        target = f"{workspace}/new/{path}"
+        if not (link and file.may_link and _try_to_link(file, target)):
+            _write(target, file)
+
+
+def _try_to_link(file: NewFile, target: str) -> bool:
     try:
-        for folder in changes.folders:
-            os.mkdir(folder, dir_fd=stage)
-        in_shares(
-            lambda item: _stage_file(*item, workspace, stage, link), list(changes.files.items())
-        )
-    finally:
-        os.close(stage)
-
-
-def _stage_file(path: str, file: NewFile, workspace: str, stage: int, link: bool) -> None:
-    if link and file.may_link:
-        try:
-            os.link(file.content, path, dst_dir_fd=stage, follow_symlinks=False)
-            return
-        except OSError as error:
-            # A link fails with ENOENT if, that moment, another run that is compiling the same
-            # wheel replaces the file. A copy takes either one.
-            if error.errno not in (*_NO_LINKS, errno.ENOENT):
-                raise
-    _write(f"{workspace}/new/{path}", file)
+        os.link(file.content, target, follow_symlinks=False)
+    except OSError as error:
+        # A link fails with ENOENT if, that moment, another run that is compiling the same wheel
+        # replaces the file. A copy takes either one.
+        if error.errno not in (*_NO_LINKS, errno.ENOENT):
+            raise
+        return False
+    return True
 
 
 def _write(path: str, file: NewFile) -> None:
@@ -131,13 +125,10 @@ def _write(path: str, file: NewFile) -> None:
         if isinstance(file.content, bytes):
             stream.write(file.content)
             return
-    import shutil
-
     shutil.copyfile(file.content, path)
     status = os.stat(file.content)
-    with contextlib.suppress(
-        PermissionError
-    ):  # FAT keeps no owners, and only an owner may set a time
+    # FAT keeps no owners, and only an owner may set a time.
+    with contextlib.suppress(PermissionError):
         if file.keeps_mode:
             os.chmod(path, status.st_mode & 0o777)
         os.utime(path, ns=(status.st_mtime_ns, status.st_mtime_ns))  # the bytecode holds this time

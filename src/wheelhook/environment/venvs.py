@@ -11,7 +11,7 @@ from wheelhook.model.errors import InstallError
 
 
 def read_configuration(venv: Path) -> dict[str, str]:
-    """The keys of its pyvenv.cfg. Nothing, if that is missing or empty."""
+    """The settings in a venv's pyvenv.cfg. Empty if that file is missing."""
     try:
         lines = (venv / "pyvenv.cfg").read_text(errors="replace").splitlines()
     except OSError:
@@ -55,7 +55,7 @@ def make_venv(venv: Path, python: Path, *, with_system: bool) -> None:
     if with_system:
         command.append("--system-site-packages")
     if prompt := read_configuration(venv).get("prompt"):
-        command.append(f"--prompt={prompt.strip(chr(39))}")
+        command.append("--prompt=" + prompt.strip("'"))
     for link in venv.glob("bin/python*"):
         if link.is_symlink() and link.resolve() != python.resolve():
             link.unlink()  # `venv` leaves a link that is there, even a dead one

@@ -14,38 +14,38 @@ class VerifiedPackages:
     """The installed packages that need not be verified again for an operation's device.
 
     It is kept in the cache, so losing it only costs time. The OS's own packages always count.
-    Someone else's plugin may judge by anything, so with one loaded nothing is remembered.
+    A third-party plugin may judge by anything, so nothing is remembered while one is loaded.
     """
 
     def __init__(self, operation: Operation) -> None:
         self._records = operation.store.fits
         self._is_usable = not operation.plugins.has_others
         disabled = sorted(operation.settings.disable_plugin)
-        self._judge = f"{__version__} {operation.device!r} {disabled}"
+        self._key = f"{__version__} {operation.device!r} {disabled}"
         self._sites: dict[str, dict[str, list[int]]] = {}
 
     def __contains__(self, distribution: Distribution) -> bool:
         if distribution.inherited:
             return True
-        known = self._stamps(distribution.site).get(distribution.name)
-        return self._is_usable and known is not None and known == _stamp(distribution)
+        known = self._signatures(distribution.site).get(distribution.name)
+        return self._is_usable and known is not None and known == _signature(distribution)
 
     def add(self, distributions: Iterable[Distribution]) -> None:
         changed = set()
         for distribution in distributions:
-            if self._is_usable and (stamp := _stamp(distribution)):
-                self._stamps(distribution.site)[distribution.name] = stamp
+            if self._is_usable and (signature := _signature(distribution)):
+                self._signatures(distribution.site)[distribution.name] = signature
                 changed.add(distribution.site)
         for site in changed:
-            self._records.put(f"{self._judge} {site}", self._sites[site])
+            self._records.put(f"{self._key} {site}", self._sites[site])
 
-    def _stamps(self, site: str) -> dict[str, list[int]]:
+    def _signatures(self, site: str) -> dict[str, list[int]]:
         if site not in self._sites:
-            self._sites[site] = self._records.get(f"{self._judge} {site}") or {}
+            self._sites[site] = self._records.get(f"{self._key} {site}") or {}
         return self._sites[site]
 
 
-def _stamp(distribution: Distribution) -> list[int] | None:
+def _signature(distribution: Distribution) -> list[int] | None:
     """Something that changes whenever any tool installs the package again."""
     try:
         status = os.stat(distribution.info)

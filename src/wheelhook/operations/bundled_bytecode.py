@@ -25,9 +25,9 @@ def write_bytecode(
     folder: Path,
     earlier: Lock | None,
 ) -> list[Shipped]:
-    """An archive for each of `wheels`, which are by file name, and each Python that takes it."""
+    """Write a zip of bytecode for each wheel and each Python. `wheels` are by file name."""
     # Compiling twice may give other bytes, which every board would then be sent again.
-    kept = {(one.wheel, one.tag): one for one in _still_sound(earlier, wheels)}
+    kept = {(archive.wheel, archive.tag): archive for archive in _still_sound(earlier, wheels)}
     by_tag: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
         by_tag.setdefault(cache_tag_of(outcome.plan.device), []).append(outcome)
@@ -43,12 +43,12 @@ def write_bytecode(
 def _still_sound(earlier: Lock | None, wheels: Mapping[str, StoredWheel]) -> Iterator[Shipped]:
     for entry in earlier.entries if earlier else ():
         hashes = {file.filename: file.sha256 for file in entry.files}
-        for one in entry.bytecode:
-            is_wanted = one.wheel in wheels and wheels[one.wheel].file.sha256 == hashes.get(
-                one.wheel
-            )
-            if is_wanted and os.path.isfile(one.path) and digest_of(one.path) == one.sha256:
-                yield one
+        for archive in entry.bytecode:
+            wheel = wheels.get(archive.wheel)
+            is_wanted = wheel and wheel.file.sha256 == hashes.get(archive.wheel)
+            is_there = is_wanted and os.path.isfile(archive.path)
+            if is_there and digest_of(archive.path) == archive.sha256:
+                yield archive
 
 
 def _compiled(

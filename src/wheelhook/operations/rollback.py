@@ -41,34 +41,32 @@ def rollback(operation: Operation, environment: Environment, *, dry_run: bool) -
     """Undo the newest change, whole or not at all, and return it."""
     kept = _history_of(environment)
     with locking.locked(environment, operation.reporter):
-        if not (entries := kept.entries()):
+        entries = kept.entries()
+        if not entries:
             raise InstallError(
                 f"{environment.data} has no change to roll back. Install the versions by name."
             )
         entry, summary = entries[0], read_summary(entries[0])
         change = _change(entry, summary)
-        own = {name: one for name, one in distributions(environment).items() if not one.inherited}
-        if differences := list(_changed_since(summary, own)):
+        installed = distributions(environment)
+        own = {name: package for name, package in installed.items() if not package.inherited}
+        differences = "".join(f"  {line}\n" for line in _changed_since(summary, own))
+        if differences:
             raise InstallError(
-                "\n".join(
-                    [
-                        "the last change can't be rolled back: its packages have changed since",
-                        *(f"  {difference}" for difference in differences),
-                        "Nothing was touched. Install the versions by name, or mend them with "
-                        "`wheelhook check --fix`.",
-                    ]
-                )
+                "the last change can't be rolled back: its packages have changed since\n"
+                f"{differences}Nothing was touched. "
+                "Install the versions by name, or mend them with `wheelhook check --fix`."
             )
         layout = Layout(environment)
         restored = {path: _restored(file) for path, file in old_files(entry, summary).items()}
-        leaving = [one for name, one in own.items() if name in summary.added]
-        staying = [one for name, one in own.items() if name not in summary.added]
+        leaving = [package for name, package in own.items() if name in summary.added]
+        staying = [package for name, package in own.items() if name not in summary.added]
         changes = Changes(layout, [restored], leaving, staying, lambda *_: {}, operation.reporter)
-        changes.loose.update(restored)
+        changes.unrecorded.update(restored)
         for distribution in staying:
             if distribution.name in summary.requests:
                 changes.amend(with_request(distribution, summary.requests[distribution.name]))
-        _warn_of_later_packages(operation, change, distributions(environment))
+        _warn_of_later_packages(operation, change, installed)
         if not dry_run:
             commit(changes, layout, operation.reporter, HistoryUpdate(undoes=entry), link=True)
     return change
@@ -115,8 +113,8 @@ def _restored(kept: str) -> NewFile:
 def _warn_of_later_packages(
     operation: Operation, change: Change, installed: Mapping[str, Distribution]
 ) -> None:
-    """Another installer may have added a package that needs what is about to go."""
-    versions = {name: one.version for name, one in installed.items() if name not in change.added}
+    """Warn of packages that another installer has added, and that need what is about to go."""
+    versions = {name: installed[name].version for name in installed if name not in change.added}
     staying = list(versions)
     versions |= change.removed
     for name in staying:

@@ -70,16 +70,16 @@ class Compiler:
         sources = wheel.unpacked()
         if self._is_portable:
             tree = f"{wheel.entry}/portable-{self._flavour}"
-            label = f"{tree}-files"
+            manifest = f"{tree}-files"
         else:
-            tree, label = wheel.tree, f"{wheel.entry}/bytecode-{self._flavour}"
-        cached = filesets.load_intact(label, tree, rehash=self._rehash)
-        if cached and cached.stamp == sources.stamp:
+            tree, manifest = wheel.tree, f"{wheel.entry}/bytecode-{self._flavour}"
+        cached = filesets.load_intact(manifest, tree, rehash=self._rehash)
+        if cached and cached.mtime == sources.mtime:
             self._compiled[wheel.entry] = Bytecode(tree, cached)
             return
-        filesets.discard(label)
+        filesets.discard(manifest)
         self._store.grew(wheel.entry)
-        result = Bytecode(tree, FileSet(label, sources.stamp, [], {}))
+        result = Bytecode(tree, FileSet(manifest, sources.mtime, [], {}))
         self._compiled[wheel.entry] = result
         self._new.append(result.files)
         for paths in _in_batches(sources):
@@ -107,13 +107,13 @@ class Compiler:
                 assert worker.stdin and worker.stdout
                 while batch and not self._cancelled:
                     output, files = batch.result
-                    request = json.dumps([batch.tree, output, files.stamp, batch.paths])
+                    request = json.dumps([batch.tree, output, files.mtime, batch.paths])
                     worker.stdin.write(request.encode() + b"\n")
                     worker.stdin.flush()
                     files.rows.extend(json.loads(worker.stdout.readline()))
                     batch = self._batches.get()
             if batch:  # it died, of a full disk or too little memory; the next batch gets a new one
-                self._failed.add(batch.result.files.label)
+                self._failed.add(batch.result.files.manifest)
                 batch = self._batches.get()
 
     def finish(self) -> dict[str, Bytecode]:
@@ -126,13 +126,13 @@ class Compiler:
             self._batches.put(None)
             self._drive_worker()
         for files in self._new:
-            if files.label not in self._failed:
+            if files.manifest not in self._failed:
                 files.rows.sort()
                 files.save()
         return {
             entry: bytecode
             for entry, bytecode in self._compiled.items()
-            if bytecode.files.label not in self._failed
+            if bytecode.files.manifest not in self._failed
         }
 
     def cancel(self) -> None:
@@ -152,10 +152,9 @@ def _in_batches(sources: FileSet) -> Iterator[list[str]]:
     """The paths of the importable sources, in lists of about equal weight."""
     paths: list[str] = []
     weight = 0
-    for path, _, size, _ in sources.rows:
-        if path.endswith(".py") and path.startswith(("purelib/", "platlib/")):
-            paths.append(path)
-            weight += size
+    for path, size in sources.modules.items():
+        paths.append(path)
+        weight += size
         if weight >= _BATCH_BYTES:
             yield paths
             paths, weight = [], 0

@@ -18,7 +18,7 @@ from importlib.util import MAGIC_NUMBER, source_hash
 CHECKED_HASH = 0b11
 
 
-def compile_one(tree: str, output: str, path: str, stamp: int) -> list[object] | None:
+def compile_file(tree: str, output: str, path: str, mtime: int) -> list[object] | None:
     """Write one source's bytecode, and return its file set row. None if it doesn't compile.
 
     Beside its source, bytecode is checked by that file's time. Anywhere else it is checked by hash.
@@ -30,7 +30,7 @@ def compile_one(tree: str, output: str, path: str, stamp: int) -> list[object] |
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None  # as in pip: a template, or code for another Python
     if output == tree:
-        header = struct.pack("<III", 0, stamp, len(source))  # PEP 552: flags, time, size
+        header = struct.pack("<III", 0, mtime, len(source))  # PEP 552: flags, time, size
     else:
         header = struct.pack("<I", CHECKED_HASH) + source_hash(source)
     data = MAGIC_NUMBER + header + marshal.dumps(code)
@@ -42,7 +42,7 @@ def compile_one(tree: str, output: str, path: str, stamp: int) -> list[object] |
     with open(draft, "wb") as out:
         out.write(data)
         mode = os.fstat(out.fileno()).st_mode
-    os.utime(draft, (stamp, stamp))
+    os.utime(draft, (mtime, mtime))
     os.replace(draft, f"{output}/{cached}")
     digest = binascii.b2a_base64(hashlib.sha256(data).digest()).decode().rstrip("=\n")
     return [cached, digest.replace("+", "-").replace("/", "_"), len(data), mode]
@@ -51,7 +51,7 @@ def compile_one(tree: str, output: str, path: str, stamp: int) -> list[object] |
 if __name__ == "__main__":
     gc.disable()
     for line in sys.stdin:
-        tree, output, stamp, paths = json.loads(line)
-        rows = [compile_one(tree, output, path, stamp) for path in paths]
+        tree, output, mtime, paths = json.loads(line)
+        rows = [compile_file(tree, output, path, mtime) for path in paths]
         sys.stdout.write(json.dumps([row for row in rows if row]) + "\n")
         sys.stdout.flush()

@@ -59,16 +59,14 @@ class Download:
         if (file.size or 0) > limits.ARCHIVE_BYTES:
             raise self._too_large(limits.ARCHIVE_BYTES)
         require_space(os.path.dirname(self._path), file.size or 0, file.filename)
-        inherited = os.path.exists(self._path) and os.path.getsize(self._path) > 0
+        is_resumed = os.path.exists(self._path) and os.path.getsize(self._path) > 0
         actual, size = self._receive()
-        if file.sha256 not in (None, actual) and inherited:
+        if file.sha256 not in (None, actual) and is_resumed:
             os.unlink(self._path)  # the old part may be damaged, or of an earlier build
             actual, size = self._receive()
-        if file.sha256 not in (None, actual) or file.size not in (None, size):
-            error = self._mismatch(actual, size)
-            os.unlink(self._path)
-            raise error
         try:
+            if file.sha256 not in (None, actual) or file.size not in (None, size):
+                raise self._mismatch(actual, size)
             check_other_hash(file, self._path)
         except VerificationError:
             os.unlink(self._path)
@@ -128,10 +126,9 @@ class Download:
 
     def _from_web(self, out: IO[bytes]) -> Iterator[bytes]:
         file, offset = self._file, out.tell()
-        headers = {
-            "Accept-Encoding": "identity",
-            **({"Range": f"bytes={offset}-"} if offset else {}),
-        }
+        headers = {"Accept-Encoding": "identity"}
+        if offset:
+            headers["Range"] = f"bytes={offset}-"
         with self._client.get(file.url, headers) as response:
             self._reporter.detail(f"GET {file.url}: {response.status_code}")
             if response.status_code == 404:
@@ -154,8 +151,7 @@ class Download:
                     raise CutError("the server sent the wrong part")
             self._total = declared or file.size
             yield from self._client.chunks(response)
-        # A body as long as its own Content-Length is complete. Without one, only the listing can
-        # tell.
+        # Without a Content-Length, only the listed size can tell whether the body is complete.
         if out.tell() < (declared if declared is not None else file.size or 0):
             raise CutError("the server stopped early")
 

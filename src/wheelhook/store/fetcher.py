@@ -30,9 +30,9 @@ _Listed = tuple[str, str, str | None]
 
 
 class Fetcher:
-    """One operation's door to the cache. Safe to share between threads.
+    """Fetches one operation's files through the cache. Safe to share between threads.
 
-    `opened` has the wheels that it, or another with the same dict, has fetched.
+    `opened` has the wheels that have been fetched, and may be shared with other fetchers.
     """
 
     def __init__(
@@ -69,24 +69,21 @@ class Fetcher:
 
     def with_hash(self, file: DistFile) -> DistFile:
         """`file`, with the hash that its bytes have if its source gave none."""
-        return (
-            file
-            if file.sha256
-            else replace(file, sha256=self._hashed.get(file.url, lambda: self._find_hash(file)))
-        )
+        if file.sha256:
+            return file
+        return replace(file, sha256=self._hashed.get(file.url, lambda: self._find_hash(file)))
 
     def archive(self, file: DistFile) -> str:
         """The path of the file's verified bytes. A damaged copy is replaced."""
         file = self.with_hash(file)
         assert file.sha256
         entry = self.store.entry(file.sha256)
-        path = f"{entry}/archive"
         self.store.touch(entry)
-        if not self._is_intact(path, file.sha256):
+        if not self.holds(file.sha256):
             with folder_lock(entry):
-                if not self._is_intact(path, file.sha256):
+                if not self.holds(file.sha256):
                     self._download(file, f"{entry}/partial")
-        return path
+        return f"{entry}/archive"
 
     def wheel(self, file: DistFile) -> StoredWheel:
         def load() -> StoredWheel:
@@ -102,7 +99,10 @@ class Fetcher:
         """A wheel's metadata: unverified, unless the wheel itself has been fetched."""
         if verified := self._opened.get(_key(file)):
             return verified.metadata
-        return self._metadata.get(_key(file), lambda: self._find_metadata(file))
+        is_large = file.size is None or file.size > _SMALL_BYTES
+        return self._metadata.get(
+            _key(file), lambda: self.peek(file, by_range=is_large) or self.wheel(file).metadata
+        )
 
     def peek(self, file: DistFile, *, by_range: bool = True) -> Metadata | None:
         """A wheel's metadata, if it can be had without downloading the wheel."""
@@ -113,9 +113,7 @@ class Fetcher:
 
     def holds(self, sha256: str) -> bool:
         """Whether the archive is in the cache, undamaged."""
-        return self._is_intact(f"{self.store.entry(sha256)}/archive", sha256)
-
-    def _is_intact(self, path: str, sha256: str) -> bool:
+        path = f"{self.store.entry(sha256)}/archive"
         try:
             signature = _signature(path)
             if self.store.verified.get(sha256) != signature and digest_of(path) != sha256:
@@ -165,7 +163,7 @@ class Fetcher:
         return offered if offered is not None and offset == 0 else self._plugins(file, offset)
 
     def _known_hash(self, file: DistFile) -> str | None:
-        """A strong hash of any kind names its bytes for good. An address does only offline."""
+        """The SHA-256 from an earlier download. One known only by its URL is trusted offline."""
         is_lasting = _alias(file) == file.other_hash or self._client.settings.offline
         return self.store.aliases.get(_alias(file)) if is_lasting else None
 
@@ -181,42 +179,35 @@ class Fetcher:
         self.store.aliases.put(_alias(file), sha256)
         return sha256
 
-    def _find_metadata(self, file: DistFile) -> Metadata:
-        is_large = file.size is None or file.size > _SMALL_BYTES
-        return self.peek(file, by_range=is_large) or self.wheel(file).metadata
-
     def _cached_metadata(self, file: DistFile) -> Metadata | None:
         fields = self.store.metadata.get(file.sha256) if file.sha256 else None
         return Metadata(tuple(map(tuple, fields))) if fields else None
 
     def _remote_metadata(self, file: DistFile, by_range: bool) -> Metadata | None:
+        """Read by PEP 658, else by Range. None leaves it, and any failure, to a download."""
         # A plugin's mirror may be the only way to its files.
         if self._client.settings.offline or not is_web(file.url) or self._is_for_a_plugin(file):
             return None
-        metadata = self._read_remotely(file, by_range)
-        if metadata and file.sha256:
-            self.store.metadata.put(file.sha256, metadata.fields)
-        return metadata
-
-    def _read_remotely(self, file: DistFile, by_range: bool) -> Metadata | None:
-        """Read by PEP 658, else by Range. None leaves it, and any failure, to a download."""
         self._went_online.release()
         readers: list[Callable[[DistFile], str | None]] = []
         if file.has_metadata and origin(file.url) not in self._without_metadata:
-            readers.append(self._read_beside)
+            readers.append(self._read_metadata_file)
         if by_range:
             readers.append(self._read_by_range)
         for read in readers:
             try:
                 if text := read(file):
-                    return Metadata.parse(check_limits(text))
+                    metadata = Metadata.parse(check_limits(text))
+                    if file.sha256:
+                        self.store.metadata.put(file.sha256, metadata.fields)
+                    return metadata
             except UnreachableError:
                 raise
             except (WheelhookError, ValueError):
                 continue
         return None
 
-    def _read_beside(self, file: DistFile) -> str | None:
+    def _read_metadata_file(self, file: DistFile) -> str | None:
         address, mark, query = file.url.partition("?")
         with self._client.get(f"{address}.metadata{mark}{query}", {}) as response:
             body = self._client.body(response, limits.METADATA_BYTES)

@@ -20,48 +20,58 @@ Row = tuple[str, str, int, int]
 
 
 class FileSet(NamedTuple):
-    """A list of cached files, which all have the modification time `stamp`.
+    """A list of cached files, which all have the modification time `mtime`.
 
-    `label` is the path of its own record. `sealed` says that the files are known to be on the disk.
+    `manifest` is where the list is saved. `sealed` says that the files are known to be on the disk.
     `owner` is their user and group, or None if this run made them.
     """
 
-    label: str
-    stamp: int
+    manifest: str
+    mtime: int
     rows: list[Row]
     facts: dict[str, Any]
     sealed: bool = False
     owner: tuple[int, int] | None = None
 
+    @property
+    def modules(self) -> dict[str, int]:
+        """The sizes of the importable sources, by path."""
+        return {
+            path: size
+            for path, _, size, _ in self.rows
+            if path.endswith(".py") and path.startswith(("purelib/", "platlib/"))
+        }
+
     def save(self) -> None:
-        write_record(self.label, [self.stamp, self.rows, self.facts])
+        write_record(self.manifest, [self.mtime, self.rows, self.facts])
 
     def seal(self) -> None:
         """Note that the files are sound and flushed as of now, so later runs needn't hash them."""
         with contextlib.suppress(OSError):
-            Path(f"{self.label}.sealed").touch()
+            Path(f"{self.manifest}.sealed").touch()
 
 
-def new_stamp() -> int:
+def new_mtime() -> int:
     """A modification time that no later write can have."""
     return int(time.time()) // 2 * 2 - 2  # FAT keeps even seconds only
 
 
-def load_intact(label: str, tree: str, *, rehash: bool) -> FileSet | None:
-    """The file set saved at `label`, or None if any of its files under `tree` has changed."""
-    record = read_record(label)
+def load_intact(manifest: str, tree: str, *, rehash: bool) -> FileSet | None:
+    """The file set saved at `manifest`, or None if any of its files under `tree` has changed."""
+    record = read_record(manifest)
     if record is None:
         return None
-    stamp, rows, facts = record
+    mtime, rows, facts = record
     try:
-        sealed_at = os.stat(f"{label}.sealed").st_ctime_ns
+        sealed_at = os.stat(f"{manifest}.sealed").st_ctime_ns
     except OSError:
         sealed_at = 0
     try:
         # The record was written with the files, and no environment can chown it through a link.
-        status = os.stat(label)
-        files = FileSet(label, stamp, rows, facts, bool(sealed_at), (status.st_uid, status.st_gid))
-        is_intact = not rows or _is_intact(files, tree, 0 if rehash else sealed_at)
+        status = os.stat(manifest)
+        owner = status.st_uid, status.st_gid
+        files = FileSet(manifest, mtime, rows, facts, bool(sealed_at), owner)
+        is_intact = _is_intact(files, tree, 0 if rehash else sealed_at)
     except OSError:
         return None
     return files if is_intact else None
@@ -69,27 +79,22 @@ def load_intact(label: str, tree: str, *, rehash: bool) -> FileSet | None:
 
 def _is_intact(files: FileSet, tree: str, sealed_at: int) -> bool:
     """Whether every file is as it was written. With no `sealed_at`, every one is hashed."""
-    folder = os.open(tree, os.O_RDONLY)
-    try:
-        for path, digest, size, mode in files.rows:
-            status = os.stat(path, dir_fd=folder)
-            if (status.st_size, status.st_mtime, status.st_mode) != (size, files.stamp, mode):
-                return False
-            if (status.st_uid, status.st_gid) != files.owner:
-                return False
-            # Removing a link moves the change time too, so a file that is in no environment now
-            # would always be hashed.
-            was_touched = status.st_nlink > 1 and status.st_ctime_ns > sealed_at
-            must_hash = was_touched or not sealed_at
-            if must_hash and hash_of_file(f"{tree}/{path}") != f"sha256={digest}":
-                return False
-        return True
-    finally:
-        os.close(folder)
+    for path, digest, size, mode in files.rows:
+        status = os.stat(f"{tree}/{path}")
+        if (status.st_size, status.st_mtime, status.st_mode) != (size, files.mtime, mode):
+            return False
+        if (status.st_uid, status.st_gid) != files.owner:
+            return False
+        # Removing a link moves the change time too. Without the first test, every file would be
+        # hashed after the last venv that had it was deleted.
+        was_touched = status.st_nlink > 1 and status.st_ctime_ns > sealed_at
+        if (was_touched or not sealed_at) and hash_of_file(f"{tree}/{path}") != f"sha256={digest}":
+            return False
+    return True
 
 
-def discard(label: str) -> None:
+def discard(manifest: str) -> None:
     """Forget a file set. Its files stay."""
-    for path in f"{label}.sealed", label:
+    for path in f"{manifest}.sealed", manifest:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)

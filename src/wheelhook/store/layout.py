@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 
 from wheelhook.disk.locks import InUseError, folder_lock, give_up
 from wheelhook.disk.records import Records
-from wheelhook.store.sizes import entries_in, records_size, remove, remove_records, size_of
-from wheelhook.store.tally import Tally
+from wheelhook.store.tally import Tally, entries_in, records_size, remove, size_of
 
 if TYPE_CHECKING:
     from wheelhook.model.reports import CacheInfo
@@ -43,17 +42,18 @@ class Store:
         #: The archives that this process has hashed, with their size and time then.
         self.verified: dict[str, tuple[int, int]] = {}
         self.has_grown = False
-        #: Held by a gateway's requests, as `root` is by all else that uses the cache.
+        #: A gateway's requests lock this folder. Everything else that uses the cache locks `root`.
         self.files = f"{self.root}/files"
+        self._scratch = f"{self.root}/scratch"
         self.tally = Tally(self.root, self.files)
 
     def entry(self, sha256: str) -> str:
         return f"{self.root}/files/{sha256}"
 
     def has(self, sha256: str | None) -> bool:
-        return sha256 is not None and any(
-            os.path.exists(f"{self.entry(sha256)}/{n}") for n in ("archive", "tree")
-        )
+        if sha256 is None:
+            return False
+        return any(os.path.exists(f"{self.entry(sha256)}/{name}") for name in ("archive", "tree"))
 
     def grew(self, entry: str) -> None:
         self.has_grown = True
@@ -66,10 +66,8 @@ class Store:
         """A temporary folder on the cache's file system: /tmp may be a small RAM disk."""
         import tempfile
 
-        os.makedirs(f"{self.root}/scratch", exist_ok=True)
-        with tempfile.TemporaryDirectory(
-            dir=f"{self.root}/scratch", ignore_cleanup_errors=True
-        ) as folder:
+        os.makedirs(self._scratch, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
             yield folder
 
     def touch(self, entry: str) -> None:
@@ -93,7 +91,9 @@ class Store:
                 folder_lock(self.root, on_wait=give_up),
                 folder_lock(self.files, on_wait=give_up),
             ):
-                self.has_grown = not self._evict(limit, start if keep_used else math.inf)
+                remove(self._scratch)
+                size = self.tally.evict(limit, used_before=start if keep_used else math.inf)
+                self.has_grown = size > limit
 
     def info(self, limit: int, freed: int = 0) -> CacheInfo:
         from wheelhook.model.reports import CacheInfo
@@ -101,7 +101,7 @@ class Store:
         entries = entries_in(self.files)
         size = sum(size for _, size, _ in entries) + records_size(self.root)
         names = sorted(os.listdir(self.roots)) if os.path.isdir(self.roots) else []
-        roots = {name: size_of(f"{self.roots}/{name}", set()) for name in names}
+        roots = {name: size_of(f"{self.roots}/{name}") for name in names}
         return CacheInfo(self.folder, len(entries), size, limit, freed, roots)
 
     def prune(self, limit: int) -> int:
@@ -111,29 +111,12 @@ class Store:
             for _, _, entry in entries_in(self.files):
                 if not self.has(os.path.basename(entry)):
                     remove(entry)
-            self._evict(limit)
+            self.tally.evict(limit)
+            remove(self._scratch)
             if not limit:
                 # Renamed first, so that an interrupted removal leaves no tree half there.
-                os.makedirs(f"{self.root}/scratch", exist_ok=True)
                 with contextlib.suppress(FileNotFoundError):
-                    os.rename(self.roots, f"{self.root}/scratch/roots")
-                remove(f"{self.root}/scratch")
+                    os.rename(self.roots, self._scratch)
+                remove(self._scratch)
             after = self.info(limit)
             return before.size + sum(before.roots.values()) - after.size - sum(after.roots.values())
-
-    def _evict(self, limit: int, used_before: float = math.inf) -> bool:
-        """Remove entries, least recently used first. Returns whether `limit` now holds."""
-        remove(f"{self.root}/scratch")
-        entries, records = entries_in(self.files), records_size(self.root)
-        size = sum(size for _, size, _ in entries) + records
-        if size > limit and records > limit // 10:
-            remove_records(self.root)
-            size -= records
-        for used, entry_size, entry in sorted(entries):
-            if size <= limit and limit:
-                break
-            if used >= used_before:
-                return False
-            remove(entry)
-            size -= entry_size
-        return True

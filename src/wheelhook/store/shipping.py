@@ -12,7 +12,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelhook.disk.durable import require_space
+from wheelhook.disk.durable import replacing, require_space
 from wheelhook.disk.locks import folder_lock
 from wheelhook.model import limits
 from wheelhook.model.bytecode import BYTECODE_FORMAT, Shipped
@@ -37,46 +37,40 @@ def _comment(wheel_sha256: str | None) -> bytes:
 
 def pack(wheel: StoredWheel, bytecode: Bytecode, path: Path) -> str:
     """Write portable bytecode to `path`, and return that file's SHA-256."""
-    path.parent.mkdir(exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        with zipfile.ZipFile(draft, "w") as archive:
-            archive.comment = _comment(wheel.file.sha256)
-            for name, *_ in bytecode.files.rows:
-                data = Path(bytecode.tree, name).read_bytes()
-                archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        archive.comment = _comment(wheel.file.sha256)
+        for name, *_ in bytecode.files.rows:
+            data = Path(bytecode.tree, name).read_bytes()
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
     return digest_of(str(path))
 
 
 def unpack(store: Store, wheel: StoredWheel, shipped: Shipped, *, is_portable: bool) -> Bytecode:
-    """The shipped bytecode, in the cache. Unless it must stay portable, it gets its sources' time.
+    """Unpack a bundle's bytecode into the cache. Unless it `is_portable`, it is checked by time.
 
-    The wheel's hash doesn't vouch for it, so it is kept apart: only this archive leads to it.
+    The wheel's hash doesn't cover it, so it is kept apart, where only this archive's users look.
     """
     sources = wheel.unpacked()
     tree = f"{wheel.entry}/shipped-{shipped.sha256}{'-portable' if is_portable else ''}"
-    label = f"{tree}-files"
+    manifest = f"{tree}-files"
     _verify(shipped)
     with folder_lock(wheel.entry):
-        cached = filesets.load_intact(label, tree, rehash=True)
-        if cached and cached.stamp == sources.stamp:
+        cached = filesets.load_intact(manifest, tree, rehash=True)
+        if cached and cached.mtime == sources.mtime:
             return Bytecode(tree, cached)
-        filesets.discard(label)
+        filesets.discard(manifest)
         shutil.rmtree(tree, ignore_errors=True)
         store.grew(wheel.entry)
-        written = Tree(tree, sources.stamp)
+        written = Tree(tree, sources.mtime)
         with refusing(shipped.path), open_zip(shipped.path) as archive:
             size = sum(member.file_size for member in archive.infolist())
             require_space(wheel.entry, size, shipped.path)
             for name, data, source_size in members(archive, shipped, wheel.file.sha256, sources):
                 if not is_portable:
-                    header = struct.pack("<III", 0, sources.stamp, source_size)
+                    header = struct.pack("<III", 0, sources.mtime, source_size)
                     data = data[:4] + header + data[_HEADER_BYTES:]
                 written.write(name, [data])
-        files = FileSet(label, sources.stamp, written.rows, {})
+        files = FileSet(manifest, sources.mtime, written.rows, {})
         files.save()
     return Bytecode(tree, files)
 
@@ -93,14 +87,13 @@ def _verify(shipped: Shipped) -> None:
 def members(
     archive: zipfile.ZipFile, shipped: Shipped, wheel_sha256: str | None, sources: FileSet
 ) -> Iterator[tuple[str, bytes, int]]:
-    """Each one's name, its bytes and its source's size. Raises ValueError for a stranger."""
+    """Each member's name, bytes and source's size. Raises ValueError if it doesn't belong."""
     if archive.comment != _comment(wheel_sha256):
         raise ValueError(f"it is not the bytecode of {shipped.wheel}")
     expected = {}
-    for path, _, size, _ in sources.rows:
-        if path.endswith(".py") and path.startswith(("purelib/", "platlib/")):
-            folder, _, name = path.rpartition("/")
-            expected[f"{folder}/__pycache__/{name[:-3]}.{shipped.tag}.pyc"] = size
+    for path, size in sources.modules.items():
+        folder, _, name = path.rpartition("/")
+        expected[f"{folder}/__pycache__/{name[:-3]}.{shipped.tag}.pyc"] = size
     start = bytes.fromhex(shipped.magic) + _CHECKED_HASH
     for member in archive.infolist():
         if member.filename not in expected or member.file_size > limits.DOCUMENT_BYTES:

@@ -21,7 +21,7 @@ from wheelhook.store.filesets import Row
 from wheelhook.store.record_file import encode_digest, parse_record
 
 # Written afresh by every install, or only true of the RECORD that we replace.
-_NOT_CARRIED = (
+_NOT_INSTALLED = (
     "INSTALLER",
     "REQUESTED",
     "direct_url.json",
@@ -47,11 +47,11 @@ class _CheckedWheel(WheelSource):
         self._root: str = contents["root"]
         self._scripts: list[tuple[str, str, str]] = contents["scripts"]
         #: Each member that is installed, with its scheme and its path there.
-        self.carried = list(self._carried(contents["members"]))
+        self.installed = list(self._installed(contents["members"]))
 
-    def _carried(self, members: Iterable[str]) -> Iterator[tuple[str, str, str]]:
+    def _installed(self, members: Iterable[str]) -> Iterator[tuple[str, str, str]]:
         dist_info = self.dist_info_dir
-        skipped = {f"{dist_info}/{name}" for name in _NOT_CARRIED}
+        skipped = {f"{dist_info}/{name}" for name in _NOT_INSTALLED}
         generated = {name for name, _, _ in self._scripts}
         for member in members:
             scheme, path = destination(member, dist_info, self._root)
@@ -76,7 +76,7 @@ class _CheckedWheel(WheelSource):
 
     def get_contents(self) -> Iterator[WheelContentElement]:
         data_dir = self.data_dir
-        for member, scheme, path in self.carried:
+        for member, scheme, path in self.installed:
             # `installer` loops for ever on a plain file that has the .data folder's own name.
             is_in_root = member == path and member != data_dir
             name = member if is_in_root else f"{data_dir}/{scheme}/{path}"
@@ -87,10 +87,10 @@ class _CheckedWheel(WheelSource):
 
 
 class Tree(WheelDestination):
-    """Writes each file under `folder` with the time `stamp`, and lists it in `rows`."""
+    """Writes each file under `folder` with the time `mtime`, and lists it in `rows`."""
 
-    def __init__(self, folder: str, stamp: int) -> None:
-        self._folder, self._stamp = folder, stamp
+    def __init__(self, folder: str, mtime: int) -> None:
+        self._folder, self._mtime = folder, mtime
         self._made: set[str] = set()
         self.rows: list[Row] = []
 
@@ -122,7 +122,7 @@ class Tree(WheelDestination):
                 while chunk:
                     written = os.write(descriptor, chunk)
                     chunk = chunk[written:]
-            os.utime(descriptor, (self._stamp, self._stamp))
+            os.utime(descriptor, (self._mtime, self._mtime))
             status = os.fstat(descriptor)
         finally:
             os.close(descriptor)
@@ -135,21 +135,21 @@ class Tree(WheelDestination):
 
 
 def unpack(
-    archive: zipfile.ZipFile, contents: Mapping[str, Any], folder: str, stamp: int
+    archive: zipfile.ZipFile, contents: Mapping[str, Any], folder: str, mtime: int
 ) -> tuple[list[Row], list[str]]:
     """Unpack a wheel into `folder`.
 
     Returns the files written, and the members that the wheel's own RECORD is wrong about.
     """
     source = _CheckedWheel(archive, contents)
-    tree = Tree(folder, stamp)
+    tree = Tree(folder, mtime)
     installer.install(source, tree, {})
 
     # Not `WheelFile.validate_record`, which would inflate and hash every member a second time.
     recorded = _recorded_hashes(archive, source.dist_info_dir)
     actual = {path: f"sha256={digest}" for path, digest, _, _ in tree.rows}
     stale = []
-    for member, scheme, path in source.carried:
+    for member, scheme, path in source.installed:
         claimed = recorded.get(member, "")
         if claimed != actual[f"{scheme}/{path}"] and not claimed.startswith(("sha384=", "sha512=")):
             stale.append(member)

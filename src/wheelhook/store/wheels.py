@@ -142,36 +142,36 @@ class StoredWheel:
         return text.encode("latin-1")
 
     def unpacked(self, *, rehash: bool = False) -> FileSet:
-        """Its files under `tree`, unpacked now unless they are there and intact."""
-        label = f"{self.entry}/files"
+        """The wheel's files under `tree`, which are unpacked now unless they are intact."""
+        manifest = f"{self.entry}/files"
         if not self._files or (rehash and not self._was_hashed):
-            self._files = filesets.load_intact(label, self.tree, rehash=rehash)
+            self._files = filesets.load_intact(manifest, self.tree, rehash=rehash)
             self._was_hashed = rehash
         if not self._files:
             with self._zip() as archive, folder_lock(self.entry):
                 # Another process may have unpacked it while we waited for the lock.
-                intact = filesets.load_intact(label, self.tree, rehash=rehash)
-                self._files = intact or self._unpack(archive, label)
+                intact = filesets.load_intact(manifest, self.tree, rehash=rehash)
+                self._files = intact or self._unpack(archive, manifest)
         return self._files
 
-    def _unpack(self, archive: zipfile.ZipFile, label: str) -> FileSet:
+    def _unpack(self, archive: zipfile.ZipFile, manifest: str) -> FileSet:
         import shutil
 
         from wheelhook.store.archive import refusing
         from wheelhook.store.unpack import unpack
 
-        filesets.discard(label)
+        filesets.discard(manifest)
         shutil.rmtree(self.tree, ignore_errors=True)
         size = self._contents["size"] + _BLOCK_BYTES * len(self.members)
         require_space(self.entry, size, self.file.filename)
         self._store.grew(self.entry)
-        stamp = filesets.new_stamp()
+        mtime = filesets.new_mtime()
         try:
             with refusing(self.file.filename):
-                rows, stale = unpack(archive, self._contents, self.tree, stamp)
+                rows, stale = unpack(archive, self._contents, self.tree, mtime)
         except BaseException:
             shutil.rmtree(self.tree, ignore_errors=True)
             raise
-        files = FileSet(label, stamp, rows, {"stale": stale[:1], "stale_count": len(stale)})
+        files = FileSet(manifest, mtime, rows, {"stale": stale[:1], "stale_count": len(stale)})
         files.save()
         return files

@@ -9,8 +9,9 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from wheelhook.disk.durable import flush
+from wheelhook.disk.durable import replacing
 from wheelhook.disk.locks import folder_lock
 from wheelhook.model.errors import SourceError
 from wheelhook.model.events import Reporter
@@ -107,12 +108,10 @@ class Contents:
 
 def _write_index(apt: Apt, path: str) -> None:
     apt.run("update", options=_OPTIONS)
-    with gzip.open(f"{path}.draft", "wb", compresslevel=1) as index:
+    with replacing(Path(path)) as stream, gzip.open(stream, "wb", compresslevel=1) as index:
         for whole in glob.glob(f"{glob.escape(apt.folder)}/lists/*Contents-*.gz"):
             for block in _blocks(whole):
                 index.write(b"".join(b"%s %s\n" % line for line in _USEFUL.findall(block)))
-    flush([f"{path}.draft"])
-    os.rename(f"{path}.draft", path)
 
 
 def _blocks(path: str) -> Iterator[bytes]:
