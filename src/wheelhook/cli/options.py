@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from wheelhook.model.events import Event
     from wheelhook.session import Session
 
-Command = Callable[..., Any]
+Callback = Callable[..., Any]
 
 
 def _complete_device(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -29,22 +29,22 @@ def _complete_device(context: click.Context, parameter: click.Parameter, typed: 
     return [device.name for device in devices if device.name.startswith(typed)]
 
 
-def _switch(*names: str, help: str) -> Callable[[Command], Command]:
+def _switch(*names: str, help: str) -> Callable[[Callback], Callback]:
     """A flag that is None when absent, so that the configuration can still set it."""
     return click.option(*names, is_flag=True, default=None, help=help)
 
 
-def _unlisted(*names: str, **how: Any) -> Callable[[Command], Command]:
+def _unlisted(*names: str, **how: Any) -> Callable[[Callback], Callback]:
     """One of pip's options, which its users know already. --help stays short without them."""
     return click.option(
         *names, hidden=True, **({"default": None} if "is_flag" in how else {}), **how
     )
 
 
-def _stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def _stacked(*options: Callable[[Callback], Callback]) -> Callable[[Callback], Callback]:
     """One decorator that adds all these options, in this order."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: Callback) -> Callback:
         for option in reversed(options):
             command = option(command)
         return command

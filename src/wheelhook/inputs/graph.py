@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -13,8 +12,8 @@ from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
 
 Node = TypeVar("Node", bound=Hashable)
-#: What reading TOML of the wrong shape can raise.
-MALFORMED = (LookupError, TypeError, ValueError, OverflowError, AttributeError, RecursionError)
+# What reading TOML of the wrong shape can raise.
+_MALFORMED = (LookupError, TypeError, ValueError, OverflowError, AttributeError, RecursionError)
 
 
 def reachable(
@@ -36,17 +35,9 @@ def reading(path: Path, tool: str) -> Iterator[None]:
     """Turn whatever a malformed lock raises into one clear error."""
     try:
         yield
-    except MALFORMED as error:
+    except _MALFORMED as error:
         what = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is not a valid lock: {what}. Run `{tool} lock` again.") from None
-
-
-def origins(text: str, path: Path, header: str = "[[package]]") -> Iterator[str]:
-    """The `file:line` of each table with this header, and then of the file's start for ever."""
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip() == header:
-            yield f"{path}:{number}"
-    yield from itertools.repeat(f"{path}:1")
 
 
 def by_normal_name(named: Mapping[str, Any]) -> dict[str, Any]:

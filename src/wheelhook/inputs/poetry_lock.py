@@ -11,10 +11,10 @@ from packaging.markers import Marker
 from packaging.version import Version
 
 from wheelhook.disk.text import parse_toml, read_text, table
-from wheelhook.inputs.graph import by_normal_name, origins, reachable, reading, with_extras_decided
+from wheelhook.inputs.graph import by_normal_name, reachable, reading, with_extras_decided
 from wheelhook.inputs.poetry import Declared, declared_in, index_with_login, python_allowed
 from wheelhook.inputs.poetry_project import PoetryProject
-from wheelhook.inputs.pylock import Entry, Lock, with_subdirectory
+from wheelhook.inputs.pylock import Entry, Lock, origins, with_subdirectory
 from wheelhook.inputs.requirement_text import parse_hash
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError

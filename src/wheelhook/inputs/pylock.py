@@ -16,7 +16,6 @@ from packaging.specifiers import SpecifierSet
 
 from wheelhook.devices.saved import device_from_json
 from wheelhook.disk.text import locate, parse_toml, table
-from wheelhook.inputs.graph import origins
 from wheelhook.inputs.requirement_text import strong_hashes
 from wheelhook.model.bytecode import BYTECODE_FORMAT, Shipped
 from wheelhook.model.device import Device
@@ -104,6 +103,14 @@ def parse_lock(text: str, path: Path) -> Lock:
         tuple(lock.dependency_groups or ()),
         tuple(lock.default_groups or ()),
     )
+
+
+def origins(text: str, path: Path, header: str = "[[package]]") -> Iterator[str]:
+    """The `file:line` of each table with this header, and then of the file's start for ever."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip() == header:
+            yield f"{path}:{number}"
+    yield from itertools.repeat(f"{path}:1")
 
 
 def _where(error: Exception, text: str, path: Path) -> str:

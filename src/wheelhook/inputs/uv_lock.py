@@ -10,8 +10,8 @@ from urllib.parse import parse_qs, quote, urlsplit
 from packaging.markers import Marker
 
 from wheelhook.disk.text import parse_toml, table
-from wheelhook.inputs.graph import origins, reachable, reading, with_extras_decided
-from wheelhook.inputs.pylock import Entry, Lock, sha256_among, with_subdirectory
+from wheelhook.inputs.graph import reachable, reading, with_extras_decided
+from wheelhook.inputs.pylock import Entry, Lock, origins, sha256_among, with_subdirectory
 from wheelhook.inputs.requirement_text import is_strong_hash, strong_hashes
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError

@@ -21,14 +21,14 @@ from wheelhook.model.requirements import Requirement
 class EarlierLock:
     """What a lock's path holds now, if anything. A file that is no lock is refused.
 
-    Its pins stand, unless `upgrade` is True or names them.
+    Its pins are kept, unless `upgrade` is True or names them.
     """
 
     def __init__(self, path: Path, upgrade: bool | Collection[str]) -> None:
         self.path, self._upgrade = path, upgrade
         self.text = read_text(path) if path.exists() else None
         self.pylock: Lock | None = None
-        #: The lines of a requirements file that still stand.
+        #: The lines of a requirements file whose pins are kept.
         self.standing_lines: list[Requirement] = []
         if self.text and is_toml(path):
             if "lock-version" not in self.text:
@@ -38,13 +38,13 @@ class EarlierLock:
             self.pylock = parse_lock(self.text, path)
         elif self.text:
             lines = _pinned_lines(self.text, path)
-            self.standing_lines = [line for line in lines if self._stands(line.name)]
+            self.standing_lines = [line for line in lines if self._is_kept(line.name)]
         entries = self.pylock.entries if self.pylock else ()
         files = [file for entry in entries for file in entry.files]
         self._files = {(file.filename, file.source): file for file in files}
 
     def pins(self, device: Device, twin: Device | None) -> list[Requirement]:
-        """The pins that stand for a device. `twin` is the lock's own device that it matches.
+        """The pins to keep for a device. `twin` is the lock's own device that it matches.
 
         A device that is new to the lock starts from the versions that all the others share.
         """
@@ -53,7 +53,7 @@ class EarlierLock:
         return [
             entry.requirement
             for entry in self.pylock.entries
-            if self._stands(entry.requirement.name)
+            if self._is_kept(entry.requirement.name)
             and (twin.name in entry.devices if twin else entry.requirement.marker is None)
         ]
 
@@ -66,11 +66,13 @@ class EarlierLock:
         return device
 
     def namesake_of(self, file: DistFile) -> DistFile | None:
-        """The file of the same name and source, if the lock has one and its pin stands."""
-        return self._files.get((file.filename, file.source)) if self._stands(file.name) else None
+        """The file of the same name and source, if the lock has one and its pin is kept."""
+        return self._files.get((file.filename, file.source)) if self._is_kept(file.name) else None
 
-    def _stands(self, name: str) -> bool:
-        return not self._upgrade if isinstance(self._upgrade, bool) else name not in self._upgrade
+    def _is_kept(self, name: str) -> bool:
+        if isinstance(self._upgrade, bool):
+            return not self._upgrade
+        return name not in self._upgrade
 
 
 def _pinned_lines(text: str, path: Path) -> list[Requirement]:

@@ -14,7 +14,8 @@ _NEEDS_PYGOBJECT = re.compile(r"pygobject(?![\w.-])(?!.*\bextra\b)", re.IGNORECA
 @hookimpl
 def wheelhook_recipe(name: str, device: Device) -> Recipe | None:
     release = nearest_release(device)
-    if device.libc != "glibc" or not (row := _row(name, release)):
+    row = _row(name, release) if device.libc == "glibc" else None
+    if not row:
         return None
     package, version, build_packages, run_packages = row
     # A relative such as Ubuntu shares Debian's names, but not its versions.
