@@ -62,6 +62,7 @@ REPEATED: dict[str, _Convert] = {
     "constraint": values.as_constraint,
     "trusted_host": values.as_host,
     "disable_plugin": values.as_text,
+    "require_plugin": values.as_text,
     "replace": values.as_replacement,
     "only_binary": values.as_projects,
     "no_binary": values.as_projects,
@@ -72,6 +73,10 @@ REPEATED: dict[str, _Convert] = {
 _BORROWED: dict[str, _Convert] = {
     "folder_index": values.as_index,
     "package_index": lambda value, base: (normalise(value[0]), values.as_index(value[1], base)),
+    "exclude_newer_package": lambda pair, base: (
+        normalise(pair[0]),
+        values.as_moment(pair[1], base),
+    ),
     "login": values.as_index,
     "no_cache_dir": values.as_text,
     "warning": values.as_text,
@@ -82,7 +87,7 @@ def own_choice(key: str, value: Any, where: str, base: Path | None = None) -> Ch
     """A setting in wheelhook's own name. A misspelt one is an error."""
     name = key.lower().replace("-", "_")
     if name not in SINGLE and name not in REPEATED:
-        known = [one.replace("_", "-") for one in [*SINGLE, *REPEATED]]
+        known = [setting.replace("_", "-") for setting in [*SINGLE, *REPEATED]]
         hint = did_you_mean(key, known) or " Remove it."
         raise InputError(f"{where}: there is no setting {key}.{hint}")
     return Choice(name, value, where, base)
@@ -161,7 +166,7 @@ def _control_formats(merged: dict[str, Any], key: str, names: list[str]) -> None
             merged[key], merged[opposite] = (name,), ()
         else:
             merged[key] = (*merged.get(key, ()), name)
-            merged[opposite] = tuple(one for one in merged.get(opposite, ()) if one != name)
+            merged[opposite] = tuple(other for other in merged.get(opposite, ()) if other != name)
 
 
 def _without_login(value: Any, logins: dict[str, Login]) -> Any:
@@ -197,5 +202,5 @@ def user_folder(variable: str, default: str) -> Path:
 def _can_be_made(folder: Path) -> bool:
     if folder.is_relative_to(NO_HOME):
         return False
-    nearest = next((one for one in (folder, *folder.parents) if os.path.exists(one)), folder)
+    nearest = next(filter(os.path.exists, (folder, *folder.parents)), folder)
     return nearest == folder or os.access(nearest, os.W_OK)

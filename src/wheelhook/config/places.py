@@ -11,6 +11,9 @@ from wheelhook.disk.text import locate, parse_toml, read_text, table
 from wheelhook.model.errors import InputError
 from wheelhook.model.settings import Choice
 
+# These settings take names, which a variable may also separate with commas.
+_NAMES = ("build", "disable_plugin", "require_plugin", "replace")
+
 
 def configured_choices(venv: Path | None) -> list[Choice]:
     """Every setting in a file or a variable, weakest first.
@@ -71,5 +74,5 @@ def _from_environment() -> Iterator[Choice]:
         if key in SINGLE or (key != "build" and os.path.exists(value)):
             yield Choice(key, value, f"${variable}")
         else:
-            separator = r"[\s,]+" if key in ("build", "disable_plugin", "replace") else r"\s+"
+            separator = r"[\s,]+" if key in _NAMES else r"\s+"
             yield Choice(key, re.split(separator, value), f"${variable}")

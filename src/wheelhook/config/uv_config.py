@@ -1,4 +1,4 @@
-"""The indexes in uv's configuration and `UV_*` variables, with uv's precedence."""
+"""The indexes and the policy in uv's configuration and `UV_*` variables, with uv's precedence."""
 
 import os
 import re
@@ -13,14 +13,24 @@ from wheelhook.model.errors import InputError
 from wheelhook.model.settings import Choice
 from wheelhook.model.urls import is_web, with_login
 
-_KEYS = ("index-url", "extra-index-url", "find-links", "no-index", "keyring-provider")
+_KEYS = (
+    "index-url",
+    "extra-index-url",
+    "find-links",
+    "no-index",
+    "keyring-provider",
+    "exclude-newer",
+    "require-hashes",
+)
 _VARIABLES = {
     "UV_INDEX_URL": "index_url",
     "UV_DEFAULT_INDEX": "index_url",
     "UV_EXTRA_INDEX_URL": "extra_index_url",
     "UV_INDEX": "extra_index_url",
     "UV_FIND_LINKS": "find_links",
+    "UV_CONSTRAINT": "constraint",
 }
+_WHOLE_VARIABLES = ("keyring_provider", "exclude_newer", "require_hashes")
 
 # uv reads these from the project whatever the configuration, and refuses them in a uv.toml.
 _PROJECT_KEYS = (
@@ -97,7 +107,7 @@ def read_settings(file: Path) -> tuple[str, dict[str, Any]]:
 
 
 def portable_settings(file: Path) -> dict[str, Any]:
-    """Those of the file's settings that could stand in a uv.toml."""
+    """Those of the file's settings that a uv.toml may hold."""
     _, settings = read_settings(file)
     if file.name != "pyproject.toml":
         return settings
@@ -105,7 +115,7 @@ def portable_settings(file: Path) -> dict[str, Any]:
 
 
 def choices() -> Iterator[Choice]:
-    """uv's indexes, from its files and then its variables, as wheelhook's settings."""
+    """What uv's files and then its variables say, as wheelhook's settings."""
     for file in files():
         yield from file_choices(file)
     for variable, key in _VARIABLES.items():
@@ -113,8 +123,9 @@ def choices() -> Iterator[Choice]:
         for value in os.environ.get(variable, "").split(separator):
             if value:
                 yield Choice(key, without_name(value), f"${variable}")
-    if provider := os.environ.get("UV_KEYRING_PROVIDER"):
-        yield Choice("keyring_provider", provider, "$UV_KEYRING_PROVIDER")
+    for key in _WHOLE_VARIABLES:
+        if value := os.environ.get(f"UV_{key.upper()}", ""):
+            yield Choice(key, value, f"$UV_{key.upper()}")
 
 
 def login_choices(file: Path) -> Iterator[Choice]:
@@ -129,7 +140,7 @@ def login_choices(file: Path) -> Iterator[Choice]:
 
 
 def file_choices(file: Path) -> Iterator[Choice]:
-    """The indexes in one of uv's files, as wheelhook's settings."""
+    """The settings in one of uv's files, as wheelhook's settings."""
     text, settings = read_settings(file)
     indexes = settings.get("index", [])
     if not isinstance(indexes, list) or not all(map(_has_url, indexes)):
@@ -139,6 +150,8 @@ def file_choices(file: Path) -> Iterator[Choice]:
             if key in section:
                 origin = locate(text, file, key)
                 yield Choice(key.replace("-", "_"), section[key], origin, file.parent)
+        for pair in table(section, "exclude-newer-package").items():
+            yield Choice("exclude_newer_package", pair, locate(text, file, "exclude-newer-package"))
     for index in indexes:
         url = _with_login(index)
         origin = locate(text, file, index["url"])

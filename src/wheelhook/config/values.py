@@ -29,6 +29,15 @@ _TRUTH = {
     **dict.fromkeys(["1", "true", "t", "yes", "y", "on"], True),
     **dict.fromkeys(["0", "false", "f", "no", "n", "off"], False),
 }
+# An age as uv takes it: "1 week 2 days", "36h", or ISO 8601's "P7D" and "PT12H".
+_AGE = re.compile(
+    r"P(?=.)(\d{1,5}[WD])*(T(\d{1,6}[HMS])+)?"
+    r"|(\d{1,6} ?(w(eeks?)?|d(ays?)?|h(ours?|rs?)?|m(inutes?|ins?)?|s(econds?|ecs?)?),? ?)+(ago)?",
+    re.IGNORECASE,
+)
+_UNITS = {
+    unit[0]: timedelta(**{unit: 1}) for unit in ("weeks", "days", "hours", "minutes", "seconds")
+}
 
 
 def as_text(value: Any, base: Path | None) -> str:
@@ -87,17 +96,20 @@ def as_python_version(value: Any, base: Path | None) -> Version:
     return version
 
 
-def as_moment(value: Any, base: Path | None) -> datetime:
-    """A time, a date or an age such as "7 days". As in uv, a date includes that whole day."""
+def as_moment(value: Any, base: Path | None) -> datetime | None:
+    """A time, a date, an age such as "7 days", or false for none. A date includes its whole day."""
     text = str(value).strip()
+    if text.lower() == "false":
+        return None
     try:
-        if span := re.fullmatch(r"P?(\d{1,5}) ?(d|days?|w|weeks?)", text, re.IGNORECASE):
-            unit = timedelta(weeks=1) if span[2][0] in "wW" else timedelta(days=1)
-            return datetime.now(UTC) - int(span[1]) * unit
+        if _AGE.fullmatch(text):
+            parts = re.findall(r"(\d+) ?([a-z])", text.lower())
+            age = sum((int(count) * _UNITS[unit] for count, unit in parts), timedelta())
+            return datetime.now(UTC) - age
         if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
             return datetime.combine(date.fromisoformat(text), time.max, UTC)
         moment = datetime.fromisoformat(text.upper())
-    except ValueError:
+    except (ValueError, OverflowError):
         raise ValueError("write it like 2025-01-31, 2025-01-31T12:00:00Z or '7 days'") from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
@@ -173,8 +185,12 @@ def as_host(value: Any, base: Path | None) -> str:
     return as_text(value, base).lower().split("://")[-1].rstrip("/")
 
 
+def _is_tables(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(own, Mapping) for own in value.values())
+
+
 def as_tables(value: Any, base: Path | None) -> Any:
-    if isinstance(value, Mapping) and all(isinstance(one, Mapping) for one in value.values()):
+    if _is_tables(value):
         return value
     raise ValueError("it must hold a table for each plugin, as in [plugin.NAME]")
 
@@ -201,14 +217,12 @@ def as_replacement(value: Any, base: Path | None) -> tuple[str, str]:
         raise ValueError("write it as OLD=NEW, like rpi-gpio=rpi-lgpio")
     old, new = map(normalise, names)
     if old == new:
-        raise ValueError("a project can't stand in for itself")
+        raise ValueError("a project can't replace itself")
     return old, new
 
 
 def as_recipes(value: Any, base: Path | None) -> dict[str, Recipe]:
-    if not isinstance(value, Mapping) or not all(
-        isinstance(one, Mapping) for one in value.values()
-    ):
+    if not _is_tables(value):
         raise ValueError("it must hold a table for each project, as in [recipe.NAME]")
     recipes = {}
     for name, written in value.items():

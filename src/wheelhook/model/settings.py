@@ -64,7 +64,7 @@ class Settings:
     verbose: bool = False
     #: How much older a version of an earlier series may be, if only a wheel is missing.
     max_fallback: timedelta | None = timedelta(days=365)
-    #: Pairs of a project and the one that stands in for it.
+    #: Pairs of a project and its replacement.
     replace: tuple[tuple[str, str], ...] = ()
     recipe: Mapping[str, Recipe] = field(default_factory=dict, repr=False)
     debian_mirror: str | None = None
@@ -94,13 +94,17 @@ class Settings:
     #: Whether Debian's Python may be downloaded, to compile another device's bytecode.
     fetch_python: bool = False
     _logins: Mapping[str, Login] = field(default_factory=dict, repr=False)
+    #: The plugins without which no file may enter.
+    require_plugin: tuple[str, ...] = ()
+    #: Pairs of a project and its own date in place of `exclude_newer`, or None for no limit.
+    exclude_newer_package: tuple[tuple[str, datetime | None], ...] = ()
 
     def __post_init__(self) -> None:
         settle(self, plugin=frozen(self.plugin), recipe=frozen(self.recipe))
         settle(self, _logins=frozen(self._logins))
 
     def may_build(self, project: str) -> bool:
-        """Leave that names the project beats `only_binary`, which may be a machine's default."""
+        """Naming the project in `build` beats `only_binary`, which may be a machine's default."""
         is_barred = _covers(self.only_binary, self.no_binary, project)
         return project in self.build or (":all:" in self.build and not is_barred)
 

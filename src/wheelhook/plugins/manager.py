@@ -15,7 +15,9 @@ from wheelhook.model.errors import PluginError
 if TYPE_CHECKING:
     import pluggy
 
+    from wheelhook.model.events import Reporter
     from wheelhook.model.reports import PluginInfo
+    from wheelhook.model.settings import Settings
 
 _GROUP = "wheelhook"
 _BUILT_IN_ORIGIN = "built in"
@@ -94,15 +96,37 @@ class Plugins:
         """Whether there is any plugin but the built-in ones."""
         return bool(self._others)
 
+    def require(self, names: Iterable[str]) -> None:
+        """Raise PluginError unless these plugins are all present and enabled."""
+        for name in names:
+            if name in self._disabled or name not in self._names:
+                state = "disabled" if name in self._disabled else "not installed"
+                raise PluginError(
+                    f"the plugin {name} is required, but it is {state}, so nothing was done. "
+                    "Install and enable it where wheelhook runs, or take it out of require-plugin."
+                )
+
+    def report_unused_tables(self, settings: Settings, reporter: Reporter) -> None:
+        """Warn of each [plugin.NAME] table that has no plugin, since it may hold a policy."""
+        for name in sorted(settings.plugin.keys() - self._names):
+            reporter.warn(
+                "settings",
+                f"[plugin.{name}] has no effect, because no plugin of that name is installed. "
+                f'Set require-plugin = ["{name}"] to make this an error',
+            )
+
+    @property
+    def _names(self) -> set[str]:
+        return {*BUILT_IN, *(other.name for other in self._others)}
+
     def implementing(self, hook: str) -> list[str]:
         """The names of the plugins that implement a hook."""
-        return [one.plugin_name for one in getattr(self.hook, hook).get_hookimpls()]
+        return [impl.plugin_name for impl in getattr(self.hook, hook).get_hookimpls()]
 
     def _add_extra(self, plugin: object) -> None:
         own_name = getattr(plugin, "name", None)
         name = str(own_name or getattr(plugin, "__name__", type(plugin).__name__))
-        taken = {*BUILT_IN, *(other.name for other in self._others)}
-        while name in taken:
+        while name in self._names:
             name += "+"
         self._others.append(_Found(name, "passed to Session", lambda: plugin))
 
@@ -133,7 +157,7 @@ class Plugins:
         self._origins[name] = origin
 
     def _register_guarded(self, found: _Found) -> None:
-        """Have pluggy validate the plugin, then register a guarded stand-in in its place."""
+        """Have pluggy validate the plugin, then register a guarded copy in its place."""
         from wheelhook.plugins.guards import blame
 
         name, manager = found.name, self._manager
@@ -146,30 +170,30 @@ class Plugins:
                 plugin = plugin()
             manager.register(plugin, name)
             manager.check_pending()
-            stand_in = self._stand_in(name)
+            copy = self._guarded_copy(name)
             manager.unregister(name=name)
-            manager.register(stand_in, name)
+            manager.register(copy, name)
         except (Exception, SystemExit) as error:
             raise blame(name, f"({found.origin}) can't be loaded", error) from error
         self._guarded.append(plugin)
 
-    def _stand_in(self, name: str) -> ModuleType:
+    def _guarded_copy(self, name: str) -> ModuleType:
         """A plugin with the same implementations as a registered one, each of them guarded."""
         from wheelhook.hookspecs import hookimpl
         from wheelhook.plugins.guards import guarded
 
-        stand_in = ModuleType(name)
+        copy = ModuleType(name)
         for hook in self._hooks_of(name):
-            own = [one for one in hook.get_hookimpls() if one.plugin_name == name]
+            own = [impl for impl in hook.get_hookimpls() if impl.plugin_name == name]
             # pluggy registers in order of name, and puts each `trylast` before all the others.
-            late = [one for one in reversed(own) if one.trylast]
-            usual = [one for one in own if not one.trylast]
+            late = [impl for impl in reversed(own) if impl.trylast]
+            usual = [impl for impl in own if not impl.trylast]
             for number, implementation in enumerate([*late, *usual]):
                 options = implementation.opts.copy()
                 options["specname"] = hook.name
                 function = guarded(name, hook.name, implementation, self.owners)
-                setattr(stand_in, f"{hook.name}_{number:04}", hookimpl(function, **options))
-        return stand_in
+                setattr(copy, f"{hook.name}_{number:04}", hookimpl(function, **options))
+        return copy
 
     def _hooks_of(self, name: str) -> list[pluggy.HookCaller]:
         plugin = self._manager.get_plugin(name)

@@ -5,7 +5,10 @@ from wheelhook.toolkit import DistFile, Release, Role, Settings, Verdict, hookim
 
 @hookimpl
 def wheelhook_judge(file: DistFile, release: Release, settings: Settings) -> Verdict | None:
-    if settings.exclude_newer is None:
+    limit = settings.exclude_newer
+    if settings.exclude_newer_package:
+        limit = dict(settings.exclude_newer_package).get(file.name, limit)
+    if limit is None:
         return None
     uploaded = file.upload_time or release.released
     if uploaded is None:
@@ -13,7 +16,7 @@ def wheelhook_judge(file: DistFile, release: Release, settings: Settings) -> Ver
         if file.role is Role.ADDITIVE or is_local(file.url):
             return None
         return Verdict.reject("too-new", f"{file.source} gives no upload time for --exclude-newer")
-    if uploaded <= settings.exclude_newer:
+    if uploaded <= limit:
         return None
-    message = f"newer than --exclude-newer {settings.exclude_newer:%Y-%m-%d}"
+    message = f"newer than --exclude-newer {limit:%Y-%m-%d}"
     return Verdict.reject("too-new", message, every_build=True)
