@@ -59,7 +59,13 @@ def wheelhook_apt(
     needs = {}
     for wheel, sonames in _missing(wheels, beside, device):
         renamed = [debian.renamed_for(package, device) for package in wheel.file.apt]
-        listed = [package for package in renamed if not debian.lacks_package(device, package)]
+        listed = [
+            package
+            for package in renamed
+            if not (
+                debian.lacks_package(device, package) or debian.has_libraries_of(package, device)
+            )
+        ]
         unlisted = [soname for soname in sonames if not debian.holder(soname, listed)]
         found = [debian.package_of(soname, device) for soname in unlisted]
         needs[wheel.file.name] = [*listed, *filter(None, found), *_opened(wheel, device)]

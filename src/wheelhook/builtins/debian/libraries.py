@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelhook.toolkit import SYSTEMS, Device
+from wheelhook.toolkit import SYSTEMS, Device, has_library
 
 _COLUMNS = ("bullseye", "bookworm", "trixie")
 # Ubuntu 24.04 took trixie's t64 names, with an earlier glibc.
@@ -81,6 +81,12 @@ def lacks_package(device: Device, package: str) -> bool:
     """As `lacks`, for a library's package."""
     sonames = _rows_of(package)
     return bool(sonames) and all(lacks(device, soname) for soname in sonames)
+
+
+def has_libraries_of(package: str, device: Device) -> bool:
+    """Whether the device has every library of the package, wherever they came from."""
+    sonames = [soname for soname in _rows_of(package) if package_of(soname, device) == package]
+    return bool(sonames) and all(has_library(device, soname) for soname in sonames)
 
 
 def renamed_for(package: str, device: Device) -> str:
