@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from wheelhook.disk.durable import disk_errors
 from wheelhook.disk.workers import Latch
 from wheelhook.model.device import Device
 from wheelhook.model.events import Reporter
+from wheelhook.model.policy import Policy
 from wheelhook.model.recipe import Recipe, combined
 from wheelhook.model.settings import Settings
 from wheelhook.net.client import Client
@@ -25,7 +27,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Operation:
-    """The settings, plugins, client, cache, reporter and device of one call.
+    """The settings, policy, plugins, client, cache, reporter and device of one call.
 
     It is made after the inputs are read, since a requirements file can hold settings.
     """
@@ -38,6 +40,8 @@ class Operation:
     device: Device
     #: The interpreter on this machine that runs builds.
     python: Path
+    #: Derives the policy for a device. Verbs that take in no file never call it.
+    policy_for: Callable[[Device], Policy]
     #: Installs Debian packages on this machine, if the user has allowed that.
     install_apt: Callable[[Sequence[str]], object] | None = None
     #: Released by the first request. Threads pay off only when there is a network to wait for.
@@ -48,6 +52,14 @@ class Operation:
     @property
     def hook(self) -> Any:
         return self.plugins.hook
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        return self.policy_for(self.device)
+
+    def under(self, policy: Policy) -> Operation:
+        """The same call, under a policy that was made from its own."""
+        return replace(self, policy_for=lambda device: policy)
 
     def recipe(self, name: str, version: Version) -> Recipe:
         """What the user and the plugins say that a project needs from Debian."""

@@ -216,12 +216,9 @@ class Session:
         """
         from wheelhook.operations.upgrade import upgrade_goal
 
-        inputs, _ = self._setup.read(as_requirements(names))
-        with self._setup.operation(inputs) as operation:
-            goal, location = (
-                functools.partial(upgrade_goal, operation, inputs),
-                self._setup.location,
-            )
+        reading, location = self._setup.read(as_requirements(names)), self._setup.location
+        with self._setup.operation(reading) as operation:
+            goal = functools.partial(upgrade_goal, operation, reading.inputs)
             if dry_run:
                 location.environment(operation.device)  # there has to be one
                 return rehearse(operation, goal, location)
@@ -328,9 +325,12 @@ class Session:
         """
         from wheelhook.operations.mirror import Mirror
 
-        chosen = None if device is None else self._setup.find_device(device, from_files=False)
-        inputs, _ = self._setup.read(as_requirements(requirements), strict=False)
-        return Mirror(self._setup.new_operation(inputs, chosen), inputs, build=build)
+        setup = self._setup
+        chosen = None if device is None else setup.find_device(device, from_files=False)
+        reading = setup.read(as_requirements(requirements), strict=False)
+        operation = setup.new_operation(reading, chosen)
+        is_strict = setup.is_told_to_require_hashes
+        return Mirror(operation, reading, build=build, always_requires_hashes=is_strict)
 
     def recover(self) -> None:
         """Finish or undo a change that was killed. Each verb does so first."""

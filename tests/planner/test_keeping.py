@@ -3,7 +3,7 @@ from support import PI4, V6, ZERO, elf, installed, make_venv, run, site_of
 
 from wheelhook import NoFitError
 from wheelhook.model import limits
-from wheelhook.planner.planner import Planner
+from wheelhook.planner import planner
 from wheelhook.testing import build_wheel
 
 MODULE = "fast/_native.abi3.so"
@@ -57,7 +57,7 @@ def test_what_was_verified_once_needs_no_planner(make_session, pypi, monkeypatch
     python = make_venv("venv")
     run("pip", "--python", python, "install", "-i", pypi.simple, "theirs")
     make_session(None, python=python).install(["ours", "theirs"])
-    monkeypatch.delattr(Planner, "plan")
+    monkeypatch.delattr(planner, "plan")
     assert make_session(None, python=python).install(["ours", "theirs"]).unchanged.keys() == {
         "ours",
         "theirs",

@@ -46,7 +46,7 @@ def clashes(judged: JudgedFile, versions: Mapping[str, Version]) -> Iterator[Cla
             yield Clash(judged.file, verdict, constraint, version)
 
 
-def depends_on_company(judged: JudgedFile) -> bool:
+def depends_on_others(judged: JudgedFile) -> bool:
     """Whether the wheel fits only beside certain others."""
     return bool(having(judged.verdicts, Effect.CONSTRAIN, Effect.NEEDS_FILES))
 

@@ -6,7 +6,7 @@ import bisect
 import contextlib
 import copy
 import functools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
@@ -36,8 +36,9 @@ def identity(file: DistFile) -> FileId:
 class Finder:
     """Answers, for one device, which of a project's files are acceptable and in what order.
 
-    `sources` stand in for those of the plugins, as a lock's files do, and `settings` for the
-    operation's. `rejections` may be shared with earlier finders for the same device.
+    `sources` are used in place of the plugins', as a lock's files are, and `settings` in place of
+    the operation's. `rejections` may be shared with earlier finders for the same device.
+    `chosen_earlier` are the addresses of files that a lock has, often with no date.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Finder:
         *,
         settings: Settings | None = None,
         rejections: Rejections | None = None,
+        chosen_earlier: Container[str] = (),
     ) -> None:
         self.operation, self.device = operation, operation.device
         self.settings = settings or operation.settings
@@ -55,6 +57,7 @@ class Finder:
         if sources is None:
             sources = plugins_sources(operation, self.settings)
         self._sources = shared_sources(operation, sources)
+        self._chosen_earlier = chosen_earlier
         self._relisted: set[str] = set()
         self._judged: dict[int, JudgedRelease] = {}  # each value keeps its key's release alive
 
@@ -62,6 +65,12 @@ class Finder:
         """A finder that judges the same listings for another device."""
         other = copy.copy(self)
         other.device, other._rejections, other._judged = device, {}, {}
+        return other
+
+    def without(self, rejections: Mapping[FileId, tuple[Verdict, ...]]) -> Finder:
+        """A finder that offers the same files, less these."""
+        other = copy.copy(self)
+        other._rejections = {**self._rejections, **rejections}
         return other
 
     # Listing
@@ -84,15 +93,15 @@ class Finder:
 
     def listed_now(self, file: DistFile) -> DistFile | None:
         """What the file's source lists at its address at this moment, if it can be asked."""
-        return next((one for one in self._listed_afresh(file) if one.url == file.url), None)
+        return next((now for now in self._listed_afresh(file) if now.url == file.url), None)
 
     def moved(self, file: DistFile) -> DistFile | None:
         """The same name and bytes at another address: piwheels moves old files to an archive."""
         if not file.sha256:
             return None
-        for one in self._listed_afresh(file):
-            if (one.filename, one.sha256) == (file.filename, file.sha256) and one.url != file.url:
-                return one
+        for now in self._listed_afresh(file):
+            if identity(now) == identity(file) and now.url != file.url:
+                return now
         return None
 
     def _listed_afresh(self, file: DistFile) -> Iterator[DistFile]:
@@ -141,10 +150,11 @@ class Finder:
     def judge_alone(self, file: DistFile) -> JudgedFile:
         """Judge a file that is chosen already: named by the user, planned earlier, or installed.
 
-        So its date doesn't matter, it is no last resort, and it may be a wheel or source.
+        So it needs no date, it is no last resort, and it may be a wheel or source.
         """
         alone = copy.copy(self)
-        alone.settings = replace(self.settings, exclude_newer=None, no_binary=())
+        alone.settings = replace(self.settings, no_binary=())
+        alone._chosen_earlier = {file.url}
         release = Release(file.version, (file,), released=file.upload_time)
         (judged,) = alone.judge(release, Request(file.name, pinned=True)).files
         verdicts = [
@@ -164,8 +174,12 @@ class Finder:
         return [verdict for verdict in as_declared if verdict not in as_listed]
 
     def _judge_file(self, file: DistFile, release: Release) -> list[Verdict]:
+        settings = self.settings
+        has_limit = settings.exclude_newer or settings.exclude_newer_package
+        if has_limit and not file.upload_time and file.url in self._chosen_earlier:
+            settings = replace(settings, exclude_newer=None, exclude_newer_package=())
         verdicts: list[Verdict] = self._hook.wheelhook_judge(
-            file=file, release=release, device=self.device, settings=self.settings
+            file=file, release=release, device=self.device, settings=settings
         )
         return verdicts
 
@@ -262,14 +276,12 @@ class Finder:
     def _best(self, release: Release, request: Request, with_source: bool) -> JudgedFile | None:
         if accepted := self.judge(release, request, thorough=False).accepted:
             return accepted[0]
-        if with_source:
-            for listed in self._judge_listing(release, request.name).files:
-                if (
-                    listed.needs_build
-                    and (judged := self._judge_request(listed, release, request)).needs_build
-                ):
-                    return judged
-        return None
+        if not with_source:
+            return None
+        listing = self._judge_listing(release, request.name)
+        sdists = (listed for listed in listing.files if listed.needs_build)
+        judged = (self._judge_request(sdist, release, request) for sdist in sdists)
+        return next((sdist for sdist in judged if sdist.needs_build), None)
 
     def _another_source_could_help(
         self, project: Project, version: Version, request: Request
@@ -282,7 +294,7 @@ class Finder:
 def is_ruled_out(judged: JudgedRelease) -> bool:
     """Whether the version itself is unwanted, however it is built."""
     return bool(judged.files) and all(
-        any(v.every_build for v in file.verdicts) for file in judged.files
+        any(verdict.every_build for verdict in file.verdicts) for file in judged.files
     )
 
 

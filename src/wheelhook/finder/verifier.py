@@ -1,24 +1,22 @@
-"""The only answer to "does this wheel fit?"."""
+"""The gate: every file is admitted here, under the policy, and every wheel is inspected here."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from wheelhook.devices.system import missing_packages
 from wheelhook.finder.finder import Finder
-from wheelhook.finder.hashes import Hashes
+from wheelhook.model.device import Device
 from wheelhook.model.errors import (
     GoneError,
     HashMismatchError,
     InputError,
+    NoFitError,
     UnpinnedError,
     VerificationError,
-    VetoError,
 )
 from wheelhook.model.explanation import JudgedFile
-from wheelhook.model.plan import Plan, apt_needs
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import is_local
 from wheelhook.model.verdict import Effect, Verdict, having
@@ -28,19 +26,14 @@ from wheelhook.store.fetcher import Fetcher
 from wheelhook.store.wheels import StoredWheel
 
 T = TypeVar("T")
+UNPINNED = Verdict.reject("hash", "matches no pinned hash")
 
 
 class Verifier:
-    """Checks a file's hash and a wheel's contents, and shows plans to the plugins.
+    """Holds a file to the operation's policy, and judges a wheel by its contents."""
 
-    An install, an earlier plan, the gateway and `check` all ask it. What it rejects, its finder
-    no longer offers.
-    """
-
-    def __init__(self, finder: Finder, hashes: Hashes | None = None) -> None:
-        self.finder, self.hashes = finder, hashes or Hashes()
-        #: The Debian packages that importing each project showed it to need.
-        self.found_apt: dict[str, tuple[str, ...]] = {}
+    def __init__(self, finder: Finder) -> None:
+        self.finder = finder
         self._operation = operation = finder.operation
         self.fetcher = Fetcher(
             operation.store,
@@ -60,27 +53,31 @@ class Verifier:
 
     # The bytes
 
+    def admit(self, file: DistFile) -> None:
+        """Let a listed file in, or raise why the policy keeps it out."""
+        policy = self._operation.policy
+        policy.require_allowed(file.name, file.version)
+        self.check_hashes(file, policy.hashes_for(file))
+
     def fetch(self, file: DistFile) -> StoredWheel:
-        """A listed wheel, whose bytes match the listing and the user's hashes."""
-        wheel = self.fetcher.wheel(file)
-        self.check_hashes(file, self.hashes.of(file.name))
-        return wheel
+        """A listed wheel that is admitted, and whose bytes match its listing."""
+        self.admit(file)
+        return self.fetcher.wheel(file)
 
     def check_hashes(self, file: DistFile, pinned: frozenset[str]) -> None:
-        """Reject the file, and raise UnpinnedError, unless its bytes match one of `pinned`."""
+        """Raise UnpinnedError, unless the file's bytes match one of `pinned`."""
         if not pinned:
             return
-        algorithms = sorted({one.partition(":")[0] for one in pinned})
+        algorithms = sorted({pin.partition(":")[0] for pin in pinned})
         actual = [f"{algorithm}:{self._digest(file, algorithm)}" for algorithm in algorithms]
         if pinned.isdisjoint(actual):
-            self.finder.reject(file, Verdict.reject("hash", "matches no pinned hash"))
             lines = [
                 f"{file.filename} from {file.source} matches no pinned hash; nothing was installed",
-                *(f"  expected {one}" for one in sorted(pinned)),
-                *(f"  received {one}" for one in actual),
+                *(f"  expected {pin}" for pin in sorted(pinned)),
+                *(f"  received {digest}" for digest in actual),
                 "It was altered or rebuilt. If you trust it, add its hash.",
             ]
-            raise UnpinnedError("\n".join(lines))
+            raise UnpinnedError("\n".join(lines), file)
 
     def _digest(self, file: DistFile, algorithm: str) -> str | None:
         if algorithm == "sha256":
@@ -95,7 +92,7 @@ class Verifier:
     # The contents
 
     def verify(self, listed: JudgedFile, wheel: Wheel | None = None) -> JudgedFile:
-        """The last word on a file: what was said of its listing, with what its contents show.
+        """A file with all its verdicts: those on its listing, and those on its contents.
 
         `wheel` is its contents if the caller has them: fetched, built from it, or installed.
         """
@@ -110,79 +107,11 @@ class Verifier:
             wheel=wheel, device=operation.device, settings=operation.settings
         )
         said = [verdict for verdict in listed.verdicts if verdict.effect is not Effect.NOTE]
-        judged = JudgedFile(listed.file, _with_suspicions_settled([*said, *found]))
-        if judged.rejected:
-            self.reject(listed.file, *judged.rejected)
-        return judged
-
-    def reject(self, file: DistFile, *rejections: Verdict) -> None:
-        """Have the finder offer a file no more."""
-        self.finder.reject(file, *rejections)
-        self._operation.reporter.detail(f"{file.filename} is rejected: {rejections[0].message}")
+        return JudgedFile(listed.file, _with_suspicions_settled([*said, *found]))
 
     def verify_installed(self, wheel: Wheel) -> JudgedFile:
-        """The last word on a package that is in an environment already."""
+        """As `verify`, for a package that is in an environment already."""
         return self.verify(self.finder.judge_alone(wheel.file), wheel)
-
-    def tell(self, judged: JudgedFile) -> None:
-        """Pass on the warnings and notes about a file that is being used."""
-        file = judged.file
-        for verdict in having(judged.verdicts, Effect.WARN, Effect.LAST_RESORT, Effect.NOTE):
-            self._operation.reporter.tell(verdict.about(f"{file.name} {file.version}"))
-
-    # A whole plan
-
-    def review(
-        self,
-        plan: Plan,
-        wheels: Mapping[str, Wheel],
-        beside: Sequence[Wheel] = (),
-        apt: Iterable[str] = (),
-    ) -> Plan:
-        """The plan with its warnings and apt packages. Raises VetoError if a plugin rejects it.
-
-        `beside` are the packages that stay installed, and `apt` is what those that it counts on
-        need.
-        """
-        operation, new = self._operation, list(wheels.values())
-        needs = self.apt_needs(new, beside)
-        packages = tuple(replace(package, apt=needs[package.name]) for package in plan.packages)
-        missing = missing_packages(operation.device, [*apt, *apt_needs(packages)])
-        plan = replace(plan, packages=packages, apt=missing, warnings=operation.reporter.warnings)
-        verdicts = [
-            verdict.about(verdict.project) if verdict.project else verdict
-            for verdict in self.judge_plan(plan, new, beside)
-        ]
-        if vetoes := having(verdicts, Effect.REJECT):
-            raise _vetoed(vetoes)
-        for verdict in verdicts:
-            operation.reporter.tell(verdict)
-        return replace(plan, warnings=operation.reporter.warnings)
-
-    def apt_needs(
-        self, wheels: Sequence[Wheel], beside: Sequence[Wheel]
-    ) -> dict[str, tuple[str, ...]]:
-        """The Debian packages that each of `wheels` needs, by project."""
-        operation = self._operation
-        answers = operation.hook.wheelhook_apt(
-            wheels=wheels, beside=beside, device=operation.device
-        )
-        return {
-            file.name: (
-                *(package for answer in answers for package in answer.get(file.name, ())),
-                *operation.recipe(file.name, file.version).run_packages,
-                *self.found_apt.get(file.name, ()),
-            )
-            for file in (wheel.file for wheel in wheels)
-        }
-
-    def judge_plan(
-        self, plan: Plan, wheels: Sequence[Wheel], beside: Sequence[Wheel]
-    ) -> list[Verdict]:
-        answers = self._operation.hook.wheelhook_planned(
-            plan=plan, wheels=wheels, beside=beside, settings=self._operation.settings
-        )
-        return [verdict for answer in answers for verdict in answer]
 
     # A stale page
 
@@ -195,10 +124,7 @@ class Verifier:
                 self.relist(error)
 
     def relist(self, error: HashMismatchError | GoneError) -> None:
-        """Have the file's project listed afresh, if a stale page explains the error.
-
-        Else raise it.
-        """
+        """Have the file's project listed afresh if a stale page explains the error, or raise it."""
         file = error.file
         now = None if is_local(file.url) else self.finder.listed_now(file)
         if isinstance(error, GoneError):
@@ -207,10 +133,17 @@ class Verifier:
             return
         is_rebuilt = now is not None and now.sha256 == error.actual != file.sha256
         # A hash that the user pinned is never replaced.
-        if not is_rebuilt or self.hashes.of(file.name) or not self.finder.relist(file.name):
-            raise _explained(
-                error, is_rebuilt=is_rebuilt, is_listed=bool(now and now.sha256)
-            ) from None
+        is_pinned = self._operation.policy.hashes(file.name)
+        if not is_rebuilt or is_pinned or not self.finder.relist(file.name):
+            is_listed = bool(now and now.sha256)
+            raise _explained(error, is_rebuilt=is_rebuilt, is_listed=is_listed) from None
+
+
+def built_in_vain(wheel: DistFile, device: Device, rejection: Verdict) -> NoFitError:
+    return NoFitError(
+        f"{wheel.filename} was built, but does not fit {device}: {rejection.message}\n"
+        "Ask for another version, or give it a recipe."
+    )
 
 
 def _with_suspicions_settled(verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]:
@@ -224,13 +157,6 @@ def _with_suspicions_settled(verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]
     settled = (Effect.REJECT, Effect.SUSPECT, Effect.CLEAR)
     remarks = [verdict for verdict in verdicts if verdict.effect not in settled]
     return tuple(dict.fromkeys([*rejections, *remarks]))
-
-
-def _vetoed(vetoes: Sequence[Verdict]) -> VetoError:
-    lines = [f"  {veto.rule}: {veto.message}" for veto in vetoes]
-    hints = [veto.hint for veto in vetoes if veto.hint]
-    lines += hints or ["Change the requirements, or that plugin's settings."]
-    return VetoError("\n".join(lines))
 
 
 def _explained(error: HashMismatchError, *, is_rebuilt: bool, is_listed: bool) -> VerificationError:

@@ -119,6 +119,10 @@ class HashMismatchError(VerificationError):
 class UnpinnedError(VerificationError):
     """A file is the one that was listed, but matches none of the user's hashes."""
 
+    def __init__(self, message: str, file: DistFile) -> None:
+        super().__init__(message)
+        self.file = file
+
 
 class VetoError(NoFitError):
     """A plugin rejected a whole plan. `reasons` is the message without its first line."""
@@ -129,7 +133,7 @@ class VetoError(NoFitError):
 
 
 class RelistedError(NoFitError):
-    """A file that a host was offered turned out unusable, and is listed no more."""
+    """A file that pip or uv was offered turned out unusable, and is listed no more."""
 
 
 class BlockedError(NoFitError):

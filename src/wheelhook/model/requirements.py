@@ -67,9 +67,8 @@ class Requirement(NamedTuple):
 
     @property
     def is_pinned(self) -> bool:
-        return any(
-            s.operator in ("==", "===") and not s.version.endswith("*") for s in self.specifier
-        )
+        exact = [clause for clause in self.specifier if clause.operator in ("==", "===")]
+        return any(not clause.version.endswith("*") for clause in exact)
 
     def allows(self, version: Version) -> bool:
         return self.specifier.contains(version, prereleases=True)
@@ -82,6 +81,12 @@ class Requirement(NamedTuple):
         if is_wanted and self.fault:
             raise InputError(self.fault)
         return is_wanted
+
+
+def pin_of(name: str, version: Version, sha256: str | None = None) -> Requirement:
+    """The requirement for exactly this version, and for one file of it if a hash is given."""
+    hashes = frozenset([f"sha256:{sha256}"] if sha256 else [])
+    return Requirement(name, SpecifierSet(f"=={version}"), hashes=hashes)
 
 
 def holds(marker: Marker, environment: Mapping[str, str], where: str) -> bool:
@@ -114,15 +119,12 @@ class Request:
     ) -> Request:
         users = list(users)
         specifier = ANY_VERSION
-        for one in [*(requirement.specifier for requirement in users), *others]:
-            if len(one):
-                specifier = specifier & one if len(specifier) else one
+        for bounds in [*(requirement.specifier for requirement in users), *others]:
+            if len(bounds):
+                specifier = specifier & bounds if len(specifier) else bounds
         hashed = [requirement for requirement in users if requirement.hashes]
-        hashes = (
-            frozenset.intersection(*(requirement.hashes for requirement in hashed))
-            if hashed
-            else frozenset()
-        )
+        hashes = hashed[0].hashes if hashed else frozenset()
+        hashes = hashes.intersection(*(requirement.hashes for requirement in hashed))
         if hashed and not hashes:
             places = " and ".join(requirement.origin for requirement in hashed)
             raise InputError(f"{places} pin {name} to different hashes. Make them agree.")

@@ -1,4 +1,4 @@
-"""Builds for a host, which is then offered the wheel in place of the source."""
+"""Builds for pip or uv, which is then offered the wheel in place of the source."""
 
 from __future__ import annotations
 
@@ -6,10 +6,8 @@ from dataclasses import replace
 
 from wheelhook.disk.workers import Once
 from wheelhook.finder.finder import FileId, identity
-from wheelhook.finder.verifier import Verifier
-from wheelhook.model.errors import NoFitError
+from wheelhook.finder.verifier import Verifier, built_in_vain
 from wheelhook.model.explanation import JudgedFile, JudgedRelease
-from wheelhook.planner.goal import Goal
 
 
 class BuiltOffers:
@@ -27,22 +25,19 @@ class BuiltOffers:
         """The release, with each sdist that was built replaced by its wheel."""
         if not self._wheels:
             return judged
-        return replace(
-            judged, files=tuple(self._wheels.get(identity(one.file), one) for one in judged.files)
-        )
+        files = [self._wheels.get(identity(listed.file), listed) for listed in judged.files]
+        return replace(judged, files=tuple(files))
 
 
 def _built(verifier: Verifier, sdist: JudgedFile) -> JudgedFile:
-    from wheelhook.planner.planner import Planner
+    from wheelhook.planner.builds import Builds
+    from wheelhook.planner.planner import plan
 
-    operation, listed = verifier.finder.operation, sdist.file
-    wheel = Planner(operation, Goal(requirements=()), installed={}).build(listed)
+    listed = sdist.file
+    (wheel,) = Builds(verifier, plan).of_sdists([listed]).values()
     judged = verifier.verify(sdist, verifier.fetcher.wheel(wheel))
     if judged.rejected:
-        raise NoFitError(
-            f"{wheel.filename} was built, but does not fit {operation.device}: "
-            f"{judged.rejected[0].message}"
-        )
+        raise built_in_vain(wheel, verifier.finder.device, judged.rejected[0])
     wheel = replace(
         wheel,
         requires_python=listed.requires_python,

@@ -46,7 +46,9 @@ def bundle(
     """Write a bundle into a new folder, or bring an earlier one up to date."""
     _refuse_other_folder(folder)
     earlier = EarlierLock(folder / LOCK_NAME, upgrade)
-    outcomes = plan_each(operation, asked, devices, earlier)
+    # A bundle hands files over, so unlike a lock it can be held to require-hashes.
+    may_add_hashes = not operation.settings.require_hashes
+    outcomes = plan_each(operation, asked, devices, earlier, may_add_hashes=may_add_hashes)
     wheels = _by_filename(wheel for outcome in outcomes for wheel in outcome.wheels.values())
 
     folder = Path(os.path.abspath(folder))

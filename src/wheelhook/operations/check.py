@@ -6,27 +6,24 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from wheelhook.devices.system import missing_packages
 from wheelhook.environment import locking
 from wheelhook.environment.damage import Damage
 from wheelhook.environment.installed import Distribution, all_distributions, distributions, nameless
 from wheelhook.environment.installed_wheel import InstalledWheel
 from wheelhook.environment.location import Location
 from wheelhook.environment.venvs import stranded_in
-from wheelhook.finder.clashes import clashes, missing_file
 from wheelhook.finder.finder import Finder
 from wheelhook.finder.verifier import Verifier
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError
-from wheelhook.model.names import is_debian_package
-from wheelhook.model.plan import Package, Plan
 from wheelhook.model.reports import Finding
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.text import counted, one_line
-from wheelhook.model.verdict import Effect
+from wheelhook.model.verdict import Effect, Verdict
 from wheelhook.operation import Operation
+from wheelhook.planner import replacements
 from wheelhook.planner.dependencies import unmet
-from wheelhook.planner.stand_ins import stand_ins_for
+from wheelhook.planner.review import PackageSet, Present, Review, review
 
 
 class Diagnosis(NamedTuple):
@@ -78,13 +75,11 @@ def _stranded(
 class _Examination:
     def __init__(self, operation: Operation, environment: Environment, flags: str) -> None:
         self._operation, self._flags = operation, flags
-        self._verifier = Verifier(Finder(operation, sources=[]))
         self._visible = distributions(environment)
-        self._own = [one for one in all_distributions(environment) if not one.inherited]
+        self._own = [package for package in all_distributions(environment) if not package.inherited]
         self._nameless = list(nameless(environment))
-        self._wheels = {name: InstalledWheel(one) for name, one in self._visible.items()}
-        self._versions = {name: one.version for name, one in self._visible.items()}
-        self._stand_ins = stand_ins_for(operation, self._visible)
+        self._versions = {name: package.version for name, package in self._visible.items()}
+        self._replacements = replacements.in_force(operation, self._visible)
         self._damage = Damage(self._own)
 
     def diagnoses(self) -> Iterator[Diagnosis]:
@@ -92,6 +87,9 @@ class _Examination:
             # One beside a sound package of its name is only litter.
             if distribution.name not in self._visible or self._visible[distribution.name].inherited:
                 yield self._reinstall(distribution, "record", next(self._damage.of(distribution)))
+        found = self._review()
+        for warning in found.warnings:
+            self._operation.reporter.tell(warning)
         for distribution in self._own:
             visible = self._visible[distribution.name]
             if distribution.info != visible.info:
@@ -101,63 +99,70 @@ class _Examination:
             yield from self._unmet_requirements(distribution)
             for line in self._damage.of(distribution):
                 yield self._reinstall(distribution, "record", line)
-            if not distribution.lost_records:
-                yield from self._misfits(distribution)
-        if self._operation.settings.try_imports:
-            yield from self._failed_imports()
+            yield from self._misfits(distribution, found)
+            yield from self._lacks(distribution, found)
 
-    def _apt_needs(self, names: Sequence[str]) -> list[str]:
-        wheels = [self._wheels[name] for name in names]
-        needs = self._verifier.apt_needs(wheels, list(self._wheels.values()))
-        return [package for own in needs.values() for package in own if is_debian_package(package)]
-
-    def _failed_imports(self) -> Iterator[Diagnosis]:
-        from wheelhook.trying.trial import RULE, try_imports
-
-        operation = self._operation
-        own = {name: one for name, one in self._visible.items() if not one.inherited}
-        results = try_imports(operation, {}, self._visible, own, self._apt_needs(list(own)))
-        for name, result in sorted(results.items()):
-            if missing := missing_packages(operation.device, result.apt):
-                message = f"needs {' and '.join(missing)} to be imported"
-                fix = f"sudo apt install {' '.join(missing)}"
-                yield Diagnosis(_finding(own[name], RULE, message, fix), apt=missing)
-            elif result.verdict and result.is_fatal:
-                yield self._reinstall(own[name], RULE, result.verdict.message, "--try ")
-            elif result.verdict:
-                operation.reporter.tell(result.verdict.about(name))
+    def _review(self) -> Review:
+        """The review that an install of all these packages would get."""
+        verifier = Verifier(Finder(self._operation, sources=[]))
+        staying = {}
+        for name, distribution in self._visible.items():
+            wheel, judged = InstalledWheel(distribution), None
+            if not (distribution.inherited or distribution.lost_records):
+                judged = verifier.verify_installed(wheel)
+            staying[name] = Present(distribution, wheel, judged)
+        kept = [name for name, present in staying.items() if present.judged]
+        return review(self._operation, PackageSet(self._versions, staying=staying, kept=kept))
 
     def _unmet_requirements(self, distribution: Distribution) -> Iterator[Diagnosis]:
-        device = self._operation.device
-        for requirement in unmet(distribution.metadata, self._versions, device, self._stand_ins):
+        metadata, device = distribution.metadata, self._operation.device
+        for requirement in unmet(metadata, self._versions, device, self._replacements):
             present = self._versions.get(requirement.name)
             state = f"{present} is installed" if present else "it is not installed"
             message = f"requires {requirement}, but {state}"
             yield self._install(distribution, "requirement", message, requirement)
 
-    def _misfits(self, distribution: Distribution) -> Iterator[Diagnosis]:
-        """What an install would have refused, and what has a fix. The rest are warnings."""
-        verifier, wheel = self._verifier, self._wheels[distribution.name]
-        judged = verifier.verify_installed(wheel)
-        if rejection := next(iter(judged.rejected), missing_file(judged, self._wheels.values())):
-            yield self._reinstall(distribution, rejection.rule, rejection.message)
+    def _misfits(self, distribution: Distribution, found: Review) -> Iterator[Diagnosis]:
+        """What an install would have refused."""
+        name = distribution.name
+        if rejection := found.rejections.get(name):
+            is_from_trying = name in found.imports and found.imports[name].verdict == rejection
+            options = "--try " if is_from_trying else ""
+            yield self._reinstall(distribution, rejection.rule, rejection.message, options)
             return
-        verifier.tell(judged)
-        for clash in clashes(judged, self._versions):
-            message = (
-                f"can't run beside {clash.constraint.name} {clash.version}: {clash.verdict.message}"
-            )
-            yield self._install(distribution, clash.verdict.rule, message, clash.constraint)
-        plan = Plan(self._operation.device, (Package(wheel.file),))
-        for verdict in verifier.judge_plan(plan, [wheel], list(self._wheels.values())):
+        for clash in found.clashes:
+            if clash.file.name == name:
+                other = f"{clash.constraint.name} {clash.version}"
+                message = f"can't run beside {other}: {clash.verdict.message}"
+                yield self._install(distribution, clash.verdict.rule, message, clash.constraint)
+
+    def _lacks(self, distribution: Distribution, found: Review) -> Iterator[Diagnosis]:
+        """What the plugins have a fix for, and the Debian packages that it lacks."""
+        name, reporter = distribution.name, self._operation.reporter
+        missing = [package for package in found.apt.get(name, ()) if package in found.missing_apt]
+        unmentioned = missing
+        for verdict in found.verdicts:
+            if verdict.project != name:
+                continue
             if verdict.hint:
                 finding = _finding(distribution, verdict.rule, verdict.message, verdict.hint)
-                needed = self._apt_needs([distribution.name])
-                yield Diagnosis(finding, apt=missing_packages(self._operation.device, needed))
+                unmentioned = [word for word in unmentioned if word not in verdict.hint.split()]
+                yield Diagnosis(finding, apt=missing)
             elif verdict.effect is Effect.REJECT:
                 yield self._reinstall(distribution, verdict.rule, verdict.message)
             else:
-                self._operation.reporter.tell(verdict.about(distribution.name))
+                reporter.tell(verdict.about(name))
+        if not unmentioned:
+            return
+        rule, message = "apt", f"needs {' and '.join(unmentioned)}"
+        if name in found.imports and found.imports[name].apt:
+            rule, message = "try", f"{message} to be imported"
+        elif self._operation.device.root is None:
+            # The device is elsewhere, and may well have them.
+            reporter.tell(Verdict.note(rule, f"{name} {message} on the device"))
+            return
+        fix = f"sudo apt install {' '.join(unmentioned)}"
+        yield Diagnosis(_finding(distribution, rule, message, fix), apt=missing)
 
     def _reinstall(
         self, distribution: Distribution, rule: str, message: str, options: str = ""

@@ -10,8 +10,8 @@ from pathlib import Path
 from wheelhook.disk.durable import require_space
 from wheelhook.model.plan import Plan
 from wheelhook.operation import Operation
-from wheelhook.operations.install import decide
 from wheelhook.planner.goal import Goal
+from wheelhook.planner.planner import plan
 from wheelhook.store.download import digest_of
 from wheelhook.store.wheels import StoredWheel
 
@@ -20,7 +20,7 @@ def download(operation: Operation, goal: Goal | Plan, folder: Path) -> tuple[Pat
     """Copy the wheels of a plan, or all that a goal needs, whatever is installed."""
     if isinstance(goal, Plan):
         operation, goal = operation.for_device(goal.device), replace(goal, unchanged={})
-    wheels = decide(operation, goal, installed={}).wheels
+    wheels = plan(operation, goal, installed={}).wheels
     return tuple(copy_wheel(wheel, folder) for wheel in wheels.values())
 
 

@@ -11,7 +11,7 @@ from wheelhook.model.asked import Requirements
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.explanation import Explanation, JudgedFile, JudgedRelease
 from wheelhook.model.plan import Package
-from wheelhook.model.requirements import Request
+from wheelhook.model.requirements import Request, Requirement
 from wheelhook.model.verdict import Effect, Verdict, having
 from wheelhook.operations.setup import Setup
 from wheelhook.planner.artifacts import Artifacts, Reach, UnopenedError
@@ -20,23 +20,19 @@ from wheelhook.planner.goal import Goal
 
 
 def explain(setup: Setup, text: str) -> Explanation:
-    inputs, _ = setup.read(Requirements(packages=[text]))
-    (requirement,) = inputs.requirements
+    reading = setup.read(Requirements(packages=[text]))
+    (requirement,) = reading.inputs.requirements
     if requirement.url:
         raise InputError("explain takes a project's name. For a file, use `install --dry-run`.")
-    with setup.operation(inputs) as operation:
-        goal = Goal(
-            requirements=[requirement._replace(marker=None)], constraints=inputs.constraints
-        )
-        return explanation(Finder(operation), goal.on(operation.device), Reach.ESTIMATES)
+    with setup.operation(reading) as operation:
+        return explanation(Finder(operation), requirement._replace(marker=None), Reach.ESTIMATES)
 
 
-def explanation(finder: Finder, goal: Goal, reach: Reach) -> Explanation:
-    """What an install of the goal's one requirement would take, with every verdict."""
-    name, reporter = goal.requirements[0].name, finder.operation.reporter
-    request = Request.of(
-        name, [one for one in [*goal.requirements, *goal.constraints] if one.name == name]
-    )
+def explanation(finder: Finder, requirement: Requirement, reach: Reach) -> Explanation:
+    """What an install of one requirement would take, with every verdict."""
+    name, reporter = requirement.name, finder.operation.reporter
+    constraints = [line for line in finder.operation.policy.constraints if line.name == name]
+    request, goal = Request.of(name, [requirement, *constraints]), Goal(requirements=[requirement])
     choice, failure = None, ""
     try:
         choice = _choice(finder, goal, reach)
@@ -59,8 +55,8 @@ def explanation(finder: Finder, goal: Goal, reach: Reach) -> Explanation:
 def _choice(finder: Finder, goal: Goal, reach: Reach) -> JudgedFile:
     """Resolve as an install would, since a dependency can decide the matter."""
     name, reporter = goal.requirements[0].name, finder.operation.reporter
-    verifier = Verifier(finder)
-    chooser = Chooser(verifier, Artifacts(verifier, reach), installed={})
+    artifacts = Artifacts(Verifier(finder), reach)
+    chooser = Chooser(artifacts, installed={})
     try:
         resolution = chooser.choose(goal)
     except UnopenedError as unopened:
@@ -89,6 +85,7 @@ def _shown(judged: JudgedRelease, request: Request, is_last_resort: bool) -> Jud
         return replace(verdict, effect=Effect.REJECT) if is_unneeded else verdict
 
     files = tuple(
-        JudgedFile(one.file, (*map(hardened, one.verdicts), *outside)) for one in judged.files
+        JudgedFile(listed.file, (*map(hardened, listed.verdicts), *outside))
+        for listed in judged.files
     )
     return JudgedRelease(judged.release, (*judged.notes, *outside), files)

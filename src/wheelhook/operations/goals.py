@@ -13,10 +13,10 @@ from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import is_project_name, normalise
 from wheelhook.model.plan import Plan
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Requirement, pin_of
 from wheelhook.operation import Operation
 from wheelhook.operations.setup import Setup
-from wheelhook.planner.goal import ALL, Goal
+from wheelhook.planner.goal import ALL, Goal, LockFacts
 
 if TYPE_CHECKING:
     from wheelhook.inputs.pylock import Lock
@@ -32,33 +32,25 @@ def pursuing(
     no_deps: bool = False,
     exact: bool = False,
 ) -> Iterator[tuple[Operation, Goal | Plan]]:
-    """Read the inputs, and run an operation for their goal. An earlier plan stands for itself."""
+    """Read the inputs, and run an operation for their goal. An earlier plan is its own goal."""
     if isinstance(asked, Plan):
         with setup.operation() as operation:
-            yield operation, asked
+            yield _with_pins_of(asked, operation), asked
         return
 
-    inputs, lock = setup.read(asked)
-    names = _project_names(reinstall)
-    with setup.operation(inputs) as operation:
-        if lock:
+    reading, to_reinstall = setup.read(asked), _project_names(reinstall)
+    with setup.operation(reading) as operation:
+        if reading.lock:
             from wheelhook.planner.locked import locked_goal
 
-            goal = locked_goal(operation, lock)
+            goal = locked_goal(operation, reading.lock)
+        elif exact:
+            _check_is_pinned(reading.inputs)
+            goal = Goal(requirements=reading.inputs.requirements, no_deps=True, lock=LockFacts())
         else:
-            if exact:
-                _check_is_pinned(inputs)
-            goal = replace(_goal_of(operation, inputs, names - {ALL}), no_deps=no_deps)
-            if upgrade:
-                is_eager = operation.settings.upgrade_strategy == "eager"
-                moving = {ALL} if upgrade is True else set(upgrade)
-                if ALL in moving:
-                    moving = {*goal.names, *moving} - {ALL}
-                goal = replace(goal, upgrade=moving, upgrade_all=is_eager)
-        yield (
-            operation,
-            replace(goal, reinstall=names, exact=exact, is_from_a_lock=exact or bool(lock)),
-        )
+            goal = _goal_of(operation, reading.inputs, to_reinstall - {ALL}, upgrade)
+            goal = replace(goal, no_deps=no_deps)
+        yield operation, replace(goal, reinstall=to_reinstall, exact=exact)
 
 
 @contextlib.contextmanager
@@ -66,24 +58,39 @@ def locking_for(
     setup: Setup, asked: Requirements
 ) -> Iterator[tuple[Operation, Inputs | Lock, list[Device]]]:
     """Read the inputs of `lock` or `bundle`, and run an operation for their devices."""
-    inputs, lock = setup.read(asked)
-    devices = setup.devices_for(lock)
-    with setup.operation(inputs, devices[0]) as operation:
-        yield operation, lock or inputs, devices
+    reading = setup.read(asked)
+    devices = setup.devices_for(reading.lock)
+    with setup.operation(reading, devices[0]) as operation:
+        yield operation, reading.lock or reading.inputs, devices
 
 
-def _goal_of(operation: Operation, inputs: Inputs, reinstall: set[str]) -> Goal:
+def _with_pins_of(plan: Plan, operation: Operation) -> Operation:
+    """A plan pins its files as a lock does. A folder or a repository has no hash to pin."""
+    pins = []
+    for package in plan.packages:
+        pin = pin_of(package.name, package.version, package.file.sha256)
+        if package.direct_url and "archive_info" not in package.direct_url:
+            pin = Requirement(package.name, url=package.file.url)
+        pins.append(pin)
+    policy = operation.policy.with_pins(pins)
+    policy.require_pins(pins, "in the plan")
+    return operation.under(policy if policy.requires_hashes else operation.policy)
+
+
+def _goal_of(
+    operation: Operation, inputs: Inputs, reinstall: set[str], upgrade: bool | Collection[str]
+) -> Goal:
     unlisted = reinstall - {requirement.name for requirement in inputs.requirements}
     requirements = [*inputs.requirements, *map(Requirement, sorted(unlisted))]
     if not requirements:
         operation.reporter.warn("input", "there is nothing to install: no requirement was given")
-    has_hashes = any(one.hashes for one in [*requirements, *inputs.constraints])
-    return Goal(
-        requirements=requirements,
-        constraints=inputs.constraints,
-        standing=unlisted,
-        require_hashes=operation.settings.require_hashes or has_hashes,
-    )
+    goal = Goal(requirements=requirements, implied=unlisted)
+    if not upgrade:
+        return goal
+    moving = {ALL} if upgrade is True else set(upgrade)
+    if ALL in moving:
+        moving = {*goal.names, *moving} - {ALL}
+    return replace(goal, upgrade=moving, upgrade_all=operation.settings.upgrade_strategy == "eager")
 
 
 def _project_names(reinstall: Sequence[str]) -> set[str]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from wheelhook.devices.system import missing_packages
 from wheelhook.environment import locking
-from wheelhook.environment.installed import Distribution, distributions
+from wheelhook.environment.installed import Distribution, distributions, nameless
 from wheelhook.environment.location import Location
 from wheelhook.environment.verified import VerifiedPackages
 from wheelhook.model.environment import Environment
@@ -19,8 +19,8 @@ from wheelhook.model.errors import InputError, InstallError
 from wheelhook.model.plan import Plan
 from wheelhook.operation import Operation
 from wheelhook.planner.goal import Goal
+from wheelhook.planner.requested import changed_requests
 from wheelhook.planner.shortcut import already_met
-from wheelhook.planner.wishes import changed_wishes
 
 if TYPE_CHECKING:
     from wheelhook.environment.bytecode import BytecodeSupply
@@ -39,28 +39,39 @@ def install(
     bytecode: bool,
     break_system_packages: bool,
     is_undoable: bool = True,
+    stranded: Sequence[Distribution] = (),
 ) -> Plan:
-    """Bring the environment to the goal, whole or not at all. Returns what was done."""
+    """Bring the environment to the goal, whole or not at all. Returns what was done.
+
+    The `stranded` packages were installed for another Python, and go in the same change.
+    """
     environment = location.writable_environment(
         operation.device, break_system_packages=break_system_packages
     )
     with locking.locked(environment, operation.reporter):
         installed = distributions(environment)
         goal = goal(installed) if callable(goal) else goal
-        plan = _nothing_to_do(operation, goal, installed)
+        plan = None if stranded else _nothing_to_do(operation, goal, installed)
         if plan and not (plan._wishes and os.access(environment.purelib, os.W_OK)):
             location.finish(environment)
             return plan
 
         from wheelhook.environment.installation import Installation
 
+        if isinstance(goal, Plan):
+            _check_still_true(goal, operation, installed)
         supply = _bytecode_supply(operation, goal, location, environment) if bytecode else None
+        former = [*stranded, *nameless(environment)]
         with Installation(
-            operation, environment, supply, rehash=_has_hashes(goal), is_undoable=is_undoable
+            operation,
+            environment,
+            supply,
+            rehash=operation.policy.checks_hashes,
+            is_undoable=is_undoable,
         ) as installation:
-            plan, wheels, constrained = decide(operation, goal, installed, installation)
+            plan, wheels, constrained = _plan(operation, goal, installed, installation, former)
             _spare_ourselves(plan, environment)
-            installation.commit(plan, wheels, goal.stranded if isinstance(goal, Goal) else ())
+            installation.commit(plan, wheels, stranded)
         location.finish(environment)
         now = distributions(environment)
         VerifiedPackages(operation).add(
@@ -70,28 +81,30 @@ def install(
     return announce(operation, plan, environment)
 
 
-def rehearse(operation: Operation, goal: Goal | Plan | GoalMaker, location: Location) -> Plan:
+def rehearse(
+    operation: Operation,
+    goal: Goal | Plan | GoalMaker,
+    location: Location,
+    stranded: Sequence[Distribution] = (),
+) -> Plan:
     """What `install` would do. Wheels are fetched and verified; the environment is only read."""
     environment = location.environment_at_hand(operation.device)
     installed = distributions(environment) if environment else {}
     goal = goal(installed) if callable(goal) else goal
-    return _nothing_to_do(operation, goal, installed) or decide(operation, goal, installed).plan
+    plan = _nothing_to_do(operation, goal, installed)
+    return plan or _plan(operation, goal, installed, None, stranded).plan
 
 
-def decide(
+def _plan(
     operation: Operation,
     goal: Goal | Plan,
     installed: Mapping[str, Distribution],
-    installation: Installation | None = None,
+    installation: Installation | None,
+    former: Sequence[Distribution],
 ) -> Outcome:
-    """Plan for a goal, or verify an earlier plan again."""
-    from wheelhook.planner.planner import Planner
+    from wheelhook.planner import planner
 
-    if isinstance(goal, Goal):
-        return Planner(operation, goal, installed, installation).plan()
-    if installation:
-        _check_still_true(goal, operation, installed)
-    return Planner(operation, Goal(requirements=()), installed, installation).confirm(goal)
+    return planner.plan(operation, goal, installed, installation, former=former)
 
 
 def announce(operation: Operation, plan: Plan, environment: Environment) -> Plan:
@@ -116,7 +129,7 @@ def _nothing_to_do(
         unchanged={name: distribution.version for name, distribution in present.items()},
         apt=missing_packages(operation.device, needed),
         warnings=operation.reporter.warnings,
-        _wishes=changed_wishes(goal.on(operation.device), present),
+        _wishes=changed_requests(goal.on(operation.device), present),
     )
 
 
@@ -128,16 +141,10 @@ def _bytecode_supply(
     return BytecodeSupply(
         operation,
         location.interpreter if environment.interpreter else None,
-        goal.bytecode if isinstance(goal, Goal) else (),
-        rehash=_has_hashes(goal),
+        goal.lock.bytecode if isinstance(goal, Goal) and goal.lock else (),
+        rehash=operation.policy.checks_hashes,
         # A folder for another device has yet to be copied there, which may change its times.
         is_portable=not (environment.interpreter or environment.root),
-    )
-
-
-def _has_hashes(goal: Goal | Plan) -> bool:
-    return isinstance(goal, Goal) and (
-        goal.require_hashes or any(one.hashes for one in goal.requirements)
     )
 
 
@@ -156,11 +163,11 @@ def _check_still_true(
 
 
 def _spare_ourselves(plan: Plan, environment: Environment) -> None:
-    if "wheelhook" not in plan.removed or any(one.name == "wheelhook" for one in plan.packages):
+    if "wheelhook" not in plan.removed or any(new.name == "wheelhook" for new in plan.packages):
         return
     with contextlib.suppress(OSError):
         if os.path.samefile(environment.data, sys.prefix):
             raise InstallError(
-                "this would remove wheelhook from the venv that it runs in. Give it its own, "
-                "with pipx."
+                "this would remove wheelhook from the venv that it runs in. "
+                "Give it its own, with pipx."
             )

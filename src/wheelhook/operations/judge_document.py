@@ -18,6 +18,7 @@ from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.events import Reporter
 from wheelhook.model.explanation import Explanation
+from wheelhook.model.policy import Policy
 from wheelhook.model.releases import Release, Role, Source
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import PIWHEELS
@@ -25,7 +26,6 @@ from wheelhook.net.client import Client
 from wheelhook.operation import Operation
 from wheelhook.operations.explain import explanation
 from wheelhook.planner.artifacts import Reach
-from wheelhook.planner.goal import Goal
 from wheelhook.plugins.manager import Plugins
 from wheelhook.store.layout import Store
 
@@ -71,6 +71,8 @@ def judge_document(
         chosen = chosen.with_python(merged.python_version)
     rules = Plugins(plugins, merged.disable_plugin, discover=False)
     store, python = Store(merged.cache_dir), Path(sys.executable)
-    operation = Operation(merged, rules, Client(merged), store, Reporter(), chosen, python)
-    goal = Goal(requirements=[asked._replace(extras=frozenset())])
-    return explanation(Finder(operation, [_Document(releases)]), goal, Reach.LISTINGS)
+    operation = Operation(
+        merged, rules, Client(merged), store, Reporter(), chosen, python, lambda device: Policy()
+    )
+    finder = Finder(operation, [_Document(releases)])
+    return explanation(finder, asked._replace(extras=frozenset()), Reach.LISTINGS)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from wheelhook.disk.durable import replace_file
 from wheelhook.disk.text import read_text
+from wheelhook.finder.finder import Finder
 from wheelhook.finder.sources import plugins_sources
 from wheelhook.inputs.pylock import Entry, Lock
 from wheelhook.inputs.reading import is_toml
@@ -20,18 +21,18 @@ from wheelhook.lockfiles.pylock_text import pylock_text
 from wheelhook.lockfiles.requirements_text import amended_text, requirements_text, source_options
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, VerificationError
-from wheelhook.model.names import parse_version
 from wheelhook.model.plan import Package, Plan
-from wheelhook.model.releases import Role
+from wheelhook.model.policy import Policy, without_hashes
+from wheelhook.model.releases import DistFile, Role
 from wheelhook.model.reports import LockResult
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import split_login
 from wheelhook.model.verdict import Verdict
 from wheelhook.operation import Operation
-from wheelhook.planner.goal import Goal, Preference
+from wheelhook.planner.goal import Goal, preferences_of
 from wheelhook.planner.locked import completing_goal, locked_device
 from wheelhook.planner.outcome import Outcome
-from wheelhook.planner.planner import Planner, finder_for
+from wheelhook.planner.planner import finder_for, plan
 
 _RELATIVE_LINES = ("-r", "-c", "-f", ".", "--find", "--req", "--con")
 
@@ -60,90 +61,112 @@ def lock(
 
 
 def plan_each(
-    operation: Operation, asked: Inputs | Lock, devices: Sequence[Device], earlier: EarlierLock
+    operation: Operation,
+    asked: Inputs | Lock,
+    devices: Sequence[Device],
+    earlier: EarlierLock,
+    *,
+    may_add_hashes: bool = True,
 ) -> list[Outcome]:
     """An outcome for each device, as if nothing were installed."""
     outcomes = []
     operation = replace(operation, common={} if len(devices) > 1 else None)
     for device in devices:
-        # A lock is for other copies of a device too, so the libraries that this one has don't
-        # count.
+        # A lock is for other copies of the device too, so this one's libraries don't count.
         on_device = operation.for_device(replace(device, root=None))
-        goal = (
-            completing_goal(on_device, asked)
-            if isinstance(asked, Lock)
-            else _goal(asked, device, earlier)
-        )
-        outcome = Planner(on_device, goal, installed={}).plan()
-        if isinstance(asked, Inputs):
-            _compare(operation, outcome.plan, goal.preferred, earlier)
+        policy = on_device.policy
+        if may_add_hashes:
+            on_device = on_device.under(
+                policy.for_locking(completes_a_lock=isinstance(asked, Lock))
+            )
+        if isinstance(asked, Lock):
+            goal = completing_goal(on_device, asked)
         else:
-            _compare_with_input(operation, outcome.plan, asked)
+            goal = _goal(asked, policy, device, earlier)
+        outcome = plan(on_device, goal, installed={})
+        for package in outcome.plan.packages:
+            if isinstance(asked, Inputs):
+                _compare_with_earlier(operation, package.file, goal, earlier)
+            _compare_with_pins(on_device, package, goal, policy, asked)
         outcomes.append(outcome)
     return outcomes
 
 
-def _goal(asked: Inputs, device: Device, earlier: EarlierLock) -> Goal:
+def _goal(asked: Inputs, policy: Policy, device: Device, earlier: EarlierLock) -> Goal:
     """The hashes that we were given choose among files, but don't forbid the device's own."""
-    given = [*asked.requirements, *asked.constraints]
-    hashed = [one for one in given if one.hashes and one.applies(device)]
+    hashed = [line for line in [*policy.pins, *policy.constraints] if line.hashes]
     twin = locked_device(earlier.pylock, device) if earlier.pylock else None
-    preferred = {}
-    for pin in [*earlier.pins(device, twin), *hashed]:
-        if pin.is_pinned and (version := parse_version(next(iter(pin.specifier)).version)):
-            preferred[pin.name] = Preference(version, pin.hashes)
     return Goal(
-        requirements=list(map(_without_hashes, asked.requirements)),
-        constraints=list(map(_without_hashes, asked.constraints)),
-        preferred=preferred,
+        requirements=list(map(without_hashes, asked.requirements)),
+        preferred=preferences_of([*earlier.pins(device, twin), *hashed]),
     )
 
 
-def _without_hashes(requirement: Requirement) -> Requirement:
-    return requirement if requirement.url else requirement._replace(hashes=frozenset())
-
-
-def _compare(
-    operation: Operation, plan: Plan, preferred: Mapping[str, Preference], earlier: EarlierLock
+def _compare_with_earlier(
+    operation: Operation, file: DistFile, goal: Goal, earlier: EarlierLock
 ) -> None:
     """Refuse a file that was rebuilt since it was locked, and note what else has moved."""
-    for package in plan.packages:
-        file = package.file
-        locked = earlier.namesake_of(file)
-        if locked and locked.sha256 != file.sha256:
-            raise VerificationError(
-                f"{file.filename} was rebuilt upstream since {earlier.path} pinned it\n"
-                f"  locked sha256:{locked.sha256}\n  now    sha256:{file.sha256}\n"
-                f"If you trust the new build, run this again with --upgrade-package {file.name}."
+    locked = earlier.namesake_of(file)
+    if locked and locked.sha256 != file.sha256:
+        raise VerificationError(
+            f"{file.filename} was rebuilt upstream since {earlier.path} pinned it\n"
+            f"  locked sha256:{locked.sha256}\n  now    sha256:{file.sha256}\n"
+            f"If you trust the new build, run this again with --upgrade-package {file.name}."
+        )
+    before = goal.preferred.get(file.name)
+    if before and before.version != file.version:
+        message = f"{file.name} moves from {before.version} to {file.version}"
+        operation.reporter.tell(Verdict.note("lock", message))
+    elif before and before.hashes and f"sha256:{file.sha256}" not in before.hashes:
+        _note_added(operation, file)
+
+
+def _compare_with_pins(
+    operation: Operation, package: Package, goal: Goal, policy: Policy, asked: Inputs | Lock
+) -> None:
+    """Note a file that the input has no hash for. Refuse it if it replaces one that was pinned."""
+    file = package.file
+    pinned = {pin for pin in policy.hashes(file.name, file.version) if pin.startswith("sha256:")}
+    if package.direct_url or not pinned or f"sha256:{file.sha256}" in pinned:
+        return
+    # piwheels' builds share their names with PyPI's files, and are rebuilt now and then.
+    if file.role is not Role.SUPPLEMENT:
+        if isinstance(asked, Lock):
+            is_replaced = any(
+                file.filename in own.filenames for own in _entries_like(asked, package)
             )
-        before = preferred.get(package.name)
-        if before and before.version != file.version:
-            message = f"{file.name} moves from {before.version} to {file.version}"
-            operation.reporter.tell(Verdict.note("lock", message))
-        elif before and before.hashes and f"sha256:{file.sha256}" not in before.hashes:
-            message = f"added the hash of {file.filename} from {file.source}"
-            operation.reporter.tell(Verdict.note("lock", message))
+            where, advice = str(asked.path), "write that lock afresh"
+        else:
+            is_replaced = _has_replaced_a_pin(finder_for(operation, goal), file, pinned)
+            where, advice = "your requirements", "remove its old hash, and run this again"
+        if is_replaced:
+            raise VerificationError(
+                f"{file.filename} from {file.source} is not the file that {where} pinned\n"
+                f"  now sha256:{file.sha256}\nIf you trust it, {advice}."
+            )
+    _note_added(operation, file)
 
 
-def _compare_with_input(operation: Operation, plan: Plan, lock: Lock) -> None:
-    """Note each file that a lock gains. Its own source can't have another file by the same name."""
-    for package in plan.packages:
-        file = package.file
-        for entry in _entries_like(lock, package):
-            hashes = entry.requirement.hashes
-            if (
-                not any(one.startswith("sha256:") for one in hashes)
-                or f"sha256:{file.sha256}" in hashes
-            ):
-                continue
-            is_replaced = file.filename in entry.filenames and file.role is not Role.SUPPLEMENT
-            if is_replaced:
-                raise VerificationError(
-                    f"{file.filename} from {file.source} is not the file that {lock.path} pinned\n"
-                    f"  now sha256:{file.sha256}\nIf you trust it, write that lock afresh."
-                )
-            message = f"added the hash of {file.filename} from {file.source}"
-            operation.reporter.tell(Verdict.note("lock", message))
+def _has_replaced_a_pin(finder: Finder, file: DistFile, pinned: set[str]) -> bool:
+    """Whether a pinned hash is listed no more, and can only have been this file's.
+
+    A requirements file doesn't say which file a hash is for.
+    """
+    listed = finder.project(file.name, complete=True).release(file.version).files
+    matched = [other for other in listed if f"sha256:{other.sha256}" in pinned]
+    if pinned <= {f"sha256:{other.sha256}" for other in matched}:
+        return False
+    others = [other for other in listed if other.source == file.source and other.url != file.url]
+    # Any machine would have pinned a pure wheel.
+    is_universal = file.is_wheel and not file.is_native
+    return set(others) <= set(matched) or (
+        is_universal and not any(other.is_wheel for other in matched)
+    )
+
+
+def _note_added(operation: Operation, file: DistFile) -> None:
+    message = f"added the hash of {file.filename} from {file.source}"
+    operation.reporter.tell(Verdict.note("lock", message))
 
 
 def _entries_like(lock: Lock, package: Package) -> list[Entry]:
@@ -160,7 +183,7 @@ def _with_its_other_files(operation: Operation, lock: Lock, locked: Locked) -> L
     """Carry over the files that the input has for other machines, such as the PC."""
     first = locked.first
     files = [file for entry in _entries_like(lock, first) for file in entry.files]
-    hashes = {one for entry in _entries_like(lock, first) for one in entry.requirement.hashes}
+    hashes = {pin for entry in _entries_like(lock, first) for pin in entry.requirement.hashes}
     if hashes and not files:  # only the index knows their addresses
         finder = finder_for(operation, completing_goal(operation, lock))
         project = finder.project(first.name, complete=True)
@@ -174,7 +197,7 @@ def _text(
     operation: Operation, asked: Inputs | Lock, plans: Sequence[Plan], earlier: EarlierLock
 ) -> str:
     output, folder = earlier.path, earlier.path.absolute().parent
-    entries, devices = merge_plans(plans, operation.reporter), [plan.device for plan in plans]
+    entries, devices = merge_plans(plans, operation.reporter), [each.device for each in plans]
     if is_toml(output):
         if isinstance(asked, Lock) and not asked.devices:
             entries = [_with_its_other_files(operation, asked, entry) for entry in entries]

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from wheelhook.disk.workers import Latch
-from wheelhook.finder.clashes import clashes, missing_file
+from wheelhook.finder.clashes import missing_file
 from wheelhook.finder.finder import Finder, Rejections
-from wheelhook.finder.hashes import Hashes
 from wheelhook.finder.reasons import no_fit, passed_over
 from wheelhook.finder.staleness import staleness
-from wheelhook.finder.verifier import Verifier
+from wheelhook.finder.verifier import UNPINNED, Verifier
 from wheelhook.inputs.requirements_file import Inputs
 from wheelhook.model.errors import (
     BlockedError,
     GoneError,
     HashMismatchError,
+    InputError,
     NoFitError,
     RelistedError,
     SourceError,
@@ -32,6 +32,7 @@ from wheelhook.model.events import Reporter
 from wheelhook.model.explanation import JudgedFile, JudgedRelease
 from wheelhook.model.frozen import frozen
 from wheelhook.model.plan import Package, Plan
+from wheelhook.model.policy import Policy
 from wheelhook.model.releases import DistFile, Release, Role
 from wheelhook.model.requirements import ANY_VERSION, Request, Requirement
 from wheelhook.model.urls import index_name, is_local
@@ -39,7 +40,9 @@ from wheelhook.model.verdict import Effect, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.operation import Operation
 from wheelhook.operations.built_offers import BuiltOffers
-from wheelhook.planner.goal import Goal
+from wheelhook.operations.setup import Reading
+from wheelhook.planner.goal import Goal, preferences_of
+from wheelhook.planner.review import Inspected, PackageSet, approved, review
 
 if TYPE_CHECKING:
     from wheelhook.planner.choosing import Chooser
@@ -63,21 +66,32 @@ class Mirror:
     which version to inspect first.
     """
 
-    def __init__(self, operation: Operation, inputs: Inputs, *, build: bool = False) -> None:
+    def __init__(
+        self,
+        operation: Operation,
+        reading: Reading,
+        *,
+        build: bool = False,
+        always_requires_hashes: bool = False,
+    ) -> None:
+        inputs, _, standing = reading
         self._built = BuiltOffers() if build and not operation.settings.no_binary else None
         self.device = operation.device
         #: The text of each requirements file that was read, by its location.
-        self.files: Mapping[str, str] = frozen(inputs.texts)
-        self._operation = operation
+        self.files: Mapping[str, str] = frozen(standing.texts | inputs.texts)
+        #: The paths and URLs among its requirements, which it doesn't look into.
+        self.unread = tuple(line for line in inputs.requirements if line.url)
         self._rejections: Rejections = {}
         self._goal = Goal(
-            requirements=[one for one in inputs.requirements if one.name and not one.url],
-            constraints=[one for one in inputs.constraints if one.name and not one.url],
-        ).on(self.device)
-        #: The paths and URLs among its requirements, which it doesn't look into.
-        self.unread = tuple(one for one in inputs.requirements if one.url)
+            requirements=self._by_name(inputs.requirements),
+            constraints=self._by_name(inputs.constraints),
+        )
         self._users = [*self._goal.requirements, *self._goal.constraints]
-        self._hashes = Hashes(self._users)
+        self._users += self._by_name(standing.constraints)
+        self._operation = operation.under(_policy_of(operation, standing, always_requires_hashes))
+
+    def _by_name(self, lines: Iterable[Requirement]) -> list[Requirement]:
+        return [line for line in lines if line.name and not line.url and line.applies(self.device)]
 
     def listing(self, name: str) -> tuple[JudgedRelease, ...] | None:
         """Every release of a project, newest first; None if no source has it.
@@ -88,7 +102,7 @@ class Mirror:
             finder, request = verifier.finder, self._request(name)
             finder.project(name, complete=True, lenient=True)
             # A wheel that can't be had stays listed, and fails whoever fetches it.
-            # Hiding it would have the host take an older one without a word.
+            # Hiding it would have the installer take an older one without a word.
             while best := next(finder.choices(request), None):
                 if not _is_out_on_inspection(verifier, best):
                     break
@@ -97,6 +111,8 @@ class Mirror:
                 return None
             if best and self._is_to_be_built(best):
                 self._build_likeliest(verifier, best)
+            elif best and not best.file.is_wheel:
+                self._expect_build_requirements(best.file)
             anything = replace(request, specifier=ANY_VERSION, pinned=True)
             releases = (
                 _judged(verifier, project.release(version), anything)
@@ -104,10 +120,17 @@ class Mirror:
             )
             return tuple(map(self._built.put_in, releases) if self._built else releases)
 
+    def _expect_build_requirements(self, sdist: DistFile) -> None:
+        """The installer will build a pinned sdist, so it will ask for files that have no pin."""
+        policy = self._operation.policy
+        if policy.requires_hashes and policy.hashes(sdist.name):
+            self._operation = self._operation.under(replace(policy, requires_hashes=False))
+
     def _is_to_be_built(self, listed: JudgedFile) -> bool:
-        # A host holds a pinned project to its sdist's hash, and so has to build that itself.
+        # An installer holds a pinned project to its sdist's hash, so it has to build that itself.
         is_source = not listed.file.is_wheel and not listed.rejected
-        return self._built is not None and is_source and not self._hashes.of(listed.file.name)
+        is_pinned = self._operation.policy.hashes(listed.file.name)
+        return self._built is not None and is_source and not is_pinned
 
     def _build_likeliest(self, verifier: Verifier, newest: JudgedFile) -> None:
         """Build the version that the requirements lead to, which may not be the newest."""
@@ -140,11 +163,9 @@ class Mirror:
             self._built.build(verifier, listed)
             raise RelistedError(f"{file.filename} has been built, and its wheel is listed now.")
         try:
-            # A file that was listed as rejected is another platform's, for a universal lock.
-            if file.is_wheel and not listed.rejected:
-                judged = self._insist_on(verifier, listed)
-                if is_taken:
-                    _tell(verifier, judged)
+            judged = self._admitted(verifier, listed)
+            if is_taken and file.is_wheel and not listed.rejected:
+                self._tell_of(verifier, judged)
             metadata = fetcher.wheel(file).metadata_file() if file.is_wheel else None
             return Verified(Path(fetcher.archive(file)), metadata)
         except (HashMismatchError, GoneError) as error:
@@ -153,18 +174,32 @@ class Mirror:
                 f"{file.filename} has changed upstream since it was listed. It is listed afresh."
             ) from None
 
-    def _insist_on(self, verifier: Verifier, listed: JudgedFile) -> JudgedFile:
+    def _admitted(self, verifier: Verifier, listed: JudgedFile) -> JudgedFile:
         try:
-            judged = _verified(verifier, listed)
-            why = judged.rejected[0].message if judged.rejected else ""
+            verifier.admit(listed.file)
         except UnpinnedError:
-            why = "it matches no pinned hash"
-        if why:
+            verifier.finder.reject(listed.file, UNPINNED)
+            judged = JudgedFile(listed.file, (UNPINNED,))
+        else:
+            # A file that was listed as rejected is another platform's, for a universal lock.
+            if listed.rejected or not listed.file.is_wheel:
+                return listed
+            judged = _verified(verifier, listed)
+        if judged.rejected:
             raise RelistedError(
-                f"{listed.file.filename} can't be used on {self.device}: {why}. "
-                "It is no longer listed."
+                f"{listed.file.filename} can't be used on {self.device}: "
+                f"{judged.rejected[0].message}. It is no longer listed."
             )
         return judged
+
+    def _tell_of(self, verifier: Verifier, judged: JudgedFile) -> None:
+        operation, file = verifier.finder.operation, judged.file
+        for verdict in _for_installer(judged).verdicts:
+            if verdict.effect is not Effect.CONSTRAIN:
+                operation.reporter.tell(verdict.about(f"{file.name} {file.version}"))
+        policy = operation.policy
+        if policy.checks_hashes and not policy.hashes(file.name, file.version):
+            operation.reporter.warn("hash", f"no hash covers {file.name} {file.version}")
 
     def index_of(self, name: str, file: DistFile | None = None) -> str:
         """The index that a lock should name for a project, given one of its files."""
@@ -180,21 +215,26 @@ class Mirror:
     def review(self, taken: Sequence[JudgedFile]) -> Plan:
         """The apt packages, warnings and notes for the files that the installer took."""
         with self._verifier(is_last=True) as verifier:
-            finder, wheels = verifier.finder, {}
-            versions = {listed.file.name: listed.file.version for listed in taken}
+            finder, new = verifier.finder, {}
+            settings = replace(finder.settings, try_imports=False)  # it sees no environment
+            operation = replace(finder.operation, settings=settings)
             for listed in taken:
                 file = listed.file
                 finder.project(file.name, complete=True, lenient=True)
                 if note := passed_over(finder, self._request(file.name), file.version):
-                    finder.operation.reporter.tell(note)
+                    operation.reporter.tell(note)
                 if file.is_wheel:
-                    wheels[file.name] = verifier.fetcher.wheel(file)
-                    listed = verifier.verify(listed, wheels[file.name])
-                _tell(verifier, listed)
-                for clash in clashes(listed, versions):
-                    raise VetoError(str(clash.error()))
-            packages = tuple(Package(wheel.file) for wheel in wheels.values())
-            return verifier.review(Plan(self.device, packages), wheels)
+                    wheel = verifier.fetcher.wheel(file)
+                    listed = verifier.verify(listed, wheel)
+                    new[file.name] = Inspected(_for_installer(listed), wheel)
+                self._tell_of(verifier, listed)
+            versions = {listed.file.name: listed.file.version for listed in taken}
+            packages = tuple(Package(wheel.file) for _, wheel in new.values())
+            plan = Plan(self.device, packages, warnings=operation.reporter.warnings)
+            found = review(operation, PackageSet(versions, new), plan)
+            if found.clashes:
+                raise VetoError(str(found.clashes[0].error()))
+            return approved(operation, plan, found)
 
     def stop_for(self, listed: JudgedFile, also_asked: Sequence[str] = ()) -> NoFitError | None:
         """The error that an install would stop with, rather than fall back to this stale file.
@@ -262,7 +302,7 @@ class Mirror:
         return None
 
     def _request(self, name: str) -> Request:
-        return Request.of(name, (one for one in self._users if one.name == name))
+        return Request.of(name, (line for line in self._users if line.name == name))
 
     @contextlib.contextmanager
     def _verifier(self, *, is_last: bool = False) -> Iterator[Verifier]:
@@ -279,24 +319,48 @@ class Mirror:
         else:
             holding = operation.serving()
         with holding:
-            yield Verifier(Finder(operation, rejections=self._rejections), self._hashes)
+            yield Verifier(Finder(operation, rejections=self._rejections))
+
+
+def _policy_of(operation: Operation, standing: Inputs, always_requires_hashes: bool) -> Policy:
+    """The gateway's policy. Raises if the requirements break it, or if it can't be honoured."""
+    policy = operation.policy
+    if always_requires_hashes and not policy.pins:
+        raise InputError(
+            "require-hashes is set, but this command names no hashes that it could be held to. "
+            "Install from a hashed requirements file or a pylock.toml, or unset require-hashes."
+        )
+    # What was said only to pip or uv is theirs to apply, unless we can see the requirements.
+    is_required = operation.settings.require_hashes and bool(policy.pins)
+    policy = policy.for_gateway(standing.constraints, is_required=is_required)
+    policy.require_pins(policy.pins, "asked for")
+    for name, (version, _) in preferences_of(policy.pins).items():
+        policy.require_allowed(name, version)
+    return policy
 
 
 def _chooser(verifier: Verifier) -> Chooser:
     from wheelhook.planner.artifacts import Artifacts
     from wheelhook.planner.choosing import Chooser
 
-    return Chooser(verifier, Artifacts(verifier), installed={})
+    return Chooser(Artifacts(verifier), installed={})
 
 
-def _tell(verifier: Verifier, judged: JudgedFile) -> None:
-    # Whether it was a last resort is for the installer to say, which knows what was asked for.
-    verdicts = having(judged.verdicts, Effect.WARN, Effect.NOTE)
-    verifier.tell(JudgedFile(judged.file, verdicts))
+def _for_installer(judged: JudgedFile) -> JudgedFile:
+    """A served file, less the verdicts that serving it has settled, or that are the installer's.
+
+    Only the installer knows what was asked for, and so whether this was a last resort.
+    """
+    return JudgedFile(
+        judged.file, having(judged.verdicts, Effect.WARN, Effect.NOTE, Effect.CONSTRAIN)
+    )
 
 
 def _judged(verifier: Verifier, release: Release, request: Request) -> JudgedRelease:
     """A release, with its best wheel inspected if that is at hand and so nearly free."""
+    if objection := verifier.finder.operation.policy.objection(request.name, release.version):
+        for file in release.files:
+            verifier.finder.reject(file, objection)
     while True:
         judged = verifier.finder.judge(release, request)
         best = next(iter(judged.accepted), None)
@@ -309,13 +373,18 @@ def _judged(verifier: Verifier, release: Release, request: Request) -> JudgedRel
 
 
 def _verified(verifier: Verifier, listed: JudgedFile) -> JudgedFile:
-    """The verifier's word on a wheel that will have only its own dependencies for company."""
-    judged = verifier.verify(listed)
-    if judged.rejected or not missing_file(judged, ()):
-        return judged
-    if rejection := missing_file(judged, _dependencies(verifier, listed.file)):
-        verifier.reject(listed.file, rejection)
-        return JudgedFile(listed.file, (rejection,))
+    """A wheel with its verdicts, beside only its own dependencies. A rejection is remembered."""
+    try:
+        judged = verifier.verify(listed)
+    except UnpinnedError:
+        judged = JudgedFile(listed.file, (UNPINNED,))
+    if not judged.rejected and missing_file(judged, ()):
+        rejection = missing_file(judged, _dependencies(verifier, listed.file))
+        judged = JudgedFile(listed.file, (rejection,)) if rejection else judged
+    if judged.rejected:
+        verifier.finder.reject(listed.file, *judged.rejected)
+        message = f"{listed.file.filename} is rejected: {judged.rejected[0].message}"
+        verifier.finder.operation.reporter.detail(message)
     return judged
 
 
@@ -338,8 +407,6 @@ def _is_out_on_inspection(
         return False
     try:
         return bool(_verified(verifier, listed).rejected)
-    except UnpinnedError:
-        return True
     except (HashMismatchError, GoneError) as error:
         with contextlib.suppress(SourceError, VerificationError):
             if may_relist:

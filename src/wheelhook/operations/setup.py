@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from wheelhook.config import uv_config
 from wheelhook.config.options import describe, merge, own_choice
@@ -28,6 +28,7 @@ from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError
 from wheelhook.model.events import Event, Reporter
+from wheelhook.model.policy import Policy
 from wheelhook.model.settings import Choice
 from wheelhook.net.client import Client
 from wheelhook.operation import Operation
@@ -38,6 +39,17 @@ if TYPE_CHECKING:
     from wheelhook.inputs.pylock import Lock
 
 DeviceLike = Device | StrPath
+
+
+class Reading(NamedTuple):
+    """What a verb was asked for: `inputs`, or else a `lock`.
+
+    `standing` has the constraints that the settings name, which hold for every verb.
+    """
+
+    inputs: Inputs
+    lock: Lock | None
+    standing: Inputs
 
 
 class Setup:
@@ -63,10 +75,7 @@ class Setup:
         venv = self._python.parent.parent if self._python else None
         self._choices = configured_choices(venv) if read_config else []
         self._choices += _given_choices(options, devices)
-        if (
-            any(choice.key == "isolated" for choice in self._choices)
-            and merge(self._choices).isolated
-        ):
+        if merge(choice for choice in self._choices if choice.key == "isolated").isolated:
             self._choices = [choice for choice in self._choices if not choice.is_borrowed]
         self.settings = merge(self._choices)
         self.plugins = Plugins(plugins, self.settings.disable_plugin)
@@ -89,15 +98,16 @@ class Setup:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)
 
-    def read(self, asked: Requirements, *, strict: bool = True) -> tuple[Inputs, Lock | None]:
-        """Read the requirements and their files. The lock is returned if that is what they were."""
+    def read(self, asked: Requirements, *, strict: bool = True) -> Reading:
+        """Read the requirements, their files, and the constraints that the settings name."""
         with disk_errors():
-            inputs, lock = read_inputs(
-                asked, self.settings.constraint, self._read_url, strict=strict
-            )
+            inputs, lock = read_inputs(asked, (), self._read_url, strict=strict)
             if lock:
                 inputs.choices += _credentials_beside(lock)
-        return inputs, lock
+            standing, _ = read_inputs(
+                Requirements(), self.settings.constraint, self._read_url, strict=strict
+            )
+        return Reading(inputs, lock, standing)
 
     def _read_url(self, url: str) -> str:
         from wheelhook.net.pages import Pages
@@ -109,27 +119,57 @@ class Setup:
         return text
 
     def new_operation(
-        self, inputs: Inputs | None = None, device: Device | None = None
+        self, reading: Reading | None = None, device: Device | None = None
     ) -> Operation:
         """An operation with the inputs' settings added, for the session's device by default."""
-        added = inputs.choices if inputs else []
+        added = [*reading.inputs.choices, *reading.standing.choices] if reading else []
         reporter = Reporter(self.on_event)
         _announce([*self._choices, *added], reporter)
         settings = merge([*self._choices, *added]) if added else self.settings
-        client = Client(settings) if added else self.client
+        self.plugins.report_unused_tables(settings, reporter)
         with disk_errors():
             device = device or self.device
-        python = self._python or Path(sys.executable)
         return Operation(
-            settings, self.plugins, client, self.store, reporter, device, python, self._install_apt
+            settings=settings,
+            plugins=self.plugins,
+            client=Client(settings) if added else self.client,
+            store=self.store,
+            reporter=reporter,
+            device=device,
+            python=self._python or Path(sys.executable),
+            policy_for=functools.partial(self._policy, reading),
+            install_apt=self._install_apt,
         )
+
+    def _policy(self, reading: Reading | None, device: Device) -> Policy:
+        """The one place where a policy is derived. A verb with no inputs still has the settings."""
+        self.plugins.require(self.settings.require_plugin)
+        inputs, lock, standing = reading or self.read(Requirements())
+        constraints = [*standing.constraints, *inputs.constraints]
+        in_files = [*inputs.choices, *standing.choices]
+        is_required = self.settings.require_hashes
+        is_required |= any(choice.key == "require_hashes" for choice in in_files)
+        if lock:
+            from wheelhook.planner.locked import entries_for, pins_of
+
+            pins = pins_of(entries_for(lock, device))
+        else:
+            pins = [line for line in inputs.requirements if line.applies(device)]
+            # As in pip, one hash calls for all of them.
+            is_required |= any(line.hashes for line in [*inputs.requirements, *constraints])
+        return Policy(pins, [line for line in constraints if line.applies(device)], is_required)
+
+    @property
+    def is_told_to_require_hashes(self) -> bool:
+        """Whether that was said to wheelhook itself, and not only to pip or uv."""
+        return merge(choice for choice in self._choices if not choice.is_borrowed).require_hashes
 
     @contextlib.contextmanager
     def operation(
-        self, inputs: Inputs | None = None, device: Device | None = None
+        self, reading: Reading | None = None, device: Device | None = None
     ) -> Iterator[Operation]:
         """A new operation, running for the length of the block."""
-        operation = self.new_operation(inputs, device)
+        operation = self.new_operation(reading, device)
         try:
             with operation.running():
                 self.recover(operation.reporter)
@@ -207,7 +247,9 @@ class Setup:
         named = [("--python", self.location.python), ("--target", self.location.target)]
         named += [("--prefix", self.settings.prefix), ("--root", self.settings.root)]
         named += [("--image", self.settings.image)]
-        named += [("--device", one) for one in self._named_devices if not isinstance(one, Device)]
+        named += [
+            ("--device", name) for name in self._named_devices if not isinstance(name, Device)
+        ]
         words = [f" {flag} {shlex.quote(os.fspath(value))}" for flag, value in named if value]
         return "".join(words) + (" --user" if self.settings.user else "")
 

@@ -14,9 +14,8 @@ from wheelhook.model.names import normalise
 from wheelhook.model.plan import Plan
 from wheelhook.operation import Operation
 from wheelhook.operations.install import announce
-from wheelhook.planner.dependencies import unmet
+from wheelhook.planner.dependents import broken_by, versions_after
 from wheelhook.planner.inventory import Inventory
-from wheelhook.planner.stand_ins import stand_ins_for
 
 
 def uninstall(
@@ -31,7 +30,7 @@ def uninstall(
     reporter = operation.reporter
     with locking.locked(environment, reporter):
         installed = distributions(environment)
-        known = {**{one.name: one for one in nameless(environment)}, **installed}
+        known = {package.name: package for package in nameless(environment)} | installed
         removed = {}
         for name in map(normalise, names):
             if name not in known:
@@ -47,8 +46,10 @@ def uninstall(
             orphans = Inventory(operation, installed).unneeded(removed)
             removed |= {name: installed[name].version for name in orphans}
         plan = Plan(operation.device, removed=removed)
-        if removed:
-            warn_of_dependents(operation, plan, installed)
+        staying = [installed[name] for name in installed if name not in removed]
+        versions = versions_after(plan, installed)
+        for dependent, requirement in broken_by(operation, removed, staying, versions):
+            reporter.warn("conflict", f"{dependent.name} still requires {requirement}")
         if dry_run:
             return replace(plan, warnings=reporter.warnings)
         Installation(operation, environment, is_undoable=True).commit(plan, {})
@@ -62,14 +63,3 @@ def _refuse_if_unreadable(known: Mapping[str, Distribution], going: Container[st
                 f"{name} has lost its METADATA, so what it needs is unknown. "
                 "Run `wheelhook check --fix` first."
             )
-
-
-def warn_of_dependents(
-    operation: Operation, plan: Plan, installed: Mapping[str, Distribution]
-) -> None:
-    staying = {name: one.version for name, one in installed.items() if name not in plan.removed}
-    stand_ins = stand_ins_for(operation, installed)
-    for name in staying:
-        for requirement in unmet(installed[name].metadata, staying, operation.device, stand_ins):
-            if requirement.name in plan.removed:
-                operation.reporter.warn("conflict", f"{name} still requires {requirement}")

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from packaging.specifiers import SpecifierSet
-
 from wheelhook.environment.installed import Distribution
 from wheelhook.inputs.requirements_file import Inputs
 from wheelhook.model.errors import InputError
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Requirement, pin_of
 from wheelhook.model.verdict import Verdict
 from wheelhook.operation import Operation
 from wheelhook.operations.listing import require_installed
@@ -23,30 +21,28 @@ def upgrade_goal(
     """The newest of what `inputs` name, or of everything if they name nothing."""
     inventory = Inventory(operation, installed)
     from_elsewhere = [name for name in inventory.own if installed[name].origin]
-    # An index's namesake is no upgrade for the user's own code.
-    pins = [
-        Requirement(name, SpecifierSet(f"=={installed[name].version}")) for name in from_elsewhere
-    ]
+    # An index's project of the same name is no upgrade for the user's own code.
+    pins = [pin_of(name, installed[name].version) for name in from_elsewhere]
     if inputs.requirements:
         named = _named(inputs.requirements, inventory)
         return Goal(
             requirements=named,
-            constraints=[*inputs.constraints, *pins],
+            constraints=pins,
             upgrade={requirement.name for requirement in named},
             upgrade_all=operation.settings.upgrade_strategy == "eager",
             # A dependency that is upgraded by name is still only a dependency.
-            standing={one.name for one in named if not installed[one.name].is_requested},
+            implied={line.name for line in named if not installed[line.name].is_requested},
         )
 
-    roots = [inventory.as_wished(name) for name in inventory.roots()]
-    if held := [str(Requirement(one.name, one.specifier)) for one in roots if _is_capped(one)]:
+    roots = [inventory.as_requested(name) for name in inventory.roots()]
+    if held := [f"{root.name}{root.specifier}" for root in roots if _is_capped(root)]:
         message = f"keeping to what was asked for: {', '.join(held)}. Name a package to lift that"
         operation.reporter.tell(Verdict.note("upgrade", message))
     return Goal(
         requirements=roots,
-        constraints=[*inputs.constraints, *pins],
+        constraints=pins,
         upgrade=set(inventory.own) - set(from_elsewhere),
-        standing=inventory.own,
+        implied=inventory.own,
     )
 
 
@@ -59,7 +55,7 @@ def _named(requirements: Sequence[Requirement], inventory: Inventory) -> list[Re
         if origin := inventory.installed[name].origin:
             raise InputError(f"{name} came from {origin.url}. Install that again to upgrade it.")
         named.append(
-            requirement._replace(extras=requirement.extras | inventory.as_wished(name).extras)
+            requirement._replace(extras=requirement.extras | inventory.as_requested(name).extras)
         )
     return named
 

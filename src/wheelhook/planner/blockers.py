@@ -18,10 +18,11 @@ from wheelhook.model.errors import (
     VerificationError,
 )
 from wheelhook.model.reasons import particular_reasons
-from wheelhook.model.requirements import Request
+from wheelhook.model.requirements import Request, Requirement
 from wheelhook.model.systems import SYSTEMS
 from wheelhook.model.text import counted
 from wheelhook.model.verdict import Effect, having
+from wheelhook.planner.artifacts import Artifacts
 from wheelhook.planner.estimates import LARGEST_SDIST_BYTES
 from wheelhook.planner.goal import Goal
 from wheelhook.planner.resolver.candidates import Candidate
@@ -30,10 +31,11 @@ from wheelhook.planner.resolver.resolver import Resolution
 _MOST_PARENTS = 3
 
 
-def blocked(resolution: Resolution, goal: Goal, verifier: Verifier) -> NoFitError:
+def blocked(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> NoFitError:
     """The error for a resolution that needs builds which were not allowed."""
-    finder, blockers = verifier.finder, resolution.blockers
-    requests = {one.name: _request(one.name, resolution, goal) for one in blockers}
+    finder, verifier, blockers = artifacts.finder, artifacts.verifier, resolution.blockers
+    users = [*goal.requirements, *goal.constraints, *finder.operation.policy.constraints]
+    requests = {blocker.name: _request(blocker.name, resolution, users) for blocker in blockers}
     verb = "have" if blockers[1:] else "has"
     lines = [f"{counted(len(blockers), 'package')} {verb} no wheel for {finder.device}"]
     width = max(len(str(blocker)) for blocker in blockers)
@@ -55,9 +57,9 @@ def blocked(resolution: Resolution, goal: Goal, verifier: Verifier) -> NoFitErro
     return BlockedError("\n".join(lines), requests, apt=apt, afterword="\n".join(afterword))
 
 
-def _request(name: str, resolution: Resolution, goal: Goal) -> Request:
-    users = [one for one in [*goal.requirements, *goal.constraints] if one.name == name]
-    return Request.of(name, users, (one.specifier for one in resolution.asked[name]))
+def _request(name: str, resolution: Resolution, users: list[Requirement]) -> Request:
+    own = [line for line in users if line.name == name]
+    return Request.of(name, own, (line.specifier for line in resolution.asked[name]))
 
 
 def _facts(
@@ -105,10 +107,8 @@ def _debians(
         return
     packages = []
     for blocker in blockers:
-        recipe, request = (
-            finder.operation.recipe(blocker.name, blocker.version),
-            requests[blocker.name],
-        )
+        recipe = finder.operation.recipe(blocker.name, blocker.version)
+        request = requests[blocker.name]
         if recipe.debian_version and request.allows(recipe.debian_version) and not request.hashes:
             packages.append(recipe.debian_package)
     if packages:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from packaging.version import Version
 
 from wheelhook.environment.installed import Distribution
-from wheelhook.finder.verifier import Verifier
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.planner.artifacts import Artifacts
 from wheelhook.planner.goal import Goal
@@ -24,12 +23,11 @@ class Chooser:
 
     def __init__(
         self,
-        verifier: Verifier,
         artifacts: Artifacts,
         installed: Mapping[str, Distribution],
         on_likely: Callable[[JudgedFile], object] = lambda listed: None,
     ) -> None:
-        self._verifier, self._artifacts, self._installed = verifier, artifacts, installed
+        self._artifacts, self._installed = artifacts, installed
         self._on_likely = on_likely
 
     def choose(self, goal: Goal) -> Resolution:
@@ -44,7 +42,7 @@ class Chooser:
         if resolution.blockers:
             from wheelhook.planner.blockers import blocked
 
-            raise blocked(resolution, goal, self._verifier)
+            raise blocked(resolution, goal, self._artifacts)
         return resolution
 
     def try_instead(
@@ -63,9 +61,7 @@ class Chooser:
         """What pip would take: the newest that the requirements allow, wheel or not."""
         search = search._replace(unbuilt=Unbuilt.IN_ORDER)
         on_likely = self._on_likely if search.most_steps is None else lambda listed: None
-        return resolve(
-            goal, self._verifier.finder, self._artifacts, self._installed, search, on_likely
-        )
+        return resolve(goal, self._artifacts, self._installed, search, on_likely)
 
     def _best(self, goal: Goal, search: Search) -> Resolution:
         """The ideal, else older wheels, else the resolution with the fewest builds."""
@@ -92,5 +88,5 @@ class Chooser:
 
     def _attempt(self, goal: Goal, search: Search) -> Resolution | None:
         with contextlib.suppress(UnresolvedError):
-            return resolve(goal, self._verifier.finder, self._artifacts, self._installed, search)
+            return resolve(goal, self._artifacts, self._installed, search)
         return None

@@ -12,6 +12,7 @@ from wheelhook.model.legacy import repaired_specifiers
 from wheelhook.model.names import normalise
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.wheel import Metadata
+from wheelhook.planner.replacements import applied
 
 _ONLY_UNDER_EXTRA = re.compile(
     r""";(?:\s*\([^()]*\)\s*and|(?:(?!\bor\b)[^()])*)\s*extra\s*==\s*['"]([\w.-]+)['"]\s*$"""
@@ -58,20 +59,11 @@ def unmet(
     metadata: Metadata,
     versions: Mapping[str, Version],
     device: Device,
-    stand_ins: Mapping[str, str] | None = None,
+    replacements: Mapping[str, str] = {},
 ) -> list[Requirement]:
     """The requirements that these installed `versions` don't satisfy."""
-    requirements = (
-        with_stand_in(one, stand_ins or {}) for one in readable_requirements(metadata, device)
-    )
     return [
-        one
-        for one in requirements
-        if one.name not in versions or not one.allows(versions[one.name])
+        requirement
+        for requirement in applied(replacements, readable_requirements(metadata, device))
+        if requirement.name not in versions or not requirement.allows(versions[requirement.name])
     ]
-
-
-def with_stand_in(requirement: Requirement, stand_ins: Mapping[str, str]) -> Requirement:
-    """The requirement, or any version of the project that stands in for it."""
-    stand_in = stand_ins.get(requirement.name)
-    return Requirement(stand_in) if stand_in else requirement

@@ -11,20 +11,34 @@ from urllib.parse import parse_qs, urlsplit
 from packaging.direct_url import ArchiveInfo, DirectUrl, DirInfo
 
 from wheelhook.building.sources import SourceCode, clone
-from wheelhook.finder.hashes import hashes_in_url
 from wheelhook.finder.verifier import Verifier
-from wheelhook.model.errors import InputError, SourceError
+from wheelhook.model.errors import InputError, SourceError, UnpinnedError, VerificationError
 from wheelhook.model.names import is_sha256, parse_filename
+from wheelhook.model.policy import hashes_in_url
 from wheelhook.model.releases import DistFile, Role
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import is_local, is_web, last_segment, local_path
-from wheelhook.planner.artifacts import Direct
+from wheelhook.planner.builds import Builds
+from wheelhook.planner.learned import Direct
 
 _SOURCE = "direct"
 
 
+def open_direct(requirement: Requirement, verifier: Verifier, builds: Builds) -> Direct:
+    """The wheel that a path or URL holds, or that is built from the source code there."""
+    verifier.finder.operation.policy.require_pins([requirement], "named")
+    with _opened(requirement, verifier) as (content, record):
+        if isinstance(content, SourceCode):
+            names = requirement.name, requirement.url or ""
+            content = builds.of_named(content._replace(names=names))
+    # The wheel goes by the address that the user gave, for it or for its source.
+    url = f"git+{record.url}" if record.vcs_info else record.url
+    file = replace(content, url=url, source=_SOURCE, role=Role.ADDITIVE)
+    return Direct(file, record.to_dict(generate_legacy_hash=True))
+
+
 @contextlib.contextmanager
-def opened(
+def _opened(
     requirement: Requirement, verifier: Verifier
 ) -> Iterator[tuple[DistFile | SourceCode, DirectUrl]]:
     """The wheel or the source code that it names, and its PEP 610 record."""
@@ -35,7 +49,6 @@ def opened(
 
     if url.startswith("git+"):
         url = url.removeprefix("git+")
-        verifier.hashes.insist([requirement], "named")
         if operation.settings.offline and not is_local(url):
             raise SourceError(f"{url} can't be fetched, because --offline is set. Run without it.")
         with operation.store.scratch() as folder:
@@ -51,6 +64,8 @@ def opened(
         where = f"{requirement.origin}: " if requirement.origin else ""
         raise InputError(f"{where}{local_path(url)} does not exist. Check the path.")
     if is_local(url) and os.path.isdir(local_path(url)):
+        if operation.policy.requires_hashes:  # its name may be an archive's
+            raise InputError(f"{local_path(url)} is a folder, which has no hash. Name a file.")
         folder = os.path.join(local_path(url), subdirectory)
         source = SourceCode(folder.rstrip("/"), folder=folder, editable=requirement.editable)
         yield source, replace(record, dir_info=DirInfo(editable=requirement.editable or None))
@@ -62,25 +77,20 @@ def opened(
     if file.is_wheel:
         yield file, record
     else:
-        verifier.hashes.insist([requirement], "named")
         yield SourceCode(url, file, subdirectory=subdirectory, identity=file.sha256), record
-
-
-def as_direct(wheel: DistFile, record: DirectUrl) -> Direct:
-    """A wheel, under the address that the user gave for it or for its source."""
-    url = f"git+{record.url}" if record.vcs_info else record.url
-    file = replace(wheel, url=url, source=_SOURCE, role=Role.ADDITIVE)
-    return Direct(file, record.to_dict(generate_legacy_hash=True))
 
 
 def _checked_file(url: str, requirement: Requirement, verifier: Verifier) -> DistFile:
     """The file at `url`, held to the hashes in its address and in the user's files."""
     in_url = hashes_in_url(requirement.url or "")
-    pinned = requirement.hashes or verifier.hashes.of(requirement.name)
+    pinned = requirement.hashes or verifier.finder.operation.policy.hashes(requirement.name)
     file = DistFile(_filename(url), url, _sole_sha256(in_url or pinned), source=_SOURCE)
     file = verifier.fetcher.with_hash(file)
-    verifier.check_hashes(file, in_url)
-    verifier.check_hashes(file, pinned)
+    try:
+        verifier.check_hashes(file, in_url)
+        verifier.check_hashes(file, pinned)
+    except UnpinnedError as error:
+        raise VerificationError(str(error)) from None  # there is no other file to try
     return file
 
 

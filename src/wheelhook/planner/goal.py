@@ -1,16 +1,16 @@
-"""What was asked for, and how."""
+"""What was asked for, and what may move."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.environment.installed import Distribution
 from wheelhook.model.bytecode import Shipped
 from wheelhook.model.device import Device
+from wheelhook.model.names import parse_version
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement
 
@@ -20,56 +20,66 @@ SEEDS = frozenset({"pip", "setuptools", "wheel"})
 
 
 class Preference(NamedTuple):
-    """An earlier lock's choice, which stands as long as it fits."""
+    """A version, and the hashes of its files, that is chosen as long as it fits."""
 
     version: Version
-    hashes: frozenset[str]
+    hashes: frozenset[str] = frozenset()
+
+
+def preferences_of(lines: Iterable[Requirement]) -> dict[str, Preference]:
+    """A preference for each line that pins a version."""
+    return {
+        line.name: Preference(version, line.hashes)
+        for line in lines
+        if line.is_pinned and (version := parse_version(next(iter(line.specifier)).version))
+    }
+
+
+class LockFacts(NamedTuple):
+    """What a lock says beyond its pins. A pinned requirements file says none of it."""
+
+    #: Its files by project, which are used in place of the indexes.
+    files: Mapping[str, Sequence[DistFile]] | None = None
+    #: Where it has no file that fits, the indexes may be asked for one.
+    may_look_elsewhere: bool = False
+    #: Pairs of a project and the index that alone may supply it.
+    indexes: Sequence[tuple[str, str]] = ()
+    #: The projects whose source it permits building.
+    builds: Sequence[str] = ()
+    #: What a bundle has beside its wheels.
+    bytecode: Sequence[Shipped] = ()
+    #: It was made for other devices, so a requirement that it leaves unmet is an error.
+    is_foreign: bool = False
+    #: A last line for an error that says that nothing fits.
+    advice: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Goal:
-    """What an environment should come to."""
+    """What an environment should come to. What may enter is the `Policy`'s business."""
 
     requirements: Sequence[Requirement]
+    #: Bounds of this goal's own. The user's constraints are in the policy.
     constraints: Sequence[Requirement] = ()
     preferred: Mapping[str, Preference] = field(default_factory=dict)
+    #: By project, wheels in the cache that are tried before any index is asked.
+    cached: Mapping[str, Sequence[DistFile]] | None = None
     #: For these projects, the newest version beats the installed one.
     upgrade: Collection[str] = ()
-    #: So it does for all the rest, but the system's own packages.
+    #: So it does for all the rest, except the system's own packages.
     upgrade_all: bool = False
     #: Projects to choose afresh, or `ALL`.
     reinstall: Collection[str] = ()
-    #: The projects that are required only because they are installed. Nobody names them anew.
-    standing: Collection[str] = ()
-    #: Packages that the environment no longer sees, whose requests carry over.
-    earlier: Mapping[str, Distribution] = field(default_factory=dict)
-    #: Packages that were installed for another Python. They go in the same change.
-    stranded: Sequence[Distribution] = ()
-    is_from_a_lock: bool = False
+    #: The projects that are required only because they are installed, and not by name.
+    implied: Collection[str] = ()
     no_deps: bool = False
-    #: Whatever else is installed goes.
+    #: Whatever else is installed is removed.
     exact: bool = False
-    require_hashes: bool = False
-    #: A lock's files by project. They stand in for every source.
-    locked_files: Mapping[str, Sequence[DistFile]] | None = None
-    #: What a bundle has beside those files.
-    bytecode: Sequence[Shipped] = ()
-    #: Where a lock has no file that fits, the usual sources may be asked for one.
-    may_look_elsewhere: bool = False
-    #: Pairs of a locked project and the index that alone may supply it.
-    homes: Sequence[tuple[str, str]] = ()
-    #: A last line for an error that says that nothing fits.
-    advice: str = ""
-    #: The projects whose source a lock permits building.
-    locked_builds: Sequence[str] = ()
-    #: The lock was made for other devices, so an unmet requirement is an error.
-    is_foreign_lock: bool = False
-    #: By project, the one that takes its place.
-    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    lock: LockFacts | None = None
 
     @property
     def names(self) -> set[str]:
-        """The projects that were asked for by name."""
+        """The projects that are required directly."""
         return {requirement.name for requirement in self.requirements}
 
     def reinstalls(self, name: str) -> bool:
@@ -77,8 +87,5 @@ class Goal:
 
     def on(self, device: Device) -> Goal:
         """The goal without the lines whose markers leave the device out."""
-        return replace(
-            self,
-            requirements=[one for one in self.requirements if one.applies(device)],
-            constraints=[one for one in self.constraints if one.applies(device)],
-        )
+        requirements = [line for line in self.requirements if line.applies(device)]
+        return replace(self, requirements=requirements)

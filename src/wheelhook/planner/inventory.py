@@ -12,9 +12,9 @@ from wheelhook.model.names import normalise
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.wish import Wish
 from wheelhook.operation import Operation
-from wheelhook.planner.dependencies import requirements_of, with_stand_in
+from wheelhook.planner import replacements
+from wheelhook.planner.dependencies import requirements_of
 from wheelhook.planner.goal import SEEDS
-from wheelhook.planner.stand_ins import stand_ins_for
 
 
 class Inventory:
@@ -22,14 +22,14 @@ class Inventory:
 
     def __init__(self, operation: Operation, installed: Mapping[str, Distribution]) -> None:
         self._device, self.installed = operation.device, installed
-        self._stand_ins = stand_ins_for(operation, installed)
-        self.own = sorted(name for name, one in installed.items() if not one.inherited)
+        self._replacements = replacements.in_force(operation, installed)
+        self.own = sorted(name for name in installed if not installed[name].inherited)
         self.requested = [name for name in self.own if installed[name].is_requested]
 
     def _declared(self, name: str, extra: str) -> list[Requirement]:
         with contextlib.suppress(ValueError):
             declared = requirements_of(self.installed[name].metadata, self._device, extra)
-            return [with_stand_in(requirement, self._stand_ins) for requirement in declared]
+            return replacements.applied(self._replacements, declared, of=name)
         return []
 
     def _extras_of(self, name: str) -> Collection[str]:
@@ -91,10 +91,10 @@ class Inventory:
         return [name for name in self.own if name in self.requested or name not in needed]
 
     def _plain_or_met_steps(self, name: str, extra: str) -> list[tuple[str, str]]:
-        is_guess = extra and name in self.requested and extra not in self.as_wished(name).extras
+        is_guess = extra and name in self.requested and extra not in self.as_requested(name).extras
         return [] if is_guess else self._next_steps(name, extra)
 
-    def as_wished(self, name: str) -> Requirement:
+    def as_requested(self, name: str) -> Requirement:
         """The requirement that it stands for. With no record, it has the extras that are met."""
         distribution = self.installed[name]
         wish = distribution.wish or Wish()
@@ -109,8 +109,8 @@ class Inventory:
     def _is_met(self, name: str, extra: str) -> bool:
         needs = self._declared(name, extra)
         return bool(needs) and all(
-            one.name in self.installed
-            and one.allows(self.installed[one.name].version)
-            and one.name != name
-            for one in needs
+            need.name in self.installed
+            and need.allows(self.installed[need.name].version)
+            and need.name != name
+            for need in needs
         )

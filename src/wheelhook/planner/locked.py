@@ -7,16 +7,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from packaging.version import Version
-
 from wheelhook.inputs.pylock import Entry, Lock
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
+from wheelhook.model.policy import without_hashes
 from wheelhook.model.releases import DistFile
-from wheelhook.model.requirements import holds
+from wheelhook.model.requirements import Requirement, holds
 from wheelhook.model.urls import is_piwheels, is_pypi, origin, split_login
 from wheelhook.operation import Operation
-from wheelhook.planner.goal import Goal, Preference
+from wheelhook.planner.goal import Goal, LockFacts, preferences_of
 
 _PYPIS_FILES = "https://files.pythonhosted.org"
 
@@ -25,17 +24,19 @@ def locked_device(lock: Lock, device: Device) -> Device | None:
     """The lock's device that stands for this one: its namesake, else the nearest that fits."""
     level = device.arm_level or 0
     fitting = [
-        one for one in lock.devices if device.runs_wheels_of(one) and (one.arm_level or 0) <= level
+        locked
+        for locked in lock.devices
+        if device.runs_wheels_of(locked) and (locked.arm_level or 0) <= level
     ]
 
-    def nearness(one: Device) -> tuple[object, ...]:
+    def nearness(locked: Device) -> tuple[object, ...]:
         return (
-            one.name == device.name,
-            one.page_size >= device.page_size,
-            one.arm_level or 0,
-            one.page_size == device.page_size,
-            one.libc_version,
-            one.python == device.python,
+            locked.name == device.name,
+            locked.page_size >= device.page_size,
+            locked.arm_level or 0,
+            locked.page_size == device.page_size,
+            locked.libc_version,
+            locked.python == device.python,
         )
 
     return max(fitting, key=nearness, default=None)
@@ -65,18 +66,15 @@ def entries_for(lock: Lock, device: Device) -> list[Entry]:
     entries = lock.walk(device, extras, groups) if lock.walk else lock.entries
     chosen: dict[str, Entry] = {}
     for entry in entries:
-        name, marker, origin = (
-            entry.requirement.name,
-            entry.requirement.marker,
-            entry.requirement.origin,
-        )
-        if marker is not None and not holds(marker, markers, origin):
+        line = entry.requirement
+        if line.marker is not None and not holds(line.marker, markers, line.origin):
             continue
-        if name in chosen:
+        if line.name in chosen:
             raise InputError(
-                f"{origin}: {name} is locked twice for {device}. Lock again with this --device."
+                f"{line.origin}: {line.name} is locked twice for {device}. "
+                "Lock again with this --device."
             )
-        chosen[name] = entry
+        chosen[line.name] = entry
     return list(chosen.values())
 
 
@@ -91,9 +89,8 @@ def _unmet_limit(lock: Lock, device: Device, markers: dict[str, Any]) -> str | N
     """What the lock says that it is for, if the device is not that."""
     if lock.requires_python is not None and not lock.requires_python.contains(device.python):
         return f"Python {lock.requires_python}"
-    if lock.environments and not any(
-        holds(one, markers, str(lock.path)) for one in lock.environments
-    ):
+    matches = [holds(marker, markers, str(lock.path)) for marker in lock.environments]
+    if matches and not any(matches):
         return " or ".join(map(str, lock.environments))
     return None
 
@@ -116,7 +113,7 @@ def locked_goal(operation: Operation, lock: Lock) -> Goal:
     is_for_device = locked_device(lock, device) is not None
     is_foreign = bool(lock.devices) and not is_for_device
     if is_foreign and any(entry.requirement.marker for entry in lock.entries):
-        names = ", ".join(one.name for one in lock.devices)
+        names = ", ".join(locked.name for locked in lock.devices)
         raise NoFitError(
             f"{lock.path} was made for {names}, not for {device}. "
             "Lock again with this --device too."
@@ -128,42 +125,46 @@ def locked_goal(operation: Operation, lock: Lock) -> Goal:
         for entry in entries
     }
     source_only = [name for name, own in files.items() if not any(file.is_wheel for file in own)]
-    return Goal(
-        requirements=[entry.requirement._replace(marker=None) for entry in entries],
-        is_from_a_lock=True,
-        no_deps=True,
-        locked_files=files,
-        bytecode=[shipped for entry in entries for shipped in entry.bytecode],
+    facts = LockFacts(
+        files,
         # A lock that has no addresses leaves it to its hashes to choose among an index's files.
-        may_look_elsewhere=any(not (one.files or one.requirement.url) for one in entries),
-        homes=_homes(operation, entries),
-        advice="" if is_for_device else _how_to_complete(lock, device),
+        may_look_elsewhere=any(not (entry.files or entry.requirement.url) for entry in entries),
+        indexes=_private_indexes(operation, entries),
         # wheelhook locks an sdist only under --build, so its own lock is that permission.
-        locked_builds=source_only if lock.devices else (),
-        is_foreign_lock=is_foreign,
+        builds=source_only if lock.devices else (),
+        bytecode=[shipped for entry in entries for shipped in entry.bytecode],
+        is_foreign=is_foreign,
+        advice="" if is_for_device else _how_to_complete(lock, device),
     )
+    is_undated = any(not file.upload_time for own in files.values() for file in own)
+    if operation.settings.exclude_newer and is_undated:
+        message = f"exclude-newer can't be applied to the files that {lock.path} gives no date for"
+        operation.reporter.warn("too-new", message)
+    return Goal(requirements=pins_of(entries), no_deps=True, lock=facts)
+
+
+def pins_of(entries: Sequence[Entry]) -> list[Requirement]:
+    """The requirements of entries that are known to apply."""
+    return [entry.requirement._replace(marker=None) for entry in entries]
 
 
 def completing_goal(operation: Operation, lock: Lock) -> Goal:
     """The goal of the lock's versions, with other files where it has none for the device."""
     goal = locked_goal(operation, lock)
+    assert goal.lock
     if locked_device(lock, operation.device):
         return goal
-    listed = [one for one in goal.requirements if not one.url]
-    preferred = {
-        one.name: Preference(Version(next(iter(one.specifier)).version), one.hashes)
-        for one in listed
-        if one.is_pinned
-    }
-    unhashed = [one if one.url else one._replace(hashes=frozenset()) for one in goal.requirements]
     return replace(
-        goal, requirements=unhashed, preferred=preferred, may_look_elsewhere=True, advice=""
+        goal,
+        requirements=list(map(without_hashes, goal.requirements)),
+        preferred=preferences_of(line for line in goal.requirements if not line.url),
+        lock=goal.lock._replace(may_look_elsewhere=True, advice=""),
     )
 
 
-def _homes(operation: Operation, entries: Sequence[Entry]) -> list[tuple[str, str]]:
-    """The projects that were locked from a private index. No public namesake may stand in."""
-    settings, homes = operation.settings, []
+def _private_indexes(operation: Operation, entries: Sequence[Entry]) -> list[tuple[str, str]]:
+    """The projects that were locked from a private index. No public namesake may be used."""
+    settings, pairs = operation.settings, []
     known = {origin(url) for url in (_PYPIS_FILES, settings.index_url, *settings.extra_index_url)}
     for entry in entries:
         if entry.index_url:
@@ -175,8 +176,8 @@ def _homes(operation: Operation, entries: Sequence[Entry]) -> list[tuple[str, st
         else:
             continue
         if is_private and not is_piwheels(index, settings.piwheels_url):
-            homes.append((entry.requirement.name, index))
-    return homes
+            pairs.append((entry.requirement.name, index))
+    return pairs
 
 
 def _likely_index(file: DistFile) -> str:

@@ -1,35 +1,35 @@
-"""Turns verified choices into a Plan."""
+"""Turns a resolution, whose wheels have been inspected, into a Plan."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from wheelhook.environment.installed import Distribution
-from wheelhook.environment.installed_wheel import InstalledWheel
-from wheelhook.finder.clashes import depends_on_company
-from wheelhook.finder.verifier import Verifier
 from wheelhook.model import limits
 from wheelhook.model.errors import NoFitError
 from wheelhook.model.plan import BUILD_RECORD, Package, Plan
 from wheelhook.model.verdict import Verdict
 from wheelhook.operation import Operation
-from wheelhook.planner.bystanders import staying, versions_after, warn_of_breakage, warn_of_hiding
+from wheelhook.planner import replacements
+from wheelhook.planner.artifacts import Artifacts
 from wheelhook.planner.dependencies import unmet
+from wheelhook.planner.dependents import effects_of, versions_after
 from wheelhook.planner.goal import SEEDS, Goal
-from wheelhook.planner.pipeline import Inspected
+from wheelhook.planner.installed import InstalledPackages
+from wheelhook.planner.learned import Learned
+from wheelhook.planner.requested import changed_requests, request_after
 from wheelhook.planner.resolver.resolver import Resolution
-from wheelhook.planner.stand_ins import stand_ins_for
-from wheelhook.planner.wishes import changed_wishes, wish_after
+from wheelhook.planner.review import Inspected
 from wheelhook.store.wheels import StoredWheel
 
 
 class Outcome(NamedTuple):
     """A plan, and the verified wheel of each package that it installs.
 
-    The `constrained` packages fit only beside certain versions of others.
+    The `constrained` packages fit only beside certain others.
     """
 
     plan: Plan
@@ -37,57 +37,72 @@ class Outcome(NamedTuple):
     constrained: set[str]
 
 
-def conclude(
-    verifier: Verifier,
+def draft_plan(
     goal: Goal,
-    installed: Mapping[str, Distribution],
     resolution: Resolution,
     inspected: Mapping[str, Inspected],
-) -> Outcome:
-    """The outcome of a resolution whose new files have all passed."""
-    operation, chosen = verifier.finder.operation, resolution.chosen
-    earlier = {**installed, **goal.earlier}
+    artifacts: Artifacts,
+    installed: InstalledPackages,
+) -> Plan:
+    """The plan of a resolution. Its apt packages are left to the review."""
+    operation, learned, chosen = artifacts.finder.operation, artifacts.learned, resolution.chosen
     packages = []
     for name, (judged, wheel) in sorted(inspected.items()):
-        wish = wish_after(goal, name, wheel.file.version, earlier.get(name))
-        direct = chosen[name].direct
+        predecessor, direct = installed.predecessors.get(name), chosen[name].direct
+        request = request_after(goal, name, wheel.file.version, predecessor)
         package = Package(
-            verifier.fetcher.with_hash(judged.file),
-            requested=wish is not None,
-            _wish=wish.to_text() if wish else "",
+            artifacts.verifier.fetcher.with_hash(judged.file),
+            requested=request is not None,
+            _wish=request.to_text() if request else "",
             direct_url=direct.record if direct else None,
             built=_build_record(wheel),
             required_by=resolution.required_by[name],
-            replaces=_replaced_by(name, operation, earlier),
+            replaces=replacements.replaced_by(name, predecessor, operation.settings),
         )
         packages.append(package)
-    unchanged = {name: one.version for name, one in chosen.items() if name not in inspected}
-    wishes = changed_wishes(
-        goal, {name: installed[name] for name in unchanged if name in installed}
+
+    kept = {name: installed.all[name] for name in chosen if name not in inspected}
+    unwanted = replacements.displaced(learned.replacements, chosen)
+    if goal.exact:
+        unwanted |= installed.all.keys() - chosen.keys() - SEEDS
+    in_use = [name for name in chosen if name in inspected or resolution.required_by[name]]
+    plan = Plan(
+        operation.device,
+        tuple(packages),
+        unchanged={name: chosen[name].version for name in kept},
+        removed={name: installed.all[name].version for name in unwanted & installed.all.keys()},
+        warnings=(
+            *resolution.remarks,
+            *_held_back_by_clashes(resolution, learned),
+            *replacements.notes(learned.replacements, in_use),
+        ),
+        _wishes=changed_requests(goal, kept),
     )
-    plan = Plan(operation.device, tuple(packages), unchanged, _wishes=wishes)
-    plan = _with_removals(plan, installed, removals(goal, installed, resolution))
-
-    for remark in resolution.remarks:
-        operation.reporter.tell(remark)
-    for name in sorted(_replaced(goal, resolution)):
-        if goal.stand_ins[name] in inspected or resolution.required_by[goal.stand_ins[name]]:
-            operation.reporter.tell(
-                Verdict.note("replace", f"{goal.stand_ins[name]} stands in for {name}")
-            )
-    if goal.is_foreign_lock:
-        _check_complete(operation, plan, installed, inspected)
-    return _reviewed(verifier, plan, installed, inspected)
+    plan = with_removals(operation, plan, installed.all)
+    if goal.lock and goal.lock.is_foreign:
+        _require_complete(operation, plan, installed.all, inspected)
+    return plan
 
 
-def removals(goal: Goal, installed: Mapping[str, Distribution], resolution: Resolution) -> set[str]:
-    """The projects that must go, with nothing of the same name in their place."""
-    unwanted = installed.keys() - resolution.chosen.keys() - SEEDS if goal.exact else set()
-    return unwanted | _replaced(goal, resolution)
+def with_removals(operation: Operation, plan: Plan, installed: Mapping[str, Distribution]) -> Plan:
+    """The plan for this environment: with all that it removes, and what that does to the rest."""
+    going = {*plan.removed, *(package.name for package in plan.packages)}
+    removed = {
+        name: distribution.version
+        for name, distribution in installed.items()
+        if name in going and not distribution.inherited
+    }
+    plan = replace(plan, device=operation.device, removed=removed)
+    effects = effects_of(operation, plan, installed)
+    return replace(plan, warnings=(*operation.reporter.warnings, *plan.warnings, *effects))
 
 
-def _replaced(goal: Goal, resolution: Resolution) -> set[str]:
-    return {name for name, stand_in in goal.stand_ins.items() if stand_in in resolution.chosen}
+def _held_back_by_clashes(resolution: Resolution, learned: Learned) -> Iterator[Verdict]:
+    for clash in learned.clashes.values():
+        chosen = resolution.chosen.get(clash.constraint.name)
+        if chosen and chosen.version != clash.version:
+            message = f"{chosen} was chosen, not {clash.version}: {clash}"
+            yield Verdict.note(clash.verdict.rule, message)
 
 
 def _build_record(wheel: StoredWheel) -> dict[str, Any] | None:
@@ -101,68 +116,16 @@ def _build_record(wheel: StoredWheel) -> dict[str, Any] | None:
     return record if isinstance(record, dict) else None
 
 
-def _replaced_by(
-    name: str, operation: Operation, installed: Mapping[str, Distribution]
-) -> tuple[str, ...]:
-    """The projects that the user has said, now or before, that this one stands in for."""
-    now = [old for old, new in operation.settings.replace if new == name]
-    before = installed[name].replaces if name in installed else ()
-    return tuple(sorted({*now, *before}))
-
-
-def conclude_earlier(
-    verifier: Verifier,
-    earlier: Plan,
-    installed: Mapping[str, Distribution],
-    inspected: Mapping[str, Inspected],
-) -> Outcome:
-    """The outcome of an earlier plan whose files have all passed again."""
-    plan = replace(earlier, device=verifier.finder.device)
-    outcome = _reviewed(
-        verifier, _with_removals(plan, installed, earlier.removed), installed, inspected
-    )
-    warnings = tuple(dict.fromkeys([*earlier.warnings, *outcome.plan.warnings]))
-    return outcome._replace(plan=replace(outcome.plan, warnings=warnings))
-
-
-def _with_removals(
-    plan: Plan, installed: Mapping[str, Distribution], unwanted: Collection[str]
-) -> Plan:
-    going = {*unwanted, *(package.name for package in plan.packages)}
-    removed = {
-        name: one.version for name, one in installed.items() if name in going and not one.inherited
-    }
-    return replace(plan, removed=removed)
-
-
-def _reviewed(
-    verifier: Verifier,
-    plan: Plan,
-    installed: Mapping[str, Distribution],
-    inspected: Mapping[str, Inspected],
-) -> Outcome:
-    wheels = {name: inspected[name].wheel for name in sorted(inspected)}
-    for name in wheels:
-        verifier.tell(inspected[name].judged)
-    warn_of_breakage(verifier.finder.operation, plan, installed)
-    warn_of_hiding(verifier.finder.operation, plan, installed)
-    beside = [InstalledWheel(distribution) for distribution in staying(plan, installed)]
-    apt = [package for name in plan.unchanged for package in installed[name].apt]
-    apt += [package for name in plan.unchanged for package in verifier.found_apt.get(name, ())]
-    constrained = {name for name, one in inspected.items() if depends_on_company(one.judged)}
-    return Outcome(verifier.review(plan, wheels, beside, apt), wheels, constrained)
-
-
-def _check_complete(
+def _require_complete(
     operation: Operation,
     plan: Plan,
     installed: Mapping[str, Distribution],
     inspected: Mapping[str, Inspected],
 ) -> None:
     versions = versions_after(plan, installed)
-    stand_ins = stand_ins_for(operation, installed, versions)
+    in_force = replacements.in_force(operation, installed, versions)
     for name, (_, wheel) in sorted(inspected.items()):
-        if missing := unmet(wheel.metadata, versions, plan.device, stand_ins):
+        if missing := unmet(wheel.metadata, versions, plan.device, in_force):
             raise NoFitError(
                 f"the lock was not made for {plan.device}, where {name} requires {missing[0]}. "
                 "Lock again with this --device."

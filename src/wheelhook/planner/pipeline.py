@@ -6,14 +6,15 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from wheelhook.disk.workers import Once, Pool, affordable_workers
 from wheelhook.environment.installation import Installation
 from wheelhook.finder.finder import FileId, identity
 from wheelhook.finder.verifier import Verifier
 from wheelhook.model.explanation import JudgedFile
-from wheelhook.planner.artifacts import Artifacts
+from wheelhook.model.releases import DistFile
+from wheelhook.model.text import counted
+from wheelhook.planner.review import Inspected
 from wheelhook.store.wheels import StoredWheel
 
 # piwheels is a small service, and a Pi's Wi-Fi is no faster for more streams.
@@ -24,11 +25,8 @@ _LARGE_BYTES = 2**20
 _INSPECTION_BYTES = 16 * 2**20
 
 
-class Inspected(NamedTuple):
-    """The verifier's word on a file, and the wheel that it is or that was built from it."""
-
-    judged: JudgedFile
-    wheel: StoredWheel
+#: Gives the wheel that a chosen file is, or that was built from it.
+Fetch = Callable[[DistFile], StoredWheel]
 
 
 class Pipeline:
@@ -38,10 +36,9 @@ class Pipeline:
     are inspected in their archives.
     """
 
-    def __init__(
-        self, verifier: Verifier, artifacts: Artifacts, installation: Installation | None
-    ) -> None:
-        self._verifier, self._artifacts, self._installation = verifier, artifacts, installation
+    def __init__(self, verifier: Verifier, installation: Installation | None) -> None:
+        self._verifier, self._installation = verifier, installation
+        self._operation = verifier.finder.operation
         self._downloads = Pool(_DOWNLOADS)
         self._results: Once[FileId, Inspected] = Once()
         # Unpacking is mostly Python, and more threads only slow it. Inspecting is mostly zlib.
@@ -59,47 +56,50 @@ class Pipeline:
         """Begin on a choice that the resolver may yet take back, while it waits for the index."""
         file, verifier = listed.file, self._verifier
         is_cheap = file.is_wheel and file.size is not None and file.size <= _EARLY_BYTES
-        if is_cheap and verifier.fetcher.is_online and not verifier.hashes.required:
-            self._start(listed, lambda listed: None)
+        if is_cheap and verifier.fetcher.is_online and not self._operation.policy.requires_hashes:
+            self._start(listed, verifier.fetch, lambda listed: None)
 
-    def finished(self, files: Sequence[JudgedFile]) -> Iterator[Inspected]:
+    def finished(self, files: Sequence[JudgedFile], fetch: Fetch) -> Iterator[Inspected]:
         """The result for each file, as it is done. The first error is raised."""
-        store = self._verifier.fetcher.store
+        self._operation.reporter.step(f"Fetching {counted(len(files), 'wheel')}")
+        store = self._operation.store
         remote = [listed for listed in files if not store.has(listed.file.sha256)]
         remote_names = {listed.file.name for listed in remote}
         done: queue.SimpleQueue[JudgedFile] = queue.SimpleQueue()
 
         # Largest first, so that the longest download isn't left for last.
         for listed in sorted(remote, key=lambda listed: -(listed.file.size or 0)):
-            self._start(listed, done.put)
+            self._start(listed, fetch, done.put)
         for listed in files:
             if listed.file.name not in remote_names:
-                yield self._result(listed)
+                yield self._result(listed, fetch)
         for _ in remote:
-            yield self._result(done.get())
+            yield self._result(done.get(), fetch)
 
-    def _start(self, listed: JudgedFile, on_end: Callable[[JudgedFile], object]) -> None:
+    def _start(
+        self, listed: JudgedFile, fetch: Fetch, on_end: Callable[[JudgedFile], object]
+    ) -> None:
         """Download it, then queue the rest, so that no connection waits for the processor."""
 
         # Whoever needs the result will meet any error again.
         def download() -> None:
             with contextlib.suppress(BaseException):
-                self._artifacts.fetch(listed.file)
+                fetch(listed.file)
             # A large one is mostly zlib, which runs beside the rest, and mustn't be left for last.
             self._inspections.submit(inspect, is_urgent=(listed.file.size or 0) > _LARGE_BYTES)
 
         def inspect() -> None:
             with contextlib.suppress(BaseException):
-                self._result(listed)
+                self._result(listed, fetch)
             on_end(listed)
 
         self._downloads.submit(download)
 
-    def _result(self, listed: JudgedFile) -> Inspected:
-        return self._results.get(identity(listed.file), lambda: self._process(listed))
+    def _result(self, listed: JudgedFile, fetch: Fetch) -> Inspected:
+        return self._results.get(identity(listed.file), lambda: self._process(listed, fetch))
 
-    def _process(self, listed: JudgedFile) -> Inspected:
-        wheel = self._artifacts.fetch(listed.file)
+    def _process(self, listed: JudgedFile, fetch: Fetch) -> Inspected:
+        wheel = fetch(listed.file)
         with self._workers:
             if self._is_closed:
                 return Inspected(listed, wheel)

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from wheelhook.environment.installed import Distribution
 from wheelhook.model.device import Device
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Requirement, pin_of
 from wheelhook.model.verdict import Verdict
 from wheelhook.planner.choosing import Chooser
 from wheelhook.planner.dependencies import readable_requirements
@@ -45,7 +44,7 @@ def choose_sparing(
     held_back: dict[str, tuple[Version, str]] = {}
     while True:
         risks = _at_risk(resolution, goal, installed, device)
-        protection = next((one for one in risks if one.constraint not in tried), None)
+        protection = next((risk for risk in risks if risk.constraint not in tried), None)
         if protection is None:
             return _with_notes(resolution, held_back, installed)
         tried.add(protection.constraint)
@@ -75,29 +74,29 @@ def _at_risk(
         if installed[name].inherited and not (goal.reinstalls(name) or name in goal.upgrade)
     ]
     # Other compiled packages may have been built against it, whatever they declare.
-    for inherited in sorted(hidden, key=lambda one: not one.is_compiled):
-        same = Requirement(inherited.name, SpecifierSet(f"=={inherited.version}"))
+    for inherited in sorted(hidden, key=lambda package: not package.is_compiled):
+        same = pin_of(inherited.name, inherited.version)
         reason = f"that would hide the system's {inherited.name} {inherited.version}"
         yield _Protection(same, reason, is_firm=inherited.is_compiled)
 
     for name, version in replaced.items():
         wish = installed[name].wish
-        is_named = name in {*goal.names, *goal.upgrade} and name not in goal.standing
+        is_named = name in {*goal.names, *goal.upgrade} and name not in goal.implied
         if wish and not (is_named or installed[name].inherited or wish.on(name).allows(version)):
             bound = Requirement(name, wish.specifier)
             yield _Protection(bound, f"you asked for {bound}")
 
-    for bystander in installed.values():
-        if bystander.name in resolution.chosen:
+    for dependent in installed.values():
+        if dependent.name in resolution.chosen:
             continue
-        for requirement in readable_requirements(bystander.metadata, device):
+        for requirement in readable_requirements(dependent.metadata, device):
             name = requirement.name
             if (
                 name in replaced
                 and not requirement.allows(replaced[name])
                 and requirement.allows(installed[name].version)
             ):
-                reason = f"{bystander.name} {bystander.version} requires {requirement}"
+                reason = f"{dependent.name} {dependent.version} requires {requirement}"
                 yield _Protection(Requirement(name, requirement.specifier), reason)
 
 

@@ -19,14 +19,15 @@ def already_met(
     operation: Operation, goal: Goal, installed: Mapping[str, Distribution]
 ) -> dict[str, Distribution] | None:
     """The installed packages that meet the goal, or None if there may be work to do."""
-    if goal.upgrade or goal.upgrade_all or goal.reinstall or goal.stranded:
+    if goal.upgrade or goal.upgrade_all or goal.reinstall:
         return None
-    if goal.exact or goal.no_deps or goal.require_hashes:
+    if goal.exact or goal.no_deps or operation.policy.checks_hashes:
         return None
     if operation.settings.replace or operation.settings.try_imports:
         return None
     device, verified = operation.device, VerifiedPackages(operation)
     goal = goal.on(device)
+    constraints = [*goal.constraints, *operation.policy.constraints]
     waiting = list(goal.requirements)
     expanded: set[tuple[str, str]] = set()
     while waiting:
@@ -43,7 +44,7 @@ def already_met(
             if not extra:
                 if present not in verified or not present.metadata.fields:
                     return None
-                waiting += [one for one in goal.constraints if one.name == name]
+                waiting += [constraint for constraint in constraints if constraint.name == name]
             try:
                 waiting += requirements_of(present.metadata, device, extra)
             except ValueError:

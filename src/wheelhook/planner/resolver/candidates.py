@@ -10,15 +10,17 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from wheelhook.environment.installed import Distribution
-from wheelhook.finder.finder import FileId, Finder, identity
+from wheelhook.finder.finder import FileId, identity
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Request, Requirement
 from wheelhook.model.verdict import Effect, Verdict, having
 from wheelhook.model.wheel import Metadata
-from wheelhook.planner.artifacts import Artifacts, Direct
-from wheelhook.planner.dependencies import requirements_of, with_stand_in
+from wheelhook.planner import replacements
+from wheelhook.planner.artifacts import Artifacts
+from wheelhook.planner.dependencies import requirements_of
 from wheelhook.planner.goal import Goal
+from wheelhook.planner.learned import Direct
 from wheelhook.planner.resolver.search import Search
 
 
@@ -40,6 +42,12 @@ class Candidate(NamedTuple):
         """Whether it is source that may not be built."""
         return self.listed is not None and self.listed.needs_build
 
+    def is_installed_as(self, present: Distribution | None) -> bool:
+        """Whether a path or URL gave the very file that is there. A folder may have changed."""
+        if not self.direct or not present or "dir_info" in self.direct.record:
+            return False
+        return present.read_json("direct_url.json") == self.direct.record
+
     def __str__(self) -> str:
         extra = f"[{self.extra}]" if self.extra else ""
         return f"{self.name}{extra} {self.version}"
@@ -51,7 +59,6 @@ class Candidates:
     def __init__(
         self,
         goal: Goal,
-        finder: Finder,
         artifacts: Artifacts,
         installed: Mapping[str, Distribution],
         search: Search,
@@ -60,12 +67,14 @@ class Candidates:
         self.is_short = search.most_steps is not None
         #: Whether source that may not be built was among the candidates.
         self.has_met_unbuilt = False
-        self.goal, self.finder, self.artifacts, self.installed = goal, finder, artifacts, installed
+        self.goal, self.artifacts, self.installed = goal, artifacts, installed
+        self.finder = artifacts.finder
+        self.constraints = [*goal.constraints, *self.finder.operation.policy.constraints]
         self.upgraded = set(goal.upgrade)
         if goal.upgrade_all:
-            self.upgraded.update(name for name, one in installed.items() if not one.inherited)
+            self.upgraded.update(name for name in installed if not installed[name].inherited)
         self._users: dict[str, list[Requirement]] = {}
-        for requirement in [*goal.requirements, *goal.constraints]:
+        for requirement in [*goal.requirements, *self.constraints]:
             self._users.setdefault(requirement.name, []).append(requirement)
         self._metadata: dict[FileId, Metadata] = {}
         self._requirements: dict[tuple[str, str], list[Requirement]] = {}
@@ -82,7 +91,7 @@ class Candidates:
         return self._users.get(name, [])
 
     def request(self, name: str, requirements: Iterable[Requirement]) -> Request:
-        return Request.of(name, self.users(name), (one.specifier for one in requirements))
+        return Request.of(name, self.users(name), (line.specifier for line in requirements))
 
     def metadata(self, candidate: Candidate) -> Metadata:
         if not candidate.listed:
@@ -102,27 +111,21 @@ class Candidates:
         return self._requirements[key]
 
     def _requirements_of(self, candidate: Candidate) -> list[Requirement]:
+        file, learned = candidate.file, self.artifacts.learned
+        metadata = self.metadata(candidate)
         try:
-            declared = requirements_of(
-                self.metadata(candidate), self.finder.device, candidate.extra
-            )
+            declared = requirements_of(metadata, self.finder.device, candidate.extra)
         except ValueError:
-            if candidate.file and self.artifacts.wheel_of(candidate.file):
+            if file and learned.wheel_of(file):
                 raise
             return []  # what is installed, or only estimated, can't be refused for that
-        declared += self.artifacts.constraints(candidate.name, candidate.file)
-        # A stand-in may require the very project that it replaces.
-        stand_ins = self.goal.stand_ins
-        return [
-            with_stand_in(one, stand_ins)
-            for one in declared
-            if stand_ins.get(one.name) != candidate.name
-        ]
+        declared += learned.constraints_of(identity(file) if file else candidate.name)
+        return replacements.applied(learned.replacements, declared, of=candidate.name)
 
     def listed(self, name: str, requirements: list[Requirement]) -> Iterator[Candidate]:
         """The candidates in order, with no look at their metadata."""
         request = self.request(name, requirements)
-        if named := [one for one in [*requirements, *self.users(name)] if one.url]:
+        if named := [line for line in [*requirements, *self.users(name)] if line.url]:
             yield from self._direct(named, request)
             return
         kept = None
@@ -136,9 +139,8 @@ class Candidates:
         for choice in self._search.choices(self.finder, request, futile):
             version = choice.file.version
             self.has_met_unbuilt |= choice.needs_build
-            if (
-                kept and kept.version >= version
-            ):  # an upgrade keeps what is there, if that is as new
+            # An upgrade keeps what is there, if that is as new.
+            if kept and kept.version >= version:
                 yield kept
                 first, kept = kept, None
             if not first or version != first.version:
@@ -178,15 +180,14 @@ class Candidates:
         same_version = replace(
             request, specifier=SpecifierSet(f"=={preference.version}"), pinned=True
         )
+        is_completing = self.goal.lock and self.goal.lock.may_look_elsewhere
         attempts = [same_version]
         if preference.hashes:
             attempts.insert(0, replace(same_version, hashes=preference.hashes))
         for attempt in attempts:
             for choice in self.finder.choices(attempt):
-                # When a lock is being completed, a wheel that it lacks beats the source that it
-                # has.
-                may_do_better = self.goal.may_look_elsewhere and attempt is not same_version
-                if may_do_better and not choice.file.is_wheel:
+                # When a lock is being completed, a wheel that it lacks beats its source code.
+                if is_completing and attempt is not same_version and not choice.file.is_wheel:
                     break
                 if choice.file.version == preference.version:
                     return Candidate(request.name, preference.version, choice)

@@ -72,7 +72,7 @@ def _conflict(by_name: Mapping[str, list[Unmet]], candidates: Candidates) -> NoF
     lines = []
     for name, group in by_name.items():
         for user in candidates.users(name):
-            role = "you constrain it to" if user in candidates.goal.constraints else "you require"
+            role = "you constrain it to" if user in candidates.constraints else "you require"
             lines.append(f"{role} {user}" + (f" ({user.origin})" if user.origin else ""))
         lines += _askers(group)
     if len(lines) > _MOST_LINES:

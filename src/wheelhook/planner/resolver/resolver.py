@@ -12,7 +12,7 @@ import resolvelib
 from packaging.version import Version
 
 from wheelhook.environment.installed import Distribution
-from wheelhook.finder.finder import Finder, matching
+from wheelhook.finder.finder import matching
 from wheelhook.finder.reasons import passed_over
 from wheelhook.model import limits
 from wheelhook.model.errors import NoFitError
@@ -118,15 +118,14 @@ class _Watcher(resolvelib.BaseReporter[Dependency, Candidate, Key]):
 
 def resolve(
     goal: Goal,
-    finder: Finder,
     artifacts: Artifacts,
     installed: Mapping[str, Distribution],
     search: Search,
     on_likely: Callable[[JudgedFile], object] = lambda listed: None,
 ) -> Resolution:
     """Choose a version and a file of every project. `on_likely` hears of choices that may stand."""
-    candidates = Candidates(goal, finder, artifacts, installed, search)
-    precedents: list[Precedent] = finder.operation.shared("resolves", list)
+    candidates = Candidates(goal, artifacts, installed, search)
+    precedents: list[Precedent] = artifacts.finder.operation.shared("resolves", list)
     roots = as_dependencies(goal.requirements)
     watcher = _Watcher(candidates, search.most_steps or limits.RESOLVER_ROUNDS, on_likely)
     with contextlib.closing(Prefetcher(candidates, watcher.guessing)) as prefetcher:

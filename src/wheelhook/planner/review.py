@@ -1,0 +1,193 @@
+"""The only judgement of a set of packages: clashes, libraries, imports and apt packages.
+
+install, lock, bundle, check and the gateway all call `review`, and so they agree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from packaging.version import Version
+
+from wheelhook.devices.system import missing_packages
+from wheelhook.finder.clashes import Clash, clashes, missing_file
+from wheelhook.model.errors import VetoError
+from wheelhook.model.explanation import JudgedFile
+from wheelhook.model.names import is_debian_package
+from wheelhook.model.plan import Package, Plan
+from wheelhook.model.verdict import Effect, Verdict, having
+from wheelhook.model.wheel import Wheel
+from wheelhook.operation import Operation
+
+if TYPE_CHECKING:
+    from wheelhook.environment.installed import Distribution
+    from wheelhook.store.wheels import StoredWheel
+    from wheelhook.trying.trial import Result
+
+
+class Inspected(NamedTuple):
+    """A file with the verifier's verdicts, and the wheel that it is or that was built from it."""
+
+    judged: JudgedFile
+    wheel: StoredWheel
+
+
+class Present(NamedTuple):
+    """An installed package. `judged` is None if it needed no inspection."""
+
+    distribution: Distribution
+    wheel: Wheel
+    judged: JudgedFile | None = None
+
+
+class PackageSet(NamedTuple):
+    """The packages that a device will have. Each mapping is by project."""
+
+    versions: Mapping[str, Version]
+    new: Mapping[str, Inspected] = {}
+    staying: Mapping[str, Present] = {}
+    #: Those of `staying` that have to work. The rest only keep them company.
+    kept: Collection[str] = ()
+
+
+class Review(NamedTuple):
+    """What is wrong with a set of packages, and what it needs. Each mapping is by project."""
+
+    clashes: Sequence[Clash] = ()
+    #: The packages that pass alone, but can't work in this set.
+    rejections: Mapping[str, Verdict] = {}
+    #: What `--try` showed.
+    imports: Mapping[str, Result] = {}
+    #: The Debian packages that each needs, and all of those that the device lacks.
+    apt: Mapping[str, tuple[str, ...]] = {}
+    missing_apt: tuple[str, ...] = ()
+    #: The warnings and notes on single packages.
+    warnings: Sequence[Verdict] = ()
+    #: What the plugins said of the whole.
+    verdicts: Sequence[Verdict] = ()
+
+    def completed(self, plan: Plan) -> Plan:
+        """The plan, with the apt packages and the warnings."""
+        packages = [replace(package, apt=self.apt[package.name]) for package in plan.packages]
+        said = [*plan.warnings, *self.warnings]
+        said += [_in_full(verdict) for verdict in self.verdicts if verdict.effect != Effect.REJECT]
+        warnings = tuple(dict.fromkeys(said))
+        return replace(plan, packages=tuple(packages), apt=self.missing_apt, warnings=warnings)
+
+
+def review(operation: Operation, packages: PackageSet, plan: Plan | None = None) -> Review:
+    """Judge a set of packages on the operation's device.
+
+    `plan` is the change that leads to the set. It is given up at the first clash or rejection, so
+    plugins see only plans that stand. With no plan, the review goes on to find every fault.
+    """
+    judged = {name: present.judged for name, present in packages.staying.items() if present.judged}
+    judged |= {name: inspected.judged for name, inspected in sorted(packages.new.items())}
+    wheels: dict[str, Wheel] = {name: present.wheel for name, present in packages.staying.items()}
+    wheels |= {name: inspected.wheel for name, inspected in packages.new.items()}
+    subjects = [name for name in judged if name in packages.new or name in packages.kept]
+
+    broken = [clash for file in judged.values() for clash in clashes(file, packages.versions)]
+    rejections = {}
+    for name in subjects:
+        own = judged[name].rejected
+        if rejection := own[0] if own else missing_file(judged[name], wheels.values()):
+            rejections[name] = rejection
+    if plan and (broken or rejections):
+        return Review(broken, rejections)
+
+    sound = {name: wheels[name] for name in subjects if name not in rejections}
+    apt = _apt_needs(operation, packages, sound)
+    imports = _imports(operation, packages, apt) if operation.settings.try_imports else {}
+    warnings = [
+        verdict.about(f"{name} {packages.versions[name]}")
+        for name in sound
+        if name in packages.new or not plan
+        for verdict in having(judged[name].verdicts, Effect.WARN, Effect.LAST_RESORT, Effect.NOTE)
+    ]
+    for name, result in sorted(imports.items()):
+        apt[name] = tuple(sorted({*apt.get(name, ()), *result.apt}))
+        if result.verdict and result.is_fatal:
+            rejections.setdefault(name, result.verdict)
+        elif result.verdict:
+            warnings.append(result.verdict.about(f"{name} {packages.versions[name]}"))
+    missing = missing_packages(operation.device, {name for own in apt.values() for name in own})
+    found = Review(broken, rejections, imports, apt, missing, warnings)
+    if plan and rejections:
+        return found
+    return found._replace(verdicts=_plugins_verdicts(operation, packages, sound, found, plan))
+
+
+def approved(operation: Operation, plan: Plan, found: Review) -> Plan:
+    """The completed plan, whose warnings are now told. Raises VetoError if a plugin rejects it."""
+    plan = found.completed(plan)
+    for warning in plan.warnings:
+        operation.reporter.tell(warning)
+    if vetoes := having(map(_in_full, found.verdicts), Effect.REJECT):
+        lines = [f"  {veto.rule}: {veto.message}" for veto in vetoes]
+        hints = [veto.hint for veto in vetoes if veto.hint]
+        lines += hints or ["Change the requirements, or that plugin's settings."]
+        raise VetoError("\n".join(lines))
+    return plan
+
+
+def _apt_needs(
+    operation: Operation, packages: PackageSet, inspected: Mapping[str, Wheel]
+) -> dict[str, tuple[str, ...]]:
+    """A package that is known to fit has its needs in its receipt. The plugins know the others'."""
+    needs = {name: packages.staying[name].distribution.apt for name in packages.kept}
+    beside = [present.wheel for name, present in packages.staying.items() if name not in inspected]
+    answers = operation.hook.wheelhook_apt(
+        wheels=list(inspected.values()), beside=beside, device=operation.device
+    )
+    for name, wheel in inspected.items():
+        named = [package for answer in answers for package in answer.get(name, ())]
+        named += operation.recipe(name, wheel.file.version).run_packages
+        needs[name] = tuple(sorted(set(filter(is_debian_package, named))))
+    return needs
+
+
+def _imports(
+    operation: Operation, packages: PackageSet, apt: Mapping[str, Sequence[str]]
+) -> dict[str, Result]:
+    from wheelhook.trying.trial import try_imports
+
+    new = {name: inspected.wheel for name, inspected in packages.new.items()}
+    staying = {name: present.distribution for name, present in packages.staying.items()}
+    names = [*new, *(name for name in packages.kept if not staying[name].inherited)]
+    needed = [package for own in apt.values() for package in own]
+    return try_imports(operation, new, staying, names, needed)
+
+
+def _plugins_verdicts(
+    operation: Operation,
+    packages: PackageSet,
+    wheels: Mapping[str, Wheel],
+    found: Review,
+    plan: Plan | None,
+) -> list[Verdict]:
+    """With no plan, each package is shown as a plan of its own, so each verdict has a project."""
+    beside = [present.wheel for present in packages.staying.values()]
+
+    def ask(plan: Plan) -> list[Verdict]:
+        answers = operation.hook.wheelhook_planned(
+            plan=plan,
+            wheels=[wheels[package.name] for package in plan.packages],
+            beside=beside,
+            settings=operation.settings,
+        )
+        return [verdict for answer in answers for verdict in answer]
+
+    if plan:
+        return ask(found.completed(plan))
+    return [
+        replace(verdict, project=name)
+        for name, wheel in wheels.items()
+        for verdict in ask(Plan(operation.device, (Package(wheel.file, found.apt[name]),)))
+    ]
+
+
+def _in_full(verdict: Verdict) -> Verdict:
+    return verdict.about(verdict.project) if verdict.project else verdict
