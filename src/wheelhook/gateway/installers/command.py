@@ -30,6 +30,7 @@ _NEED_AN_INDEX = {
 }
 _CONSTRAINT_FLAGS = ("--constraint", "--build-constraint", "--overrides", "--with-requirements")
 _TAKE_REQUIREMENTS = ("install", "download", "wheel", "lock", "add")
+_TAKE_NO_FILES = ("audit", "compile", "export", "list", "lock", "tree", "versions")
 # A plain shebang, or the sh trampoline that installers write for a long or spaced path.
 _PYTHON_SHEBANG = re.compile(
     rb"#!(/\S*/python[\d.]*)\s|#!/bin/sh\n'''exec' [\"']?(/[^\"'\n]*python[\d.]*)"
@@ -93,6 +94,19 @@ class Command:
         )
 
     @property
+    def takes_files(self) -> bool:
+        """Whether it may install or download. The other commands only read, or write a lock."""
+        if self.verb == "venv":
+            return self.line.has("--seed")
+        return self.verb not in _TAKE_NO_FILES
+
+    @property
+    def can_require_hashes(self) -> bool:
+        """Whether it takes --require-hashes."""
+        is_pip_like = not self.is_uv or self.group == "pip"
+        return is_pip_like and self.verb in ("install", "sync", "download", "wheel")
+
+    @property
     def prints_addresses(self) -> bool:
         """Whether its standard output may hold the gateway's addresses."""
         is_export = self.line.command in (("pip", "compile"), ("export",))
@@ -122,6 +136,10 @@ class Command:
     def settings(self) -> dict[str, Any]:
         """Its flags, and the configuration that only it reads, as wheelhook's settings."""
         found = _flags_as_settings(self.line)
+        if not self.takes_files:
+            found["require_hashes"] = "false"
+        if self.line.has("--exclude-newer", "--uploaded-prior-to"):
+            found["exclude_newer"] = "false"  # the flag beats any setting, and its owner applies it
         for key, value in self._own_configuration():
             if key == "index_url":
                 found[key] = found[key] or value
@@ -184,6 +202,16 @@ class Command:
                     parse_requirement(text, "")
                     packages.append(text)
         return Requirements(packages=packages, files=files, constraints=constraints)
+
+    def locks_to_install(self) -> list[str]:
+        """The locks whose files it will fetch by their own addresses, or find in its cache."""
+        if not self.takes_files:
+            return []
+        named = [self.located(word.value) for word in self.line.words if self.is_file(word)]
+        locks = [path for path in named if re.fullmatch(r"pylock.*\.toml", os.path.basename(path))]
+        if self.is_project_command and not self.line.has("--upgrade", "--upgrade-package"):
+            locks.append(str(self.project.lock_file()))
+        return list(filter(os.path.isfile, locks))
 
     def lock_files(self) -> list[Path]:
         """The project's uv.lock, if the command may have to do with it."""

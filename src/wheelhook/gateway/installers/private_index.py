@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import threading
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.version import Version
@@ -40,6 +41,9 @@ class PrivateIndex(Observer):
     def __init__(self, session: Session, command: Command) -> None:
         self._session, self._command, self._device = session, command, session.device
         self.requirements = command.requirements()
+        if session.settings.require_hashes and command.can_require_hashes:
+            files = [*self.requirements.files, *command.locks_to_install()]
+            self.requirements = replace(self.requirements, files=files)
         is_foreign = not session.settings.device and command.line.has(
             "--universal", "--python-platform", "--platform"
         )

@@ -46,9 +46,11 @@ def variables_for(
     """The environment in which the command, and any pip or uv that it starts, asks `index`."""
     variables = {name: value for name, value in os.environ.items() if name not in _UV_VARIABLES}
     _redirect_pip(variables, command, settings.proxy, index, scratch)
-    constraints = tuple(map(copies.for_installer, settings.constraint))
-    if constraints != tuple(settings.constraint):
-        variables["PIP_CONSTRAINT"] = " ".join(constraints)
+    # The gateway applies them too, but it never sees a path, a URL or what is installed.
+    if constraints := " ".join(map(_as_reference, map(copies.for_installer, settings.constraint))):
+        variables["PIP_CONSTRAINT"] = constraints
+        if not command.locks_to_install():
+            variables["UV_CONSTRAINT"] = constraints
     _redirect_uv(variables, command, index, scratch)
     no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     exempt = f"{no_proxy},127.0.0.1" if no_proxy else "127.0.0.1"

@@ -61,11 +61,13 @@ class Step(NamedTuple):
         return [*(part for word in self.words for part in word.raw), *self.tail]
 
 
-def steps_of(command: Command, copies: RequirementCopies) -> list[Step]:
+def steps_of(command: Command, copies: RequirementCopies, *, require_hashes: bool) -> list[Step]:
     """The runs that carry out the command, in order."""
     if not command.is_installer:
         return [Step([], command.arguments, is_repeatable=False)]
     words = list(_redirected_words(command, copies))
+    if require_hashes and command.can_require_hashes and not command.line.has("--require-hashes"):
+        words.append(_word("--require-hashes"))  # for the files that it has in its own cache
     whole = Step(words, command.line.tail, is_repeatable=command.verb != "run")
     if not command.is_project_command or command.is_frozen or not _has_lock(command):
         return [whole]

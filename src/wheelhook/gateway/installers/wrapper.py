@@ -19,6 +19,7 @@ from wheelhook.gateway.installers.port import open_port
 from wheelhook.gateway.installers.private_index import PrivateIndex, Report
 from wheelhook.gateway.installers.process import run_program
 from wheelhook.gateway.installers.steps import Step, steps_of
+from wheelhook.model.asked import Requirements
 
 if TYPE_CHECKING:
     from wheelhook.session import Session
@@ -37,17 +38,21 @@ def run_wrapped(
     index = PrivateIndex(session, command)
     for lock in command.lock_files():
         restore_if_abandoned(lock)
+    settings, asked = session.settings, index.requirements
     texts: Mapping[str, str] = {}
-    if index.requirements.files or index.requirements.constraints or session.settings.constraint:
+    has_policy = settings.constraint or settings.require_hashes or settings.require_plugin
+    # Making a mirror holds the requirements to the policy, before the installer starts.
+    if asked.files or asked.constraints or has_policy:
         texts = index.listings().mirror.files
+    for lock_path in command.locks_to_install() if settings.constraint else ():
+        session.mirror(Requirements(files=[lock_path]))
     port = open_port(session, texts.values())
     with port.listener, temporary_folder() as scratch:
         copies = redirect.RequirementCopies(texts, scratch)
         addresses = Addresses(port.root, index, copies.originals)
-        variables = redirect.variables_for(
-            command, session.settings, f"{port.root}/simple", scratch, copies
-        )
-        steps = steps_of(command, copies)
+        simple = f"{port.root}/simple"
+        variables = redirect.variables_for(command, settings, simple, scratch, copies)
+        steps = steps_of(command, copies, require_hashes=settings.require_hashes)
         missing_wheels.tell_of_builds(command, index, note)
         runner = _StepRunner(command, index, addresses, variables, write_output, note)
         # Last, because its imports hold the GIL and would delay the installer's start.
