@@ -103,16 +103,35 @@ def test_a_comment_about_another_encoding_is_only_a_comment(cli, pypi, site, com
     assert installed(site) == {"lib": "1.0 pypi"}
 
 
-@pytest.mark.parametrize("command", ["uv pip install lib", "install lib --no-cache --target site"])
-def test_a_full_temporary_folder_is_named(indexes, pypi, python, tmp_path, command):
+@pytest.fixture
+def with_small_tmp(indexes, pypi, python, tmp_path):
+    """Runs wheelhook with a TMPDIR that has so many bytes free, on a disk of its own."""
     pypi.wheel("lib", files={"data": os.urandom(100_000)})
     Path("small").mkdir()
-    fill = 'mount -t tmpfs -o size=16k none small && { cat /dev/zero > small/x; exec "$@"; }'
     if attempt("unshare", "-rm", "mount", "-t", "tmpfs", "none", "small").returncode:
         pytest.skip("it takes a user namespace to make a small disk")
-    variables = {"TMPDIR": tmp_path / "small", "VIRTUAL_ENV": python.parent.parent}
-    done = attempt(
-        "unshare", "-rm", "sh", "-c", fill, "sh", "wheelhook", *command.split(), **variables
-    )
-    assert done.returncode == 0 or "TMPDIR" in done.stderr
+
+    def call(command, free):
+        fill = f"mount -t tmpfs -o size=16k none small && head -c {16384 - free} /dev/zero >small/x"
+        shell = ["unshare", "-rm", "sh", "-c", f"{fill} && exec wheelhook {command}"]
+        return attempt(*shell, TMPDIR=tmp_path / "small", VIRTUAL_ENV=python.parent.parent)
+
+    return call
+
+
+@pytest.mark.parametrize("command", ["install lib --no-cache", "uv pip install -r a.txt -r b.txt"])
+def test_a_temporary_folder_that_fills_up_is_named(with_small_tmp, pypi, tmp_path, command):
+    for name in "a.txt", "b.txt":  # the wrapper copies a file that names an index
+        write(name, f"--index-url {pypi.simple}\nlib\n")
+    done = with_small_tmp(command, free=4096)
+    assert done.returncode == 5, done.stderr
+    assert f"temporary folder, {tmp_path / 'small'}, or set TMPDIR" in done.stderr
     assert "cache clean" not in done.stderr
+    assert installed("venv") == {}
+
+
+@pytest.mark.parametrize("command", ["install lib --no-cache", "uv pip install lib"])
+def test_a_temporary_folder_that_is_full_already_is_passed_over(with_small_tmp, command):
+    done = with_small_tmp(command, free=0)
+    assert done.returncode == 0, done.stderr
+    assert installed("venv") == {"lib": "1.0 pypi"}

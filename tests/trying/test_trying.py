@@ -136,20 +136,32 @@ def test_a_missing_library_is_installed_and_tried_again(make_session, publish, t
         def wheelhook_library(self, name):
             return {"rare": "librare7"}.get(name)
 
-    there = str(tmp_path / "there")
+    log, library = tmp_path / "log", tmp_path / "librare7"
     code = f"""
 import ctypes.util, os
-if not (os.path.exists({there!r}) or ctypes.util.find_library("ra" + "re")):
+is_found = os.path.exists({str(library)!r}) or ctypes.util.find_library("ra" + "re")
+with open({str(log)!r}, "a") as log:
+    log.write("imported\\n" if is_found else "failed\\n")
+if not is_found:
     raise OSError("Rare was not found")
 """
+
+    def install_apt(names):
+        write(library, "")
+        write(log, f"{log.read_text()}apt {' '.join(names)}\n")
+
     publish("lib", "1.0", code)
     options = {"try_imports": True, "plugins": [Shelf()]}
     named = make_session(None, **options).resolve("lib")
     assert named.apt == ("librare7",)
     assert "Rare was not found" in named.warnings[0].message
-    mended = make_session(None, install_apt=lambda names: write(there, names[0]), **options)
-    assert mended.install("lib").warnings == ()
-    assert (tmp_path / "there").read_text() == "librare7"
+    assert log.read_text() == "failed\n"
+
+    log.unlink()
+    plan = make_session(None, install_apt=install_apt, **options).install("lib")
+    assert log.read_text().splitlines()[:3] == ["failed", "apt librare7", "imported"]
+    assert plan.warnings == ()
+    assert plan.packages[0].apt == ("librare7",)
 
 
 def test_a_device_that_is_not_debian_is_told_so(cli, pypi):
