@@ -18,8 +18,8 @@ from wheelhook import Device, Session, WheelhookError
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
 from wheelhook.store.layout import Store
-from wheelhook.systems.roots import Root
-from wheelhook.systems.runners import Command
+from wheelhook.systems.machine import Command
+from wheelhook.systems.roots import DebianRoot
 
 CACHE = DOWNLOADS / "apps"
 #: By device and packages, code that uses them and needs no hardware.
@@ -52,9 +52,10 @@ APPS = {
 def outcome_on_board(device: Device, site: Path, apt: Collection[str], code: str) -> str:
     """What comes of running `code` on a board that has only Python and `apt`."""
     with tempfile.TemporaryDirectory(dir=site.parent) as folder, tempfile.TemporaryFile() as log:
-        board = Root(f"{folder}/root", device, Store(CACHE), Settings(CACHE), Reporter(), apt)
+        board = DebianRoot(device, Store(CACHE), Settings(CACHE), Reporter())
+        board.start(f"{folder}/root", apt)
         script = f"import site; site.addsitedir({str(site)!r}); {code}"
-        status = board.runner.run(Command(["python3", "-c", script], "/tmp", {}, [str(site)]), log)
+        status = board.run(Command(["python3", "-c", script], "/tmp", {}, [str(site)]), log)
         log.seek(0)
         said = log.read().decode().strip().rpartition("\n")[2]
     return f"installs, then fails: {said or status}" if status else "works"

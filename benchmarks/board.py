@@ -18,8 +18,8 @@ from wheelhook import Session
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
 from wheelhook.store.layout import Store
-from wheelhook.systems.roots import Root
-from wheelhook.systems.runners import Command
+from wheelhook.systems.machine import Command
+from wheelhook.systems.roots import DebianRoot
 
 DEVICE = "pi4:bookworm-64"
 PACKAGES = ["flask", "requests", "sqlalchemy", "pydantic", "rich"]
@@ -35,7 +35,7 @@ TOOLS = {
 }
 
 
-def prepare(home: Path) -> Root:
+def prepare(home: Path) -> DebianRoot:
     """Put the bundle and the tools in `home`, and return the board."""
     subprocess.run([BIN / "pip", "wheel", "-q", "--no-deps", "-w", home, PROJECT], check=True)
     (wheel,) = home.glob("*.whl")
@@ -43,22 +43,23 @@ def prepare(home: Path) -> Root:
     subprocess.run([sys.executable, *zipapp], check=True)
     options = {"no_piwheels": True, "read_config": False, "cache_dir": CACHE}
     with Session(DEVICE, target=home / "tools", **options) as session:
-        board = Root(f"{home}/root", session.device, Store(CACHE), Settings(CACHE), Reporter())
+        board = DebianRoot(session.device, Store(CACHE), Settings(CACHE), Reporter())
+        board.start(f"{home}/root")
         session.install([str(wheel), "uv"])
         session.bundle(PACKAGES, home / "bundle")
     return board
 
 
-def cpu_seconds(board: Root, home: Path, line: str) -> float:
+def cpu_seconds(board: DebianRoot, home: Path, line: str) -> float:
     start = childrens_cpu_seconds()
     with tempfile.TemporaryFile() as log:
-        if board.runner.run(Command(["sh", "-c", line], str(home), {}, [], [str(home)]), log):
+        if board.run(Command(["sh", "-c", line], str(home), {}, [], [str(home)]), log):
             log.seek(0)
             raise SystemExit(f"{line} failed:\n{log.read().decode()}")
     return childrens_cpu_seconds() - start
 
 
-def install(board: Root, home: Path, line: str) -> float:
+def install(board: DebianRoot, home: Path, line: str) -> float:
     for folder in "venv", "cache":
         shutil.rmtree(home / folder, ignore_errors=True)
     cpu_seconds(board, home, "python3 -m venv --without-pip venv")

@@ -16,8 +16,8 @@ from wheelhook import Device, Plan, Session
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
 from wheelhook.store.layout import Store
-from wheelhook.systems.roots import Root
-from wheelhook.systems.runners import Command
+from wheelhook.systems.machine import Command
+from wheelhook.systems.roots import DebianRoot
 
 DEVICE = "pi4:bookworm-32"
 PROJECTS = ["pillow", "cffi"]
@@ -56,9 +56,10 @@ def pip_on_the_board(device: Device, packages: set[str], cache: Path, files: Pat
     packages = packages | {"build-essential", "python3-dev", "python3-pip", "pkg-config"}
     pip = ["python3", "-m", "pip", "install", "--no-index", "-f", str(files), "--target", "libs"]
     with store.scratch() as folder, tempfile.TemporaryFile() as log:
-        root = Root(f"{folder}/root", device, store, Settings(cache), Reporter(), packages)
+        root = DebianRoot(device, store, Settings(cache), Reporter())
+        root.start(f"{folder}/root", packages)
         start = time.perf_counter()
-        if root.runner.run(Command([*pip, *PROJECTS], "/tmp", {}, [str(files)]), log):
+        if root.run(Command([*pip, *PROJECTS], "/tmp", {}, [str(files)]), log):
             log.seek(0)
             raise SystemExit(log.read().decode())
         return time.perf_counter() - start

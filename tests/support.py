@@ -11,8 +11,8 @@ from wheelhook.devices.boards import named_device
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
 from wheelhook.store.layout import Store
-from wheelhook.systems.roots import Root
-from wheelhook.systems.runners import Command
+from wheelhook.systems.machine import Command
+from wheelhook.systems.roots import DebianRoot
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests/data"
@@ -98,9 +98,10 @@ def on_board(device, site, code, apt=(), *, cache):
     """The output of Python code, run under qemu on a clean board with `site` and `apt`."""
     store, settings = Store(Path(cache)), Settings(Path(cache))
     with store.scratch() as folder, tempfile.TemporaryFile() as output:
-        root = Root(f"{folder}/root", named_device(device), store, settings, Reporter(), apt)
+        root = DebianRoot(named_device(device), store, settings, Reporter())
+        root.start(f"{folder}/root", apt)
         command = Command(["python3", "-c", code], "/tmp", {"PYTHONPATH": str(site)}, [str(site)])
-        status = root.runner.run(command, output)
+        status = root.run(command, output)
         output.seek(0)
         said = output.read().decode()
     assert status == 0, said

@@ -8,7 +8,7 @@ import pytest
 from support import BIN, PI4, PI5, V7, ZERO, attempt, elf, installed
 
 from wheelhook import NoFitError, hookimpl
-from wheelhook.building.failures import lacks_in
+from wheelhook.building.failures import missing_in
 from wheelhook.testing import Built, build_sdist, build_wheel
 
 
@@ -117,4 +117,4 @@ def test_a_plugins_wheel_is_verified_like_any_other(make_session, pypi):
 )
 def test_a_log_shows_what_a_build_lacked(line, name):
     log = f"checking for optional.h was not found\n{line}\n"
-    assert next(lacks_in(log)).name == name
+    assert next(missing_in(log)).name == name

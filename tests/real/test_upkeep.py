@@ -13,8 +13,8 @@ from wheelhook.devices.boards import named_device
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
 from wheelhook.store.layout import Store
-from wheelhook.systems.roots import Root
-from wheelhook.systems.runners import Command
+from wheelhook.systems.machine import Command
+from wheelhook.systems.roots import DebianRoot
 from wheelhook.testing import build_wheel
 
 pytestmark = pytest.mark.real
@@ -49,18 +49,19 @@ def test_a_venv_follows_its_system_to_a_newer_python(outside):
 
 def test_an_image_that_was_filled_from_here_runs_its_scripts(tmp_path):
     cache = Path(os.environ["WHEELHOOK_CACHE_DIR"])
-    image = Root(f"{tmp_path}/image", named_device(PI4), Store(cache), Settings(cache), Reporter())
+    image = DebianRoot(named_device(PI4), Store(cache), Settings(cache), Reporter())
+    image.start(f"{tmp_path}/image")
     plan = wheelhook("install", "pyaudio", "flask", "--build", "pyaudio", "--image", "image")
     assert (plan["device"]["machine"], plan["device"]["os"]) == ("armv7l", "bookworm")
 
     def on_the_board(*arguments):
         with open("output", "w+b") as output:
-            image.runner.run(Command(arguments, "/tmp", {}), output)
+            image.run(Command(arguments, "/tmp", {}), output)
         return Path("output").read_text()
 
     use = "import pyaudio; print(pyaudio.get_portaudio_version() > 0)"
     assert "Could not import" in on_the_board("/opt/venv/bin/python", "-c", use)
-    image.add(plan["apt"])
+    image.install(plan["apt"])
     assert on_the_board("/opt/venv/bin/python", "-c", use) == "True\n"
     assert "Flask 3" in on_the_board("/opt/venv/bin/flask", "--version")
 

@@ -1,4 +1,4 @@
-"""Calls a project's build backend on a site, with `build`."""
+"""Calls a project's build backend in a build environment, with `build`."""
 
 from __future__ import annotations
 
@@ -7,20 +7,20 @@ import subprocess
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import build
 import pyproject_hooks
 
-from wheelhook.building.sites import Site
+from wheelhook.building.sources import SourceCode
+from wheelhook.building.toolchain import Toolchain
 from wheelhook.disk.workers import affordable_workers
+from wheelhook.model.environment import Environment
 from wheelhook.model.errors import NoFitError
-from wheelhook.systems.runners import Command
+from wheelhook.systems.machine import Command, Machine
 
 T = TypeVar("T")
 
-# How many packages one build may be given, one after each failure.
-_MOST_ADDITIONS = 6
 _COMPILER_BYTES = 512 * 2**20
 _JOBS_VARIABLES = (
     "CMAKE_BUILD_PARALLEL_LEVEL",
@@ -42,34 +42,41 @@ class BuildFailedError(NoFitError):
     """A backend failed."""
 
 
+class BuildEnvironment(NamedTuple):
+    """Where one build runs. `work` is the only folder that it may write to, beside its project.
+
+    Only a root has a `toolchain`, to which Debian packages can be added.
+    """
+
+    machine: Machine
+    venv: Environment
+    work: str
+    variables: Mapping[str, str]
+    toolchain: Toolchain | None
+
+
 class Build:
-    """One build in progress. `work` is the only folder that it may write to, beside its project."""
+    """One build in progress."""
 
     def __init__(
         self,
-        label: str,
-        site: Site,
+        source: SourceCode,
+        environment: BuildEnvironment,
         project: str,
-        work: str,
         log: Path,
-        *,
-        editable: bool,
         config: Mapping[str, str | Sequence[str]],
     ) -> None:
-        self.label, self.site, self.log = label, site, log
-        #: The packages that were added because a step failed without them.
-        self.additions: list[str] = []
-        self._project, self._work, self._config = project, work, dict(config) or None
-        self._kind: Literal["wheel", "editable"] = "editable" if editable else "wheel"
+        self.label, self.environment, self.log = source.label, environment, log
+        self._project, self._config = project, dict(config) or None
+        self._kind: Literal["wheel", "editable"] = "editable" if source.editable else "wheel"
         # The backend's warnings are repeated in this process, but are for the package's author.
         # This is a lasting filter because `catch_warnings` isn't safe in threads.
         if category := getattr(pyproject_hooks, "BuildBackendWarning", None):
             warnings.filterwarnings("ignore", category=category)
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_bytes(b"")
-        self._builder = self._step(
-            lambda: build.ProjectBuilder(project, site.venv.shebang, self._run)
-        )
+        python = environment.venv.shebang
+        self._builder = self._step(lambda: build.ProjectBuilder(project, python, self._run))
 
     def declared_requirements(self) -> set[str]:
         """What pyproject.toml says that the build needs."""
@@ -81,11 +88,9 @@ class Build:
 
     def wheel(self) -> str:
         """Build the wheel, and return its path."""
-        folder = f"{self._work}/out"
+        folder = f"{os.path.realpath(self.environment.work)}/out"
         path = self._step(lambda: self._builder.build(self._kind, folder, self._config))
-        if os.path.dirname(os.path.realpath(path)) != os.path.realpath(
-            self._work
-        ) + "/out" or not os.path.isfile(path):
+        if os.path.dirname(os.path.realpath(path)) != folder or not os.path.isfile(path):
             raise BuildFailedError(
                 f"the backend of {self.label} named a wheel that it didn't make. Tell its authors."
             )
@@ -98,11 +103,9 @@ class Build:
             try:
                 return call()
             except _FAILURES as error:
-                said = self._logged_since(start)
-                package = self.site.supply(said) if len(self.additions) < _MOST_ADDITIONS else None
-                if package is None:
-                    raise BuildFailedError(self._failure(said or str(error))) from None
-                self.additions.append(package)
+                output, toolchain = self._logged_since(start), self.environment.toolchain
+                if not (toolchain and toolchain.add_what_is_missing(output)):
+                    raise BuildFailedError(self._failure(output or str(error))) from None
 
     def _run(
         self,
@@ -110,25 +113,21 @@ class Build:
         cwd: str | None = None,
         extra_environ: Mapping[str, str] | None = None,
     ) -> None:
-        # pyproject-hooks runs its script with a hook's name, and a folder for arguments and
-        # results.
+        # pyproject-hooks passes its script, a hook's name, and a folder for arguments and results.
         _, script, _, exchange = cmd
-        jobs = str(affordable_workers(_COMPILER_BYTES))
+        environment, jobs = self.environment, str(affordable_workers(_COMPILER_BYTES))
         variables = {
-            "PATH": f"{self.site.venv.scripts}:{self.site.runner.path}",
-            "TMPDIR": self._work,
+            "PATH": f"{environment.venv.scripts}:{environment.machine.path}",
+            "TMPDIR": environment.work,
             **{name: os.environ.get(name, jobs) for name in _JOBS_VARIABLES},
-            **self.site.variables,
+            **environment.variables,
             **(extra_environ or {}),
         }
-        readable, writable = (
-            [script, str(self.site.venv.data)],
-            [self._work, self._project, exchange],
-        )
+        readable = [script, str(environment.venv.data)]
+        writable = [environment.work, self._project, exchange]
+        command = Command(cmd, cwd or self._project, variables, readable, writable)
         with self.log.open("ab") as log:
-            status = self.site.runner.run(
-                Command(cmd, cwd or self._project, variables, readable, writable), log
-            )
+            status = environment.machine.run(command, log)
         if status:
             raise subprocess.CalledProcessError(status, cmd)
 
@@ -137,9 +136,9 @@ class Build:
             log.seek(max(start, self.log.stat().st_size - _LOG_BYTES))
             return log.read().decode(errors="replace")
 
-    def _failure(self, said: str) -> str:
-        lines = [line[:300] for line in said.expandtabs().splitlines() if line.strip()]
-        if self.site.takes_packages:
+    def _failure(self, output: str) -> str:
+        lines = [line[:300] for line in output.expandtabs().splitlines() if line.strip()]
+        if self.environment.toolchain:
             advice = (
                 "If it lacks a Debian package or a variable, "
                 "give it a [recipe.NAME] in wheelhook.toml."
@@ -150,6 +149,5 @@ class Build:
                 "sudo apt install build-essential python3-dev, and that library's -dev."
             )
         quoted = [f"  | {line}" for line in lines[-_LOG_LINES:]]
-        return "\n".join(
-            [f"building {self.label} failed; its log, {self.log}, ends:", *quoted, advice]
-        )
+        cause = f"building {self.label} failed; its log, {self.log}, ends:"
+        return "\n".join([cause, *quoted, advice])

@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from wheelhook.building.toolchain import COMPILERS
 from wheelhook.model.names import is_debian_package
+
+#: The C and C++ compilers and Python's headers, by the name that they have on a board.
+COMPILERS = "build-essential"
 
 _HEADER = ("include/(?:TRIPLET/)?{}", "include/[^/ ]+/{}", "lib/TRIPLET/[^ ]*include/{}")
 _LINKED = (r"lib/(?:TRIPLET/)?(?:[^/ ]+/)?lib{}\.so",)
@@ -43,8 +45,8 @@ _SAYS_NO_COMPILER = re.compile(
 )
 
 
-class Lack(NamedTuple):
-    """Something that a build missed: the `package` if that is plain, else `paths` to look for.
+class Missing(NamedTuple):
+    """A file that a build lacked, with its `package` if that is known, or `paths` to look up.
 
     `guess` is Debian's usual name for a package with those paths, for when no list has them.
     """
@@ -55,21 +57,20 @@ class Lack(NamedTuple):
     guess: str = ""
 
 
-def lacks_in(log: str) -> Iterator[Lack]:
+def missing_in(log: str) -> Iterator[Missing]:
     """What the log complains of, the last complaint first: earlier ones may have been optional."""
     if _SAYS_NO_COMPILER.search(log):
-        yield Lack("a compiler", package=COMPILERS)
+        yield Missing("a compiler", package=COMPILERS)
     found = [
         (match.start(), match[1], places)
         for pattern, places in _COMPLAINTS
         for match in re.finditer(pattern, log)
     ]
-    for name, places in dict.fromkeys(
-        (name, places) for _, name, places in sorted(found, reverse=True)
-    ):
+    last_first = [(name, places) for _, name, places in sorted(found, reverse=True)]
+    for name, places in dict.fromkeys(last_first):
         if _NO_COMPILER.search(name):
-            yield Lack(name, package=COMPILERS)
+            yield Missing(name, package=COMPILERS)
             continue
         paths = tuple(place.replace("{}", re.escape(name)) for place in places)
         guess = f"lib{name.lower().removeprefix('lib')}-dev" if _PKG_CONFIG[0] in places else ""
-        yield Lack(name, paths, guess=guess if is_debian_package(guess) else "")
+        yield Missing(name, paths, guess=guess if is_debian_package(guess) else "")

@@ -7,16 +7,16 @@ import re
 import shutil
 
 from wheelhook.building.survey import Survey, survey
-from wheelhook.building.where import is_this_machine
 from wheelhook.devices.probe import probe
 from wheelhook.devices.system import missing_packages
 from wheelhook.model.releases import DistFile
 from wheelhook.operation import Operation
 from wheelhook.store.fetcher import Fetcher
+from wheelhook.systems.machine import ThisMachine
 
 
 def rust_obstacle(found: Survey) -> str | None:
-    """Why a root can't build it, if it is written in Rust."""
+    """Why a root can't build the project, if it is written in Rust."""
     uses_cargo = any(
         re.match(r"maturin|setuptools.rust|puccinialin", line.lower())
         for line in found.build_requirements
@@ -28,7 +28,8 @@ def rust_obstacle(found: Survey) -> str | None:
 
 def cannot_be_built(operation: Operation, sdist: DistFile, fetcher: Fetcher) -> str | None:
     """Why a build of the sdist for another device is bound to fail, if that is known."""
-    if is_this_machine(operation) or operation.plugins.implementing("wheelhook_build"):
+    here = ThisMachine(operation.python, operation.store)
+    if here.builds_for(operation.device) or operation.plugins.implementing("wheelhook_build"):
         return None
     return rust_obstacle(survey(sdist, fetcher))
 
@@ -38,7 +39,8 @@ def provide_build_packages(operation: Operation, sdist: DistFile, fetcher: Fetch
 
     The build is tried either way, since Debian's lists can be too generous.
     """
-    if not (missing := missing_for_build(operation, sdist, fetcher)):
+    missing = missing_for_build(operation, sdist, fetcher)
+    if not missing:
         return
     if operation.install_apt:
         operation.install_apt(missing)
@@ -51,7 +53,7 @@ def provide_build_packages(operation: Operation, sdist: DistFile, fetcher: Fetch
 
 
 def missing_for_build(operation: Operation, sdist: DistFile, fetcher: Fetcher) -> tuple[str, ...]:
-    """The packages that this machine lacks for building an sdist. None, for another device."""
+    """The packages that this machine lacks to build an sdist. Empty for another device."""
     device = operation.device
     if device.root != "/" or not os.path.exists("/var/lib/dpkg/status"):
         return ()

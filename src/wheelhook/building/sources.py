@@ -60,11 +60,9 @@ def extract(archive: str, filename: str, folder: str) -> str:
     ) as error:
         raise VerificationError(f"{filename} is refused: {error}. Pin another version.") from None
     entries = os.listdir(folder)
-    return (
-        f"{folder}/{entries[0]}"
-        if len(entries) == 1 and os.path.isdir(f"{folder}/{entries[0]}")
-        else folder
-    )
+    if len(entries) == 1 and os.path.isdir(f"{folder}/{entries[0]}"):
+        return f"{folder}/{entries[0]}"
+    return folder
 
 
 def copy_folder(folder: str, copy: str) -> str:

@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from wheelhook.building.sources import is_venv
 from wheelhook.disk.records import read_record, write_record
@@ -26,7 +26,7 @@ _WANTED = re.compile(
     r"[^/]+/(PKG-INFO|pyproject\.toml)|(?:[^/]+/){1,2}[^/]+\.egg-info/(requires\.txt)"
 )
 _COMPILED = re.compile(r"\.(c|cc|cpp|cxx|pyx|i|f90|rs)$")
-_ASIDE = re.compile(r"/(tests?|docs?|examples?)/")
+_NOT_BUILT = re.compile(r"/(tests?|docs?|examples?)/")
 
 
 class Survey(NamedTuple):
@@ -40,37 +40,31 @@ class Survey(NamedTuple):
 
 
 def survey(sdist: DistFile, fetcher: Fetcher) -> Survey:
-    """Download the sdist if need be, and look into it once.
-
-    One that is unreadable shows nothing.
-    """
+    """Read an sdist, downloading it if need be. An unreadable one gives an empty survey."""
     sdist = fetcher.with_hash(sdist)
     assert sdist.sha256
     path = f"{fetcher.store.entry(sdist.sha256)}/survey-2.fact"
-    if (facts := read_record(path)) is None:
-        facts = _facts(_members(fetcher.archive(sdist)))
-        write_record(path, facts)
-    return _as_survey(facts)
+    if (saved := read_record(path)) is not None:
+        fields, *others = saved
+        return Survey(Metadata(tuple(map(tuple, fields))), *others)
+    found = _survey(_members(fetcher.archive(sdist)))
+    write_record(path, [found.metadata.fields, *found[1:]])
+    return found
 
 
 def survey_folder(project: str) -> Survey:
-    return _as_survey(_facts(_files_in(project)))
+    return _survey(_files_in(project))
 
 
-def _as_survey(facts: list[Any]) -> Survey:
-    fields, *others = facts
-    return Survey(Metadata(tuple(map(tuple, fields))), *others)
-
-
-def _facts(members: Iterator[tuple[str, IO[bytes] | None]]) -> list[Any]:
+def _survey(members: Iterator[tuple[str, IO[bytes] | None]]) -> Survey:
     texts: dict[str, str] = {}
     has_compiled_code = has_cargo_project = False
     with contextlib.suppress(
         tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError
     ):
         for name, stream in members:
-            has_compiled_code |= bool(_COMPILED.search(name) and not _ASIDE.search(name))
-            has_cargo_project |= name.endswith("/Cargo.toml") and not _ASIDE.search(name)
+            has_compiled_code |= bool(_COMPILED.search(name) and not _NOT_BUILT.search(name))
+            has_cargo_project |= name.endswith("/Cargo.toml") and not _NOT_BUILT.search(name)
             if stream and (wanted := _WANTED.fullmatch(name)):
                 text = stream.read(limits.METADATA_BYTES).decode(errors="replace")
                 texts.setdefault(wanted[1] or wanted[2], text)
@@ -80,13 +74,10 @@ def _facts(members: Iterator[tuple[str, IO[bytes] | None]]) -> list[Any]:
     fields = list(metadata.fields)
     if not is_exact and not metadata.get("Requires-Dist"):
         fields += egg_requirements(texts.get("requires.txt", ""))
-    return [
-        fields,
-        is_exact,
-        has_compiled_code,
-        _build_requirements(texts.get("pyproject.toml", "")),
-        has_cargo_project,
-    ]
+    build_requirements = _build_requirements(texts.get("pyproject.toml", ""))
+    return Survey(
+        Metadata(tuple(fields)), is_exact, has_compiled_code, build_requirements, has_cargo_project
+    )
 
 
 def _members(archive: str) -> Iterator[tuple[str, IO[bytes] | None]]:

@@ -12,6 +12,8 @@ from wheelhook.model.errors import InstallError, OutOfMemoryError
 from wheelhook.model.text import in_megabytes
 
 _SPARE_BYTES = 2**20
+#: The errors of a hard link that a copy would not meet.
+NO_LINKS = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOTSUP, errno.EACCES, errno.ENOSYS)
 
 
 def flush(paths: Iterable[str | Path]) -> None:
@@ -70,6 +72,18 @@ def replace_file(path: Path, data: bytes) -> None:
     """Write a file atomically and durably."""
     with replacing(path) as stream:
         stream.write(data)
+
+
+def link_or_copy(source: str, target: str) -> None:
+    """Make a hard link, or a copy where the file system allows no link."""
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError as error:
+        if error.errno not in NO_LINKS:
+            raise
+        import shutil
+
+        shutil.copy2(source, target, follow_symlinks=False)
 
 
 def require_space(folder: str, size: int, purpose: str) -> None:

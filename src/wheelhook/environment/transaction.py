@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelhook.disk.durable import describe_disk_error, require_space
+from wheelhook.disk.durable import NO_LINKS, describe_disk_error, require_space
 from wheelhook.disk.signals import uninterrupted
 from wheelhook.environment.changes import Changes
 from wheelhook.environment.history import HistoryUpdate
@@ -21,7 +21,6 @@ from wheelhook.model.events import Reporter
 from wheelhook.store.record_file import hash_of_file
 
 _BLOCK_BYTES = 4096
-_NO_LINKS = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOTSUP, errno.EACCES, errno.ENOSYS)
 
 
 def commit(
@@ -112,7 +111,7 @@ def _try_to_link(file: NewFile, target: str) -> bool:
     except OSError as error:
         # A link fails with ENOENT if, that moment, another run that is compiling the same wheel
         # replaces the file. A copy takes either one.
-        if error.errno not in (*_NO_LINKS, errno.ENOENT):
+        if error.errno not in (*NO_LINKS, errno.ENOENT):
             raise
         return False
     return True

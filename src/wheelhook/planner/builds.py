@@ -25,8 +25,8 @@ from wheelhook.planner.outcome import Outcome
 # Most plans build nothing, so `building` is imported only when one does.
 if TYPE_CHECKING:
     from wheelhook.building.backend import Build
+    from wheelhook.building.builder import Builder
     from wheelhook.building.sources import SourceCode
-    from wheelhook.building.where import Where
 
 _BUILD_BYTES = 2**30
 
@@ -87,37 +87,33 @@ class Builds:
             raise NoFitError("\n".join(lines))
 
     def _of_sdist(self, sdist: DistFile) -> DistFile:
+        from wheelhook.building.builder import Builder
         from wheelhook.building.sources import SourceCode
-        from wheelhook.building.where import where_to_build
 
         archive = self._verifier.fetcher.with_hash(sdist)
         label = f"{sdist.name} {sdist.version}"
         source = SourceCode(label, archive, identity=archive.sha256, is_listed=True)
-        return self._build(source, where_to_build(self._operation))
+        return self._build(Builder(self._operation, self._verifier.fetcher, source))
 
     def of_named(self, source: SourceCode) -> DistFile:
         """The wheel of the user's own code. It is built here, and in a root only if it compiles."""
         from wheelhook.building.backend import BuildFailedError
         from wheelhook.building.builder import Builder
-        from wheelhook.building.where import Where, is_this_machine, where_to_build
 
-        operation = self._operation
-        if source.editable or is_this_machine(operation):
-            return self._build(source, Where.HERE)
+        here = Builder(self._operation, self._verifier.fetcher, source, only_here=True)
+        if source.editable or not here.is_cross:
+            return self._build(here)
         try:
-            wheel = self._build(source, Where.HERE)
+            wheel = self._build(here)
             if not wheel.is_native:
                 return wheel
         except BuildFailedError:
-            # It may only lack the headers that a root would find.
-            if not Builder(operation, self._verifier.fetcher, source, Where.HERE).is_compiled():
+            if not here.is_compiled():  # else it may only lack the headers that a root would find
                 raise
-        return self._build(source, where_to_build(operation))
+        return self._build(Builder(self._operation, self._verifier.fetcher, source))
 
-    def _build(self, source: SourceCode, where: Where) -> DistFile:
-        from wheelhook.building.builder import Builder
-
-        builder = Builder(self._operation, self._verifier.fetcher, source, where)
+    def _build(self, builder: Builder) -> DistFile:
+        source = builder.source
         if wheel := builder.built_before() or builder.by_plugin():
             return wheel
         if source.label in self._waiting:
@@ -142,32 +138,34 @@ class Builds:
                 return
             except BlockedError as error:
                 # A program such as cmake comes from Debian, where the build can have its packages.
-                names = {line.name for line in requirements if build.site.takes_packages}
+                toolchain = build.environment.toolchain
+                names = {line.name for line in requirements if toolchain}
                 programs = names & PROGRAMS.keys() & set(error.builds)
                 others = [name for name in error.builds if name not in programs]
                 # If an sdist may be built, so may its build requirements.
-                is_allowed = source.is_listed or all(
-                    map(self._operation.settings.may_build, others)
-                )
+                may_build = self._operation.settings.may_build
+                is_allowed = source.is_listed or all(map(may_build, others))
                 if not is_allowed or set(others) & set(to_build):
                     raise
-                build.site.add_packages([PROGRAMS[name] for name in programs])
+                if toolchain:
+                    toolchain.add([PROGRAMS[name] for name in programs])
                 requirements = [line for line in requirements if line.name not in programs]
                 to_build += others
             except NoFitError as error:
                 raise NoFitError(f"{source.label} can't be built: {error}") from None
 
     def _install(self, build: Build, requirements: list[Requirement], to_build: list[str]) -> None:
-        operation, site = self._operation_for(build, to_build), build.site
+        operation, environment = self._operation_for(build, to_build), build.environment
         goal = Goal(requirements=requirements, preferred=preferences_of(operation.policy.pins))
         waiting = Waiting([*self._waiting, build.label], self._reporter)
-        bytecode = BytecodeSupply(operation, site.bytecode_python)
-        with Installation(operation, site.venv, bytecode) as installation:
-            installed = distributions(site.venv)
+        bytecode = BytecodeSupply(operation, environment.machine.bytecode_python)
+        with Installation(operation, environment.venv, bytecode) as installation:
+            installed = distributions(environment.venv)
             outcome = self._plan(operation, goal, installed, installation, waiting=waiting)
             self._name_unchecked(build, outcome.plan, operation)
             installation.commit(outcome.plan, outcome.wheels)
-        site.add_packages(outcome.plan.apt)
+        if environment.toolchain:
+            environment.toolchain.add(outcome.plan.apt)
 
     def _operation_for(self, build: Build, to_build: list[str]) -> Operation:
         outer = self._operation
@@ -185,7 +183,8 @@ class Builds:
                 self._reporter.emit(event)
 
         inner = replace(outer, settings=settings, reporter=Reporter(tell_if_slow))
-        return inner.for_device(build.site.device).under(outer.policy.for_build_requirements())
+        device = build.environment.machine.device
+        return inner.for_device(device).under(outer.policy.for_build_requirements())
 
     def _name_unchecked(self, build: Build, plan: Plan, inner: Operation) -> None:
         """A user who checks hashes is told of the code that will run without one."""

@@ -1,1 +1,1 @@
-"""Debian's archive, roots that are assembled from it, and running commands in them."""
+"""Debian's archive, the roots that are assembled from it, and the machines that run code."""

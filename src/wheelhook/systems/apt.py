@@ -18,7 +18,7 @@ from wheelhook.model.urls import host_of, is_web
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _MAIN_MIRROR = "http://deb.debian.org/debian"
 # All that is taken from the machine's own configuration: how to reach a mirror, and its clock.
-_CARRIED = re.compile(
+_INHERITED = re.compile(
     r'(Acquire::(?:https?::\S+|Retries|ForceIPv.|Check-Date|Check-Valid-Until)) "(.+)";',
     re.IGNORECASE,
 )
@@ -26,23 +26,19 @@ _ERROR_LINES = 6
 
 
 class AptError(SourceError):
-    """apt failed. `said` is the end of its output."""
+    """apt failed. `output` is the end of its output."""
 
-    def __init__(self, message: str, said: str) -> None:
+    def __init__(self, message: str, output: str) -> None:
         super().__init__(message)
-        self.said = said
+        self.output = output
 
 
 class Apt:
     """apt for one release and architecture. It changes nothing outside `folder`."""
 
     def __init__(self, folder: str, release: str, architecture: str, settings: Settings) -> None:
-        self.folder, self._release, self._architecture, self._settings = (
-            folder,
-            release,
-            architecture,
-            settings,
-        )
+        self.folder, self._settings = folder, settings
+        self._release, self._architecture = release, architecture
 
     @property
     def mirror(self) -> str:
@@ -52,20 +48,14 @@ class Apt:
         """The output of apt-get. `options` are settings, as KEY=VALUE."""
         if self._settings.offline and "--print-uris" not in arguments:
             raise SourceError(
-                f"Debian {self._release}'s packages for {self._architecture} are not all in the "
-                "cache, "
-                "and --offline is set. Run once without it."
+                f"Debian {self._release}'s packages for {self._architecture} are not all "
+                "in the cache, and --offline is set. Run once without it."
             )
         self._configure()
-        command = [
-            "apt-get",
-            "-qq",
-            *(f"-o{one}" for one in [*self._network(), *options]),
-            *arguments,
-        ]
+        flags = [f"-o{option}" for option in [*self._network(), *options]]
         variables = {**os.environ, "APT_CONFIG": f"{self.folder}/apt.conf", "LC_ALL": "C"}
         done = subprocess.run(
-            command,
+            ["apt-get", "-qq", *flags, *arguments],
             cwd=cwd,
             env=variables,
             stdin=subprocess.DEVNULL,
@@ -74,16 +64,15 @@ class Apt:
             errors="replace",
         )
         if done.returncode:
-            said = "\n".join(
-                f"  {line}" for line in (done.stdout + done.stderr).splitlines()[-_ERROR_LINES:]
-            )
+            lines = (done.stdout + done.stderr).splitlines()[-_ERROR_LINES:]
+            output = "\n".join(f"  {line}" for line in lines)
             raise AptError(
                 f"apt failed on Debian {self._release} for {self._architecture}, "
-                f"at {self.mirror}:\n{said}\n"
+                f"at {self.mirror}:\n{output}\n"
                 "Check the network, and that debian-archive-keyring is up to date. "
-                "The debian-mirror setting names "
-                "another mirror; old releases are at http://archive.debian.org/debian.",
-                said,
+                "The debian-mirror setting names another mirror; "
+                "old releases are at http://archive.debian.org/debian.",
+                output,
             )
         return done.stdout
 
@@ -122,7 +111,7 @@ class Apt:
                 replace_file(path, text.encode())
 
     def _network(self) -> list[str]:
-        options = ["Acquire::Retries=3", *_machines_options()]
+        options = ["Acquire::Retries=3", *_inherited_options()]
         if proxy := self._settings.proxy:
             options += [f"Acquire::http::Proxy={proxy}", f"Acquire::https::Proxy={proxy}"]
         if self._settings.cert:
@@ -137,24 +126,22 @@ def _user() -> str:
         return "root"
 
 
-def _machines_apt(*command: str) -> str:
+def _output_of(*command: str) -> str:
     return subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     ).stdout
 
 
 @functools.cache
-def _machines_options() -> list[str]:
-    return [
-        f"{key}={value}"
-        for key, value in _CARRIED.findall(_machines_apt("apt-config", "dump", "Acquire"))
-    ]
+def _inherited_options() -> list[str]:
+    dump = _output_of("apt-config", "dump", "Acquire")
+    return [f"{key}={value}" for key, value in _INHERITED.findall(dump)]
 
 
 @functools.cache
 def _default_mirror() -> str:
     """The machine's own mirror if that is Debian's, else Debian's main one."""
-    listed = _machines_apt("apt-get", "indextargets", "--format", "$(LABEL)|$(REPO_URI)")
+    listed = _output_of("apt-get", "indextargets", "--format", "$(LABEL)|$(REPO_URI)")
     for label, _, address in (line.partition("|") for line in listed.splitlines()):
         # Snapshots, discs and mirror lists have only the machine's own release.
         if label == "Debian" and is_web(address) and host_of(address) != "snapshot.debian.org":

@@ -10,10 +10,7 @@ from wheelhook.model.systems import SYSTEMS
 
 
 class Architecture(NamedTuple):
-    """One of Debian's.
-
-    `qemu` names its emulator, and `elf_machine` is its number in ELF headers.
-    """
+    """A Debian architecture. `qemu` names its emulator, and `elf_machine` is its ELF number."""
 
     name: str
     triplet: str
@@ -39,7 +36,7 @@ def kernels_architecture() -> Architecture | None:
 
 
 def why_not_debian(device: Device) -> str | None:
-    """Why no Debian release can stand in for the device, if none can."""
+    """Why no Debian release has the device's system and Python, if none has."""
     system = SYSTEMS.get(device.os)
     if not system or device.libc != "glibc" or not architecture_of(device):
         return f"{device.name} doesn't run Debian or Raspberry Pi OS, for armhf, arm64 or amd64"

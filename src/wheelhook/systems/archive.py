@@ -30,8 +30,7 @@ def package_in(tree: str) -> str:
 class Archive:
     """The packages of one release and architecture. A package's files are a "tree" in the cache.
 
-    A tree gets its name only once it is whole and on the disk, so a killed run leaves none half
-    made.
+    A tree gets its name only once it is whole and on the disk, so none is ever half made.
     """
 
     def __init__(
@@ -54,11 +53,13 @@ class Archive:
         with folder_lock(self.folder):
             if trees := self._known(key):
                 return trees
-            is_fresh = self._update_unless_listed()
+            needs_index = self._resolved.get("mirror") != self._apt.mirror
+            if needs_index:
+                self._update()
             try:
                 names = self._fetch(sorted(packages), only)
             except (AptError, NoFitError):
-                if is_fresh:
+                if needs_index:
                     raise
                 self._update()  # a point release takes the earlier files off the mirrors
                 names = self._fetch(sorted(packages), only)
@@ -72,35 +73,28 @@ class Archive:
     def _tree(self, name: str) -> str:
         return f"{self.folder}/trees/{name}"
 
-    def _update_unless_listed(self) -> bool:
-        if self._resolved.get("mirror") == self._apt.mirror:
-            return False
-        self._update()
-        return True
-
     def _update(self) -> None:
         self._reporter.step(f"Reading Debian's index for {self.name}", is_slow=True)
         self._apt.run("update")
         self._resolved.put("mirror", self._apt.mirror)
 
     def _fetch(self, packages: list[str], only: Sequence[str]) -> list[str]:
+        verb = "download" if only else "install"
         try:
-            listed = self._apt.run(
-                "download" if only else "install", "--print-uris", *packages, cwd="/"
-            )
+            listed = self._apt.run(verb, "--print-uris", *packages, cwd="/")
         except AptError as error:
             raise NoFitError(
-                f"Debian {self.name} can't provide {' '.join(packages)}:\n{error.said}\n"
+                f"Debian {self.name} can't provide {' '.join(packages)}:\n{error.output}\n"
                 "Correct the names, if a recipe of yours gives them."
             ) from None
         names = sorted(
             unquote(line.split()[1]).removesuffix(".deb").replace(":", "-")
             for line in listed.splitlines()
         )
-        if missing := [name for name in names if not os.path.isdir(self._tree(name))]:
-            self._reporter.step(
-                f"Fetching {counted(len(missing), 'package')} of Debian {self.name}", is_slow=True
-            )
+        missing = [name for name in names if not os.path.isdir(self._tree(name))]
+        if missing:
+            count = counted(len(missing), "package")
+            self._reporter.step(f"Fetching {count} of Debian {self.name}", is_slow=True)
             self._download_and_unpack(missing, only)
         return names
 

@@ -38,7 +38,7 @@ _USEFUL = re.compile(
 _UNUSUAL = re.compile(
     r"cross|mingw|android|musl|dietlibc|wine|newlib|klibc|busybox|toybox|^lib(32|64)"
 )
-_STAND_INS = 3
+_FALLBACK_RELEASES = 3
 _BLOCK_BYTES = 2**22
 
 
@@ -46,7 +46,7 @@ class Contents:
     """The headers, libraries, .pc files and programs of one release and architecture.
 
     A mirror may lack the release's list, or have one that its signature doesn't cover. Another
-    release's verified list then stands in, since such packages seldom change their names.
+    release's verified list is then used, since such packages seldom change their names.
     """
 
     def __init__(
@@ -61,12 +61,12 @@ class Contents:
         self._settings, self._reporter = settings, reporter
 
     def package_with(self, patterns: Sequence[str]) -> str | None:
-        """The plainest package with a path that matches the first pattern that any does.
+        """The package with a matching path. Earlier patterns win, then short paths and names.
 
         A pattern is a regular expression for a path below / or /usr. TRIPLET stands for the
         architecture's.
         """
-        paths = [one.replace("TRIPLET", self._architecture.triplet) for one in patterns]
+        paths = [pattern.replace("TRIPLET", self._architecture.triplet) for pattern in patterns]
         expressions = [re.compile(rf"(?m)^(?:usr/)?({path}) (\S+)$".encode()) for path in paths]
         if self._index is None:
             return None
@@ -74,16 +74,15 @@ class Contents:
         for block in _blocks(self._index):
             for rank, expression in enumerate(expressions):
                 for path, owners in expression.findall(block):
-                    for package in (
-                        owner.rpartition("/")[2] for owner in owners.decode().split(",")
-                    ):
+                    for owner in owners.decode().split(","):
+                        package = owner.rpartition("/")[2]
                         if not _UNUSUAL.search(package):
                             found.append((rank, path.count(b"/"), len(package), package))
         return min(found)[-1] if found else None
 
     @functools.cached_property
     def _index(self) -> str | None:
-        """The path of the useful lines, which are a tenth of the whole."""
+        """The path of a file with the useful tenth of the list, or None if there is no list."""
         folder = f"{self._cache}/{self._release}-{self._architecture.name}/contents"
         path = f"{folder}/index.gz"
         with folder_lock(folder):
@@ -91,7 +90,8 @@ class Contents:
                 return path
             self._reporter.step("Reading Debian's list of files", is_slow=True)
             failures = []
-            for release in dict.fromkeys([self._release, *reversed(list(SYSTEMS)[-_STAND_INS:])]):
+            newest = reversed(list(SYSTEMS)[-_FALLBACK_RELEASES:])
+            for release in dict.fromkeys([self._release, *newest]):
                 apt = Apt(f"{folder}/apt", release, self._architecture.name, self._settings)
                 try:
                     _write_index(apt, path)

@@ -1,16 +1,14 @@
 """Runs a command in a root, in namespaces of its own. It needs no privilege.
 
-It is a process of its own, since one with threads can't enter a user namespace. Its argument is
-JSON:
+It is a separate process, as one with threads can't enter a user namespace. Its argument is JSON:
 
 - root: the folder to enter, which becomes read-only; or null, only to try the namespaces.
-- shared: pairs of a path on this machine, which keeps its name inside, and whether it is writable.
+- writable, readable: paths on this machine, which keep their names inside.
 - binfmt: a rule for the namespace's own table, or null.
 - is_32_bit: whether uname should name a 32-bit machine.
 - command, cwd, variables: what to run.
 
-The command sees no network, no other process and no other file. If entering fails, the status is
-125.
+The command sees no network, no other process and no other file. A failure to enter exits with 125.
 """
 
 from __future__ import annotations
@@ -37,7 +35,8 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 def call(function: str, *arguments: str | int | None) -> None:
     converted = [
-        os.fsencode(one) if isinstance(one, str) else ctypes.c_ulong(one or 0) for one in arguments
+        os.fsencode(value) if isinstance(value, str) else ctypes.c_ulong(value or 0)
+        for value in arguments
     ]
     if getattr(libc, function)(*converted) < 0:
         number = ctypes.get_errno()
@@ -83,7 +82,7 @@ def register(rule: str, table: str) -> None:
     write(f"{table}/register", rule)
 
 
-def furnish(root: str, shared: list[tuple[str, bool]], rule: str | None) -> None:
+def mount_all(root: str, writable: list[str], readable: list[str], rule: str | None) -> None:
     bind(root, root)
     mount_new("tmpfs", f"{root}/tmp")
     mount_new("tmpfs", f"{root}/dev/shm")
@@ -94,16 +93,17 @@ def furnish(root: str, shared: list[tuple[str, bool]], rule: str | None) -> None
             os.symlink(f"/proc/self/fd/{target}", f"{root}/dev/{name}")
     with contextlib.suppress(PermissionError):  # a container that masks parts of its own refuses it
         mount_new("proc", f"{root}/proc", MS_RDONLY | MS_NODEV | MS_NOEXEC)
-    for path, is_writable in shared:
+    for path in writable:
         bind(path, root + path)
-        if not is_writable:
-            make_read_only(root + path)
+    for path in readable:
+        bind(path, root + path)
+        make_read_only(root + path)
     if rule:
         register(rule, f"{root}/.binfmt")
 
 
 def enter(root: str) -> None:
-    """Unlike chroot, this leaves no way back to the machine's files."""
+    """Make the folder the root. Unlike chroot, this leaves no way back to the machine's files."""
     make_read_only(root)
     os.chdir(root)
     call("pivot_root", ".", ".")
@@ -144,7 +144,7 @@ def main(plan: dict[str, Any]) -> None:
             register(plan["binfmt"], "/dev")  # any folder will do, as nobody sees this mount
         return
     fork_and_wait()
-    furnish(plan["root"], plan["shared"], plan["binfmt"])
+    mount_all(plan["root"], plan["writable"], plan["readable"], plan["binfmt"])
     enter(plan["root"])
     # As a namespace's first process, qemu would hang where its program should die of a signal.
     fork_and_wait()

@@ -10,7 +10,6 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from wheelhook.devices.probe import Interpreter, probe
 from wheelhook.model.device import Device
@@ -21,70 +20,27 @@ from wheelhook.model.systems import SYSTEMS
 from wheelhook.store.layout import Store
 from wheelhook.systems.architectures import kernels_architecture
 
-if TYPE_CHECKING:
-    from wheelhook.systems.archive import Archive
-
-
-class DebianPython:
-    """The Python of the device's Debian release. `archive` has it for this machine's CPU."""
-
-    def __init__(self, device: Device, archive: Archive) -> None:
-        self._minor, self._archive = device.python_minor, archive
-        self.command = Path(archive.folder, "python/python")
-
-    def provide(self) -> Path:
-        """Its command, once it is in the cache."""
-        from wheelhook.systems.views import make_once
-
-        make_once(str(self.command.parent), self._assemble)
-        return self.command
-
-    def _assemble(self, folder: str) -> None:
-        from wheelhook.systems.views import View
-
-        native, view = kernels_architecture(), View(folder)
-        assert native
-        view.add(self._archive.trees(["python3"]))
-        # Through its own loader, since this machine's C library may be older.
-        (loader, *_) = sorted(Path(folder, "usr/lib", native.triplet).glob("ld-linux*"))
-        libraries = f'"${{0%/*}}"/usr/lib/{native.triplet}'
-        python = f'"${{0%/*}}"/usr/bin/python{self._minor}'
-        script = (
-            f'#!/bin/sh\nexec {libraries}/{loader.name} --library-path {libraries} {python} "$@"\n'
-        )
-        view.write("/python", script, executable=True)
+# Debian's Python starts through its own loader, since this machine's C library may be older.
+_LAUNCHER = """#!/bin/sh
+libraries="${{0%/*}}/usr/lib/{triplet}"
+exec "$libraries/{loader}" --library-path "$libraries" "${{0%/*}}/usr/bin/python{minor}" "$@"
+"""
 
 
 def bytecode_python(
     device: Device, store: Store, settings: Settings, reporter: Reporter
 ) -> Interpreter | None:
-    """One on this machine, else Debian's if that is cached or the user has said to fetch it."""
+    """A Python on this machine, or else Debian's if that is cached or may be fetched."""
     for command in _local_commands(device):
         with contextlib.suppress(InputError):  # a version manager's shim may have nothing behind it
             python = probe(command, store.probes)
             if python.cache_tag == cache_tag_of(device):
                 return python
-    native = kernels_architecture()
-    releases = [
-        system.name
-        for system in SYSTEMS.values()
-        if system.python.release[:2] == device.python.release[:2]
-    ]
-    if not (native and releases and device.implementation == "cpython"):
-        return None
-
-    from wheelhook.systems.archive import Archive
-
-    debian = DebianPython(
-        device, Archive(store.roots, releases[0], native.name, settings, reporter)
-    )
-    if settings.fetch_python or debian.command.exists():
-        return probe(debian.provide(), store.probes)
-    return None
+    return _debians_python(device, store, settings, reporter)
 
 
 def cache_tag_of(device: Device) -> str:
-    """What its Python puts in the names of bytecode files."""
+    """What the device's Python puts in the names of bytecode files."""
     digits = device.python_minor.replace(".", "")
     return f"cpython-{digits}" if device.implementation == "cpython" else f"pypy{digits}"
 
@@ -93,5 +49,32 @@ def _local_commands(device: Device) -> Iterator[Path]:
     if sys.implementation.cache_tag == cache_tag_of(device):
         yield Path(sys.executable)
     for folder in filter(os.path.isabs, os.get_exec_path()):
-        if os.access(command := Path(folder, f"python{device.python_minor}"), os.X_OK):
+        command = Path(folder, f"python{device.python_minor}")
+        if os.access(command, os.X_OK):
             yield command
+
+
+def _debians_python(
+    device: Device, store: Store, settings: Settings, reporter: Reporter
+) -> Interpreter | None:
+    from wheelhook.systems.archive import Archive
+    from wheelhook.systems.rootfs import RootFileSystem, make_once
+
+    native, version = kernels_architecture(), device.python.release[:2]
+    releases = [name for name, system in SYSTEMS.items() if system.python.release[:2] == version]
+    if not (native and releases and device.implementation == "cpython"):
+        return None
+    archive = Archive(store.roots, releases[0], native.name, settings, reporter)
+    command = Path(archive.folder, "python/python")
+    if not (settings.fetch_python or command.exists()):
+        return None
+
+    def assemble(folder: str) -> None:
+        files = RootFileSystem(folder)
+        files.add(archive.trees(["python3"]))
+        loader = min(Path(folder, "usr/lib", native.triplet).glob("ld-linux*")).name
+        script = _LAUNCHER.format(triplet=native.triplet, loader=loader, minor=device.python_minor)
+        files.write("/python", script, executable=True)
+
+    make_once(str(command.parent), assemble)
+    return probe(command, store.probes)

@@ -1,17 +1,23 @@
-"""Assembles a device's own Debian release, and gives a Runner for it."""
+"""The device's own Debian release, assembled in a folder, as a Machine."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import re
 import shutil
 import subprocess
-import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
+from wheelhook.devices.probe import Interpreter
 from wheelhook.disk.workers import affordable_workers
 from wheelhook.model.device import Device
+from wheelhook.model.environment import Environment
+from wheelhook.model.errors import NoFitError
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
 from wheelhook.store.layout import Store
@@ -25,16 +31,17 @@ from wheelhook.systems.architectures import (
 )
 from wheelhook.systems.archive import Archive, package_in
 from wheelhook.systems.contents import Contents
-from wheelhook.systems.entering import Way, binfmt_rule, find_entry
-from wheelhook.systems.pythons import DebianPython
-from wheelhook.systems.runners import RootRunner
-from wheelhook.systems.views import View, make_once
+from wheelhook.systems.emulation import Method, binfmt_rule, enter_command, find_emulation
+from wheelhook.systems.machine import Command, Machine, execute
+from wheelhook.systems.pythons import bytecode_python
+from wheelhook.systems.rootfs import RootFileSystem, make_once
 
 _BASE = ("python3", "libstdc++6", "libc-bin", "dash")
 # Its qemu can emulate a Pi 5's pages, which trixie's can't.
 _QEMU_RELEASE = "bookworm"
 # qemu's default has pointer authentication, which it is very slow to emulate.
-_CPUS = {ARM64: "cortex-a72", ARMHF: "cortex-a15"}
+_FAST_CPUS = {ARM64: "cortex-a72", ARMHF: "cortex-a15"}
+_BOARD_CPUS_64 = {"pi4": "cortex-a72", "pi5": "cortex-a76"}
 _CROSS_LIBC = re.compile(r"(libc6|libc6-dev|linux-libc-dev)-\w+-cross")
 _COMPILER_BYTES = 64 * 2**20
 
@@ -45,107 +52,184 @@ def root_obstacle(device: Device) -> str | None:
         return obstacle
     architecture = architecture_of(device)
     assert architecture
-    return find_entry(architecture).obstacle or None
+    return find_emulation(architecture).obstacle or None
 
 
-class Root:
-    """A throw-away view of the device's release in `folder`, with Python and `packages`.
+class DebianRoot(Machine):
+    """A throw-away copy of the device's release. The caller has checked `root_obstacle`.
 
-    The caller has checked `root_obstacle`.
+    Commands see no network and none of the user's variables. With `as_the_board`, qemu emulates
+    the board's own CPU and page size, and not the ones that it is fastest at.
     """
+
+    python = "/usr/bin/python3"
+    path = "/usr/local/bin:/usr/bin:/usr/sbin"
 
     def __init__(
         self,
-        folder: str,
         device: Device,
         store: Store,
         settings: Settings,
         reporter: Reporter,
-        packages: Collection[str] = (),
+        *,
+        as_the_board: bool = False,
     ) -> None:
         architecture, native = architecture_of(device), kernels_architecture()
         assert architecture and native
         self.architecture, self.native = architecture, native
-        self._device = device
-        self._archive = Archive(store.roots, device.os, architecture.name, settings, reporter)
-        self._tools = Archive(store.roots, device.os, native.name, settings, reporter)
-        self._emulators = Archive(store.roots, _QEMU_RELEASE, native.name, settings, reporter)
+        self._board, self._store, self._settings, self._reporter = device, store, settings, reporter
+        self._emulation = find_emulation(architecture)
+        self._archive = self._archive_of(device.os, architecture.name)
         self.contents = Contents(store.roots, device.os, architecture, settings, reporter)
-        self.packages: set[str] = set()
-        self.view = View(folder)
-        self._add_bytecode(self.add([*_BASE, *packages]))
-        self.view.write("/etc/passwd", "root:x:0:0:root:/tmp:/bin/sh\n")
-        self.view.write("/etc/group", "root:x:0:\n")
-        self.runner = self._runner()
+        self._packages: set[str] = set()
+        self._binfmt: str | None = None
 
-    def add(self, packages: Collection[str]) -> list[str]:
-        """Add packages of the device's architecture. Returns the trees of all that it has."""
-        trees = self._archive.trees({*self.packages, *packages})
-        self.packages.update(packages)
-        self.view.add(trees)
+        self.device = replace(device, root=None, board="", page_size=4096)
+        if device.is_32_bit_arm:  # Debian's Python is ARMv7 code, even where it builds for a Zero
+            self.device = replace(self.device, machine="armv7l", arm_level=7)
+        self._variables = {"PATH": self.path, "HOME": "/tmp", "LANG": "C.UTF-8"}
+        if device.is_arm:
+            self._variables["QEMU_CPU"] = _cpu(device) if as_the_board else _FAST_CPUS[architecture]
+        if as_the_board and device.page_size != 4096:
+            self._variables["QEMU_PAGESIZE"] = str(device.page_size)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"root {_cpu(self._board)}"
+
+    @property
+    def caveat(self) -> str:
+        board = self._board
+        if not board.is_arm:
+            return ""
+        if self._emulation.method is Method.NATIVE:
+            return "imports ran on this machine's CPU and pages, not the device's"
+        if board.arm_level == 6:
+            return (
+                "imports ran on an emulated ARMv7, since Debian's Python is ARMv7 code; "
+                "only the headers speak for this ARMv6 CPU"
+            )
+        pages = f"{board.page_size // 1024} KiB pages"
+        cpu = "ARMv8 that has every extension" if _cpu(board) == "max" else _cpu(board)
+        return f"imports ran on an emulated {cpu}, with {pages} and none of the board's hardware"
+
+    @functools.cached_property
+    def bytecode_python(self) -> Interpreter:
+        settings = replace(self._settings, fetch_python=True)
+        python = bytecode_python(self._board, self._store, settings, self._reporter)
+        assert python
+        return python
+
+    def start(self, folder: str, packages: Collection[str] = ()) -> None:
+        self.files = RootFileSystem(folder)
+        self._add_bytecode(self.install([*_BASE, *packages]))
+        self.files.write("/etc/passwd", "root:x:0:0:root:/tmp:/bin/sh\n")
+        self.files.write("/etc/group", "root:x:0:\n")
+        if self._emulation.method is Method.OWN_TABLE:
+            self._binfmt = binfmt_rule(self.architecture, self._emulator())
+        elif self._emulation.interpreter:
+            self.files.link(self._emulation.interpreter, "/usr/bin/qemu")
+            shutil.copy(self._emulator(), f"{folder}/usr/bin/qemu")
+
+    def install(self, packages: Collection[str]) -> list[str]:
+        """Add packages of the device's architecture, or raise NoFitError. Returns every tree."""
+        trees = self._archive.trees({*self._packages, *packages})
+        self._packages.update(packages)
+        self.files.add(trees)
         return trees
 
-    def add_tools(self, packages: Collection[str]) -> None:
+    def install_tools(self, packages: Collection[str]) -> None:
         """Add packages of this machine's architecture, which run at full speed."""
-        trees = self._tools.trees(packages)
+        trees = self._archive_of(self._board.os, self.native.name).trees(packages)
         # A cross compiler brings an older copy of the C library and the kernel's headers, which
         # would hide the device's own.
-        self.view.add(
-            [tree for tree in trees if not _CROSS_LIBC.fullmatch(package_in(tree))], replace=True
-        )
+        wanted = [tree for tree in trees if not _CROSS_LIBC.fullmatch(package_in(tree))]
+        self.files.add(wanted, replace=True)
 
-    def native_python(self) -> Path:
-        """A Python that runs here at full speed, and writes the device's bytecode."""
-        if (
-            sys.implementation.name == "cpython"
-            and sys.version_info[:2] == self._device.python.release[:2]
-        ):
-            return Path(sys.executable)
-        return DebianPython(self._device, self._tools).provide()
+    def add_packages(self, packages: Collection[str]) -> bool:
+        wanted = set(packages) - self._packages
+        try:
+            self.install(wanted)
+        except NoFitError:  # one may be from Raspberry Pi's own archive
+            for package in sorted(wanted):
+                with contextlib.suppress(NoFitError):
+                    self.install([package])
+        if wanted or not self.files.has("/etc/ld.so.cache"):
+            # The packages' scripts would write this, and ctypes looks nowhere else.
+            self.make_file("/etc/ld.so.cache", ["/sbin/ldconfig", "-X", "-C"])
+        return bool(wanted & self._packages)
+
+    def make_file(self, path: str, arguments: Sequence[str]) -> str | None:
+        """Have a command write a file of the root, whose name is added to its `arguments`.
+
+        Returns the command's output if it fails.
+        """
+        with self._store.scratch() as scratch, open(f"{scratch}/log", "w+b") as log:
+            folder = os.path.realpath(scratch)  # the root itself is read-only from inside
+            if self.run(Command([*arguments, f"{folder}/made"], folder, {}, (), [folder]), log):
+                log.seek(0)
+                return log.read().decode(errors="replace")
+            shutil.move(f"{folder}/made", self.files.vacate(path))
+        return None
+
+    def make_venv(self, folder: str) -> Environment:
+        # By hand, since `python3 -m venv` is slow when emulated.
+        minor = self.device.python_minor
+        venv = replace(Environment.in_image("/", folder, minor), root=None)
+        os.makedirs(venv.purelib)
+        os.makedirs(venv.scripts)
+        configuration = "home = /usr/bin\ninclude-system-site-packages = false\n"
+        Path(folder, "pyvenv.cfg").write_text(configuration)
+        for name in "python", "python3", f"python{minor}":
+            os.symlink(f"/usr/bin/python{minor}", venv.scripts / name)
+        return venv
+
+    def run(self, command: Command, output: IO[bytes]) -> int:
+        is_native = self._emulation.method is Method.NATIVE
+        plan = {
+            "root": self.files.folder,
+            "writable": list(command.writable),
+            "readable": list(command.readable),
+            "binfmt": self._binfmt,
+            "is_32_bit": is_native and self.architecture.bits < self.native.bits,
+            "command": list(command.arguments),
+            "cwd": command.cwd,
+            "variables": {**self._variables, **command.variables},
+        }
+        # Even the first process gets none of our variables: the command could read them in /proc.
+        own = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+        return execute(Command(enter_command(plan), "/", own, seconds=command.seconds), output)
+
+    def _archive_of(self, release: str, architecture: str) -> Archive:
+        return Archive(self._store.roots, release, architecture, self._settings, self._reporter)
 
     def _add_bytecode(self, trees: list[str]) -> None:
-        """The packages' scripts would compile the standard library.
-
-        Emulated, each start would take seconds.
-        """
-        minor = self._device.python_minor
+        """Compile the standard library, as its scripts would. Else each start takes seconds."""
+        minor = self.device.python_minor
         parts = (f"libpython{minor}-minimal", f"libpython{minor}-stdlib", "python3-distutils")
         library = [tree for tree in trees if package_in(tree) in parts]
 
         def compile_into(folder: str) -> None:
-            View(folder).add(library)
-            workers = str(affordable_workers(_COMPILER_BYTES))
-            command = [
-                str(self.native_python()),
-                "-I",
-                "-m",
-                "compileall",
-                "-qq",
-                "-j",
-                workers,
-                f"{folder}/usr/lib/python{minor}",
-            ]
+            RootFileSystem(folder).add(library)
+            command = [str(self.bytecode_python.command), "-I", "-m", "compileall", "-qq"]
+            workers = affordable_workers(_COMPILER_BYTES)
+            command += [f"-j{workers}", f"{folder}/usr/lib/python{minor}"]
             subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
 
         folder = f"{self._archive.folder}/bytecode/{len(library)}-{os.path.basename(library[0])}"
         make_once(folder, compile_into)
-        self.view.add([folder])
-
-    def _runner(self) -> RootRunner:
-        entry, architecture = find_entry(self.architecture), self.architecture
-        rule = None
-        if entry.way is Way.OWN_TABLE:
-            rule = binfmt_rule(architecture, self._emulator())
-        elif entry.interpreter:
-            self.view.link(entry.interpreter, "/usr/bin/qemu")
-            shutil.copy(self._emulator(), f"{self.view.folder}/usr/bin/qemu")
-        variables = {"QEMU_CPU": _CPUS[architecture]} if architecture in _CPUS else {}
-        is_32_bit = entry.way is Way.NATIVELY and architecture.bits < self.native.bits
-        return RootRunner(self.view.folder, rule, variables, is_32_bit=is_32_bit)
+        self.files.add([folder])
 
     def _emulator(self) -> str:
-        others = [one.qemu for one in (ARMHF, ARM64, AMD64) if one != self.native]
-        (tree,) = self._emulators.trees(
-            ["qemu-user-static"], only=[f"./usr/bin/qemu-{name}-static" for name in others]
-        )
+        others = [other.qemu for other in (ARMHF, ARM64, AMD64) if other != self.native]
+        programs = [f"./usr/bin/qemu-{name}-static" for name in others]
+        archive = self._archive_of(_QEMU_RELEASE, self.native.name)
+        (tree,) = archive.trees(["qemu-user-static"], only=programs)
         return f"{tree}/usr/bin/qemu-{self.architecture.qemu}-static"
+
+
+def _cpu(board: Device) -> str:
+    """qemu's name for the board's CPU. Its 32-bit emulator has no ARMv8 but "max"."""
+    if board.machine == "aarch64":
+        return _BOARD_CPUS_64.get(board.board, "cortex-a53")
+    return "max" if board.arm_level == 8 else "cortex-a7"

@@ -35,21 +35,21 @@ class Failure(NamedTuple):
 
 def failure_in(report: Mapping[str, Any], folder: str) -> Failure:
     """The meaning of a line that import_script.py wrote. Paths in `folder` are shortened."""
-    module, said = report["module"], report["said"].replace(f"{folder}/", "")
+    module, output = report["module"], report["output"].replace(f"{folder}/", "")
     number = report.get("signal")
     if number == signal.SIGALRM:
         return Failure(module, "did not finish in time")
     if number:
-        lines = [line for line in said.splitlines() if line.strip() and "qemu" not in line]
+        lines = [line for line in output.splitlines() if line.strip() and "qemu" not in line]
         last_words = f", saying: {_quoted(lines[-1])}" if lines else ""
         message = f"dies of {signal.strsignal(number)}{last_words}"
         return Failure(module, message, number in _FATAL_SIGNALS)
 
     error = report["error"].replace(f"{folder}/", "")
-    linked = [by_glibc or by_musl for by_glibc, by_musl in _MISSING.findall(f"{error}\n{said}")]
+    linked = [by_glibc or by_musl for by_glibc, by_musl in _MISSING.findall(f"{error}\n{output}")]
     libraries = tuple(dict.fromkeys([*linked, *report.get("missed", ())]))
-    # What a library's absence leads to, such as numpy's failing to import, proves nothing.
-    if not linked and (fatal := _FATAL_WORDS.search(f"{error}\n{said}")):
+    # With a library missing, other errors, such as numpy's failing to import, prove nothing.
+    if not linked and (fatal := _FATAL_WORDS.search(f"{error}\n{output}")):
         return Failure(module, f"fails: {_quoted(fatal[0])}", is_fatal=True)
     return Failure(module, f"fails: {_quoted(error)}", libraries=libraries)
 

@@ -33,9 +33,9 @@ def find_and_remember(name: str) -> str | None:
 
 def report(module: str, **facts: object) -> None:
     with open(f"{plan['folder']}/{module}.log", errors="replace") as log:
-        said = log.read()[-4000:]
+        output = log.read()[-4000:]
     with open(f"{plan['folder']}/failures", "a") as failures:
-        failures.write(json.dumps({"module": module, "said": said, **facts}) + "\n")
+        failures.write(json.dumps({"module": module, "output": output, **facts}) + "\n")
 
 
 def import_here(module: str, inner: list[str]) -> None:

@@ -10,7 +10,7 @@ _MODULE = re.compile(
     r"\.(py|so|(?:abi3t?|cpython-[\w-]+|pypy[\w-]+)\.so)"
 )
 # Scripts and tests that were packaged by mistake, and builds for CPUs that are chosen at run time.
-_ASIDE = re.compile(
+_SKIPPED = re.compile(
     r"(^|[._])(tests?|testing|docs?|examples?|benchmarks?|setup|conftest|scripts|bin|main"
     r"|neon|sve|avx\w*|sse\d\w*|x86|amd64|win32|cuda\w*|mypyc)([._]|$)"
 )
@@ -31,7 +31,7 @@ def modules_to_import(members: Sequence[str]) -> list[tuple[str, list[str]]]:
     for name, suffix in sorted(suffixes.items(), key=lambda item: (item[0].count("."), item[0])):
         top = _outermost(name, packages)
         is_private = suffix == "py" and top.rpartition(".")[2].startswith("_")
-        if _ASIDE.search(name) or is_private or (suffix == "so" and "lib" in name):
+        if _SKIPPED.search(name) or is_private or (suffix == "so" and "lib" in name):
             continue
         # A binding such as pyzbar opens its library in a module of the package's own name.
         is_loader = suffix not in ("py", "so") or name == f"{top}.{top}"

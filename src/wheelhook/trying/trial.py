@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
@@ -14,25 +15,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelhook.disk.durable import link_or_copy
 from wheelhook.disk.workers import affordable_workers, map_in_threads
 from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import Distribution
 from wheelhook.environment.installed_wheel import InstalledWheel
 from wheelhook.model.environment import Environment
-from wheelhook.model.errors import InstallError
+from wheelhook.model.errors import InputError, InstallError
 from wheelhook.model.events import Reporter
-from wheelhook.model.names import normalise
+from wheelhook.model.names import is_debian_package, normalise
 from wheelhook.model.plan import Package, Plan
+from wheelhook.model.systems import SYSTEMS
 from wheelhook.model.text import counted
 from wheelhook.model.verdict import Verdict
 from wheelhook.model.wheel import Wheel
 from wheelhook.operation import Operation
 from wheelhook.store.wheels import StoredWheel
-from wheelhook.systems.runners import Command
-from wheelhook.trying.boards import Board, board_for
+from wheelhook.systems.architectures import architecture_of
+from wheelhook.systems.contents import Contents
+from wheelhook.systems.machine import Command, Machine, ThisMachine
+from wheelhook.systems.roots import DebianRoot, root_obstacle
 from wheelhook.trying.failures import Failure, failure_in
-from wheelhook.trying.libraries import package_with_library
 from wheelhook.trying.modules import modules_to_import
 from wheelhook.version import __version__
 
@@ -57,7 +61,8 @@ class Result(NamedTuple):
     def verdict(self) -> Verdict | None:
         if not self.failure:
             return None
-        return (Verdict.reject if self.is_fatal else Verdict.warn)(RULE, str(self.failure))
+        make = Verdict.reject if self.is_fatal else Verdict.warn
+        return make(RULE, str(self.failure))
 
 
 def try_imports(
@@ -82,7 +87,25 @@ def try_imports(
     }
 
 
+def _machine_for(operation: Operation) -> Machine:
+    """This machine if it is the device, else a root, else this machine if it can run the code."""
+    device, store = operation.device, operation.store
+    here = ThisMachine(operation.python, store, operation.install_apt)
+    if here.builds_for(device) and device.board in ("", here.device.board):
+        return here
+    obstacle = root_obstacle(device)
+    if not obstacle:
+        return DebianRoot(device, store, operation.settings, operation.reporter, as_the_board=True)
+    if here.builds_for(device):
+        return here
+    raise InputError(
+        f"--try can't import for {device}: {obstacle}.\nRun it on the device, or drop --try."
+    )
+
+
 class _Trial:
+    """One set of packages, laid out in a scratch folder, and the machine that imports them."""
+
     def __init__(
         self,
         operation: Operation,
@@ -98,33 +121,35 @@ class _Trial:
         }
         self._wheels.update(new)
         self._site = f"{scratch}/site"
-        self._board: Board = board_for(operation, scratch)
+        self._machine = _machine_for(operation)
         self.closure = functools.cache(self._closure)
 
     def results(self, names: Collection[str]) -> dict[str, Result]:
         results = {name: known for name in names if (known := self._remembered(name))}
-        if due := sorted(set(names) - results.keys()):
+        due = sorted(set(names) - results.keys())
+        if due:
             self._operation.reporter.step(f"Trying {counted(len(due), 'package')}", is_slow=True)
             self._lay_out()
             results |= self._import_all(due)
             for name in due:
                 self._remember(name, results[name])
-        if names and self._board.caveat:
-            self._operation.reporter.tell(Verdict.note(RULE, self._board.caveat))
+        if names and self._machine.caveat:
+            self._operation.reporter.tell(Verdict.note(RULE, self._machine.caveat))
         return results
 
     def _lay_out(self) -> None:
         quiet = replace(self._operation, reporter=Reporter())
+        self._machine.start(f"{self._scratch}/root")
         os.mkdir(self._site)
         for distribution in self._staying.values():
             if not distribution.inherited:
                 _link_files(distribution, self._site)
         plan = Plan(quiet.device, tuple(Package(wheel.file) for wheel in self._new.values()))
         folder = Environment.in_folder(self._site)
-        bytecode = BytecodeSupply(quiet, self._board.bytecode_python)
+        bytecode = BytecodeSupply(quiet, self._machine.bytecode_python)
         with Installation(quiet, folder, bytecode) as installation:
             installation.commit(plan, self._new)
-        self._board.prepare(self._apt)
+        self._machine.add_packages(self._apt)
 
     def _import_all(self, names: Sequence[str]) -> dict[str, Result]:
         """Import each, and again whenever a library that it missed can be added."""
@@ -137,14 +162,14 @@ class _Trial:
                 results[name] = Result(failure, (*results[name].apt, *filter(None, [package])))
                 if package:
                     lacking[name] = package
-            if not self._board.add_packages(set(lacking.values())):
+            if not self._machine.add_packages(set(lacking.values())):
                 break
             names = list(lacking)
         return results
 
     def _package_for(self, failure: Failure | None, tried: Collection[str]) -> str | None:
         for library in failure.libraries if failure else ():
-            package = package_with_library(self._operation, library)
+            package = _package_with_library(self._operation, library)
             if package and package not in tried:
                 return package
         return None
@@ -155,52 +180,57 @@ class _Trial:
         failures = self._run_script(modules) if modules else []
         # An inner module may simply not be meant to be imported first.
         tops = dict(modules)
-        telling = [one for one in failures if one.is_fatal or one.libraries or one.module in tops]
-        return max(telling, key=lambda one: (one.is_fatal, bool(one.libraries)), default=None)
+        telling = [
+            failure
+            for failure in failures
+            if failure.is_fatal or failure.libraries or failure.module in tops
+        ]
+        return max(telling, key=lambda found: (found.is_fatal, bool(found.libraries)), default=None)
 
     def _run_script(self, modules: Sequence[tuple[str, list[str]]]) -> list[Failure]:
         folder = tempfile.mkdtemp(dir=self._scratch)
-        inherited = dict.fromkeys(one.site for one in self._staying.values() if one.inherited)
+        inherited = [package.site for package in self._staying.values() if package.inherited]
         plan = {
-            "sites": [self._site, *inherited],
+            "sites": [self._site, *dict.fromkeys(inherited)],
             "modules": modules,
             "seconds": SECONDS,
             "folder": folder,
         }
         script = Path(__file__).with_name("import_script.py").read_text()
-        arguments = [self._board.python, "-I", "-S", "-B", "-c", script, json.dumps(plan)]
+        arguments = [self._machine.python, "-I", "-S", "-B", "-c", script, json.dumps(plan)]
         # A package may take the script's alarm for its own.
         seconds = SECONDS * (1 + sum(1 + len(inner) for _, inner in modules))
         command = Command(arguments, folder, {}, [self._site], [folder], seconds)
         with tempfile.TemporaryFile(dir=folder) as output:
             try:
-                status = self._board.runner.run(command, output)
+                status = self._machine.run(command, output)
             except subprocess.TimeoutExpired:
                 return [Failure(modules[0][0], "did not finish in time")]
             if status:
                 output.seek(0)
-                said = output.read().decode(errors="replace").strip()[-400:]
+                text = output.read().decode(errors="replace").strip()[-400:]
                 raise InstallError(
                     f"--try can't run Python for {self._operation.device} (status {status}): "
-                    f"{said}\nRun it on the device, or drop --try."
+                    f"{text}\nRun it on the device, or drop --try."
                 )
         reports = Path(folder, "failures")
         lines = reports.read_text().splitlines() if reports.exists() else []
         return [failure_in(json.loads(line), self._site) for line in lines]
 
     def _closure(self, name: str) -> frozenset[str]:
-        """The package, and all that are here of those that it may require, under any extra."""
+        """The package and its dependencies that are present, under any extra."""
         found, waiting = set(), [name]
         while waiting:
-            if (one := waiting.pop()) in self._wheels and one not in found:
-                found.add(one)
-                lines = self._wheels[one].metadata.get_all("Requires-Dist")
+            project = waiting.pop()
+            if project in self._wheels and project not in found:
+                found.add(project)
+                lines = self._wheels[project].metadata.get_all("Requires-Dist")
                 waiting += [normalise(re.split(r"[^\w.-]", line)[0]) for line in lines]
         return frozenset(found)
 
     def _key(self, name: str) -> str:
         files = sorted(map(self._identity, self.closure(name)))
-        system = [__version__, repr(self._operation.device), self._board.state, self._apt]
+        system = [__version__, repr(self._operation.device), self._machine.fingerprint, self._apt]
         return f"tried {name} {files} {system}"
 
     def _identity(self, name: str) -> str:
@@ -210,9 +240,8 @@ class _Trial:
         return f"{info} {os.stat(info).st_mtime_ns}"
 
     def _remembered(self, name: str) -> Result | None:
-        if self._operation.settings.refresh:
-            return None
-        if not (known := self._operation.store.fits.get(self._key(name))):
+        known = self._operation.store.fits.get(self._key(name))
+        if not known or self._operation.settings.refresh:
             return None
         failure, apt = known
         return Result(failure and Failure(*failure), tuple(apt))
@@ -228,10 +257,20 @@ def _link_files(distribution: Distribution, site: str) -> None:
         relative = os.path.relpath(recorded.path, distribution.site)
         if relative.startswith("../") or not os.path.isfile(recorded.path):
             continue
-        os.makedirs(os.path.dirname(target := f"{site}/{relative}"), exist_ok=True)
-        try:
-            os.link(recorded.path, target)
-        except FileExistsError:
-            continue  # two packages share it
-        except OSError:
-            shutil.copy2(recorded.path, target)
+        os.makedirs(os.path.dirname(f"{site}/{relative}"), exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # two packages share it
+            link_or_copy(os.path.realpath(recorded.path), f"{site}/{relative}")
+
+
+def _package_with_library(operation: Operation, name: str) -> str | None:
+    """The Debian package of "zbar" or "libzbar.so.0", from the plugins or else Debian's list."""
+    device = operation.device
+    package = operation.hook.wheelhook_library(name=name, device=device)
+    architecture = architecture_of(device)
+    if not package and device.os in SYSTEMS and architecture and shutil.which("apt-get"):
+        contents = Contents(
+            operation.store.roots, device.os, architecture, operation.settings, operation.reporter
+        )
+        soname = re.escape(name) if ".so" in name else rf"lib{re.escape(name)}\.so\.\d+"
+        package = contents.package_with([f"lib/(?:TRIPLET/)?{soname}"])
+    return package if package and is_debian_package(package) else None

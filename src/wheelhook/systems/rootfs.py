@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import errno
 import glob
 import os
 import shutil
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
-from wheelhook.disk.durable import flush_file_system
+from wheelhook.disk.durable import flush_file_system, link_or_copy
 from wheelhook.disk.locks import folder_lock
 from wheelhook.systems.archive import package_in
 
@@ -25,7 +25,7 @@ _ALTERNATIVES = (
 )
 
 
-class View:
+class RootFileSystem:
     """A root file system that costs a fraction of a second, and can be thrown away.
 
     Its files are the cache's own, so a command in it must see them read-only.
@@ -39,10 +39,7 @@ class View:
             os.symlink(f"usr/{name}", f"{folder}/{name}")
 
     def add(self, trees: Iterable[str], *, replace: bool = False) -> None:
-        """Link in the trees that it lacks.
-
-        With `replace`, their files beat those that are there.
-        """
+        """Link in the trees that it lacks. With `replace`, their files replace those there."""
         for tree in trees:
             if tree in self._trees:
                 continue
@@ -54,10 +51,8 @@ class View:
                         _link_folder(entry.path, f"{self.folder}/{place}", replace)
         for alternative in _ALTERNATIVES:
             for library in glob.glob(f"usr/lib/*/{alternative}/lib*.so*", root_dir=self.folder):
-                name = os.path.basename(library)
-                self.link(
-                    f"/{os.path.dirname(os.path.dirname(library))}/{name}", f"{alternative}/{name}"
-                )
+                parent, _, name = library.rsplit("/", 2)
+                self.link(f"/{parent}/{name}", f"{alternative}/{name}")
 
     def has(self, path: str) -> bool:
         return os.path.lexists(self.folder + path)
@@ -66,29 +61,22 @@ class View:
         return any(package_in(tree) == name for tree in self._trees)
 
     def write(self, path: str, text: str, *, executable: bool = False) -> None:
-        with open(
-            os.open(
-                self._vacated(path),
-                os.O_WRONLY | os.O_CREAT | os.O_EXCL,
-                0o755 if executable else 0o644,
-            ),
-            "w",
-        ) as stream:
-            stream.write(text)
+        place = Path(self.vacate(path))
+        place.write_text(text)
+        place.chmod(0o755 if executable else 0o644)
 
     def link(self, path: str, target: str) -> None:
-        os.symlink(target, self._vacated(path))
+        os.symlink(target, self.vacate(path))
 
     def package_with_library(self, soname: str, triplet: str) -> str | None:
+        paths = f"usr/lib/{triplet}/{soname}", f"lib/{triplet}/{soname}"
         for tree in self._trees:
-            if any(
-                os.path.lexists(f"{tree}/{lib}/{triplet}/{soname}") for lib in ("usr/lib", "lib")
-            ):
+            if any(os.path.lexists(f"{tree}/{path}") for path in paths):
                 return package_in(tree)
         return None
 
-    def _vacated(self, path: str) -> str:
-        """Where a new file can go. Writing into the one that is there would change the cache."""
+    def vacate(self, path: str) -> str:
+        """Clear a path for a new file. Writing into the old one would change the cache."""
         place = self.folder + path
         os.makedirs(os.path.dirname(place), exist_ok=True)
         if os.path.lexists(place):
@@ -100,7 +88,7 @@ def _link_folder(source: str, target: str, replace: bool) -> None:
     try:
         os.mkdir(target)
     except FileExistsError:
-        # A package's link may be absolute, and from outside the view would lead into this machine.
+        # A package's link may be absolute, and from outside the root would lead into this machine.
         if os.path.islink(target) or not os.path.isdir(target):
             os.unlink(target)
             os.mkdir(target)
@@ -111,20 +99,11 @@ def _link_folder(source: str, target: str, replace: bool) -> None:
                 _link_folder(entry.path, place, replace)
                 continue
             try:
-                _link_file(entry.path, place)
+                link_or_copy(entry.path, place)
             except FileExistsError:
                 if replace and (os.path.islink(place) or not os.path.isdir(place)):
                     os.unlink(place)
-                    _link_file(entry.path, place)
-
-
-def _link_file(source: str, target: str) -> None:
-    try:
-        os.link(source, target, follow_symlinks=False)
-    except OSError as error:
-        if error.errno not in (errno.EMLINK, errno.EPERM, errno.ENOTSUP, errno.EXDEV):
-            raise
-        shutil.copy2(source, target, follow_symlinks=False)
+                    link_or_copy(entry.path, place)
 
 
 def make_once(folder: str, fill: Callable[[str], object]) -> None:

@@ -16,7 +16,7 @@ from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusin
 from wheelhook.store.record_file import amend_record
 
 
-def stamped(path: str, folder: str, facts: Mapping[str, Any], machine: str | None) -> str:
+def with_build_record(path: str, folder: str, facts: Mapping[str, Any], machine: str | None) -> str:
     """Copy a wheel into `folder` with its build record, and return the new path.
 
     A `machine` replaces the one in a `linux_` tag, which names the kernel that the build saw.

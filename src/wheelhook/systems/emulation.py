@@ -1,4 +1,4 @@
-"""Works out how this machine can enter a root of some architecture, or why it can't."""
+"""Works out how this machine can run a root's programs, or why it can't."""
 
 from __future__ import annotations
 
@@ -16,26 +16,27 @@ from typing import Any, NamedTuple
 from wheelhook.systems.apt import KEYRING
 from wheelhook.systems.architectures import ARM64, ARMHF, Architecture, kernels_architecture
 
+_TOOLS = ("apt-get", "apt-config", "dpkg-deb", "tar")
 _SYSTEM_TABLE = "/proc/sys/fs/binfmt_misc"
 
 
-class Way(enum.Enum):
+class Method(enum.Enum):
     """How a root's programs get run."""
 
-    NATIVELY = enum.auto()
+    NATIVE = enum.auto()
     #: By qemu, from a binfmt_misc table of the namespace's own. That needs Linux 6.7.
     OWN_TABLE = enum.auto()
     #: By whatever the machine has registered.
     SYSTEM_TABLE = enum.auto()
 
 
-class Entry(NamedTuple):
-    """A `way` in, or else the `obstacle`: what is missing, and how to get it.
+class Emulation(NamedTuple):
+    """The `method` that works here, or else the `obstacle`: what is missing, and how to get it.
 
     The system's table may expect its emulator inside the root, at `interpreter`.
     """
 
-    way: Way | None = None
+    method: Method | None = None
     obstacle: str = ""
     interpreter: str = ""
 
@@ -59,32 +60,31 @@ def binfmt_rule(architecture: Architecture, emulator: str) -> str:
 
 
 @functools.cache
-def find_entry(architecture: Architecture) -> Entry:
+def find_emulation(architecture: Architecture) -> Emulation:
     """Look at this machine, before anything is downloaded."""
     if obstacle := _missing_tools() or _no_namespaces():
-        return Entry(obstacle=obstacle)
+        return Emulation(obstacle=obstacle)
     own = kernels_architecture()
     if own == architecture or ((own, architecture) == (ARM64, ARMHF) and _runs_32_bit_code()):
-        return Entry(Way.NATIVELY)
+        return Emulation(Method.NATIVE)
     if not _failure({"binfmt": binfmt_rule(architecture, "/bin/sh")}):
-        return Entry(Way.OWN_TABLE)
-    return _entry_by_system_table(architecture)
+        return Emulation(Method.OWN_TABLE)
+    return _by_system_table(architecture)
 
 
 def _missing_tools() -> str | None:
     if kernels_architecture() is None:
         return f"Debian has no compilers that run on {os.uname().machine}. Use a PC, or a newer Pi"
-    if missing := [
-        name for name in ("apt-get", "apt-config", "dpkg-deb", "tar") if not shutil.which(name)
-    ]:
+    missing = [name for name in _TOOLS if not shutil.which(name)]
+    if missing:
         return (
-            f"this machine lacks {' and '.join(missing)}. Install its apt and dpkg packages, "
-            "or use a Debian container"
+            f"this machine lacks {' and '.join(missing)}. "
+            "Install its apt and dpkg packages, or use a Debian container"
         )
     if not os.path.exists(KEYRING):
         return (
-            f"this machine lacks Debian's keyring, {KEYRING}. Run: "
-            "sudo apt install debian-archive-keyring"
+            f"this machine lacks Debian's keyring, {KEYRING}. "
+            "Run: sudo apt install debian-archive-keyring"
         )
     return None
 
@@ -106,29 +106,30 @@ def _no_namespaces() -> str | None:
 
 
 def _runs_32_bit_code() -> bool:
-    # Many 64-bit ARM servers can't. With a Pi 5's 16 KiB pages, Debian's armhf libraries won't
-    # load.
+    # Many 64-bit ARM servers can't, and Debian's armhf libraries won't load with 16 KiB pages.
     return os.sysconf("SC_PAGE_SIZE") == 4096 and not _failure({"is_32_bit": True})
 
 
-def _entry_by_system_table(architecture: Architecture) -> Entry:
+def _by_system_table(architecture: Architecture) -> Emulation:
     registered = _read(f"{_SYSTEM_TABLE}/qemu-{architecture.qemu}")
     found = re.match(r"enabled\ninterpreter (/.*)\nflags: (\w*)", registered)
     if found:
-        return Entry(Way.SYSTEM_TABLE, interpreter="" if "F" in found[2] else found[1])
+        return Emulation(Method.SYSTEM_TABLE, interpreter="" if "F" in found[2] else found[1])
     obstacle = (
         f"nothing here runs {architecture.name} programs: a namespace has a binfmt_misc table "
         "of its own only from Linux 6.7, and the system's lacks qemu. "
         "Run: sudo apt install qemu-user-static binfmt-support"
     )
-    return Entry(obstacle=obstacle)
+    return Emulation(obstacle=obstacle)
 
 
 def _failure(plan: dict[str, Any]) -> str | None:
     done = subprocess.run(
         enter_command(plan), stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
-    return (done.stderr.strip().rpartition("] ")[2] or "it failed") if done.returncode else None
+    if not done.returncode:
+        return None
+    return done.stderr.strip().rpartition("] ")[2] or "it failed"
 
 
 def _read(path: str) -> str:
