@@ -33,7 +33,8 @@ def inside(root: Path, path: str) -> Path:
             if not place.is_symlink():
                 parts.append(part)
                 continue
-            if (links := links + 1) > _MOST_LINKS:
+            links += 1
+            if links > _MOST_LINKS:
                 raise InputError(f"{path} in {root} is a link to itself. Mend the image.")
             target = os.readlink(place)
             parts = [] if target.startswith("/") else parts
@@ -108,7 +109,8 @@ def _library(root: Path, soname: str, like: elf.Header) -> bytes:
         folders = sorted(path.name for path in inside(root, top).glob("*-linux-*"))
         for folder in *folders, "":
             data = _read(inside(root, f"{top}/{folder}/{soname}"))
-            if (header := elf.parse_header(data)) and header.machine == like.machine:
+            header = elf.parse_header(data)
+            if header and header.machine == like.machine:
                 return data
     return b""
 

@@ -92,7 +92,7 @@ def locate(text: str, where: str | Path, *needles: str) -> str:
 
 
 def table(parent: Any, *keys: str) -> dict[str, Any]:
-    """The TOML table at `keys`, or an empty one."""
+    """The TOML table or JSON object at `keys`, or an empty one."""
     for key in keys:
         parent = parent.get(key) if isinstance(parent, dict) else None
     return parent if isinstance(parent, dict) else {}

@@ -202,7 +202,8 @@ class Changes:
     def _unlink_project(self, project: LinkedProject) -> None:
         """Take a project's folder off the list that all such projects share."""
         listing = f"{project.site}/easy-install.pth"
-        if not (path := self._relative(listing)) or not os.path.isfile(listing):
+        path = self._relative(listing)
+        if not path or not os.path.isfile(listing):
             return
         text = self.files[path].content if path in self.files else Path(listing).read_bytes()
         assert isinstance(text, bytes)

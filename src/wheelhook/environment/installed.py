@@ -55,6 +55,7 @@ class Distribution:
         self.version = version or parse_version(self.metadata.get("Version") or "") or Version("0")
 
     def read(self, filename: str) -> str | None:
+        """A file in `info`, or with no name `info` itself, as an old .egg-info is a file."""
         try:
             with open(os.path.join(self.info, filename) if filename else self.info, "rb") as stream:
                 return stream.read().decode(errors="surrogateescape")
@@ -63,15 +64,13 @@ class Distribution:
 
     def read_json(self, filename: str) -> dict[str, Any]:
         with contextlib.suppress(ValueError):
-            if isinstance(data := json.loads(self.read(filename) or "{}"), dict):
-                return data
+            return table(json.loads(self.read(filename) or "{}"))
         return {}
 
     @functools.cached_property
     def metadata(self) -> Metadata:
-        metadata = Metadata.parse(
-            self.read("METADATA") or self.read("PKG-INFO") or self.read("") or ""
-        )
+        text = self.read("METADATA") or self.read("PKG-INFO") or self.read("")
+        metadata = Metadata.parse(text or "")
         if self.info.endswith(".egg-info") and not metadata.get("Requires-Dist"):
             return Metadata((*metadata.fields, *egg_requirements(self.read("requires.txt") or "")))
         return metadata
@@ -97,15 +96,15 @@ class Distribution:
     def origin(self) -> Requirement | None:
         """The path or URL that it was installed from, unless that was an index."""
         record = self.read_json("direct_url.json")
-        if not isinstance(url := record.get("url"), str):
+        url = record.get("url")
+        if not isinstance(url, str):
             return None
         if vcs := table(record, "vcs_info"):
             url = f"{vcs.get('vcs')}+{url}@{vcs.get('commit_id')}"
         if record.get("subdirectory"):
             url += f"#subdirectory={record['subdirectory']}"
-        return Requirement(
-            self.name, url=url, editable=bool(table(record, "dir_info").get("editable"))
-        )
+        editable = bool(table(record, "dir_info").get("editable"))
+        return Requirement(self.name, url=url, editable=editable)
 
     @property
     def lost_records(self) -> list[str]:
@@ -119,7 +118,8 @@ class Distribution:
         """The wheel that wheelhook installed it from, if the cache still has that."""
         filename, sha256 = str(self.receipt.get("filename")), str(self.receipt.get("sha256"))
         is_sound = filename.endswith(".whl") and parse_filename(filename) and is_sha256(sha256)
-        if is_sound and os.path.exists(path := f"{store.entry(sha256)}/archive"):
+        path = f"{store.entry(sha256)}/archive"
+        if is_sound and os.path.exists(path):
             source = str(self.receipt.get("source", ""))
             yield DistFile(filename, file_url(path), sha256, apt=self.apt, source=source)
 

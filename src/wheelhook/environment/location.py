@@ -230,14 +230,13 @@ def find_python(named: StrPath | None) -> Path | None:
     Links are kept, since they are what makes it a venv.
     """
     if named is None:
-        if active := os.environ.get("VIRTUAL_ENV"):
-            if not os.path.exists(python := Path(active, "bin/python").absolute()):
-                raise InputError(
-                    f"VIRTUAL_ENV is {active}, which has no working Python. "
-                    "Deactivate or recreate it."
-                )
-            return python
-        return Path(".venv/bin/python").absolute() if os.path.exists(".venv/bin/python") else None
+        active = os.environ.get("VIRTUAL_ENV")
+        python = Path(active or ".venv", "bin/python").absolute()
+        if active and not os.path.exists(python):
+            raise InputError(
+                f"VIRTUAL_ENV is {active}, which has no working Python. Deactivate or recreate it."
+            )
+        return python if os.path.exists(python) else None
     text = os.path.expanduser(named)
     if os.path.isdir(text):
         text = os.path.join(text, "bin/python")

@@ -25,7 +25,7 @@ def locked(environment: Environment, reporter: Reporter) -> Iterator[None]:
 
     Locking makes the site folder. If the block fails, folders made only for that are removed.
     """
-    site = os.path.realpath(environment.purelib)
+    site, workspace = os.path.realpath(environment.purelib), workspace_of(environment)
     made = [path for path in (Path(site), *Path(site).parents) if not os.path.exists(path)]
 
     def announce_wait() -> None:
@@ -33,7 +33,7 @@ def locked(environment: Environment, reporter: Reporter) -> Iterator[None]:
 
     with folder_lock(site, on_wait=announce_wait):
         try:
-            if os.path.isdir(workspace := workspace_of(environment)):
+            if os.path.isdir(workspace):
                 from wheelhook.environment.recovery import recover
 
                 with uninterrupted():

@@ -43,11 +43,8 @@ class _InterruptedSwap:
         self._base = os.path.normpath(f"{workspace}/{journal.base}")
         self._site = os.path.relpath(os.path.dirname(workspace), self._base)
         #: Where each file that has been taken out now is.
-        self._taken_out = {
-            path: kept
-            for number, path in enumerate(journal.take_out)
-            if os.path.lexists(kept := f"{workspace}/old/{number}")
-        }
+        kept = {path: f"{workspace}/old/{number}" for number, path in enumerate(journal.take_out)}
+        self._taken_out = {path: file for path, file in kept.items() if os.path.lexists(file)}
         self._moved_in = [
             path for path in journal.move_in if not os.path.lexists(f"{workspace}/new/{path}")
         ]
@@ -63,9 +60,9 @@ class _InterruptedSwap:
         for folder in self._info_folders(f"{self._workspace}/new"):
             self._ours = self._record(f"{self._workspace}/new/{folder}/RECORD") | self._ours
         for folder in self._info_folders(self._base):
-            record = f"{folder}/RECORD"
+            name, record = _project_of(folder), f"{folder}/RECORD"
             is_still_old = record in self._journal.take_out and record not in self._taken_out
-            if (name := _project_of(folder)) not in involved or is_still_old:
+            if name not in involved or is_still_old:
                 continue
             files = self._record(f"{self._base}/{record}")
             has_arrived = folder in self._moved_in or record in self._moved_in
@@ -76,8 +73,8 @@ class _InterruptedSwap:
                 self._theirs.update(files)
 
     def _is_our_record(self, folder: str) -> bool:
-        if self._ours.get(record := f"{folder}/RECORD"):  # it was amended, or is being rolled back
-            return self._is_ours(record)
+        if self._ours.get(f"{folder}/RECORD"):  # it was amended, or is being rolled back
+            return self._is_ours(f"{folder}/RECORD")
         return _text(f"{self._base}/{folder}/INSTALLER") == "wheelhook\n"
 
     def _info_folders(self, top: str) -> Iterator[str]:

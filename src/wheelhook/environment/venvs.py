@@ -32,8 +32,8 @@ def is_broken(venv: Path) -> bool:
 
 def successor_python(venv: Path) -> Path | None:
     """The Python that is now where the venv's own came from."""
-    if (own := venv / "bin/python").exists():
-        return own.resolve()
+    if (venv / "bin/python").exists():
+        return (venv / "bin/python").resolve()
     home = Path(read_configuration(venv).get("home", "/usr/bin"), "python3")
     return home if home.exists() else None
 

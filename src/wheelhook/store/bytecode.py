@@ -117,10 +117,7 @@ class Compiler:
                 batch = self._batches.get()
 
     def finish(self) -> dict[str, Bytecode]:
-        """Wait for the workers, and return the bytecode by cache entry.
-
-        A wheel that couldn't be compiled is left out.
-        """
+        """Wait for the workers. Returns the bytecode that could be compiled, by cache entry."""
         self._stop()
         if self.is_busy:  # no thread could start
             self._batches.put(None)

@@ -27,15 +27,15 @@ _OVERSIZE_BYTES = 2**26
 
 def digest_of(path: str, algorithm: str = "sha256") -> str:
     with open(path, "rb", buffering=0) as stream:
-        return hashlib.file_digest(
-            stream, lambda: hashlib.new(algorithm, usedforsecurity=False)
-        ).hexdigest()
+        hasher = hashlib.new(algorithm, usedforsecurity=False)
+        return hashlib.file_digest(stream, lambda: hasher).hexdigest()
 
 
 def check_other_hash(file: DistFile, path: str) -> None:
     """Raise VerificationError unless the bytes have the source's hash of another kind."""
     algorithm = file.other_hash.partition(":")[0]
-    if algorithm and (actual := f"{algorithm}:{digest_of(path, algorithm)}") != file.other_hash:
+    actual = algorithm and f"{algorithm}:{digest_of(path, algorithm)}"
+    if actual != file.other_hash:
         raise VerificationError(
             f"the hash of {file.filename} from {index_name(file.url)} is wrong; "
             f"nothing was installed\n  expected {file.other_hash}\n  received {actual}\n"

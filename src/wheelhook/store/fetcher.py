@@ -131,7 +131,8 @@ class Fetcher:
         try:
             sha256 = self._receive(file, partial)
         except GoneError:
-            if not (moved := self._find_moved(file)):
+            moved = self._find_moved(file)
+            if not moved:
                 raise
             self._reporter.detail(f"{file.filename} has moved to {moved.url}")
             sha256 = self._receive(replace(file, url=moved.url), partial)

@@ -76,7 +76,8 @@ def unpack(store: Store, wheel: StoredWheel, shipped: Shipped, *, is_portable: b
 
 
 def _verify(shipped: Shipped) -> None:
-    if (actual := digest_of(shipped.path)) != shipped.sha256:
+    actual = digest_of(shipped.path)
+    if actual != shipped.sha256:
         raise VerificationError(
             f"the hash of {shipped.path} is wrong; nothing was installed\n"
             f"  expected sha256:{shipped.sha256}\n  received sha256:{actual}\n"

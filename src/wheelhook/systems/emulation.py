@@ -90,7 +90,8 @@ def _missing_tools() -> str | None:
 
 
 def _no_namespaces() -> str | None:
-    if not (failure := _failure({})):
+    failure = _failure({})
+    if not failure:
         return None
     if _read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
         cure = "Run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"

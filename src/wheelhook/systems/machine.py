@@ -36,14 +36,10 @@ class Machine(Protocol):
     #: The command for its Python, and the PATH for its other programs.
     python: str
     path: str
-
-    @property
-    def fingerprint(self) -> str:
-        """A text that changes whenever the system does, for keys in the cache."""
-
-    @property
-    def caveat(self) -> str:
-        """How it differs from the real device, if the user should know."""
+    #: Changes whenever the system does, for keys in the cache.
+    fingerprint: str
+    #: How it differs from the real device, if the user should know.
+    caveat: str = ""
 
     @property
     def bytecode_python(self) -> Interpreter:
@@ -78,25 +74,18 @@ class ThisMachine(Machine):
         self.interpreter = probe(python, store.probes)
         self.device, self.python = self.interpreter.device, str(python)
         self.path = os.environ.get("PATH", os.defpath)
-
-    def builds_for(self, device: Device) -> bool:
-        """Whether what this machine compiles will run on the device."""
-        return self.device.machine == device.machine and device.runs_wheels_of(self.device)
-
-    @property
-    def fingerprint(self) -> str:
-        parts = [os.environ.get("LD_LIBRARY_PATH"), os.uname().release]
+        libraries = [os.environ.get("LD_LIBRARY_PATH"), os.uname().release]
         with contextlib.suppress(OSError):
-            parts.append(str(os.stat("/etc/ld.so.cache").st_mtime_ns))
-        return f"{self.device!r} {parts}"
-
-    @property
-    def caveat(self) -> str:
-        return ""
+            libraries.append(str(os.stat("/etc/ld.so.cache").st_mtime_ns))
+        self.fingerprint = f"{self.device!r} {libraries}"
 
     @property
     def bytecode_python(self) -> Interpreter:
         return self.interpreter
+
+    def builds_for(self, device: Device) -> bool:
+        """Whether what this machine compiles will run on the device."""
+        return self.device.machine == device.machine and device.runs_wheels_of(self.device)
 
     def start(self, folder: str, packages: Collection[str] = ()) -> None:
         """It is always ready."""

@@ -110,9 +110,10 @@ def make_once(folder: str, fill: Callable[[str], object]) -> None:
     """Have `fill` make a folder in the cache, whole or not at all, unless it is there."""
     if os.path.isdir(folder):
         return
+    draft = f"{folder}.lock/draft"
     with folder_lock(f"{folder}.lock"):
         if not os.path.isdir(folder):
-            shutil.rmtree(draft := f"{folder}.lock/draft", ignore_errors=True)
+            shutil.rmtree(draft, ignore_errors=True)
             fill(draft)
             flush_file_system(draft)
             os.rename(draft, folder)

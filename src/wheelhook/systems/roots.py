@@ -92,26 +92,8 @@ class DebianRoot(Machine):
             self._variables["QEMU_CPU"] = _cpu(device) if as_the_board else _FAST_CPUS[architecture]
         if as_the_board and device.page_size != 4096:
             self._variables["QEMU_PAGESIZE"] = str(device.page_size)
-
-    @property
-    def fingerprint(self) -> str:
-        return f"root {_cpu(self._board)}"
-
-    @property
-    def caveat(self) -> str:
-        board = self._board
-        if not board.is_arm:
-            return ""
-        if self._emulation.method is Method.NATIVE:
-            return "imports ran on this machine's CPU and pages, not the device's"
-        if board.arm_level == 6:
-            return (
-                "imports ran on an emulated ARMv7, since Debian's Python is ARMv7 code; "
-                "only the headers speak for this ARMv6 CPU"
-            )
-        pages = f"{board.page_size // 1024} KiB pages"
-        cpu = "ARMv8 that has every extension" if _cpu(board) == "max" else _cpu(board)
-        return f"imports ran on an emulated {cpu}, with {pages} and none of the board's hardware"
+        self.fingerprint = f"root {_cpu(device)}"
+        self.caveat = _caveat(device, self._emulation.method) if device.is_arm else ""
 
     @functools.cached_property
     def bytecode_python(self) -> Interpreter:
@@ -233,3 +215,16 @@ def _cpu(board: Device) -> str:
     if board.machine == "aarch64":
         return _BOARD_CPUS_64.get(board.board, "cortex-a53")
     return "max" if board.arm_level == 8 else "cortex-a7"
+
+
+def _caveat(board: Device, method: Method | None) -> str:
+    if method is Method.NATIVE:
+        return "imports ran on this machine's CPU and pages, not the device's"
+    if board.arm_level == 6:
+        return (
+            "imports ran on an emulated ARMv7, since Debian's Python is ARMv7 code; "
+            "only the headers speak for this ARMv6 CPU"
+        )
+    pages = f"{board.page_size // 1024} KiB pages"
+    cpu = "ARMv8 that has every extension" if _cpu(board) == "max" else _cpu(board)
+    return f"imports ran on an emulated {cpu}, with {pages} and none of the board's hardware"
