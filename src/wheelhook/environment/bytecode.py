@@ -31,7 +31,7 @@ class BytecodeSupply:
         is_portable: bool = False,
     ) -> None:
         self._operation, self._own_python = operation, python
-        self._rehash, self._is_portable = rehash, is_portable
+        self._rehash, self._is_portable = rehash or operation.policy.checks_hashes, is_portable
         self._shipped = {archive.wheel: archive for archive in shipped if self._can_use(archive)}
         self._unpacked: dict[str, Bytecode] = {}
         self._compiler: Compiler | None = None

@@ -28,8 +28,8 @@ from wheelhook.store.wheels import StoredWheel
 class Installation:
     """One change to an environment. Wheels may be handed to it while the plan is still forming.
 
-    With `rehash`, every cached file is hashed again. If the change `is_undoable`, the files that it
-    replaces are kept in the venv's history.
+    Every cached file is hashed again if the policy checks hashes, or with `rehash`. If the change
+    `is_undoable`, the files that it replaces are kept in the venv's history.
     """
 
     def __init__(
@@ -41,7 +41,8 @@ class Installation:
         rehash: bool = False,
         is_undoable: bool = False,
     ) -> None:
-        self._operation, self._environment, self._rehash = operation, environment, rehash
+        self._operation, self._environment = operation, environment
+        self._rehash = rehash or operation.policy.checks_hashes
         self._is_undoable = is_undoable
         #: Where to look first for the wheel of an installed package, such as in a lock.
         self.finder: Finder | None = None

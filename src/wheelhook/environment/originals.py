@@ -29,7 +29,9 @@ def original_files(
     fetcher = Verifier(Finder(operation, sources=[])).fetcher
     for wheel in _likely_wheels(operation, finder, distribution):
         with contextlib.suppress(WheelhookError):
-            files = place(Package(wheel), fetcher.wheel(wheel), None, layout)
+            stored = fetcher.wheel(wheel)
+            stored.unpacked(rehash=True)
+            files = place(Package(wheel), stored, None, layout)
             found |= {path: file for path, file in files.items() if hashes.get(path) == file.hash}
         if len(found) == len(hashes):
             break
