@@ -28,7 +28,7 @@ from wheelhook.store.wheels import StoredWheel
 class Installation:
     """One change to an environment. Wheels may be handed to it while the plan is still forming.
 
-    Every cached file is hashed again if the policy checks hashes, or with `rehash`. If the change
+    Every cached file is hashed again if the policy checks hashes. If the change
     `is_undoable`, the files that it replaces are kept in the venv's history.
     """
 
@@ -38,11 +38,9 @@ class Installation:
         environment: Environment,
         bytecode: BytecodeSupply | None = None,
         *,
-        rehash: bool = False,
         is_undoable: bool = False,
     ) -> None:
         self._operation, self._environment = operation, environment
-        self._rehash = rehash or operation.policy.checks_hashes
         self._is_undoable = is_undoable
         #: Where to look first for the wheel of an installed package, such as in a lock.
         self.finder: Finder | None = None
@@ -56,7 +54,7 @@ class Installation:
             self._bytecode.cancel()
 
     def unpack(self, wheel: StoredWheel) -> None:
-        wheel.unpacked(rehash=self._rehash)
+        wheel.unpacked(rehash=self._operation.policy.checks_hashes)
 
     def compile(self, wheel: StoredWheel) -> None:
         """Start compiling the wheel, so that it overlaps with the other downloads."""

@@ -132,7 +132,7 @@ def written(owner: str, data: bytes, *, executable: bool = False) -> NewFile:
 def _metadata_files(package: Package) -> dict[str, bytes]:
     """The files, other than RECORD, that an install adds to the .dist-info folder."""
     file = package.file
-    receipt = {
+    receipt: dict[str, object] = {
         "format": 1,
         "filename": file.filename,
         "sha256": file.sha256,
@@ -141,6 +141,8 @@ def _metadata_files(package: Package) -> dict[str, bytes]:
     }
     if package.replaces:
         receipt["replaces"] = package.replaces
+    if package._is_pinned:
+        receipt["pinned"] = True
     files = {"INSTALLER": b"wheelhook\n", RECEIPT: json.dumps(receipt).encode()}
     if package.requested:
         files["REQUESTED"] = package._wish.encode()

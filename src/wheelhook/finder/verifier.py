@@ -133,7 +133,7 @@ class Verifier:
             return
         is_rebuilt = now is not None and now.sha256 == error.actual != file.sha256
         # A hash that the user pinned is never replaced.
-        is_pinned = self._operation.policy.hashes(file.name)
+        is_pinned = self._operation.policy.hashes_for(file)
         if not is_rebuilt or is_pinned or not self.finder.relist(file.name):
             is_listed = bool(now and now.sha256)
             raise _explained(error, is_rebuilt=is_rebuilt, is_listed=is_listed) from None

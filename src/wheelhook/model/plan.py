@@ -37,6 +37,8 @@ class Package:
     replaces: tuple[str, ...] = field(default=(), compare=False)
     built: Mapping[str, Any] | None = field(default=None, compare=False)
     _wish: str = field(default="", compare=False, repr=False)
+    #: Whether its file was held to one of the user's hashes.
+    _is_pinned: bool = field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         # The one gate between an index's words and a command line.

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from packaging.version import Version
 
-from wheelhook.model.errors import InputError, NoFitError
+from wheelhook.model.errors import InputError, NoFitError, VerificationError
 from wheelhook.model.names import project_and_version
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Request, Requirement
@@ -35,8 +36,9 @@ class Policy:
     constraints: Sequence[Requirement] = ()
     #: Every package must be pinned and hashed, as under pip's --require-hashes.
     requires_hashes: bool = False
-    #: A lock is being completed, so a wheel that it has no hash for may be added.
+    #: While a lock is being made, a file may be added that has none of the pinned hashes.
     adds_wheels: bool = False
+    adds_source: bool = False
 
     @functools.cached_property
     def _lines(self) -> dict[str, list[Requirement]]:
@@ -61,8 +63,8 @@ class Policy:
         return request.hashes
 
     def hashes_for(self, file: DistFile) -> frozenset[str]:
-        """The hashes of which the file must have one. Raises if it needs a pin, and has none."""
-        if self.adds_wheels and file.is_wheel:
+        """The hashes that a listed file is held to. Raises if it needs a pin and has none."""
+        if self.adds_wheels if file.is_wheel else self.adds_source:
             return frozenset()
         hashes = self.hashes(file.name, file.version)
         if self.requires_hashes and not hashes:
@@ -110,6 +112,17 @@ class Policy:
         in_url = [pin for pin in hashes_in_url(url) if not pin.startswith(("md5", "sha1"))]
         return None if requirement.hashes or request.hashes or in_url else "has no hash"
 
+    def readmit(self, name: str, version: Version, receipt: Mapping[str, Any]) -> None:
+        """Let a package come back from a venv's history, or raise why it can't."""
+        self.require_allowed(name, version)
+        pinned = self.hashes(name)
+        if pinned and f"sha256:{receipt.get('sha256')}" not in pinned:
+            raise VerificationError(
+                f"the earlier {name} {version} matches no pinned hash. Install a version that does."
+            )
+        if self.requires_hashes and not (pinned or receipt.get("pinned")):
+            raise _refusal([f"  the earlier {name} {version} was not installed under a hash"])
+
     def with_pins(self, pins: Iterable[Requirement]) -> Policy:
         """The policy, with more files pinned: those of an earlier plan or an earlier install."""
         added = [pin for pin in pins if not self.hashes(pin.name)]
@@ -121,7 +134,8 @@ class Policy:
         Source code is run, so a lock's own hashes still hold for that.
         """
         constraints = list(map(without_hashes, self.constraints))
-        return Policy(self.pins if completes_a_lock else (), constraints, adds_wheels=True)
+        pins = [*self.pins, *(line for line in self.constraints if line.hashes)]
+        return Policy(pins, constraints, adds_wheels=True, adds_source=not completes_a_lock)
 
     def for_gateway(self, standing: Sequence[Requirement], *, is_required: bool) -> Policy:
         """The policy behind pip or uv, which applies the constraints on its own command line.

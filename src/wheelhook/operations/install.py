@@ -62,13 +62,7 @@ def install(
             _check_still_true(goal, operation, installed)
         supply = _bytecode_supply(operation, goal, location, environment) if bytecode else None
         former = [*stranded, *nameless(environment)]
-        with Installation(
-            operation,
-            environment,
-            supply,
-            rehash=operation.policy.checks_hashes,
-            is_undoable=is_undoable,
-        ) as installation:
+        with Installation(operation, environment, supply, is_undoable=is_undoable) as installation:
             plan, wheels, constrained = _plan(operation, goal, installed, installation, former)
             _spare_ourselves(plan, environment)
             installation.commit(plan, wheels, stranded)
@@ -142,7 +136,6 @@ def _bytecode_supply(
         operation,
         location.interpreter if environment.interpreter else None,
         goal.lock.bytecode if isinstance(goal, Goal) and goal.lock else (),
-        rehash=operation.policy.checks_hashes,
         # A folder for another device has yet to be copied there, which may change its times.
         is_portable=not (environment.interpreter or environment.root),
     )

@@ -74,20 +74,18 @@ def plan_each(
     for device in devices:
         # A lock is for other copies of the device too, so this one's libraries don't count.
         on_device = operation.for_device(replace(device, root=None))
-        policy = on_device.policy
         if may_add_hashes:
-            on_device = on_device.under(
-                policy.for_locking(completes_a_lock=isinstance(asked, Lock))
-            )
+            policy = on_device.policy.for_locking(completes_a_lock=isinstance(asked, Lock))
+            on_device = on_device.under(policy)
         if isinstance(asked, Lock):
             goal = completing_goal(on_device, asked)
         else:
-            goal = _goal(asked, policy, device, earlier)
+            goal = _goal(asked, on_device.policy, device, earlier)
         outcome = plan(on_device, goal, installed={})
         for package in outcome.plan.packages:
             if isinstance(asked, Inputs):
                 _compare_with_earlier(operation, package.file, goal, earlier)
-            _compare_with_pins(on_device, package, goal, policy, asked)
+            _compare_with_pins(on_device, package, goal, asked)
         outcomes.append(outcome)
     return outcomes
 
@@ -122,11 +120,12 @@ def _compare_with_earlier(
 
 
 def _compare_with_pins(
-    operation: Operation, package: Package, goal: Goal, policy: Policy, asked: Inputs | Lock
+    operation: Operation, package: Package, goal: Goal, asked: Inputs | Lock
 ) -> None:
     """Note a file that the input has no hash for. Refuse it if it replaces one that was pinned."""
     file = package.file
-    pinned = {pin for pin in policy.hashes(file.name, file.version) if pin.startswith("sha256:")}
+    hashes = operation.policy.hashes(file.name, file.version)
+    pinned = {pin for pin in hashes if pin.startswith("sha256:")}
     if package.direct_url or not pinned or f"sha256:{file.sha256}" in pinned:
         return
     # piwheels' builds share their names with PyPI's files, and are rebuilt now and then.

@@ -88,7 +88,10 @@ class Mirror:
         )
         self._users = [*self._goal.requirements, *self._goal.constraints]
         self._users += self._by_name(standing.constraints)
-        self._operation = operation.under(_policy_of(operation, standing, always_requires_hashes))
+        policy = _policy_of(operation, standing, always_requires_hashes)
+        #: Whether the installer must be made to require hashes.
+        self.requires_hashes = policy.requires_hashes
+        self._operation = operation.under(policy)
 
     def _by_name(self, lines: Iterable[Requirement]) -> list[Requirement]:
         return [line for line in lines if line.name and not line.url and line.applies(self.device)]
@@ -280,13 +283,15 @@ class Mirror:
 
         with self._verifier(is_last=True) as verifier:
             try:
-                _chooser(verifier).choose(self._goal)
+                chosen = _chooser(verifier).choose(self._goal).chosen.values()
             except NoFitError as error:
                 return [error]
             except (WheelhookError, UnopenedError):
                 pass  # the installer has met that too, and it is reported from there
             else:
-                if self._goal.requirements:
+                # Only a build asks for more than was resolved.
+                builds = [new for new in chosen if new.file and not new.file.is_wheel]
+                if self._goal.requirements and not builds:
                     return []
             failures = (self._failure_of(verifier.finder, name) for name in asked)
             return [failure for failure in failures if failure]
@@ -325,13 +330,14 @@ class Mirror:
 def _policy_of(operation: Operation, standing: Inputs, always_requires_hashes: bool) -> Policy:
     """The gateway's policy. Raises if the requirements break it, or if it can't be honoured."""
     policy = operation.policy
-    if always_requires_hashes and not policy.pins:
+    # What was said only to pip or uv is theirs to apply, unless we can see the requirements.
+    is_required = always_requires_hashes or any(line.hashes for line in standing.constraints)
+    is_required |= operation.settings.require_hashes and bool(policy.pins)
+    if is_required and not (policy.pins or policy.constraints):
         raise InputError(
             "require-hashes is set, but this command names no hashes that it could be held to. "
             "Install from a hashed requirements file or a pylock.toml, or unset require-hashes."
         )
-    # What was said only to pip or uv is theirs to apply, unless we can see the requirements.
-    is_required = operation.settings.require_hashes and bool(policy.pins)
     policy = policy.for_gateway(standing.constraints, is_required=is_required)
     policy.require_pins(policy.pins, "asked for")
     for name, (version, _) in preferences_of(policy.pins).items():

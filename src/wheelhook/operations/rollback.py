@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
 
 from packaging.version import Version
 
@@ -20,14 +24,15 @@ from wheelhook.environment.history import (
     old_files,
     read_summary,
 )
-from wheelhook.environment.installed import Distribution, distributions
+from wheelhook.environment.installed import RECEIPT, Distribution, distributions
 from wheelhook.environment.placement import Layout, NewFile, with_request
 from wheelhook.environment.transaction import commit
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError, InstallError
+from wheelhook.model.names import normalise
 from wheelhook.model.reports import Change
 from wheelhook.operation import Operation
-from wheelhook.planner.dependencies import unmet
+from wheelhook.planner.dependents import broken_by
 
 
 def history(operation: Operation, environment: Environment) -> tuple[Change, ...]:
@@ -58,7 +63,11 @@ def rollback(operation: Operation, environment: Environment, *, dry_run: bool) -
                 "Install the versions by name, or mend them with `wheelhook check --fix`."
             )
         layout = Layout(environment)
-        restored = {path: _restored(file) for path, file in old_files(entry, summary).items()}
+        files = old_files(entry, summary)
+        receipts = _receipts_among(files)
+        for name, version in change.removed.items():
+            operation.policy.readmit(name, version, receipts.get(name, {}))
+        restored = {path: _restored(file) for path, file in files.items()}
         leaving = [package for name, package in own.items() if name in summary.added]
         staying = [package for name, package in own.items() if name not in summary.added]
         changes = Changes(layout, [restored], leaving, staying, lambda *_: {}, operation.reporter)
@@ -66,7 +75,11 @@ def rollback(operation: Operation, environment: Environment, *, dry_run: bool) -
         for distribution in staying:
             if distribution.name in summary.requests:
                 changes.amend(with_request(distribution, summary.requests[distribution.name]))
-        _warn_of_later_packages(operation, change, installed)
+        # Another installer may have added a package that needs what is about to go.
+        versions = {name: installed[name].version for name in installed if name not in change.added}
+        broken = broken_by(operation, change.added, staying, {**versions, **change.removed})
+        for dependent, requirement in broken:
+            operation.reporter.warn("conflict", f"{dependent.name} still requires {requirement}")
         if not dry_run:
             commit(changes, layout, operation.reporter, HistoryUpdate(undoes=entry), link=True)
     return change
@@ -110,14 +123,12 @@ def _restored(kept: str) -> NewFile:
     return NewFile("the earlier state", kept, "", size, may_link=True, keeps_mode=True)
 
 
-def _warn_of_later_packages(
-    operation: Operation, change: Change, installed: Mapping[str, Distribution]
-) -> None:
-    """Warn of packages that another installer has added, and that need what is about to go."""
-    versions = {name: installed[name].version for name in installed if name not in change.added}
-    staying = list(versions)
-    versions |= change.removed
-    for name in staying:
-        for requirement in unmet(installed[name].metadata, versions, operation.device):
-            if requirement.name in change.added and not installed[name].inherited:
-                operation.reporter.warn("conflict", f"{name} still requires {requirement}")
+def _receipts_among(files: Mapping[str, str]) -> dict[str, Any]:
+    """The receipts of the packages that are coming back, by project."""
+    receipts = {}
+    for path, kept in files.items():
+        if path.endswith(f".dist-info/{RECEIPT}"):
+            name = normalise(Path(path).parent.name.partition("-")[0])
+            with contextlib.suppress(ValueError):
+                receipts[name] = dict(json.loads(Path(kept).read_bytes()))
+    return receipts

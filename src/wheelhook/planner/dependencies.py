@@ -59,7 +59,7 @@ def unmet(
     metadata: Metadata,
     versions: Mapping[str, Version],
     device: Device,
-    replacements: Mapping[str, str] = {},
+    replacements: Mapping[str, str],
 ) -> list[Requirement]:
     """The requirements that these installed `versions` don't satisfy."""
     return [

@@ -14,7 +14,7 @@ from wheelhook.building.sources import SourceCode, clone
 from wheelhook.finder.verifier import Verifier
 from wheelhook.model.errors import InputError, SourceError, UnpinnedError, VerificationError
 from wheelhook.model.names import is_sha256, parse_filename
-from wheelhook.model.policy import hashes_in_url
+from wheelhook.model.policy import Policy, hashes_in_url
 from wheelhook.model.releases import DistFile, Role
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import is_local, is_web, last_segment, local_path
@@ -48,6 +48,7 @@ def _opened(
     subdirectory = parse_qs(urlsplit(requirement.url).fragment).get("subdirectory", [""])[0]
 
     if url.startswith("git+"):
+        _refuse_if_hashed(requirement, operation.policy)
         url = url.removeprefix("git+")
         if operation.settings.offline and not is_local(url):
             raise SourceError(f"{url} can't be fetched, because --offline is set. Run without it.")
@@ -64,8 +65,7 @@ def _opened(
         where = f"{requirement.origin}: " if requirement.origin else ""
         raise InputError(f"{where}{local_path(url)} does not exist. Check the path.")
     if is_local(url) and os.path.isdir(local_path(url)):
-        if operation.policy.requires_hashes:  # its name may be an archive's
-            raise InputError(f"{local_path(url)} is a folder, which has no hash. Name a file.")
+        _refuse_if_hashed(requirement, operation.policy)
         folder = os.path.join(local_path(url), subdirectory)
         source = SourceCode(folder.rstrip("/"), folder=folder, editable=requirement.editable)
         yield source, replace(record, dir_info=DirInfo(editable=requirement.editable or None))
@@ -78,6 +78,13 @@ def _opened(
         yield file, record
     else:
         yield SourceCode(url, file, subdirectory=subdirectory, identity=file.sha256), record
+
+
+def _refuse_if_hashed(requirement: Requirement, policy: Policy) -> None:
+    if policy.requires_hashes or policy.hashes(requirement.name):
+        raise InputError(
+            f"{requirement} needs a hash, and a folder or a repository has none. Name a file."
+        )
 
 
 def _checked_file(url: str, requirement: Requirement, verifier: Verifier) -> DistFile:

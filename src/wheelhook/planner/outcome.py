@@ -46,7 +46,7 @@ def draft_plan(
 ) -> Plan:
     """The plan of a resolution. Its apt packages are left to the review."""
     operation, learned, chosen = artifacts.finder.operation, artifacts.learned, resolution.chosen
-    packages = []
+    policy, packages = operation.policy, []
     for name, (judged, wheel) in sorted(inspected.items()):
         predecessor, direct = installed.predecessors.get(name), chosen[name].direct
         request = request_after(goal, name, wheel.file.version, predecessor)
@@ -54,6 +54,7 @@ def draft_plan(
             artifacts.verifier.fetcher.with_hash(judged.file),
             requested=request is not None,
             _wish=request.to_text() if request else "",
+            _is_pinned=policy.requires_hashes or bool(policy.hashes(name, wheel.file.version)),
             direct_url=direct.record if direct else None,
             built=_build_record(wheel),
             required_by=resolution.required_by[name],

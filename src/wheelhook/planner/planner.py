@@ -19,6 +19,7 @@ from wheelhook.model.errors import (
     InstallError,
     NoFitError,
     UnpinnedError,
+    VerificationError,
     VetoError,
 )
 from wheelhook.model.plan import Plan
@@ -210,7 +211,8 @@ def _explained(error: NoFitError, goal: Goal, learned: Learned) -> Exception:
     if isinstance(error, VetoError):
         return error
     if learned.unpinned:
-        return next(iter(learned.unpinned.values()))
+        # Not the error itself, which the plan that waits for this one would take for a lesson.
+        return VerificationError(str(next(iter(learned.unpinned.values()))))
     advice = goal.lock.advice if goal.lock else ""
     if isinstance(error, BlockedError):
         afterword = "\n".join(filter(None, [advice, error.afterword]))

@@ -41,7 +41,8 @@ class PrivateIndex(Observer):
     def __init__(self, session: Session, command: Command) -> None:
         self._session, self._command, self._device = session, command, session.device
         self.requirements = command.requirements()
-        if session.settings.require_hashes and command.can_require_hashes:
+        settings = session.settings
+        if (settings.require_hashes or settings.constraint) and command.can_require_hashes:
             files = [*self.requirements.files, *command.locks_to_install()]
             self.requirements = replace(self.requirements, files=files)
         is_foreign = not session.settings.device and command.line.has(

@@ -44,6 +44,12 @@ class Project:
         ]
         return [*_strings_in(lists), *self._line.values("")]
 
+    def has_direct_sources(self) -> bool:
+        """Whether it depends on a path, a URL or a repository."""
+        sources = table(self.read(), "tool", "uv", "sources").values()
+        lines = self.requirements()
+        return any("index" not in str(source) for source in sources) or "://" in " ".join(lines)
+
     def script(self) -> Path | None:
         """The script with inline metadata that the command works on, in place of a project."""
         flagged = self._line.value("--script")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from wheelhook.disk.durable import temporary_folder
 from wheelhook.disk.signals import uninterrupted
 from wheelhook.gateway.index.server import Server
-from wheelhook.gateway.installers import missing_wheels, redirect
+from wheelhook.gateway.installers import missing_wheels, policy, redirect
 from wheelhook.gateway.installers.addresses import Addresses, restore_if_abandoned
 from wheelhook.gateway.installers.command import Command
 from wheelhook.gateway.installers.overlay import overlay_of
@@ -19,7 +19,6 @@ from wheelhook.gateway.installers.port import open_port
 from wheelhook.gateway.installers.private_index import PrivateIndex, Report
 from wheelhook.gateway.installers.process import run_program
 from wheelhook.gateway.installers.steps import Step, steps_of
-from wheelhook.model.asked import Requirements
 
 if TYPE_CHECKING:
     from wheelhook.session import Session
@@ -40,19 +39,20 @@ def run_wrapped(
         restore_if_abandoned(lock)
     settings, asked = session.settings, index.requirements
     texts: Mapping[str, str] = {}
+    requires_hashes = False
     has_policy = settings.constraint or settings.require_hashes or settings.require_plugin
-    # Making a mirror holds the requirements to the policy, before the installer starts.
     if asked.files or asked.constraints or has_policy:
-        texts = index.listings().mirror.files
-    for lock_path in command.locks_to_install() if settings.constraint else ():
-        session.mirror(Requirements(files=[lock_path]))
+        mirror = index.listings().mirror
+        policy.refuse_breaches(session, command, mirror)
+        texts, requires_hashes = mirror.files, mirror.requires_hashes
+    warnings = list(policy.unchecked(session, command))
     port = open_port(session, texts.values())
     with port.listener, temporary_folder() as scratch:
         copies = redirect.RequirementCopies(texts, scratch)
         addresses = Addresses(port.root, index, copies.originals)
         simple = f"{port.root}/simple"
         variables = redirect.variables_for(command, settings, simple, scratch, copies)
-        steps = steps_of(command, copies, require_hashes=settings.require_hashes)
+        steps = steps_of(command, copies, require_hashes=requires_hashes)
         missing_wheels.tell_of_builds(command, index, note)
         runner = _StepRunner(command, index, addresses, variables, write_output, note)
         # Last, because its imports hold the GIL and would delay the installer's start.
@@ -63,10 +63,9 @@ def run_wrapped(
                     break
     if status >= _INTERRUPTED:
         return Report(status, [])
-    report = index.report(status)
     if not command.is_installer and not index.was_asked:
-        return report._replace(warnings=(_never_asked(command),))
-    return report
+        warnings.append(_never_asked(command))
+    return index.report(status)._replace(warnings=tuple(warnings))
 
 
 @dataclass(frozen=True)
