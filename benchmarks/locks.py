@@ -27,7 +27,8 @@ BOARDS = "pi-zero:{} pi1:{} pi2:{} pi3:{}-32 pi3:{}-64 pi-zero-2:{}-32 pi4:{}-32
 BOARDS += " pi5:{}-32 pi5:{}-64"
 DEVICES = [board.format(os) for os in ("bookworm", "trixie") for board in BOARDS.split()]
 PLATFORMS = ("linux_armv6l", "linux_armv7l", "manylinux_2_17_aarch64")
-TARGET = 3
+# Each device is resolved on its own, but they share their listings and wheels.
+TARGET = len(DEVICES)
 
 
 def stock(index: Index) -> None:

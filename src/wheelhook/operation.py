@@ -46,7 +46,7 @@ class Operation:
     install_apt: Callable[[Sequence[str]], object] | None = None
     #: Released by the first request. Threads pay off only when there is a network to wait for.
     went_online: Latch = field(default_factory=Latch)
-    #: What has been worked out for one device, in a call that has several.
+    #: The listings and wheels that the devices share, in a call that has several.
     common: dict[Hashable, Any] | None = None
 
     @property

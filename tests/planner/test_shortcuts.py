@@ -28,9 +28,30 @@ def stock_at_random(index, chance):
 def test_a_lock_for_many_devices_gives_each_what_it_would_get_alone(make_session, pypi, seed):
     stock_at_random(pypi, random.Random(seed))
     together = make_session(DEVICES, no_piwheels=True).lock(["a[x]", "b"]).plans
+    assert sorted(plan.device.name for plan in together) == sorted(DEVICES)
     for plan in together:
         alone = make_session(plan.device, no_piwheels=True).resolve(["a[x]", "b"])
         assert plan.packages == alone.packages
+        assert {"a", "b", "e"} <= {package.name for package in plan.packages}
+        for package in plan.packages:
+            assert set(package.file.platforms) <= plan.device.platforms.keys()
+
+
+def test_devices_that_share_their_listings_still_get_their_own_versions(make_session, pypi):
+    pypi.wheel("app", requires=["fast", "wide; platform_machine == 'aarch64'"])
+    pypi.wheel("wide")
+    for version, tag in ("1.0", V6), ("1.1", V7), ("1.2", MANY_64):
+        pypi.wheel("fast", version, tag)
+    plans = make_session([ZERO, PI4, PI5], no_piwheels=True).lock("app").plans
+    chosen = {
+        plan.device.name: [f"{package.name} {package.version}" for package in plan.packages]
+        for plan in plans
+    }
+    assert chosen == {
+        ZERO: ["app 1.0", "fast 1.0"],
+        PI4: ["app 1.0", "fast 1.1"],
+        PI5: ["app 1.0", "fast 1.2", "wide 1.0"],
+    }
 
 
 def test_a_lock_for_many_devices_reads_each_page_once(make_session, pypi):

@@ -56,12 +56,6 @@ class Artifacts:
             return self.learned.metadata.get(key) or self.verifier.fetcher.metadata(wheel)
         return self._estimates.get(key, lambda: self._estimate(listed)) or Metadata(())
 
-    def is_undescribed(self, listed: JudgedFile) -> bool:
-        """Whether it is a wheel whose metadata can be had only from the wheel itself."""
-        if self._reach is not Reach.WHEELS or not listed.file.is_wheel:
-            return False
-        return self.verifier.fetcher.peek(listed.file, by_range=False) is None
-
     def _estimate(self, listed: JudgedFile) -> Metadata | None:
         from wheelhook.planner.estimates import estimated_metadata
 

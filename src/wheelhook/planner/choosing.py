@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from packaging.version import Version
 
 from wheelhook.environment.installed import Distribution
-from wheelhook.model.explanation import JudgedFile
 from wheelhook.planner.artifacts import Artifacts
 from wheelhook.planner.goal import Goal
 from wheelhook.planner.resolver.resolver import Resolution, UnresolvedError, resolve
@@ -16,19 +15,10 @@ from wheelhook.planner.resolver.search import Search, Unbuilt
 
 
 class Chooser:
-    """Resolves goals against one set of files and installed packages.
+    """Resolves goals against one set of files and installed packages."""
 
-    `on_likely` hears of choices that will probably stand.
-    """
-
-    def __init__(
-        self,
-        artifacts: Artifacts,
-        installed: Mapping[str, Distribution],
-        on_likely: Callable[[JudgedFile], object] = lambda listed: None,
-    ) -> None:
+    def __init__(self, artifacts: Artifacts, installed: Mapping[str, Distribution]) -> None:
         self._artifacts, self._installed = artifacts, installed
-        self._on_likely = on_likely
 
     def choose(self, goal: Goal) -> Resolution:
         """A resolution with nothing stale, and no source that may not be built.
@@ -48,10 +38,7 @@ class Chooser:
     def try_instead(
         self, goal: Goal, references: Mapping[str, Version], most_steps: int
     ) -> Resolution | None:
-        """As `choose`, with nothing stale beside `references` either.
-
-        None if a short search fails.
-        """
+        """As `choose`, with nothing stale beside `references`. None if a short search fails."""
         with contextlib.suppress(UnresolvedError):
             resolution = self._best(goal, Search(references=references, most_steps=most_steps))
             return None if resolution.blockers else resolution
@@ -60,8 +47,7 @@ class Chooser:
     def ideal(self, goal: Goal, search: Search) -> Resolution:
         """What pip would take: the newest that the requirements allow, wheel or not."""
         search = search._replace(unbuilt=Unbuilt.IN_ORDER)
-        on_likely = self._on_likely if search.most_steps is None else lambda listed: None
-        return resolve(goal, self._artifacts, self._installed, search, on_likely)
+        return resolve(goal, self._artifacts, self._installed, search)
 
     def _best(self, goal: Goal, search: Search) -> Resolution:
         """The ideal, else older wheels, else the resolution with the fewest builds."""

@@ -19,8 +19,6 @@ from wheelhook.store.wheels import StoredWheel
 
 # piwheels is a small service, and a Pi's Wi-Fi is no faster for more streams.
 _DOWNLOADS = 6
-# The most that a wrong guess may cost.
-_EARLY_BYTES = 32 * 2**20
 _LARGE_BYTES = 2**20
 _INSPECTION_BYTES = 16 * 2**20
 
@@ -51,13 +49,6 @@ class Pipeline:
         self._downloads.close()
         self._inspections.close()
         self._verifier.fetcher.stop()
-
-    def start_early(self, listed: JudgedFile) -> None:
-        """Begin on a choice that the resolver may yet take back, while it waits for the index."""
-        file, verifier = listed.file, self._verifier
-        is_cheap = file.is_wheel and file.size is not None and file.size <= _EARLY_BYTES
-        if is_cheap and verifier.fetcher.is_online and not self._operation.policy.requires_hashes:
-            self._start(listed, verifier.fetch, lambda listed: None)
 
     def finished(self, files: Sequence[JudgedFile], fetch: Fetch) -> Iterator[Inspected]:
         """The result for each file, as it is done. The first error is raised."""

@@ -150,7 +150,7 @@ class _Planner:
             resolution = _replayed(self._earlier, artifacts)
         else:
             reusable = installed.reusable(goal, learned)
-            chooser = Chooser(artifacts, reusable, self._pipeline.start_early)
+            chooser = Chooser(artifacts, reusable)
             resolution = choose_sparing(chooser, goal, installed.all, operation.device)
         tools = artifacts, installed, self._pipeline, self._builds
         return Round(operation, goal, resolution, *tools, self._earlier)

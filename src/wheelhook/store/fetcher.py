@@ -58,10 +58,6 @@ class Fetcher:
         self._offered: dict[str, Iterable[bytes]] = {}
         self._stopped = threading.Event()
 
-    @property
-    def is_online(self) -> bool:
-        return self._client.has_connected
-
     def stop(self) -> None:
         """End the downloads that are under way. They are resumed when they are needed."""
         self._stopped.set()

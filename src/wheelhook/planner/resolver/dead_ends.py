@@ -44,5 +44,7 @@ class DeadEnds:
         key = requirement.name, str(requirement.specifier), depth
         if key not in self._unmeetable:
             options = self._candidates.usable(requirement.name, [requirement], "")
-            self._unmeetable[key] = all(depth and self._is_dead_end(one, depth) for one in options)
+            self._unmeetable[key] = all(
+                depth and self._is_dead_end(option, depth) for option in options
+            )
         return self._unmeetable[key]

@@ -33,7 +33,7 @@ def _hopeless(
     name, finder = requirement.name, candidates.finder
     if next(candidates.usable(name, [requirement], ""), None):
         return None
-    named = next((one for one in [requirement, *candidates.users(name)] if one.url), None)
+    named = next((line for line in [requirement, *candidates.users(name)] if line.url), None)
     if not named:
         if _clashes(requirement, candidates):
             return None
@@ -52,7 +52,7 @@ def _clashes(requirement: Requirement, candidates: Candidates) -> bool:
     """Whether it and the user's requirements each match some version, but none together."""
     versions = candidates.finder.project(requirement.name, complete=True).versions
     requirements = [requirement, *candidates.users(requirement.name)]
-    matches = [set(filter(one.allows, versions)) for one in requirements]
+    matches = [set(filter(line.allows, versions)) for line in requirements]
     return all(matches) and not set.intersection(*matches)
 
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable
 from packaging.specifiers import SpecifierSet
 
 from wheelhook.disk.workers import Pool
-from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.requirements import Requirement
 from wheelhook.net.client import CONNECTIONS
 from wheelhook.planner.resolver.candidates import Candidate, Candidates
@@ -22,12 +21,11 @@ class Prefetcher:
     """Fetches pages and metadata that the resolver is likely to ask for.
 
     It only warms memos: a wrong guess or an error here changes no result. It sleeps until the
-    first real request, because with a warm cache threads only cost time. `on_guess` hears of a
-    likely wheel that has to be read, at least in part, to learn what it requires.
+    first real request, because with a warm cache threads only cost time.
     """
 
-    def __init__(self, candidates: Candidates, on_guess: Callable[[JudgedFile], object]) -> None:
-        self._candidates, self._on_guess = candidates, on_guess
+    def __init__(self, candidates: Candidates) -> None:
+        self._candidates = candidates
         self._went_online = candidates.finder.operation.went_online
         self._pool = Pool(CONNECTIONS, is_optional=True)
         self._lock = threading.Lock()
@@ -53,9 +51,8 @@ class Prefetcher:
         with contextlib.suppress(Exception):
             for older in itertools.islice(self._candidates.listed(candidate.name, [below]), _BATCH):
                 if older.file and older.file.is_wheel:
-                    self._submit(
-                        older.file.url, functools.partial(self._candidates.metadata, older)
-                    )
+                    read = functools.partial(self._candidates.metadata, older)
+                    self._submit(older.file.url, read)
 
     def _submit(self, key: object, job: Callable[[], object]) -> None:
         def quietly() -> None:
@@ -76,8 +73,6 @@ class Prefetcher:
         if best.file and not candidates.goal.no_deps:
             for name in set(best.file.likely_needs) - candidates.installed.keys():
                 self._submit(name, functools.partial(candidates.finder.project, name))
-        if best.listed and candidates.artifacts.is_undescribed(best.listed):
-            self._on_guess(best.listed)
         candidates.metadata(best)
         for extra in "", *requirement.extras:
             self.expect(candidates.requirements(best._replace(extra=extra)))

@@ -34,9 +34,9 @@ class Dependency(NamedTuple):
 
 def as_dependencies(requirements: Iterable[Requirement]) -> list[Dependency]:
     return [
-        Dependency(one, extra, None, _firmness(one))
-        for one in requirements
-        for extra in ("", *sorted(one.extras))
+        Dependency(requirement, extra, None, _firmness(requirement))
+        for requirement in requirements
+        for extra in ("", *sorted(requirement.extras))
     ]
 
 
@@ -46,32 +46,13 @@ def _firmness(requirement: Requirement) -> int:
     return bool(requirement.url) << 2 | ("==" in operators) << 1 | is_capped
 
 
-class Matches:
-    """The candidates that meet some requirements, looked up no further than anyone has gone."""
-
-    def __init__(self, requirements: list[Requirement], source: Iterator[Candidate]) -> None:
-        self.requirements, self._source = requirements, source
-        self.seen: list[Candidate] = []
-        self.is_exhausted = False
-
-    def __iter__(self) -> Iterator[Candidate]:
-        for place in itertools.count():
-            if place == len(self.seen):
-                if (following := next(self._source, None)) is None:
-                    self.is_exhausted = True
-                    return
-                self.seen.append(following)
-            yield self.seen[place]
-
-
 class Provider(AbstractProvider[Dependency, Candidate, Key]):
     def __init__(self, candidates: Candidates, prefetcher: Prefetcher) -> None:
         self._candidates, self._prefetcher = candidates, prefetcher
         names = dict.fromkeys(requirement.name for requirement in candidates.goal.requirements)
         self._order = {name: place for place, name in enumerate(names)}
-        #: Every answer so far, by its question.
-        self.dependencies: dict[tuple[Key, str], tuple[Candidate, list[Dependency]]] = {}
-        self.matches: dict[tuple[Key, Hashable], Matches] = {}
+        self._dependencies: dict[tuple[Key, str], list[Dependency]] = {}
+        self._matches: dict[tuple[Key, Hashable], Iterator[Candidate]] = {}
         self._satisfied: dict[tuple[int, int], tuple[bool, Dependency, Candidate]] = {}
         self._dead_ends = DeadEnds(candidates, prefetcher)
         #: Who first required each project, for the chain in an error.
@@ -123,29 +104,29 @@ class Provider(AbstractProvider[Dependency, Candidate, Key]):
         identifier: Key,
         requirements: Mapping[Key, Iterator[Dependency]],
         incompatibilities: Mapping[Key, Iterator[Candidate]],
-    ) -> Callable[[], Iterator[Candidate]]:
+    ) -> Callable[[], Iterator[Candidate]] | list[Candidate]:
         name, extra = identifier
         dependencies = list(requirements[identifier])
         if extra:
             dependencies += requirements.get((name, ""), ())
         refused = set(map(_address, incompatibilities[identifier]))
-        found = self._matching(identifier, dependencies)
-        return lambda: (candidate for candidate in found if _address(candidate) not in refused)
+        if exact := next((need.exactly for need in dependencies if need.exactly), None):
+            is_allowed = all(self.is_satisfied_by(need, exact) for need in dependencies)
+            is_left = is_allowed and _address(exact) not in refused
+            return [exact._replace(extra=extra)] if is_left else []
 
-    def _matching(self, identifier: Key, dependencies: list[Dependency]) -> Iterable[Candidate]:
-        extra = identifier[1]
-        if exact := next((one.exactly for one in dependencies if one.exactly), None):
-            is_allowed = all(self.is_satisfied_by(one, exact) for one in dependencies)
-            return [exact._replace(extra=extra)] if is_allowed else []
-        return self.matches_for(identifier, [one.requirement for one in dependencies])
-
-    def matches_for(self, identifier: Key, requirements: list[Requirement]) -> Matches:
         # Each backjump asks the same question again, with one more version refused.
-        question = identifier, frozenset((str(one.specifier), one.url) for one in requirements)
-        if question not in self.matches:
-            usable = self._candidates.usable(identifier[0], requirements, identifier[1])
-            self.matches[question] = Matches(requirements, self._dead_ends.left_out_of(usable))
-        return self.matches[question]
+        lines = [need.requirement for need in dependencies]
+        question = identifier, frozenset((str(line.specifier), line.url) for line in lines)
+        if question not in self._matches:
+            usable = self._candidates.usable(name, lines, extra)
+            self._matches[question] = self._dead_ends.left_out_of(usable)
+
+        def matches() -> Iterator[Candidate]:
+            self._matches[question], found = itertools.tee(self._matches[question])
+            return (candidate for candidate in found if _address(candidate) not in refused)
+
+        return matches
 
     def is_satisfied_by(self, requirement: Dependency, candidate: Candidate) -> bool:
         # resolvelib asks this of every pin in every round. The value keeps the key's ids in use.
@@ -164,9 +145,9 @@ class Provider(AbstractProvider[Dependency, Candidate, Key]):
 
     def get_dependencies(self, candidate: Candidate) -> list[Dependency]:
         key = self.identify(candidate), f"{candidate.version} {_address(candidate)}"
-        if key not in self.dependencies:
-            self.dependencies[key] = candidate, self._dependencies_of(candidate)
-        return self.dependencies[key][1]
+        if key not in self._dependencies:
+            self._dependencies[key] = self._dependencies_of(candidate)
+        return self._dependencies[key]
 
     def _dependencies_of(self, candidate: Candidate) -> list[Dependency]:
         requirements = self._candidates.requirements(candidate)

@@ -16,7 +16,6 @@ from wheelhook.finder.finder import matching
 from wheelhook.finder.reasons import passed_over
 from wheelhook.model import limits
 from wheelhook.model.errors import NoFitError
-from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.names import normalise
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.verdict import Verdict
@@ -25,10 +24,12 @@ from wheelhook.planner.artifacts import Artifacts
 from wheelhook.planner.goal import Goal
 from wheelhook.planner.resolver.candidates import Candidate, Candidates
 from wheelhook.planner.resolver.failures import impossible
-from wheelhook.planner.resolver.precedents import Precedent, Solution
 from wheelhook.planner.resolver.prefetch import Prefetcher
 from wheelhook.planner.resolver.provider import Dependency, Key, Provider, as_dependencies
 from wheelhook.planner.resolver.search import Search
+
+#: By project and version, the requirement that made the resolver drop it.
+GivenUp = dict[tuple[str, Version], Requirement]
 
 
 class Resolution(NamedTuple):
@@ -62,16 +63,11 @@ class UnresolvedError(Exception):
 class _Watcher(resolvelib.BaseReporter[Dependency, Candidate, Key]):
     """Remembers why a version was given up, and stops a search that has gone on too long."""
 
-    def __init__(
-        self, candidates: Candidates, most_steps: int, on_likely: Callable[[JudgedFile], object]
-    ) -> None:
-        self._candidates, self._most_steps, self._on_likely = candidates, most_steps, on_likely
-        self.given_up: dict[tuple[str, Version], Requirement] = {}
+    def __init__(self, candidates: Candidates, most_steps: int) -> None:
+        self._candidates, self._most_steps = candidates, most_steps
+        self.given_up: GivenUp = {}
         self.rejections: collections.Counter[str] = collections.Counter()
         self._steps = 0
-        self._settled: set[str] = set()
-        #: By project, the pinned candidates that wait for it, each with all that it waits for.
-        self._waiting: dict[str, list[tuple[Candidate, set[str]]]] = {}
 
     def rejecting_candidate(self, criterion: Any, candidate: Candidate) -> None:
         dependency, _ = criterion.information[-1]
@@ -80,32 +76,6 @@ class _Watcher(resolvelib.BaseReporter[Dependency, Candidate, Key]):
         if all(parent in (None, candidate) for _, parent in criterion.information):
             self._candidates.mark_dead_end(candidate)
         self._step()
-
-    @property
-    def _is_doubtful(self) -> bool:
-        """Once it backtracks, or may have to fall back to wheels, a guess or a pin means little."""
-        return bool(self.rejections) or self._candidates.has_met_unbuilt
-
-    def guessing(self, listed: JudgedFile) -> None:
-        if not self._is_doubtful:
-            self._on_likely(listed)
-
-    def pinning(self, candidate: Candidate) -> None:
-        if self._is_doubtful or candidate.extra:
-            return
-        # A pin is likely to stand only when all that it needs is pinned, and all that those need.
-        lacking = {one.name for one in self._candidates.requirements(candidate)} - self._settled
-        for name in lacking:
-            self._waiting.setdefault(name, []).append((candidate, lacking))
-        ready = [] if lacking else [candidate]
-        for settled in ready:
-            self._settled.add(settled.name)
-            if settled.listed:
-                self._on_likely(settled.listed)
-            for parent, rest in self._waiting.pop(settled.name, ()):
-                rest.discard(settled.name)
-                if not rest:
-                    ready.append(parent)
 
     def starting_round(self, index: int) -> None:
         self._step()
@@ -117,64 +87,42 @@ class _Watcher(resolvelib.BaseReporter[Dependency, Candidate, Key]):
 
 
 def resolve(
-    goal: Goal,
-    artifacts: Artifacts,
-    installed: Mapping[str, Distribution],
-    search: Search,
-    on_likely: Callable[[JudgedFile], object] = lambda listed: None,
+    goal: Goal, artifacts: Artifacts, installed: Mapping[str, Distribution], search: Search
 ) -> Resolution:
-    """Choose a version and a file of every project. `on_likely` hears of choices that may stand."""
+    """Choose a version and a file of every project."""
     candidates = Candidates(goal, artifacts, installed, search)
-    precedents: list[Precedent] = artifacts.finder.operation.shared("resolves", list)
-    roots = as_dependencies(goal.requirements)
-    watcher = _Watcher(candidates, search.most_steps or limits.RESOLVER_ROUNDS, on_likely)
-    with contextlib.closing(Prefetcher(candidates, watcher.guessing)) as prefetcher:
+    watcher = _Watcher(candidates, search.most_steps or limits.RESOLVER_ROUNDS)
+    with contextlib.closing(Prefetcher(candidates)) as prefetcher:
         prefetcher.expect(goal.requirements)
-        # A provider of their own, whose answers are not taken for questions of the real resolve.
-        follower = Provider(candidates, prefetcher)
-        followed = (one.followed_by(roots, follower) for one in reversed(precedents))
-        if not (solution := next(filter(None, followed), None)):
-            provider = Provider(candidates, prefetcher)
-            solution = _solve(roots, candidates, provider, watcher)
-            precedents.append(Precedent(roots, provider, solution))
-    return _resolution(solution, candidates)
+        provider = Provider(candidates, prefetcher)
+        roots = as_dependencies(goal.requirements)
+        try:
+            result = resolvelib.Resolver(provider, watcher).resolve(roots, limits.RESOLVER_ROUNDS)
+        except resolvelib.ResolutionImpossible as failure:
+            causes = [(need.requirement, by) for need, by in failure.causes if not need.exactly]
+            explain = functools.partial(impossible, causes, candidates, provider.first_parents)
+        except resolvelib.ResolutionTooDeep:
+            explain = functools.partial(_too_long, watcher)
+        else:
+            return _resolution(result, candidates, watcher.given_up)
+    raise UnresolvedError(explain, has_met_unbuilt=candidates.has_met_unbuilt)
 
 
-def _solve(
-    roots: list[Dependency], candidates: Candidates, provider: Provider, watcher: _Watcher
-) -> Solution:
-    try:
-        result = resolvelib.Resolver(provider, watcher).resolve(roots, limits.RESOLVER_ROUNDS)
-    except resolvelib.ResolutionImpossible as failure:
-        causes = [(one.requirement, parent) for one, parent in failure.causes if not one.exactly]
-        explain = functools.partial(impossible, causes, candidates, provider.first_parents)
-        raise UnresolvedError(explain, has_met_unbuilt=candidates.has_met_unbuilt) from None
-    except resolvelib.ResolutionTooDeep:
-        explain = functools.partial(_too_long, watcher)
-        raise UnresolvedError(explain, has_met_unbuilt=candidates.has_met_unbuilt) from None
-    information = {
-        key: [(dependency, parent) for dependency, parent in result.criteria[key].information]
-        for key in result.mapping
-    }
-    return Solution(result.mapping, information, watcher.given_up)
-
-
-def _resolution(solution: Solution, candidates: Candidates) -> Resolution:
+def _resolution(result: Any, candidates: Candidates, given_up: GivenUp) -> Resolution:
     resolution = Resolution({}, {}, {}, {}, [])
-    for (name, extra), candidate in sorted(solution.mapping.items()):
+    for (name, extra), candidate in sorted(result.mapping.items()):
         if extra:
             resolution.remarks.extend(_unknown_extra(candidate, candidates))
             continue
-        information = solution.information[name, ""]
+        information = result.criteria[name, ""].information
         parents = {parent.name for _, parent in information if parent and parent.name != name}
+        asked = [dependency.requirement for dependency, _ in information]
         resolution.chosen[name] = candidate
-        resolution.asked[name] = [dependency.requirement for dependency, _ in information]
+        resolution.asked[name] = asked
         resolution.required_by[name] = tuple(sorted(parents))
         resolution.metadata[name] = candidates.metadata(candidate)
         resolution.remarks.extend(_repairs(candidate, candidates))
-        resolution.remarks.extend(
-            _held_back(candidate, resolution.asked[name], candidates, solution)
-        )
+        resolution.remarks.extend(_held_back(candidate, asked, candidates, given_up))
     return resolution
 
 
@@ -206,7 +154,7 @@ def _unknown_extra(candidate: Candidate, candidates: Candidates) -> Iterator[Ver
 
 
 def _held_back(
-    chosen: Candidate, requirements: list[Requirement], candidates: Candidates, solution: Solution
+    chosen: Candidate, requirements: list[Requirement], candidates: Candidates, given_up: GivenUp
 ) -> Iterator[Verdict]:
     """One line, if a newer version satisfies every requirement and was passed over."""
     finder, name = candidates.finder, chosen.name
@@ -221,5 +169,5 @@ def _held_back(
     newest = next(matching(versions, request.specifier), None)
     if newest is None or newest <= chosen.version:
         return
-    if note := passed_over(finder, request, chosen.version, solution.given_up):
+    if note := passed_over(finder, request, chosen.version, given_up):
         yield note

@@ -46,9 +46,8 @@ class Search(NamedTuple):
     ) -> Iterator[JudgedFile]:
         yield from finder.choices(request, futile, with_source=self.unbuilt is Unbuilt.IN_ORDER)
         if self.unbuilt is Unbuilt.LAST:
-            yield from (
-                one for one in finder.choices(request, futile, with_source=True) if one.needs_build
-            )
+            with_source = finder.choices(request, futile, with_source=True)
+            yield from (choice for choice in with_source if choice.needs_build)
 
     def _reference(self, finder: Finder, request: Request) -> Version | None:
         reference = self.references.get(request.name)
