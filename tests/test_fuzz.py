@@ -35,8 +35,8 @@ from wheelhook.hookspecs import Page
 from wheelhook.inputs.reading import read_inputs
 from wheelhook.model.bytecode import Shipped
 from wheelhook.model.releases import Role
+from wheelhook.model.requested import Requested
 from wheelhook.model.wheel import Metadata
-from wheelhook.model.wish import Wish
 from wheelhook.planner.dependencies import requirements_of
 from wheelhook.planner.locked import entries_for
 from wheelhook.store import shipping
@@ -263,11 +263,12 @@ TARGETS = {
     "wheel": (wheel, stored(WHEEL)),
     "bytecode": (bytecode, packed_bytecode()),
     "request": (
-        lambda data: str(Wish.parse(data.decode(errors="replace")).on("lib")),
-        Wish(frozenset("x"), SpecifierSet("<2,>1")).to_text(),
+        lambda data: str(Requested.parse(data.decode(errors="replace")).on("lib")),
+        Requested(frozenset("x"), SpecifierSet("<2,>1")).to_text(),
     ),
     "history summary": (in_history("change.json"), (HISTORY / "change.json").read_bytes()),
     "history journal": (in_history("done"), (HISTORY / "done").read_bytes()),
+    "history hashes": (in_history("hashes.json"), '{"format": 1, "hashes": {"a/b.py": "c"}}'),
     "journal notes": (journal_notes, (HISTORY / "notes.json").read_bytes()),
     "image": (
         in_image,

@@ -22,8 +22,8 @@ from wheelhook.model.events import Event, Reporter
 from wheelhook.model.names import normalise
 from wheelhook.model.plan import Plan
 from wheelhook.model.settings import Settings
-from wheelhook.operations.goals import locking_for, pursuing
-from wheelhook.operations.install import install, rehearse
+from wheelhook.operations.goals import goal_for, locking_for
+from wheelhook.operations.install import dry_install, install
 from wheelhook.operations.setup import DeviceLike, Setup
 
 if TYPE_CHECKING:
@@ -118,20 +118,20 @@ class Session:
 
         Wheels are fetched and inspected; the environment is only read.
         """
-        with pursuing(
+        with goal_for(
             self._setup,
             as_requirements(requirements),
             upgrade=_names(upgrade),
             reinstall=as_tuple(reinstall),
             no_deps=no_deps,
         ) as (operation, goal):
-            return rehearse(operation, goal, self._setup.location)
+            return dry_install(operation, goal, self._setup.location)
 
     def download(self, requirements: Asked | Plan, folder: StrPath) -> tuple[Path, ...]:
         """Copy into `folder` the verified wheels of a plan, or all that requirements need."""
         from wheelhook.operations.download import download
 
-        with pursuing(self._setup, _requirements_or_plan(requirements)) as (operation, goal):
+        with goal_for(self._setup, _requirements_or_plan(requirements)) as (operation, goal):
             return download(operation, goal, Path(folder))
 
     def install(
@@ -149,7 +149,7 @@ class Session:
         Returns what was done.
         """
         asked = _requirements_or_plan(requirements)
-        with pursuing(
+        with goal_for(
             self._setup,
             asked,
             upgrade=_names(upgrade),
@@ -174,9 +174,9 @@ class Session:
     ) -> Plan:
         """Make the environment equal to a pylock.toml, a bundle or a pinned requirements file."""
         asked = lock if isinstance(lock, Requirements) else Requirements(files=[lock])
-        with pursuing(self._setup, asked, no_deps=True, exact=True) as (operation, goal):
+        with goal_for(self._setup, asked, no_deps=True, exact=True) as (operation, goal):
             if dry_run:
-                return rehearse(operation, goal, self._setup.location)
+                return dry_install(operation, goal, self._setup.location)
             return install(
                 operation,
                 goal,
@@ -221,7 +221,7 @@ class Session:
             goal = functools.partial(upgrade_goal, operation, reading.inputs)
             if dry_run:
                 location.environment(operation.device)  # there has to be one
-                return rehearse(operation, goal, location)
+                return dry_install(operation, goal, location)
             return install(
                 operation, goal, location, bytecode=bytecode, break_system_packages=False
             )

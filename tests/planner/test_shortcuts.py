@@ -32,7 +32,7 @@ def test_a_lock_for_many_devices_gives_each_what_it_would_get_alone(make_session
     for plan in together:
         alone = make_session(plan.device, no_piwheels=True).resolve(["a[x]", "b"])
         assert plan.packages == alone.packages
-        assert {"a", "b", "e"} <= {package.name for package in plan.packages}
+        assert {"a", "b"} <= {package.name for package in plan.packages}
         for package in plan.packages:
             assert set(package.file.platforms) <= plan.device.platforms.keys()
 

@@ -14,7 +14,7 @@ from wheelhook.cli import options
 from wheelhook.cli.output import Output
 from wheelhook.cli.suggestion import as_wrapped_command
 from wheelhook.disk.durable import disk_errors, temporary_folder
-from wheelhook.gateway.installers.command import Command
+from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.model.errors import BlockedError, WheelhookError
 
 _ELSEWHERE = ("--python", "--target", "--prefix", "--root", "--user", "--help")
@@ -57,14 +57,14 @@ def run(command: tuple[str, ...], **given: Any) -> int:
 
 def _wrap(words: Sequence[str], given: dict[str, Any]) -> int:
     try:
-        with disk_errors(), _without_pipes(Command(words)) as command:
+        with disk_errors(), _without_pipes(WrappedCommand(words)) as command:
             return _run(command, given)
     except WheelhookError as error:
         Output().fail(error)
         return error.exit_status
 
 
-def _run(command: Command, given: dict[str, Any]) -> int:
+def _run(command: WrappedCommand, given: dict[str, Any]) -> int:
     from wheelhook.gateway.installers.process import run_program
     from wheelhook.gateway.installers.wrapper import run_wrapped
     from wheelhook.session import Session
@@ -92,7 +92,7 @@ def _run(command: Command, given: dict[str, Any]) -> int:
         return report.status
 
 
-def _tell_of_other_venv(command: Command, python: str | None) -> None:
+def _tell_of_other_venv(command: WrappedCommand, python: str | None) -> None:
     """Print a note if pip is not in the venv that `wheelhook install` would use."""
     if command.group not in _ON_AN_ENVIRONMENT or command.is_uv or not python:
         return
@@ -108,7 +108,7 @@ def _tell_of_other_venv(command: Command, python: str | None) -> None:
 
 
 @contextlib.contextmanager
-def _without_pipes(command: Command) -> Iterator[Command]:
+def _without_pipes(command: WrappedCommand) -> Iterator[WrappedCommand]:
     """The command, with piped requirements copied to a file: the installer reads them too."""
     files = filter(command.is_file, command.line.words)
     piped = [word for word in files if word.value == "-" or word.value.startswith("/dev/")]
@@ -123,4 +123,4 @@ def _without_pipes(command: Command) -> Iterator[Command]:
                 copy.write_bytes(source.read())
             replaced[word] = word.with_value(str(copy))
         arguments = [part for word in command.line.words for part in replaced.get(word, word).raw]
-        yield Command([*command.program, *arguments, *command.line.tail])
+        yield WrappedCommand([*command.program, *arguments, *command.line.tail])

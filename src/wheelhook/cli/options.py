@@ -88,7 +88,9 @@ shared = _stacked(
         metavar="AGE|any",
         help="How much older a wheel may be than source.  [default: 1 year]",
     ),
-    click.option("--replace", multiple=True, metavar="OLD=NEW", help="Let NEW stand in for OLD."),
+    click.option(
+        "--replace", multiple=True, metavar="OLD=NEW", help="Install NEW in place of OLD."
+    ),
     _switch("--no-build-isolation", help="Build with the environment's own packages."),
     click.option(
         "--debian-mirror", metavar="URL", help="Where builds for other devices get Debian."

@@ -68,7 +68,7 @@ class Installation:
 
         The `stranded` packages, which were installed for another Python, are removed too.
         """
-        if not (plan.packages or plan.removed or plan._wishes or stranded):
+        if not (plan.packages or plan.removed or plan._requests or stranded):
             return
         operation, environment = self._operation, self._environment
         layout = Layout(environment)
@@ -91,9 +91,9 @@ class Installation:
         changes = Changes(
             layout, placed, [*leaving, *stranded], staying, originals, operation.reporter
         )
-        amended = [package for package in staying if package.name in plan._wishes]
+        amended = [package for package in staying if package.name in plan._requests]
         for distribution in amended:
-            changes.amend(with_request(distribution, plan._wishes[distribution.name]))
+            changes.amend(with_request(distribution, plan._requests[distribution.name]))
 
         history = History(environment)
         is_kept = self._is_undoable and history.is_kept and bool(plan.packages or plan.removed)

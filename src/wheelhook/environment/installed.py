@@ -24,10 +24,10 @@ from wheelhook.model.names import (
     parse_version,
 )
 from wheelhook.model.releases import DistFile
+from wheelhook.model.requested import Requested
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import file_url
 from wheelhook.model.wheel import Metadata, egg_requirements
-from wheelhook.model.wish import Wish
 from wheelhook.store.layout import Store
 
 RECEIPT = "wheelhook.json"
@@ -81,16 +81,16 @@ class Distribution:
         return self.read_json(RECEIPT)
 
     @functools.cached_property
-    def wish(self) -> Wish | None:
+    def request(self) -> Requested | None:
         """What it was asked for with, or None if it came only as a dependency."""
         text = self.read("REQUESTED")
-        return None if text is None else Wish.parse(text)
+        return None if text is None else Requested.parse(text)
 
     @property
     def is_requested(self) -> bool:
         """Whether the user asked for it. That is assumed if its installer doesn't say."""
         is_reliable = (self.read("INSTALLER") or "").strip() in ("pip", "uv", "wheelhook")
-        return not self.inherited and (self.wish is not None or not is_reliable)
+        return not self.inherited and (self.request is not None or not is_reliable)
 
     @property
     def origin(self) -> Requirement | None:

@@ -145,7 +145,7 @@ def _metadata_files(package: Package) -> dict[str, bytes]:
         receipt["pinned"] = True
     files = {"INSTALLER": b"wheelhook\n", RECEIPT: json.dumps(receipt).encode()}
     if package.requested:
-        files["REQUESTED"] = package._wish.encode()
+        files["REQUESTED"] = package._request.encode()
     if package.direct_url:
         files["direct_url.json"] = json.dumps(package.direct_url, sort_keys=True).encode()
     return files

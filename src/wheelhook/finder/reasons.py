@@ -91,22 +91,20 @@ def no_fit(finder: Finder, request: Request, chain: Sequence[str] = ()) -> NoFit
     steps = other_steps(releases, finder, request, with_builds=True)
     lines = [f"no wheel of {asked} fits {finder.device}", *grouped(releases, _MOST_GROUPS), *chain]
     lines += steps or [f"`wheelhook explain {name} --all` shows every file."]
-    can_be_built = any(file.needs_build for one in releases for file in one.files)
+    can_be_built = any(file.needs_build for judged in releases for file in judged.files)
     return NoFitError("\n".join(lines), [name] if can_be_built else [])
 
 
 def other_steps(
     releases: list[JudgedRelease], finder: Finder, request: Request, *, with_builds: bool
 ) -> list[str]:
-    """Only steps that would work: a rule's hint counts when that rule alone is in the way."""
+    """The next steps that would work. A rule's hint is one if that rule alone is in the way."""
     hints: dict[str, str] = {}
     for judged in sorted(releases, key=lambda judged: judged.release.version.is_prerelease):
         for file in judged.files:
-            if (
-                len(file.rejected) == 1
-                and file.rejected[0].hint
-                and (with_builds or not file.needs_build)
-            ):
+            if len(file.rejected) != 1 or (file.needs_build and not with_builds):
+                continue
+            if file.rejected[0].hint:
                 hints.setdefault(file.rejected[0].rule, file.rejected[0].hint)
     return [*hints.values(), *_wider_os(releases, finder, request)]
 

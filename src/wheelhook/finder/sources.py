@@ -112,12 +112,12 @@ def plugins_sources(
 
 
 def shared_sources(operation: Operation, sources: Sequence[Source]) -> Sources:
-    """`Sources` for these, which another device's may be if it has the same ones."""
+    """The `Sources` for this list. Devices that have the same list share one."""
     if not all(source.identity for source in sources):
         return Sources(operation, sources)
-    key = tuple(
-        (type(one).__name__, one.identity, one.name, one.role, one.on_demand, one.optional)
-        for one in sources
+    key: tuple[object, ...] = tuple(
+        (type(source), source.identity, source.name, source.role, source.on_demand, source.optional)
+        for source in sources
     )
     return operation.shared(key, lambda: Sources(operation, sources))
 

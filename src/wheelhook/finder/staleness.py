@@ -1,4 +1,4 @@
-"""When an older version is too old to stand in for one that has no wheel."""
+"""Decides when a version is too old to be taken in place of a newer one that has no wheel."""
 
 from __future__ import annotations
 

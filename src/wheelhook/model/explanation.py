@@ -30,7 +30,7 @@ class JudgedFile:
 
     @property
     def needs_build(self) -> bool:
-        """Whether it is source code, and all that it lacks is leave to be built."""
+        """Whether it is source code, and would be accepted if it were allowed to be built."""
         return self.causes == {Cause.NEEDS_BUILD}
 
     @property

@@ -25,7 +25,7 @@ class Package:
     """A chosen file.
 
     `apt` is all that it needs from Debian, `direct_url` is PEP 610's record, and `required_by`
-    names the packages that depend on it. `replaces` are the projects that it stands in for.
+    names the packages that depend on it. `replaces` are the projects that it replaces.
     `built` says how wheelhook built it from source, if it did.
     """
 
@@ -36,7 +36,7 @@ class Package:
     required_by: tuple[str, ...] = field(default=(), compare=False)
     replaces: tuple[str, ...] = field(default=(), compare=False)
     built: Mapping[str, Any] | None = field(default=None, compare=False)
-    _wish: str = field(default="", compare=False, repr=False)
+    _request: str = field(default="", compare=False, repr=False)
     #: Whether its file was held to one of the user's hashes.
     _is_pinned: bool = field(default=False, compare=False, repr=False)
 
@@ -95,12 +95,12 @@ class Plan:
     apt: tuple[str, ...] = ()
     warnings: tuple[Verdict, ...] = ()
     #: For unchanged packages that are now wanted in another way, their new REQUESTED files.
-    _wishes: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    _requests: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         settle(self, packages=tuple(self.packages), apt=tuple(self.apt))
         settle(self, unchanged=frozen(self.unchanged), removed=frozen(self.removed))
-        settle(self, warnings=tuple(self.warnings), _wishes=frozen(self._wishes))
+        settle(self, warnings=tuple(self.warnings), _requests=frozen(self._requests))
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -14,7 +14,7 @@ _SUMMED_UP = {Cause.OTHER_PLATFORM, Cause.OTHER_ABI}
 
 def reason(judged: JudgedRelease) -> str:
     """Why no file of a release was accepted."""
-    general = [[one for one in file.rejected if one.every_build] for file in judged.files]
+    general = [[said for said in file.rejected if said.every_build] for file in judged.files]
     if general and all(general):
         return general[0][0].message
     near, parts = _near_misses(judged), particular_reasons(judged)
@@ -41,9 +41,8 @@ def _what_there_is(files: Sequence[JudgedFile]) -> str:
     wheels = [judged for judged in files if judged.file.is_wheel]
     if not wheels:
         return " (only source code)"
-    pythons = {
-        one.file.python_tags[0][0] for one in wheels if Cause.OTHER_PLATFORM not in one.causes
-    }
+    near = [judged.file for judged in wheels if Cause.OTHER_PLATFORM not in judged.causes]
+    pythons = {file.python_tags[0][0] for file in near}
     return f" (only for {', '.join(sorted(pythons))})" if pythons else ""
 
 
@@ -51,11 +50,9 @@ def grouped(releases: Iterable[JudgedRelease], most_groups: int) -> list[str]:
     """A line for each reason why releases were not used, with the versions that it holds for."""
     groups: dict[str, list[Version]] = {}
     for judged in releases:
-        why = (
-            "it has a file that fits, but an install would not take it"
-            if judged.accepted
-            else reason(judged)
-        )
+        why = "it has a file that fits, but an install would not take it"
+        if not judged.accepted:
+            why = reason(judged)
         groups.setdefault(why, []).append(judged.release.version)
     rows = []
     for why, (newest, *older) in groups.items():

@@ -43,17 +43,20 @@ _NONE = Recipe()
 
 
 def combined(recipes: Iterable[Recipe]) -> Recipe:
-    """One recipe from several. Packages add up; otherwise the first to speak wins."""
+    """One recipe from several. Packages add up; for the rest, the first recipe wins."""
     recipes = list(recipes)
     if not recipes:
         return _NONE
     packaged = next((recipe for recipe in recipes if recipe.debian_package), _NONE)
+    variables: dict[str, str] = {}
+    for recipe in reversed(recipes):
+        variables.update(recipe.variables)
     return Recipe(
-        build_packages=tuple(sorted({name for one in recipes for name in one.build_packages})),
-        variables={
-            name: value for one in reversed(recipes) for name, value in one.variables.items()
-        },
-        run_packages=tuple(sorted({name for one in recipes for name in one.run_packages})),
+        build_packages=tuple(
+            sorted({name for recipe in recipes for name in recipe.build_packages})
+        ),
+        variables=variables,
+        run_packages=tuple(sorted({name for recipe in recipes for name in recipe.run_packages})),
         debian_package=packaged.debian_package,
         debian_version=packaged.debian_version,
     )

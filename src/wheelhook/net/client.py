@@ -62,10 +62,6 @@ class Client:
             self._logins[origin(url)] = login
         return url
 
-    @property
-    def has_connected(self) -> bool:
-        return self._session is not None
-
     def close(self) -> None:
         if self._session:
             self._session.close()

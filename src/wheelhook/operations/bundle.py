@@ -71,7 +71,9 @@ def bundle(
     for name, text in texts.items():
         replace_file(folder / name, text.encode())
     if earlier.pylock:
-        _remove_unused(earlier.pylock, folder, {*files, *texts, *(one.path for one in shipped)})
+        _remove_unused(
+            earlier.pylock, folder, {*files, *texts, *(archive.path for archive in shipped)}
+        )
     changed = texts[LOCK_NAME] != earlier.text
     return LockResult(folder / LOCK_NAME, tuple(plans), changed, operation.reporter.warnings)
 
@@ -96,7 +98,7 @@ def _by_filename(wheels: Iterable[StoredWheel]) -> dict[str, StoredWheel]:
 
 
 def _have_the_same_code(first: StoredWheel, second: StoredWheel) -> bool:
-    """Two devices' builds of a pure project differ only in their records."""
+    """Whether two wheels differ only in their records, as two builds of a pure project do."""
 
     def code(wheel: StoredWheel) -> set[tuple[str, str]]:
         return {
@@ -130,11 +132,14 @@ def _remove_unused(earlier: Lock, folder: Path, in_use: Collection[str]) -> None
 
 
 def _moved(outcome: Outcome, files: dict[str, DistFile]) -> Plan:
-    """Whatever was built or named by URL is a plain wheel in the bundle."""
+    """The plan, with the bundle's own wheels in place of its files, sources and URLs."""
     plan, wheels = outcome.plan, outcome.wheels
     return replace(
         plan,
-        packages=tuple(Package(files[wheels[p.name].file.filename], p.apt) for p in plan.packages),
+        packages=tuple(
+            Package(files[wheels[package.name].file.filename], package.apt)
+            for package in plan.packages
+        ),
     )
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def pursuing(
+def goal_for(
     setup: Setup,
     asked: Requirements | Plan,
     *,

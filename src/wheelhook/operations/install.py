@@ -52,7 +52,7 @@ def install(
         installed = distributions(environment)
         goal = goal(installed) if callable(goal) else goal
         plan = None if stranded else _nothing_to_do(operation, goal, installed)
-        if plan and not (plan._wishes and os.access(environment.purelib, os.W_OK)):
+        if plan and not (plan._requests and os.access(environment.purelib, os.W_OK)):
             location.finish(environment)
             return plan
 
@@ -75,7 +75,7 @@ def install(
     return announce(operation, plan, environment)
 
 
-def rehearse(
+def dry_install(
     operation: Operation,
     goal: Goal | Plan | GoalMaker,
     location: Location,
@@ -123,7 +123,7 @@ def _nothing_to_do(
         unchanged={name: distribution.version for name, distribution in present.items()},
         apt=missing_packages(operation.device, needed),
         warnings=operation.reporter.warnings,
-        _wishes=changed_requests(goal.on(operation.device), present),
+        _requests=changed_requests(goal.on(operation.device), present),
     )
 
 

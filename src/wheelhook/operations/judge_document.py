@@ -1,4 +1,4 @@
-"""The rules without any I/O."""
+"""`judge_document`: applies the rules to one of piwheels' documents, with no I/O."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ def list_packages(
     packages = [_described(inventory, name) for name in sorted(inventory.installed)]
     if not outdated:
         return tuple(packages)
-    # apt looks after the system's, and a path or URL has no namesake on an index.
+    # apt looks after the system's, and no index has what came from a path or URL.
     due = [package for package in packages if not (package.inherited or package.url)]
     return tuple(package for package in with_latest(operation, due) if package.latest)
 
@@ -63,7 +63,7 @@ def with_latest(operation: Operation, packages: list[Installed]) -> list[Install
 
 
 def why(operation: Operation, environment: Environment, name: str) -> Why:
-    """The shortest way to the package from each one that accounts for it."""
+    """The shortest chain of requirements to a package, from each one that it is there for."""
     inventory, name = _inventory(operation, environment), normalise(name)
     require_installed(name, inventory.installed)
     ways: dict[str, tuple[str, ...]] = {name: ()}
@@ -73,7 +73,7 @@ def why(operation: Operation, environment: Environment, name: str) -> Why:
             if parent not in ways:
                 ways[parent] = (str(inventory.requires[parent][reached]), *ways[reached])
                 waiting.append(parent)
-    ends = [one for one in ways if one in inventory.requested or not inventory.required_by(one)]
+    ends = [end for end in ways if end in inventory.requested or not inventory.required_by(end)]
     chains = tuple((end, *ways[end]) for end in sorted(ends) if end != name)
     return Why(_described(inventory, name), chains)
 
@@ -93,7 +93,7 @@ def _inventory(operation: Operation, environment: Environment) -> Inventory:
 
 def _described(inventory: Inventory, name: str) -> Installed:
     distribution = inventory.installed[name]
-    origin, wish = distribution.origin, distribution.wish
+    origin, request = distribution.origin, distribution.request
     return Installed(
         name,
         distribution.version,
@@ -101,7 +101,7 @@ def _described(inventory: Inventory, name: str) -> Installed:
         inherited=distribution.inherited,
         requires=tuple(sorted(inventory.requires[name])),
         required_by=tuple(inventory.required_by(name)),
-        asked=str(wish.on(name)) if wish and not distribution.inherited else None,
+        asked=str(request.on(name)) if request and not distribution.inherited else None,
         url=origin.url if origin else None,
         editable=bool(origin and origin.editable),
     )

@@ -15,7 +15,7 @@ from wheelhook.model.requirements import Requirement, pin_of
 from wheelhook.model.verdict import Verdict
 from wheelhook.operation import Operation
 from wheelhook.operations.check import Diagnosis, diagnose
-from wheelhook.operations.install import install, rehearse
+from wheelhook.operations.install import dry_install, install
 from wheelhook.operations.setup import Setup
 from wheelhook.planner.goal import SEEDS, Goal, Preference
 from wheelhook.planner.inventory import Inventory
@@ -35,7 +35,7 @@ def repair(setup: Setup, *, dry_run: bool) -> Repair:
             # Before the venv is touched, so that a package that can't be had leaves it as it was.
             operation = under_earlier_pins(operation, [*all_distributions(environment), *stranded])
             goal = functools.partial(_goal, operation, diagnoses, stranded)
-            plan = rehearse(operation, goal, location, stranded)
+            plan = dry_install(operation, goal, location, stranded)
         apt = sorted({*plan.apt, *(package for fix in diagnoses for package in fix.apt)})
         if dry_run or not found:
             return Repair(found, replace(plan, apt=tuple(apt)), found)

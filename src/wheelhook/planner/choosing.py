@@ -50,7 +50,7 @@ class Chooser:
         return resolve(goal, self._artifacts, self._installed, search)
 
     def _best(self, goal: Goal, search: Search) -> Resolution:
-        """The ideal, else older wheels, else the resolution with the fewest builds."""
+        """What pip would take if it needs no build, else older wheels, else the fewest builds."""
         try:
             ideal = self.ideal(goal, search)
         except UnresolvedError as failure:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 
 from wheelhook.finder.verifier import Verifier
 from wheelhook.model.errors import SourceError, VerificationError
@@ -20,7 +19,7 @@ def estimated_metadata(
     """The metadata of another platform's wheel of the release, else its sdist's PKG-INFO."""
     project = verifier.finder.project(file.name)
     siblings = project.release(file.version).files if file.version in project else ()
-    for other in _best_witnesses([file, *siblings]):
+    for other in _files_to_read([file, *siblings]):
         # An estimate that fails leaves the failure to whoever needs the file.
         with contextlib.suppress(SourceError, VerificationError):
             if metadata := _metadata_in(other, verifier, must_be_exact):
@@ -28,7 +27,7 @@ def estimated_metadata(
     return None
 
 
-def _best_witnesses(files: list[DistFile]) -> Iterator[DistFile]:
+def _files_to_read(files: list[DistFile]) -> list[DistFile]:
     """One wheel, for Linux if there is one, then one sdist."""
     # A supplement's wheels are rebuilds, and its server is small.
     wheels = [
@@ -36,12 +35,10 @@ def _best_witnesses(files: list[DistFile]) -> Iterator[DistFile]:
         for file in files
         if file.is_wheel and (file.has_metadata or file.role is not Role.SUPPLEMENT)
     ]
-    yield from sorted(wheels, key=lambda file: file.is_native and "linux" not in file.platforms[0])[
-        :1
-    ]
-    yield from [
-        file for file in files if not file.is_wheel and (file.size or 0) <= LARGEST_SDIST_BYTES
-    ][:1]
+    wheels.sort(key=lambda file: file.is_native and "linux" not in file.platforms[0])
+    sdists = [file for file in files if not file.is_wheel]
+    small = [file for file in sdists if (file.size or 0) <= LARGEST_SDIST_BYTES]
+    return [*wheels[:1], *small[:1]]
 
 
 def _metadata_in(file: DistFile, verifier: Verifier, must_be_exact: bool) -> Metadata | None:

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Mapping
 from wheelhook.environment.installed import Distribution
 from wheelhook.inputs.graph import reachable
 from wheelhook.model.names import normalise
+from wheelhook.model.requested import Requested
 from wheelhook.model.requirements import Requirement
-from wheelhook.model.wish import Wish
 from wheelhook.operation import Operation
 from wheelhook.planner import replacements
 from wheelhook.planner.dependencies import requirements_of
@@ -34,9 +34,9 @@ class Inventory:
 
     def _extras_of(self, name: str) -> Collection[str]:
         """The extras that it was asked for with. Where there is no record, any may have been."""
-        wish = self.installed[name].wish or Wish()
-        if wish.extras is not None:
-            return wish.extras
+        request = self.installed[name].request or Requested()
+        if request.extras is not None:
+            return request.extras
         return list(map(normalise, self.installed[name].metadata.get_all("Provides-Extra")))
 
     def _steps_from(self, names: Iterable[str]) -> list[tuple[str, str]]:
@@ -95,13 +95,13 @@ class Inventory:
         return [] if is_guess else self._next_steps(name, extra)
 
     def as_requested(self, name: str) -> Requirement:
-        """The requirement that it stands for. With no record, it has the extras that are met."""
+        """The requirement that a package was installed by. With no record, its met extras count."""
         distribution = self.installed[name]
-        wish = distribution.wish or Wish()
-        requirement = wish.on(name)
+        request = distribution.request or Requested()
+        requirement = request.on(name)
         if not requirement.allows(distribution.version):
             requirement = Requirement(name, extras=requirement.extras)
-        if wish.extras is None and distribution.is_requested:
+        if request.extras is None and distribution.is_requested:
             met = frozenset(extra for extra in self._extras_of(name) if self._is_met(name, extra))
             requirement = requirement._replace(extras=met)
         return requirement

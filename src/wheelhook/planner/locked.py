@@ -21,7 +21,7 @@ _PYPIS_FILES = "https://files.pythonhosted.org"
 
 
 def locked_device(lock: Lock, device: Device) -> Device | None:
-    """The lock's device that stands for this one: its namesake, else the nearest that fits."""
+    """The lock's device whose files this one takes: one of its name, or the nearest that fits."""
     level = device.arm_level or 0
     fitting = [
         locked
@@ -163,7 +163,7 @@ def completing_goal(operation: Operation, lock: Lock) -> Goal:
 
 
 def _private_indexes(operation: Operation, entries: Sequence[Entry]) -> list[tuple[str, str]]:
-    """The projects that were locked from a private index. No public namesake may be used."""
+    """Each project that was locked from a private index, paired with that index."""
     settings, pairs = operation.settings, []
     known = {origin(url) for url in (_PYPIS_FILES, settings.index_url, *settings.extra_index_url)}
     for entry in entries:
@@ -181,7 +181,7 @@ def _private_indexes(operation: Operation, entries: Sequence[Entry]) -> list[tup
 
 
 def _likely_index(file: DistFile) -> str:
-    """For a lock that names no index. Many keep their files under a project's page."""
+    """A guess at a file's index. Many indexes keep their files under a project's page."""
     url = split_login(file.url)[0]
     index, is_under_page, _ = url.partition(f"/simple/{file.name}/")
     return f"{index}/simple" if is_under_page else url.rpartition("/")[0]

@@ -53,7 +53,7 @@ def draft_plan(
         package = Package(
             artifacts.verifier.fetcher.with_hash(judged.file),
             requested=request is not None,
-            _wish=request.to_text() if request else "",
+            _request=request.to_text() if request else "",
             _is_pinned=policy.requires_hashes or bool(policy.hashes(name, wheel.file.version)),
             direct_url=direct.record if direct else None,
             built=_build_record(wheel),
@@ -77,7 +77,7 @@ def draft_plan(
             *_held_back_by_clashes(resolution, learned),
             *replacements.notes(learned.replacements, in_use),
         ),
-        _wishes=changed_requests(goal, kept),
+        _requests=changed_requests(goal, kept),
     )
     plan = with_removals(operation, plan, installed.all)
     if goal.lock and goal.lock.is_foreign:

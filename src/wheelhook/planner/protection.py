@@ -36,7 +36,7 @@ class _Protection(NamedTuple):
 def choose_sparing(
     chooser: Chooser, goal: Goal, installed: Mapping[str, Distribution], device: Device
 ) -> Resolution:
-    """Choose, preferring versions that keep installed packages working and in sight."""
+    """Choose versions, preferring those that neither break nor hide an installed package."""
     resolution = chooser.choose(goal)
     if goal.no_deps:
         return resolution
@@ -80,10 +80,12 @@ def _at_risk(
         yield _Protection(same, reason, is_firm=inherited.is_compiled)
 
     for name, version in replaced.items():
-        wish = installed[name].wish
+        request = installed[name].request
         is_named = name in {*goal.names, *goal.upgrade} and name not in goal.implied
-        if wish and not (is_named or installed[name].inherited or wish.on(name).allows(version)):
-            bound = Requirement(name, wish.specifier)
+        if request and not (
+            is_named or installed[name].inherited or request.on(name).allows(version)
+        ):
+            bound = Requirement(name, request.specifier)
             yield _Protection(bound, f"you asked for {bound}")
 
     for dependent in installed.values():

@@ -7,36 +7,36 @@ from collections.abc import Mapping
 from packaging.version import Version
 
 from wheelhook.environment.installed import Distribution
+from wheelhook.model.requested import Requested
 from wheelhook.model.requirements import ANY_VERSION, Request
-from wheelhook.model.wish import Wish
 from wheelhook.planner.goal import Goal
 
 
 def request_after(
     goal: Goal, name: str, version: Version, predecessor: Distribution | None
-) -> Wish | None:
+) -> Requested | None:
     """What a package will have been requested with, or None if it is only a dependency.
 
     Extras add up. Bounds last until others are given, it is upgraded by name, or they are broken.
     """
     before = None
     if predecessor and predecessor.is_requested:
-        before = predecessor.wish or Wish()
+        before = predecessor.request or Requested()
     if before and not before.on(name).allows(version):
         before = before._replace(specifier=ANY_VERSION)
     if name in goal.implied or name not in goal.names:
         return before
     if goal.lock:  # its pins are the lock's, and it doesn't say who wanted what
-        return before or Wish()
+        return before or Requested()
 
     lines = [line._replace(hashes=frozenset()) for line in goal.requirements if line.name == name]
     extras = frozenset(extra for line in lines for extra in line.extras)
     specifier = Request.of(name, lines).specifier
     if before is None:
-        return Wish(extras, specifier)
+        return Requested(extras, specifier)
     if not (specifier or name in goal.upgrade):
         specifier = before.specifier
-    return Wish(None if before.extras is None else before.extras | extras, specifier)
+    return Requested(None if before.extras is None else before.extras | extras, specifier)
 
 
 def changed_requests(goal: Goal, kept: Mapping[str, Distribution]) -> dict[str, str]:
@@ -48,6 +48,6 @@ def changed_requests(goal: Goal, kept: Mapping[str, Distribution]) -> dict[str, 
         present = kept[name]
         request = request_after(goal, name, present.version, present)
         is_ours_to_change = not present.inherited and present.info.endswith(".dist-info")
-        if request is not None and request != present.wish and is_ours_to_change:
+        if request is not None and request != present.request and is_ours_to_change:
             changed[name] = request.to_text()
     return changed

@@ -48,7 +48,7 @@ class PackageSet(NamedTuple):
     versions: Mapping[str, Version]
     new: Mapping[str, Inspected] = {}
     staying: Mapping[str, Present] = {}
-    #: Those of `staying` that have to work. The rest only keep them company.
+    #: Those of `staying` that have to work. The rest are only beside them.
     kept: Collection[str] = ()
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from wheelhook.disk.workers import Once
 from wheelhook.model.errors import PluginError
+from wheelhook.model.names import normalise
 
 if TYPE_CHECKING:
     import pluggy
@@ -108,7 +109,10 @@ class Plugins:
 
     def report_unused_tables(self, settings: Settings, reporter: Reporter) -> None:
         """Warn of each [plugin.NAME] table that has no plugin, since it may hold a policy."""
-        for name in sorted(settings.plugin.keys() - self._names):
+        known = set(map(normalise, self._names))
+        for name in settings.plugin:
+            if normalise(name) in known:
+                continue
             reporter.warn(
                 "settings",
                 f"[plugin.{name}] has no effect, because no plugin of that name is installed. "

@@ -13,7 +13,7 @@ from typing import Any
 
 from wheelhook.config import pip_config, uv_config
 from wheelhook.gateway.installers.arguments import CommandLine, Word
-from wheelhook.gateway.installers.project import Project
+from wheelhook.gateway.installers.project import UvProject
 from wheelhook.inputs.requirement_text import parse_requirement
 from wheelhook.model.asked import Requirements
 from wheelhook.model.errors import InputError
@@ -37,7 +37,7 @@ _PYTHON_SHEBANG = re.compile(
 )
 
 
-class Command:
+class WrappedCommand:
     """A command to run behind the gateway, split into its `program` and its `arguments`.
 
     `line` is those arguments parsed. It is empty unless the program `is_installer`: pip or uv.
@@ -61,7 +61,7 @@ class Command:
         #: Whether it is one of the uv commands that work on a project and its uv.lock.
         self.is_project_command = self.is_uv and self.group in _PROJECT_COMMANDS
         self.folder = Path(self.line.value("--directory") or ".").absolute()
-        self.project = Project(self.line, self.folder)
+        self.project = UvProject(self.line, self.folder)
 
     @property
     def needs_gateway(self) -> bool:

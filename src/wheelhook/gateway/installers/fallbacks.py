@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from wheelhook.disk.text import read_text
 from wheelhook.gateway.index.offers import Listings, Offer, stale_warning
-from wheelhook.gateway.installers.command import Command
+from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.gateway.installers.project import static_dependencies
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import normalise, parse_version
@@ -29,7 +29,7 @@ class FallbackGuard:
     runs, while its lock is still as the user left it.
     """
 
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: WrappedCommand) -> None:
         self._command = command
         self._locked = _locked_versions(command)
         self.warnings: dict[str, NoFitError] = {}
@@ -71,7 +71,7 @@ class FallbackGuard:
         return lines
 
 
-def _locked_versions(command: Command) -> set[tuple[str, Version | None]]:
+def _locked_versions(command: WrappedCommand) -> set[tuple[str, Version | None]]:
     """The pins in the lock or the output file that the installer starts from."""
     outputs = [command.folder / name for name in command.line.values("--output")]
     pins = set()

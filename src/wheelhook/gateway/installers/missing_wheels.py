@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from wheelhook.gateway.index.offers import Listings
 from wheelhook.gateway.installers.addresses import read_exactly
-from wheelhook.gateway.installers.command import Command
+from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.gateway.installers.private_index import PrivateIndex
 from wheelhook.model.device import Device
 from wheelhook.model.errors import WheelhookError
@@ -25,7 +25,9 @@ class Gap(NamedTuple):
     wheel: DistFile | None
 
 
-def tell_of_builds(command: Command, index: PrivateIndex, note: Callable[[str], object]) -> None:
+def tell_of_builds(
+    command: WrappedCommand, index: PrivateIndex, note: Callable[[str], object]
+) -> None:
     """Say what uv is about to build from a lock that we may not add a wheel to."""
     is_sync = command.is_project_command and command.verb in ("sync", "run")
     if not is_sync or command.may_change_lock or command.line.has("--no-sync"):

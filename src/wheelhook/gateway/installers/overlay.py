@@ -17,7 +17,7 @@ from wheelhook.disk.locks import folder_lock
 from wheelhook.disk.signals import uninterrupted
 from wheelhook.gateway.installers.addresses import read_exactly, write_exactly
 from wheelhook.gateway.installers.arguments import Word
-from wheelhook.gateway.installers.command import Command
+from wheelhook.gateway.installers.command import WrappedCommand
 
 Translation = Callable[[str], str]
 
@@ -28,7 +28,7 @@ class Overlay:
     The folders on the way to each of `places` are real, and all else in them is a link.
     """
 
-    def __init__(self, command: Command, top: Path, places: Iterable[Path]) -> None:
+    def __init__(self, command: WrappedCommand, top: Path, places: Iterable[Path]) -> None:
         self._command, self._top = command, top
         folders = {folder for place in places for folder in (place, *place.parents)}
         for folder in sorted(folders):
@@ -90,7 +90,9 @@ class Overlay:
 
 
 @contextlib.contextmanager
-def overlay_of(command: Command, to_local: Translation, to_real: Translation) -> Iterator[Overlay]:
+def overlay_of(
+    command: WrappedCommand, to_local: Translation, to_real: Translation
+) -> Iterator[Overlay]:
     """An overlay of the command's project.
 
     Its lock has been through `to_local`, and what uv changes there comes back through `to_real`.

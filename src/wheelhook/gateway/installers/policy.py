@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from wheelhook.gateway.installers.command import Command
+from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.model.asked import Requirements
 from wheelhook.model.errors import InputError
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from wheelhook.session import Session
 
 
-def refuse_breaches(session: Session, command: Command, mirror: Mirror) -> None:
+def refuse_breaches(session: Session, command: WrappedCommand, mirror: Mirror) -> None:
     """Raise before the command starts, if it would break the policy or can't be held to it."""
     if not command.takes_files:
         return
@@ -32,7 +32,7 @@ def refuse_breaches(session: Session, command: Command, mirror: Mirror) -> None:
             session.mirror(Requirements(files=[lock]))  # which checks the lock's versions
 
 
-def unchecked(session: Session, command: Command) -> Iterator[str]:
+def unchecked(session: Session, command: WrappedCommand) -> Iterator[str]:
     """A warning for each part of the policy that some of the command's files get round."""
     settings = session.settings
     takes_lock_as_it_is = command.is_frozen or not command.is_project_command

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from wheelhook.gateway.index.app import Gateway, Observer
 from wheelhook.gateway.index.offers import ListingRules, Listings, Offer
-from wheelhook.gateway.installers.command import Command
+from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.gateway.installers.downloads import Downloads
 from wheelhook.gateway.installers.fallbacks import FallbackGuard
 from wheelhook.model.errors import InputError, NoFitError, RelistedError, VetoError, WheelhookError
@@ -38,7 +38,7 @@ class Report(NamedTuple):
 class PrivateIndex(Observer):
     """The listings for each Python that a command installs into, and what it did with them."""
 
-    def __init__(self, session: Session, command: Command) -> None:
+    def __init__(self, session: Session, command: WrappedCommand) -> None:
         self._session, self._command, self._device = session, command, session.device
         self.requirements = command.requirements()
         settings = session.settings

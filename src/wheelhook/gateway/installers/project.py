@@ -16,7 +16,7 @@ from wheelhook.model.names import normalise
 _HIDING_KEYS = {"workspace", "override-dependencies", "constraint-dependencies"}
 
 
-class Project:
+class UvProject:
     """Finds a project's files as uv does. It caches nothing, since the command may create them."""
 
     def __init__(self, line: CommandLine, working_folder: Path) -> None:

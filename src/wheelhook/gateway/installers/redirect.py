@@ -9,7 +9,7 @@ from typing import Any
 
 from wheelhook.config import pip_config, uv_config
 from wheelhook.disk.text import read_text, table
-from wheelhook.gateway.installers.command import Command
+from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.inputs.requirements_file import (
     expand_variables,
     included_location,
@@ -41,7 +41,11 @@ PATIENCE_SECONDS = 3600
 
 
 def variables_for(
-    command: Command, settings: Settings, index: str, scratch: Path, copies: RequirementCopies
+    command: WrappedCommand,
+    settings: Settings,
+    index: str,
+    scratch: Path,
+    copies: RequirementCopies,
 ) -> dict[str, str]:
     """The environment in which the command, and any pip or uv that it starts, asks `index`."""
     variables = {name: value for name, value in os.environ.items() if name not in _UV_VARIABLES}
@@ -62,7 +66,7 @@ def variables_for(
 
 
 def _redirect_pip(
-    variables: dict[str, str], command: Command, proxy: str | None, index: str, scratch: Path
+    variables: dict[str, str], command: WrappedCommand, proxy: str | None, index: str, scratch: Path
 ) -> None:
     python = command.python()
     venv = Path(python).parent.parent if python else None
@@ -84,7 +88,9 @@ def _redirect_pip(
         variables["PIP_FIND_LINKS"] = (scratch / "no-links").as_uri()
 
 
-def _redirect_uv(variables: dict[str, str], command: Command, index: str, scratch: Path) -> None:
+def _redirect_uv(
+    variables: dict[str, str], command: WrappedCommand, index: str, scratch: Path
+) -> None:
     variables["UV_INDEX_STRATEGY"] = "first-index"
     if command.is_uv:
         _write_uv_config(command.uv_files(), index, scratch / "uv.toml")
@@ -101,7 +107,7 @@ def _redirect_uv(variables: dict[str, str], command: Command, index: str, scratc
         variables["UV_INDEX"] = index
 
 
-def pinned_indexes(command: Command) -> list[str]:
+def pinned_indexes(command: WrappedCommand) -> list[str]:
     """The indexes that [tool.uv.sources] names, for the gateway to take their place.
 
     There are none for `uv add`, which would save the gateway's address in the project.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from wheelhook.disk.text import table
 from wheelhook.gateway.installers.arguments import Word
-from wheelhook.gateway.installers.command import EDIT_A_PROJECT, Command
+from wheelhook.gateway.installers.command import EDIT_A_PROJECT, WrappedCommand
 from wheelhook.gateway.installers.redirect import RequirementCopies
 
 # The gateway and its variables take the place of these.
@@ -61,7 +61,9 @@ class Step(NamedTuple):
         return [*(part for word in self.words for part in word.raw), *self.tail]
 
 
-def steps_of(command: Command, copies: RequirementCopies, *, require_hashes: bool) -> list[Step]:
+def steps_of(
+    command: WrappedCommand, copies: RequirementCopies, *, require_hashes: bool
+) -> list[Step]:
     """The runs that carry out the command, in order."""
     if not command.is_installer:
         return [Step([], command.arguments, is_repeatable=False)]
@@ -74,7 +76,7 @@ def steps_of(command: Command, copies: RequirementCopies, *, require_hashes: boo
     return list(_project_steps(command, whole))
 
 
-def _project_steps(command: Command, whole: Step) -> Iterator[Step]:
+def _project_steps(command: WrappedCommand, whole: Step) -> Iterator[Step]:
     """Lock in the overlay, install there all that has an address, then finish in the project."""
     line, verb, words, script = command.line, command.verb, whole.words, command.project.script()
     if verb == "add" and line.has("--index", "--index-url"):
@@ -100,7 +102,7 @@ def _project_steps(command: Command, whole: Step) -> Iterator[Step]:
     yield _frozen(whole)
 
 
-def _sync_after_editing(command: Command, words: list[Word]) -> Iterator[Step]:
+def _sync_after_editing(command: WrappedCommand, words: list[Word]) -> Iterator[Step]:
     """What `uv add`, `uv remove` and `uv version` do once they have locked."""
     options = _without(_only(words, _LOCK_OPTIONS, _SYNC_OPTIONS), *_RELOCKING)
     if command.verb == "add":
@@ -111,7 +113,7 @@ def _sync_after_editing(command: Command, words: list[Word]) -> Iterator[Step]:
     yield _frozen(Step([_word("sync"), *options, *exactness]))
 
 
-def _sync_in_overlay(command: Command, options: list[Word]) -> Step:
+def _sync_in_overlay(command: WrappedCommand, options: list[Word]) -> Step:
     """A sync without the project's own code, which would be installed from the overlay's path."""
     usage = subprocess.run([*command.program, "sync", "--help"], capture_output=True).stdout
     flag = "--no-install-local" if b"--no-install-local" in usage else "--no-install-workspace"
@@ -139,7 +141,7 @@ def _without(words: list[Word], *flags: str) -> list[Word]:
     return [word for word in words if word.flag not in flags]
 
 
-def _redirected_words(command: Command, copies: RequirementCopies) -> Iterator[Word]:
+def _redirected_words(command: WrappedCommand, copies: RequirementCopies) -> Iterator[Word]:
     """The words, without those that would lead the installer round the gateway."""
     dropped = [f"--{name}" for name in _DROPPED_OPTIONS.split()]
     if not command.is_uv:
@@ -149,7 +151,7 @@ def _redirected_words(command: Command, copies: RequirementCopies) -> Iterator[W
         yield word.with_value(given) if given in copies.originals else word
 
 
-def _has_lock(command: Command) -> bool:
+def _has_lock(command: WrappedCommand) -> bool:
     """Whether a project command would read or write a lock."""
     line, verb, project = command.line, command.verb, command.project
     if project.script():

@@ -13,7 +13,7 @@ from wheelhook.disk.signals import uninterrupted
 from wheelhook.gateway.index.server import Server
 from wheelhook.gateway.installers import missing_wheels, policy, redirect
 from wheelhook.gateway.installers.addresses import Addresses, restore_if_abandoned
-from wheelhook.gateway.installers.command import Command
+from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.gateway.installers.overlay import overlay_of
 from wheelhook.gateway.installers.port import open_port
 from wheelhook.gateway.installers.private_index import PrivateIndex, Report
@@ -29,7 +29,7 @@ _INTERRUPTED = 128
 
 def run_wrapped(
     session: Session,
-    command: Command,
+    command: WrappedCommand,
     write_output: Callable[[bytes], object],
     note: Callable[[str], object],
 ) -> Report:
@@ -72,7 +72,7 @@ def run_wrapped(
 class _StepRunner:
     """Runs a command's steps, and takes the gateway's addresses out of what they write."""
 
-    command: Command
+    command: WrappedCommand
     index: PrivateIndex
     addresses: Addresses
     variables: Mapping[str, str]
@@ -124,7 +124,7 @@ class _StepRunner:
         self.write_output(text.encode(errors="surrogateescape"))
 
 
-def _never_asked(command: Command) -> str:
+def _never_asked(command: WrappedCommand) -> str:
     """A warning for a program that made no request of the gateway."""
     names = [os.path.basename(word) for word in [*command.program, *command.arguments[:2]]]
     cause = f"{names[0]} never asked wheelhook for a package, so it made none of its choices."

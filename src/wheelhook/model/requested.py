@@ -15,14 +15,14 @@ from wheelhook.model.requirements import ANY_VERSION, Requirement, parse_specifi
 _MARK = "# wheelhook "
 
 
-class Wish(NamedTuple):
+class Requested(NamedTuple):
     """The extras and bounds that a package was named with. `extras` is None if unknown."""
 
     extras: frozenset[str] | None = None
     specifier: SpecifierSet = ANY_VERSION
 
     @classmethod
-    def parse(cls, text: str) -> Wish:
+    def parse(cls, text: str) -> Requested:
         """From a REQUESTED file. One that can't be read says no more than an empty one."""
         with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
             if text.startswith(_MARK) and (data := json.loads(text[len(_MARK) :]))["format"] == 1:
@@ -32,7 +32,7 @@ class Wish(NamedTuple):
         return cls()
 
     def to_text(self) -> str:
-        if self == Wish():
+        if self == Requested():
             return ""
         extras = None if self.extras is None else sorted(self.extras)
         data = {"format": 1, "extras": extras, "specifier": str(self.specifier)}
