@@ -28,7 +28,7 @@ from wheelhook.devices.elf import read_binary
 from wheelhook.devices.image import device_in_image
 from wheelhook.devices.saved import parse_device
 from wheelhook.disk.text import decode
-from wheelhook.environment.journal import settle
+from wheelhook.environment.journal import read_journal, settle
 from wheelhook.gateway.index.pages import negotiate
 from wheelhook.gateway.installers.arguments import CommandLine
 from wheelhook.hookspecs import Page
@@ -42,6 +42,7 @@ from wheelhook.planner.locked import entries_for
 from wheelhook.store import shipping
 from wheelhook.store.archive import examine, open_zip, refusing
 from wheelhook.store.filesets import FileSet
+from wheelhook.store.record_file import hash_of_file
 from wheelhook.testing import build_wheel
 
 DEVICE, HASH = named_device(PI4), "ab" * 32
@@ -175,6 +176,10 @@ WHEEL = build_wheel(
 FILE = f"lib-1.0-{V7}.whl"
 SHIPPED = Shipped(FILE, "bytecode/lib.zip", HASH, "cpython-311", "a70d0d0a")
 HISTORY = DATA / "history-1/venv/.wheelhook-history/2"
+KEPT = {
+    path: hash_of_file(f"{HISTORY}/old/{number}")
+    for number, path in enumerate(read_journal(str(HISTORY), "done").take_out)
+}
 TARGETS = {
     "requirements": (
         user_file("r.txt"),
@@ -268,7 +273,7 @@ TARGETS = {
     ),
     "history summary": (in_history("change.json"), (HISTORY / "change.json").read_bytes()),
     "history journal": (in_history("done"), (HISTORY / "done").read_bytes()),
-    "history hashes": (in_history("hashes.json"), '{"format": 1, "hashes": {"a/b.py": "c"}}'),
+    "history hashes": (in_history("hashes.json"), json.dumps({"format": 1, "hashes": KEPT})),
     "journal notes": (journal_notes, (HISTORY / "notes.json").read_bytes()),
     "image": (
         in_image,
