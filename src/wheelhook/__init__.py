@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from wheelhook.model.explanation import JudgedRelease as JudgedRelease
     from wheelhook.model.plan import Package as Package
     from wheelhook.model.plan import Plan as Plan
+    from wheelhook.model.recipe import ModuleProvider as ModuleProvider
     from wheelhook.model.recipe import Recipe as Recipe
     from wheelhook.model.releases import DistFile as DistFile
     from wheelhook.model.releases import Release as Release
@@ -71,7 +72,7 @@ _HOMES = {
     "model.events": ("Event",),
     "model.explanation": ("Explanation", "JudgedFile", "JudgedRelease"),
     "model.plan": ("Package", "Plan"),
-    "model.recipe": ("Recipe",),
+    "model.recipe": ("ModuleProvider", "Recipe"),
     "model.releases": ("DistFile", "Release", "Role", "Source"),
     "model.reports": (
         "CacheInfo",

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from wheelhook.model.device import Device
     from wheelhook.model.environment import Environment
     from wheelhook.model.plan import Plan
-    from wheelhook.model.recipe import Recipe
+    from wheelhook.model.recipe import ModuleProvider, Recipe
     from wheelhook.model.releases import DistFile, Release, Source
     from wheelhook.model.requirements import Request
     from wheelhook.model.settings import Settings
@@ -140,7 +140,16 @@ def wheelhook_apt(
 
 @hookspec(firstresult=True)
 def wheelhook_library(name: str, device: Device) -> str | None:
-    """Return the Debian package of a library that an import missed: "zbar" or "libzbar.so.0"."""
+    """Return the Debian package of a library: "zbar", "libzbar.so.0" or "Gtk-3.0.typelib"."""
+
+
+@hookspec(firstresult=True)
+def wheelhook_module(name: str, device: Device) -> ModuleProvider | None:
+    """Return what provides a module that a package imports, and that the device will lack.
+
+    `name` is a top-level module, or one inside a namespace package, such as "google.protobuf".
+    Answer only from evidence: a name that is guessed may be anyone's on PyPI.
+    """
 
 
 @hookspec
@@ -164,7 +173,7 @@ def wheelhook_devices() -> Iterable[Device] | None:
 def wheelhook_recipe(
     name: str, version: Version, device: Device, settings: Settings
 ) -> Recipe | None:
-    """Return what a project needs from Debian to be built or run. All answers are combined."""
+    """Return what a project needs to be built or run on the device. All answers are combined."""
 
 
 @hookspec

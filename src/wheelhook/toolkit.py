@@ -21,7 +21,7 @@ from wheelhook.model.names import (
     project_and_version,
 )
 from wheelhook.model.plan import Plan
-from wheelhook.model.recipe import Recipe
+from wheelhook.model.recipe import ModuleProvider, Recipe
 from wheelhook.model.releases import DistFile, LazyFiles, Release, Role, Source
 from wheelhook.model.requirements import Request
 from wheelhook.model.settings import Settings
@@ -51,6 +51,7 @@ __all__ = [
     "DistFile",
     "Effect",
     "LazyFiles",
+    "ModuleProvider",
     "NoFitError",
     "Page",
     "Plan",

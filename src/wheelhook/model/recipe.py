@@ -1,4 +1,4 @@
-"""What a project needs from the operating system."""
+"""What a project needs that its metadata doesn't say, and what provides a module."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from packaging.version import Version
 
 from wheelhook.model.frozen import frozen, settle
 from wheelhook.model.names import is_debian_package
+from wheelhook.model.requirements import Requirement
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """What a project needs from Debian, and what Debian has of it."""
+    """What a project needs that its metadata doesn't say, and what Debian has of it."""
 
     #: The packages that building it needs, beside a compiler and Python's headers.
     build_packages: tuple[str, ...] = ()
@@ -24,6 +25,8 @@ class Recipe:
     #: Debian's own package of it in the device's release, and that package's version.
     debian_package: str = ""
     debian_version: Version | None = None
+    #: The Python packages that it needs on the device, such as "gpiod>=2".
+    requirements: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for key in "build_packages", "run_packages":
@@ -36,7 +39,36 @@ class Recipe:
         for name, value in self.variables.items():
             if not name.isidentifier() or not isinstance(value, str) or "\0" in value:
                 raise ValueError(f"the variable {name} needs a plain name, and text in quotes")
-        settle(self, variables=frozen(self.variables))
+        if isinstance(self.requirements, str):
+            raise ValueError("requirements must be a list")
+        for line in self.requirements:
+            _check_requirement(line)
+        settle(self, variables=frozen(self.variables), requirements=tuple(self.requirements))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModuleProvider:
+    """What provides a module: a requirement, a Debian package, or either of the two."""
+
+    requirement: str = ""
+    debian_package: str = ""
+
+    def __post_init__(self) -> None:
+        if not (self.requirement or self.debian_package):
+            raise ValueError("a ModuleProvider needs a requirement or a Debian package")
+        if self.requirement:
+            _check_requirement(self.requirement)
+        if self.debian_package and not is_debian_package(self.debian_package):
+            raise ValueError(f"{self.debian_package!r} is not a Debian package's name")
+
+
+def _check_requirement(line: str) -> None:
+    try:
+        is_by_name = not Requirement.parse(line).url
+    except ValueError:
+        is_by_name = False
+    if not is_by_name:
+        raise ValueError(f"{line!r} is not a requirement such as 'gpiod>=2'")
 
 
 _NONE = Recipe()
@@ -57,6 +89,7 @@ def combined(recipes: Iterable[Recipe]) -> Recipe:
         ),
         variables=variables,
         run_packages=tuple(sorted({name for recipe in recipes for name in recipe.run_packages})),
+        requirements=tuple(sorted({line for recipe in recipes for line in recipe.requirements})),
         debian_package=packaged.debian_package,
         debian_version=packaged.debian_version,
     )

@@ -10,7 +10,7 @@ import pluggy
 from wheelhook.model.device import Device
 from wheelhook.model.errors import OutOfMemoryError, PluginError, WheelhookError, is_out_of_memory
 from wheelhook.model.names import normalise
-from wheelhook.model.recipe import Recipe
+from wheelhook.model.recipe import ModuleProvider, Recipe
 from wheelhook.model.releases import Source
 from wheelhook.model.verdict import Verdict
 
@@ -65,6 +65,7 @@ _RESULTS: dict[str, Callable[[Any], Any]] = {
     "wheelhook_rank": _rank,
     "wheelhook_inspect": _one(Verdict),
     "wheelhook_library": _one(str),
+    "wheelhook_module": _one(ModuleProvider),
     "wheelhook_apt": _apt,
     "wheelhook_planned": _many(Verdict),
     "wheelhook_recipe": _one(Recipe),
