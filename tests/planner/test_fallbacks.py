@@ -141,6 +141,47 @@ def test_a_stale_release_is_not_taken_to_avoid_a_dependency(make_session):
     assert str(make_session().resolve("display<2").packages[0].version) == "1.0"
 
 
+class TestWithinASeries:
+    @pytest.fixture(autouse=True)
+    def app(self, pypi):
+        wheel(pypi, "app", "2.1", "2021-07-01")
+        wheel(pypi, "app", "2.7", "2025-09-01", requires=["bus"])
+        source(pypi, "bus", "0.4")
+
+    def test_a_named_package_does_not_go_far_back_for_a_dependency(self, make_session, site):
+        assert stop(make_session(), "app").builds == ("bus",)
+        make_session(build=["bus"]).install("app")
+        assert installed(site) == {"app": "2.7 pypi", "bus": "0.4 built"}
+
+    def test_it_may_go_back_a_little(self, make_session, pypi):
+        wheel(pypi, "app", "2.6", "2025-01-01")
+        assert str(make_session().resolve("app").packages[0].version) == "2.6"
+
+    @pytest.mark.parametrize("asked", [["suite"], ["app<2.7"], ["app", "legacy"]], ids=str)
+    def test_a_dependency_or_a_bound_may_go_far_back(self, make_session, pypi, asked):
+        pypi.wheel("suite", requires=["app"])
+        pypi.wheel("legacy", requires=["app<2.5"])
+        assert str(make_session().resolve(asked).packages[0].version) == "2.1"
+
+    def test_what_is_installed_or_locked_stays(self, make_session, site):
+        lenient, usual = make_session(max_fallback="any"), make_session()
+        lenient.install("app")
+        lenient.lock("app")
+        assert not usual.lock("app").changed
+        usual.install("app", upgrade=True)
+        assert installed(site) == {"app": "2.1 pypi"}
+
+    @pytest.mark.parametrize("installer", [["pip"], ["uv", "pip"]], ids=" ".join)
+    def test_pip_and_uv_agree(self, pypi, indexes, site, installer):
+        pypi.wheel("suite", requires=["app"])
+        command = ["wheelhook", *installer, "install", "--target", site]
+        stopped = subprocess.run([*command, "app"], capture_output=True, text=True)
+        assert stopped.returncode
+        assert "WHEELHOOK_BUILD=bus" in stopped.stderr
+        subprocess.run([*command, "suite"], check=True)
+        assert installed(site)["app"] == "2.1 pypi"
+
+
 def test_a_recent_fallback_may_pin_an_old_dependency(make_session, pypi):
     wheel(pypi, "app", "2.0", "2025-06-01", requires=["bus", "lib"])
     wheel(pypi, "app", "1.9", "2025-05-01", requires=["lib<2"])

@@ -18,14 +18,16 @@ def series(version: Version) -> tuple[int, ...]:
     return version.epoch, *numbers[:length]
 
 
-def staleness(finder: Finder, name: str, older: Version, newer: Version) -> timedelta | None:
+def staleness(
+    finder: Finder, name: str, older: Version, newer: Version, *, within_series: bool = False
+) -> timedelta | None:
     """How much older one version is than another, if that makes it stale.
 
-    It must be of an earlier series and older by more than `max-fallback`. Unknown dates never
-    count.
+    It must be older by more than `max-fallback` and, unless `within_series`, of an earlier series.
+    Unknown dates never count.
     """
     limit = finder.settings.max_fallback
-    if limit is None or older >= newer or series(older) == series(newer):
+    if limit is None or older >= newer or (series(older) == series(newer) and not within_series):
         return None
     project = finder.project(name)
     if older not in project or newer not in project:

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
+from packaging.version import Version
+
 from wheelhook.disk.workers import Latch
 from wheelhook.finder.clashes import missing_file
 from wheelhook.finder.finder import Finder, Rejections
@@ -249,15 +251,20 @@ class Mirror:
         from wheelhook.planner.resolver.search import Search
 
         name, version = listed.file.name, listed.file.version
+        goal = self._whole_goal(also_asked, name)
+        is_named = name in goal.names and bool(self._goal.requirements or also_asked)
         with self._verifier() as verifier:
-            finder = verifier.finder
+            finder, chooser = verifier.finder, _chooser(verifier)
+
+            def is_stale_beside(newer: Version) -> bool:
+                return bool(staleness(finder, name, version, newer, within_series=is_named))
+
             newest = next(finder.choices(self._request(name), with_source=True), None)
-            if not (newest and staleness(finder, name, version, newest.file.version)):
+            if not (newest and is_stale_beside(newest.file.version)):
                 return None
-            goal, chooser = self._whole_goal(also_asked, name), _chooser(verifier)
             try:
                 wanted = chooser.ideal(goal, Search()).versions.get(name)
-                if wanted and staleness(finder, name, version, wanted):
+                if wanted and is_stale_beside(wanted):
                     chooser.choose(goal)
             except BlockedError as error:
                 return error

@@ -61,11 +61,13 @@ class Chooser:
         if not ideal.blockers:
             return ideal
 
-        references = dict(search.references)
+        references, named = dict(search.references), set()
         for name, candidate in ideal.chosen.items():
             if candidate.listed:
                 references[name] = max(candidate.version, references.get(name, candidate.version))
-        search = search._replace(references=references)
+                if name in goal.names and not candidate.needs_build:
+                    named.add(name)
+        search = search._replace(references=references, named=named)
         return (
             self._attempt(goal, search)
             or self._attempt(goal, search._replace(unbuilt=Unbuilt.LAST))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -30,16 +30,22 @@ class Search(NamedTuple):
     unbuilt: Unbuilt = Unbuilt.NOWHERE
     #: By project, the version beside which a candidate must not be stale.
     references: Mapping[str, Version] = {}
+    #: The projects that the user named, and whose reference has a wheel that fits. Their older
+    #: versions can be stale within its series too.
+    named: Collection[str] = ()
     most_steps: int | None = None
 
     def choices(
         self, finder: Finder, request: Request, futile: set[Version]
     ) -> Iterator[JudgedFile]:
         """The best file of each version that this search may take, in order."""
-        reference = self._reference(finder, request)
+        name, reference = request.name, self._reference(finder, request)
+        is_named = name in self.named and reference == self.references[name]
         for choice in self._in_order(finder, request, futile):
-            if not (reference and staleness(finder, request.name, choice.file.version, reference)):
-                yield choice
+            version = choice.file.version
+            if reference and staleness(finder, name, version, reference, within_series=is_named):
+                continue
+            yield choice
 
     def _in_order(
         self, finder: Finder, request: Request, futile: set[Version]
