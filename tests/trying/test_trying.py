@@ -69,6 +69,29 @@ def test_any_other_failure_is_quoted(cli, publish, site, monkeypatch, code, said
     assert installed(site) == {"lib": "1.0 pypi"}
 
 
+def test_a_failure_is_not_remembered(cli, publish, tmp_path):
+    busy = write(tmp_path / "busy", "")
+    publish("lib", "1.0", f"import os\nif os.path.exists({str(busy)!r}): os.abort()")
+    cli("install", "lib", "--try", "--dry-run", status=1)
+    busy.unlink()
+    cli("install", "lib", "--try", "--dry-run")
+
+
+def test_what_an_import_writes_reaches_neither_the_cache_nor_an_install(cli, publish, pypi, site):
+    pypi.wheel("base", files={"base/state": "as shipped"})
+    code = """
+import base, os
+for folder in *base.__path__, *__path__:
+    os.chmod(f"{folder}/state", 0o644)
+    with open(f"{folder}/state", "w") as state:
+        state.write("altered")
+"""
+    pypi.wheel("lib", files={"lib/__init__.py": code, "lib/state": "as shipped"})
+    cli("install", "base", "--target", site)
+    assert "warning" not in cli("install", "lib", "--try", "--target", site).err
+    assert [path.read_text() for path in site.glob("*/state")] == ["as shipped"] * 2
+
+
 def test_the_dependency_is_blamed_and_not_what_imports_it(cli, publish, site):
     publish("app", "1.0", "")
     publish("app", "1.1", "import lib", requires=["lib"])
@@ -179,6 +202,13 @@ def test_the_modules_are_the_top_ones_and_their_compiled_parts():
         f"PIL/_imaging.{suffix}",
         f"PIL/_fast_neon.{suffix}",
         "pillow.libs/libjpeg.so",
+        "PIL/avx2/_fast.abi3.so",
+        "PIL/main.abi3.so",
+        "_backend_sve.abi3.so",
+        "neon_utils/__init__.py",
+        "neon_utils/_core.abi3.so",
+        "setup.py",
+        "test_images.py",
         "tests/__init__.py",
         "_hack.py",
         f"_backend.{suffix}",
@@ -188,8 +218,17 @@ def test_the_modules_are_the_top_ones_and_their_compiled_parts():
         "zbar/zbar.py",
     ]
     assert dict(modules_to_import(members)) == {
-        "PIL": ["PIL._imaging"],
+        "PIL": ["PIL._imaging", "PIL.main"],
+        "neon_utils": ["neon_utils._core"],
         "_backend": [],
         "luma.oled": [],
         "zbar": ["zbar.zbar"],
     }
+
+
+@pytest.mark.parametrize(
+    "member",
+    ["test/__init__.py", "bin/__init__.py", "main.py", "_own.py", "neon.abi3.so", "dlib.so"],
+)
+def test_a_wheels_only_module_is_tried_whatever_its_name(member):
+    assert len(modules_to_import([member, "setup.py"])) == 1

@@ -1,8 +1,7 @@
-"""Lays packages out as an install would, imports them, and remembers how that went."""
+"""Lays packages out as an install would, imports them, and remembers those that pass."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import os
@@ -15,7 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelhook.disk.durable import link_or_copy
 from wheelhook.disk.workers import affordable_workers, map_in_threads
 from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.environment.installation import Installation
@@ -138,12 +136,14 @@ class _Trial:
         return results
 
     def _lay_out(self) -> None:
-        quiet = replace(self._operation, reporter=Reporter())
+        """Copy every file: through a link, an import could write to the cache or a venv."""
+        settings = replace(self._operation.settings, link_mode="copy")
+        quiet = replace(self._operation, reporter=Reporter(), settings=settings)
         self._machine.start(f"{self._scratch}/root")
         os.mkdir(self._site)
         for distribution in self._staying.values():
             if not distribution.inherited:
-                _link_files(distribution, self._site)
+                _copy_files(distribution, self._site)
         plan = Plan(quiet.device, tuple(Package(wheel.file) for wheel in self._new.values()))
         folder = Environment.in_folder(self._site)
         bytecode = BytecodeSupply(quiet, self._machine.bytecode_python)
@@ -231,7 +231,7 @@ class _Trial:
     def _key(self, name: str) -> str:
         files = sorted(map(self._identity, self.closure(name)))
         system = [__version__, repr(self._operation.device), self._machine.fingerprint, self._apt]
-        return f"tried {name} {files} {system}"
+        return f"imported {name} {files} {system}"
 
     def _identity(self, name: str) -> str:
         if name in self._new:
@@ -240,26 +240,26 @@ class _Trial:
         return f"{info} {os.stat(info).st_mtime_ns}"
 
     def _remembered(self, name: str) -> Result | None:
-        known = self._operation.store.fits.get(self._key(name))
-        if not known or self._operation.settings.refresh:
+        apt = self._operation.store.fits.get(self._key(name))
+        if apt is None or self._operation.settings.refresh:
             return None
-        failure, apt = known
-        return Result(failure and Failure(*failure), tuple(apt))
+        return Result(None, tuple(apt))
 
     def _remember(self, name: str, result: Result) -> None:
-        # Any other failure may come of a missing permission, or a busy moment.
-        if result.is_fatal or not result.failure:
-            self._operation.store.fits.put(self._key(name), result)
+        # Even a crash or a loader's error may come of a moment when memory was short.
+        if not result.failure:
+            self._operation.store.fits.put(self._key(name), result.apt)
 
 
-def _link_files(distribution: Distribution, site: str) -> None:
+def _copy_files(distribution: Distribution, site: str) -> None:
     for recorded in distribution.files or ():
         relative = os.path.relpath(recorded.path, distribution.site)
         if relative.startswith("../") or not os.path.isfile(recorded.path):
             continue
-        os.makedirs(os.path.dirname(f"{site}/{relative}"), exist_ok=True)
-        with contextlib.suppress(FileExistsError):  # two packages share it
-            link_or_copy(os.path.realpath(recorded.path), f"{site}/{relative}")
+        target = f"{site}/{relative}"
+        if not os.path.exists(target):  # two packages may share it
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            shutil.copy2(recorded.path, target)
 
 
 def _package_with_library(operation: Operation, name: str) -> str | None:
