@@ -11,8 +11,16 @@ from wheelhook import Environment, NoFitError
 from wheelhook.devices.boards import board_of_model
 from wheelhook.model.legacy import repaired_specifiers
 from wheelhook.model.requirements import Requirement
+from wheelhook.testing import build_wheel
 
 OLD_API = b"\0_ARRAY_API\0numpy.core._multiarray_umath\0"
+
+
+def built_with_numpy_2(oldest, padding=0):
+    message = f"against NumPy C-API version 0x%x (NumPy {oldest}) but the running NumPy"
+    return (
+        elf("v6") + bytes(padding) + OLD_API + f"numpy._core._multiarray_umath\0{message}".encode()
+    )
 
 
 def said(plan):
@@ -123,6 +131,82 @@ class TestNumpy:
         assert finding.fix.startswith("wheelhook install 'numpy<2'")
         make_session().install("lite")
         assert versions(site)["numpy"] == "1.26"
+
+    @pytest.fixture
+    def arrow(self, pypi):
+        def publish(**options):
+            for version, oldest in ("25.0", "1.23"), ("26.0", "2.0"):
+                files = {"arrow/_lib.abi3.so": built_with_numpy_2(oldest)}
+                pypi.wheel("arrow", version, V7, files=files, **options)
+
+        return publish
+
+    @pytest.mark.parametrize("requires", [[], ["numpy"]], ids=str)
+    @pytest.mark.parametrize(
+        "order",
+        [
+            [["lite", "arrow"]],
+            [["arrow", "lite"]],
+            [["lite"], ["arrow"]],
+            [["arrow"], ["lite", "arrow"]],
+            [["arrow"], ["lite"]],
+            [["arrow", "numpy"], ["lite"]],
+        ],
+        ids=str,
+    )
+    def test_a_module_for_numpy_2_gives_way_to_an_old_one(
+        self, make_session, arrow, site, order, requires
+    ):
+        if not requires and order[-1] == ["lite"]:
+            pytest.skip("a package that declares no numpy is not inspected when numpy changes")
+        arrow(requires=requires)
+        for names in order:
+            make_session().install(names)
+        assert versions(site) == {"arrow": "25.0", "lite": "1.0", "numpy": "1.26"}
+        assert make_session().check() == ()
+
+    def test_only_a_numpy_that_is_present_is_constrained(self, make_session, arrow, site):
+        arrow()
+        make_session().install("arrow")
+        assert versions(site) == {"arrow": "26.0"}
+        with pytest.raises(NoFitError, match=r"arrow 26\.0 needs numpy>=2\.0"):
+            make_session().install(["arrow>=26", "numpy<2"])
+
+    def test_a_package_from_a_path_is_not_moved(self, make_session, arrow):
+        arrow(requires=["numpy"])
+        files = {"arrow/_lib.abi3.so": built_with_numpy_2("2.0")}
+        build_wheel("arrow", "26.0", V7, requires=["numpy"], files=files).save("own")
+        make_session().install(f"own/arrow-26.0-{V7}.whl")
+        with pytest.raises(NoFitError, match="by keeping arrow"):
+            make_session().install("lite")
+
+    @pytest.mark.parametrize(
+        ("requires", "modules", "constraint"),
+        [
+            (["numpy>=1.21"], {"_a": "2.0"}, "numpy>=2.0"),
+            (["numpy>=2"], {"_a": "2.3"}, "numpy>=2.3"),
+            (['numpy>=2; extra == "arrays"'], {"_a": "2.0"}, "numpy>=2.0"),
+            (['numpy>=2; python_version >= "3.9"'], {"_a": "2.0"}, None),
+            (["numpy>=1.21"], {"_a": "2.0", "_b": "1.20"}, None),
+            ([], {"_a": "2.0", "_b": "1.23"}, "numpy>=1.23"),
+            ([], {"numpy_glue": "2.0"}, "numpy>=2.0"),
+        ],
+    )
+    def test_the_constraint_is_the_least_that_the_metadata_does_not_imply(
+        self, make_session, pypi, site, requires, modules, constraint
+    ):
+        files = {
+            f"lib/{name}.abi3.so": built_with_numpy_2(oldest, 2**20 if "numpy" in name else 0)
+            for name, oldest in modules.items()
+        }
+        pypi.wheel("lib", tag=V7, requires=requires, files=files)
+        pypi.wheel("numpy", "1.19")
+        asked = ["lib", "numpy==1.19"]
+        if constraint:
+            with pytest.raises(NoFitError, match=f"lib 1.0 needs {constraint}:"):
+                make_session().install(asked, no_deps=True)
+        else:
+            make_session().install(asked, no_deps=True)
 
 
 class TestStandIns:

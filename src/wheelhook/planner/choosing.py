@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
 
 from packaging.version import Version
 
 from wheelhook.environment.installed import Distribution
+from wheelhook.model.errors import NoFitError
+from wheelhook.model.requirements import Requirement
 from wheelhook.planner.artifacts import Artifacts
 from wheelhook.planner.goal import Goal
 from wheelhook.planner.resolver.resolver import Resolution, UnresolvedError, resolve
@@ -28,6 +31,9 @@ class Chooser:
         try:
             resolution = self._best(goal, Search())
         except UnresolvedError as failure:
+            if wider := self._with_rivals(goal):
+                with contextlib.suppress(NoFitError):
+                    return self.choose(wider)
             raise failure.explain() from None
         if resolution.blockers:
             from wheelhook.planner.blockers import blocked
@@ -72,6 +78,29 @@ class Chooser:
             self._attempt(goal, search)
             or self._attempt(goal, search._replace(unbuilt=Unbuilt.LAST))
             or ideal
+        )
+
+    def _with_rivals(self, goal: Goal) -> Goal | None:
+        """The goal, with leave to move installed packages whose code conflicts with the plan's.
+
+        Such a package is no part of the goal, so its constraint would otherwise be final. One from
+        a path or URL is never replaced. None if there is no such package.
+        """
+        clashes = self._artifacts.learned.clashes
+        contested = {constraint.name for holder, constraint in clashes if holder}
+        rivals = {
+            constraint: clash.file.name
+            for (holder, constraint), clash in clashes.items()
+            if not holder and constraint.name in contested and constraint in goal.constraints
+            if clash.file.name in self._installed
+            and not self._installed[clash.file.name].read_json("direct_url.json")
+        }
+        if not rivals:
+            return None
+        return replace(
+            goal,
+            requirements=[*goal.requirements, *map(Requirement, rivals.values())],
+            constraints=[line for line in goal.constraints if line not in rivals],
         )
 
     def _attempt(self, goal: Goal, search: Search) -> Resolution | None:
