@@ -2,6 +2,9 @@
 
 libraries.txt says which package holds which library. projects-RELEASE.txt ties a project's name
 to its Debian package, through the .dist-info and .egg-info folders that packages install.
+modules.txt and typelibs.txt say which package holds which Python module and GObject typelib.
+
+Name the tables to rewrite only those: debian_tables.py modules.txt typelibs.txt
 """
 
 import collections
@@ -10,8 +13,9 @@ import gzip
 import itertools
 import lzma
 import re
+import sys
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -36,6 +40,18 @@ POPULAR = 8
 BUILD_TOOLS = {"swig", "pkg-config", "pkgconf", "gfortran"}
 # Not those that any system with a Python has.
 LIBRARY_PACKAGE = re.compile(r"zlib|lib(?!c6|gcc|stdc\+\+|python|atomic)")
+MODULE = re.compile(
+    r"usr/lib/python3/dist-packages/((?!__)[A-Za-z_]\w*(?:/(?!_)[A-Za-z]\w*)??)"
+    r"(?:/__init__)?(?:\.py|(?:\.[\w-]+)?\.so)"
+)
+TYPELIB = re.compile(r"usr/lib/(?:[\w-]+-linux-\w+/)?girepository-1\.0/([^/\s]+\.typelib)")
+# Any project might call a file of its own by these names, so they are evidence of nothing.
+GENERIC = re.compile(
+    r"acceptance|api|apps?|base|benchmarks?|bin|build|caching|cli|client|common|community|conf"
+    r"|config|conftest|constants|contrib|core|data|debian|demos?|docs?|examples?|helpers?"
+    r"|integration|libs?|main|models?|plugins?|python|queries|resources|samples?|sandbox|scripts?"
+    r"|server|settings|setup|src|templates|tools?|utils?|version|tests?(_\w+)?|testing|\w+_tests?"
+)
 
 Stanza = dict[str, str]
 
@@ -70,6 +86,10 @@ class Release:
         """The paths under lib/ and usr/lib/, each with its packages."""
         return [*self._contents("armhf"), *self._contents("all")]
 
+    @functools.cached_property
+    def contents_64(self) -> list[tuple[str, list[str]]]:
+        return list(self._contents("arm64"))
+
     def _contents(self, architecture: str) -> Iterator[tuple[str, list[str]]]:
         data = gzip.decompress(fetch(f"{self.name}/main/Contents-{architecture}.gz"))
         text = data.decode(errors="replace")
@@ -80,11 +100,24 @@ class Release:
     def any_owner(self) -> dict[str, str]:
         """A package for every library that the release has, in any folder and for either width."""
         found: dict[str, str] = {}
-        paths = [*self.contents, *self._contents("arm64")]
+        paths = self.contents + self.contents_64
         for path, packages in sorted(paths, key=lambda entry: entry[0].count("/")):
             if ".so." in path:
                 found.setdefault(path.rpartition("/")[2], min(packages, key=len))
         return found
+
+    @functools.cached_property
+    def packages_64(self) -> dict[str, Stanza]:
+        return self._stanzas("binary-arm64/Packages.xz")
+
+    def owners(self, pattern: re.Pattern[str]) -> dict[str, set[str]]:
+        """By the name that `pattern` finds in a path, the packages that have it in either width."""
+        owners = collections.defaultdict(set)
+        known = self.packages.keys() | self.packages_64.keys()
+        for path, packages in self.contents + self.contents_64:
+            if found := pattern.fullmatch(path):
+                owners[found[1]].update(known.intersection(packages))
+        return owners
 
     @functools.cached_property
     def library_owners(self) -> dict[str, set[str]]:
@@ -142,11 +175,76 @@ def library_lines(releases: list[Release]) -> Iterator[str]:
             column.get(soname) or release.any_owner.get(soname, "-")
             for column, release in zip(columns, releases, strict=True)
         ]
-        repeats = [
-            "=" if name == before and name != "-" else name
-            for before, name in itertools.pairwise(names)
-        ]
-        yield " ".join([soname, names[0], *repeats])
+        yield row(soname, names)
+
+
+def row(key: str, names: list[str]) -> str:
+    repeats = [
+        "=" if name == before and name != "-" else name
+        for before, name in itertools.pairwise(names)
+    ]
+    return " ".join([key, names[0], *repeats])
+
+
+def modules(release: Release) -> dict[str, str]:
+    """The package of each top-level module, and of each module in a namespace package."""
+    owners = release.owners(MODULE)
+    libraries = {package for package in release.packages_64 if package.startswith("python3-")}
+    with_modules = set().union(*owners.values()) & release.packages.keys()
+    imported = {name for package in with_modules for name in release.depends(package)}
+    if release.name != "bullseye":
+        # Installing it removes Raspberry Pi OS's python3-rpi-lgpio.
+        libraries.discard("python3-rpi.gpio")
+    found = {}
+    for path, packages in owners.items():
+        module = path.replace("/", ".")
+        parent, _, child = module.partition(".")
+        if GENERIC.fullmatch(parent.lower()) or child in ("test", "tests"):
+            continue
+        # A namespace has no __init__.py, or one that another package brings.
+        if child and packages & owners.get(parent, set()) - {usual_package(module)}:
+            continue
+        candidates = {name for name in packages & libraries if not name.endswith("-dbg")}
+        # An application counts only for its own name, and if other Python code builds on it.
+        if package := home(module, candidates or packages & imported & {module.lower()}):
+            found[module] = package
+    return found
+
+
+def home(module: str, packages: set[str]) -> str | None:
+    """The only package that has a module, or else the one that is named after it."""
+    if len(packages) == 1:
+        return min(packages)
+    return usual_package(module) if usual_package(module) in packages else None
+
+
+def usual_package(module: str) -> str:
+    return "python3-" + module.lower().replace("_", "-")
+
+
+def typelibs(release: Release) -> dict[str, str]:
+    return {
+        typelib: min(sorted(packages), key=lambda name: (not name.startswith("gir1.2-"), len(name)))
+        for typelib, packages in release.owners(TYPELIB).items()
+        if packages
+    }
+
+
+def owner_lines(
+    kind: str, find: Callable[[Release], dict[str, str]], releases: list[Release]
+) -> Iterator[str]:
+    yield (
+        f"# {kind}, then its package in {', '.join(RELEASES)} "
+        f"(- none, = as before, * python3-NAME, :64 not in armhf). {CREDIT}"
+    )
+    columns = list(map(find, releases))
+    for key in sorted(set().union(*columns)):
+        names = []
+        for column, release in zip(columns, releases, strict=True):
+            package = column.get(key, "-")
+            width = "" if package in release.packages or package == "-" else ":64"
+            names.append(("*" if package == usual_package(key) else package) + width)
+        yield row(key, names)
 
 
 def project_lines(release: Release) -> Iterator[str]:
@@ -228,8 +326,11 @@ def build_packages(release: Release, package: str, linked: set[str]) -> set[str]
 def main() -> None:
     releases = list(map(Release, RELEASES))
     tables = {f"projects-{release.name}.txt": project_lines(release) for release in releases}
-    for filename, lines in {"libraries.txt": library_lines(releases), **tables}.items():
-        (FOLDER / filename).write_text("".join(f"{line}\n" for line in lines))
+    tables["libraries.txt"] = library_lines(releases)
+    tables["modules.txt"] = owner_lines("module", modules, releases)
+    tables["typelibs.txt"] = owner_lines("typelib", typelibs, releases)
+    for filename in sys.argv[1:] or tables:
+        (FOLDER / filename).write_text("".join(f"{line}\n" for line in tables[filename]))
 
 
 if __name__ == "__main__":

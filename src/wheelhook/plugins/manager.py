@@ -28,6 +28,7 @@ BUILT_IN = {
     "piwheels": "sources.piwheels",
     "index": "sources.indexes",
     "debian": "debian.projects",
+    "modules": "modules",
     "recipes": "recipes",
     "gpio": "rules.gpio",
     "numpy-abi": "binary.numpy_abi",

@@ -1,4 +1,4 @@
-"""Which Debian package holds a library, and what each release calls it."""
+"""Which Debian package holds a library, module or typelib, and what each release calls it."""
 
 import bisect
 import functools
@@ -19,17 +19,17 @@ _RASPBERRY_PIS = re.compile(r"lib(camera|lgpio|rgpio|pigpio|pisp|kms|drm|wiringp
 
 
 @functools.cache
-def _text() -> str:
-    return Path(__file__).with_name("libraries.txt").read_text()
+def _text(filename: str) -> str:
+    return Path(__file__).with_name(filename).read_text()
 
 
 @functools.lru_cache(maxsize=1024)
-def _rows_with(text: str) -> dict[str, list[str]]:
-    """By library, its package in each release, from the lines that have `text`.
+def _rows_with(text: str, filename: str = "libraries.txt") -> dict[str, list[str]]:
+    """By name, its package in each release, from the lines that have `text`.
 
     Searched, not parsed: an install asks about a few of its thousands of lines.
     """
-    table, rows, position = _text(), {}, 0
+    table, rows, position = _text(filename), {}, 0
     while (found := table.find(text, position)) >= 0:
         start, position = table.rfind("\n", 0, found + 1) + 1, table.index("\n", found + 1)
         if start:  # the first line is the heading
@@ -68,6 +68,15 @@ def soname_of(stem: str, device: Device) -> str | None:
 def package_of(soname: str, device: Device) -> str | None:
     name = (_packages_of(soname) or ["-"] * len(_COLUMNS))[_column(device)]
     return name if name != "-" and device.libc == "glibc" else None
+
+
+def owner_of(name: str, filename: str, device: Device) -> str | None:
+    """The package of a module in modules.txt, or of a typelib in typelibs.txt."""
+    row = _rows_with(f"\n{name} ", filename).get(name) if device.libc == "glibc" else None
+    package, _, only_width = row[_column(device)].partition(":") if row else ("-", "", "")
+    if package == "-" or (only_width and device.is_32_bit_arm):
+        return None
+    return package.replace("*", "python3-" + name.lower().replace("_", "-"))
 
 
 def lacks(device: Device, soname: str) -> bool:

@@ -1,14 +1,31 @@
-"""Gives each project's Debian package, and what that is built from and needs at run time."""
+"""Gives the Debian package of a project, module or typelib, and what a project's package needs."""
 
 import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelhook.builtins.debian.libraries import nearest_release
-from wheelhook.toolkit import Device, Recipe, Wheel, hookimpl, parse_version
+from wheelhook.builtins.debian.libraries import nearest_release, owner_of
+from wheelhook.toolkit import (
+    SYSTEMS,
+    Device,
+    ModuleProvider,
+    Recipe,
+    Wheel,
+    hookimpl,
+    parse_version,
+)
 
 _NEEDS_PYGOBJECT = re.compile(r"pygobject(?![\w.-])(?!.*\bextra\b)", re.IGNORECASE)
+# Parts of the standard library that Debian packages apart. These names hold in every release.
+_SPLIT_OFF = {
+    "tkinter": "python3-tk",
+    "_tkinter": "python3-tk",
+    "turtle": "python3-tk",
+    "idlelib": "idle",
+    "ensurepip": "python3-venv",
+}
+_SPLIT_OFF_BEFORE_TRIXIE = {"distutils": "python3-distutils", "lib2to3": "python3-lib2to3"}
 
 
 @hookimpl
@@ -41,6 +58,26 @@ def wheelhook_apt(wheels: Sequence[Wheel], device: Device) -> dict[str, list[str
         if typelibs and _uses_pygobject(wheel):
             needs[wheel.file.name] = typelibs
     return needs
+
+
+@hookimpl
+def wheelhook_module(name: str, device: Device) -> ModuleProvider | None:
+    """Name the package that has a module, if the device's Python can use Debian's packages."""
+    release = SYSTEMS[nearest_release(device)]
+    if device.libc != "glibc" or device.python.release[:2] != release.python.release[:2]:
+        return None
+    split_off = _SPLIT_OFF | ({} if release.name == "trixie" else _SPLIT_OFF_BEFORE_TRIXIE)
+    if name not in split_off:
+        package = owner_of(name, "modules.txt", device)
+    else:
+        # Any other Python, such as pyenv's or Docker's, has a standard library of its own.
+        package = split_off[name] if device.python == release.python else None
+    return ModuleProvider(debian_package=package) if package else None
+
+
+@hookimpl
+def wheelhook_library(name: str, device: Device) -> str | None:
+    return owner_of(name, "typelibs.txt", device) if name.endswith(".typelib") else None
 
 
 def _is_typelib(package: str) -> bool:

@@ -1,0 +1,125 @@
+from dataclasses import replace
+
+import pytest
+
+from wheelhook.builtins.debian import libraries
+from wheelhook.devices.boards import named_device
+from wheelhook.plugins.manager import Plugins
+
+BULLSEYE, BOOKWORM, TRIXIE = "pi4:bullseye-64", "pi4:bookworm-64", "pi5:trixie-64"
+HOOK = Plugins(discover=False).hook
+
+
+def provider(module, device, **changes):
+    """The requirement and the Debian package that provide a module, or None."""
+    answer = HOOK.wheelhook_module(name=module, device=replace(named_device(device), **changes))
+    return answer and (answer.requirement, answer.debian_package)
+
+
+@pytest.mark.parametrize(
+    ("module", "device", "package"),
+    [
+        ("gi", BOOKWORM, "python3-gi"),
+        ("cv2", BULLSEYE, "python3-opencv"),
+        ("PIL", TRIXIE, "python3-pil"),
+        ("google.protobuf", TRIXIE, "python3-protobuf"),
+        ("zope.event", TRIXIE, "python3-zope.event"),
+        ("google_auth_oauthlib", TRIXIE, "python3-google-auth-oauthlib"),
+        ("xattr", TRIXIE, "python3-xattr"),  # python3-pyxattr has one too
+        ("jack", TRIXIE, "python3-jack-client"),  # and so has the application jack
+        ("gnuradio", TRIXIE, "gnuradio"),
+        ("torch", TRIXIE, "python3-torch"),
+        ("libcamera", "aarch64:trixie", "python3-libcamera"),
+        ("crypt", TRIXIE, "python3-crypt-r"),
+    ],
+)
+def test_debians_table_gives_a_package_and_never_a_requirement(module, device, package):
+    assert provider(module, device) == ("", package)
+
+
+@pytest.mark.parametrize(
+    "module", ["tests", "utils", "config", "common", "lib", "piper", "google", "pyaudioop", "g", ""]
+)
+def test_a_generic_or_unknown_name_has_no_answer(module):
+    assert [provider(module, device) for device in (BULLSEYE, BOOKWORM, TRIXIE)] == [None] * 3
+
+
+def test_a_package_that_is_only_for_64_bits_is_not_named_for_32():
+    assert provider("torch", "pi5:trixie-32") is None
+
+
+@pytest.mark.parametrize("module", ["gi", "libcamera"])
+def test_debians_packages_are_only_for_its_own_minor_version_of_python(module):
+    assert provider(module, BOOKWORM, python="3.11.9")
+    assert provider(module, BOOKWORM, python="3.12.1") is None
+    assert provider(module, "pi4:noble-64") is None
+    assert provider(module, "pi4:alpine3.22-64") is None
+
+
+def test_only_debians_own_python_lacks_parts_of_the_standard_library():
+    assert provider("tkinter", BOOKWORM) == provider("turtle", TRIXIE) == ("", "python3-tk")
+    assert provider("distutils", BOOKWORM) == ("", "python3-distutils")
+    assert provider("lib2to3", TRIXIE) is None
+    assert provider("tkinter", BOOKWORM, python="3.11.9") is None
+    assert provider("distutils", BOOKWORM, python="3.11.9") is None
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "package"),
+    [
+        ("Gtk-3.0.typelib", BULLSEYE, "gir1.2-gtk-3.0"),
+        ("Gst-1.0.typelib", TRIXIE, "gir1.2-gstreamer-1.0"),
+        ("Gtk-4.0.typelib", BULLSEYE, None),
+        ("Gtk-3.0.typelib", "pi4:alpine3.22-64", None),
+        ("Unheard-1.0.typelib", TRIXIE, None),
+    ],
+)
+def test_a_typelib_has_its_package(name, device, package):
+    assert HOOK.wheelhook_library(name=name, device=named_device(device)) == package
+
+
+def test_an_install_that_asks_nothing_reads_neither_table(make_session, pypi, monkeypatch):
+    read, text = [], libraries._text
+    libraries._rows_with.cache_clear()
+    monkeypatch.setattr(libraries, "_text", lambda name: read.append(name) or text(name))
+    pypi.wheel("six")
+    make_session(TRIXIE).install("six")
+    assert not {"modules.txt", "typelibs.txt"} & set(read)
+
+
+@pytest.mark.parametrize(
+    ("module", "last", "first_without", "successor"),
+    [("audioop", "3.12.9", "3.13.0", "audioop-lts"), ("imp", "3.11.9", "3.12.0", "zombie-imp")],
+)
+def test_a_dropped_module_has_a_successor_once_it_is_gone(module, last, first_without, successor):
+    assert provider(module, BOOKWORM, python=last) is None
+    assert provider(module, BOOKWORM, python=first_without) == (successor, "")
+
+
+@pytest.mark.parametrize("device", [BULLSEYE, "x86_64:trixie", "pi4:alpine3.22-64"])
+def test_pkg_resources_comes_from_a_setuptools_that_has_it(device):
+    assert provider("pkg_resources", device) == ("setuptools<82", "")
+
+
+@pytest.mark.parametrize(
+    ("module", "device", "answer"),
+    [
+        ("libcamera", BOOKWORM, ("", "python3-libcamera")),
+        ("pykms", TRIXIE, ("", "python3-kms++")),
+        ("RTIMU", "pi-zero:bullseye", ("", "python3-rtimulib")),
+        ("RTIMU", "aarch64:trixie", None),
+        ("gpiod", TRIXIE, ("gpiod", "python3-libgpiod")),
+        ("gpiod", "pi-zero:trixie", ("", "python3-libgpiod")),
+        ("gpiod", "pi5:noble-64", ("gpiod", "")),
+        ("lgpio", BOOKWORM, ("lgpio", "python3-lgpio")),
+        ("lgpio", TRIXIE, ("adafruit-lgpio", "python3-lgpio")),
+        ("RPi", BOOKWORM, ("rpi-lgpio", "python3-rpi-lgpio")),
+        ("RPi.GPIO", TRIXIE, ("", "python3-rpi-lgpio")),
+        ("RPi", BULLSEYE, ("", "python3-rpi.gpio")),
+        # This may be a Pi's image, where python3-rpi.gpio would remove python3-rpi-lgpio.
+        ("RPi", "aarch64:trixie", None),
+        ("RPi.GPIO", "aarch64:trixie", None),
+    ],
+)
+def test_a_pis_own_modules_come_without_a_build_or_a_removal(module, device, answer):
+    assert provider(module, device) == answer
