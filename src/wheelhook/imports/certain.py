@@ -1,0 +1,17 @@
+"""The imports that certainly happen when a package is used."""
+
+from __future__ import annotations
+
+from wheelhook.model.device import Device
+from wheelhook.model.imports import Import
+from wheelhook.model.wheel import Wheel
+
+
+def certain_imports(wheel: Wheel, device: Device) -> list[Import]:
+    def read() -> list[Import]:
+        from wheelhook.imports.reading import read_imports
+
+        return read_imports(wheel, device)
+
+    key = f"imports-1-{device.implementation}-{device.python}-{device.machine}"
+    return [Import(*row) for row in wheel.remember(key, read)]

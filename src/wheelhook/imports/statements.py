@@ -1,0 +1,51 @@
+"""Finds the top-level statements of a module that may import something.
+
+Parsing whole modules would take longer than the rest of an install, so a regular expression steps
+over the other statements, and only these are parsed.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import re
+import warnings
+
+_STARTS = rb"import |from |if\b|try:|gi\.require_version"
+# Strings and comments are consumed whole, so that an example in a docstring isn't taken for code.
+_WITHIN_LINES = (
+    rb"""[^"'#\n]++|#[^\n]*+"""
+    rb'''|"""(?:[^\\"]++|\\.|"(?!""))*+"""|"(?!"")(?:[^\\"\n]++|\\.)*+"'''
+    rb"""|'''(?:[^\\']++|\\.|'(?!''))*+'''|'(?!'')(?:[^\\'\n]++|\\.)*+'"""
+)
+_OTHER_CODE = re.compile(rb"(?:%s|\n(?!%s))*+" % (_WITHIN_LINES, _STARTS), re.DOTALL)
+_STATEMENT = re.compile(
+    rb"\n(?:%s|\n(?=[\s#)\]}]|(?:else|elif|except|finally)\b))*+" % _WITHIN_LINES, re.DOTALL
+)
+_START = re.compile(rb"\n(?:%s)" % _STARTS)
+_LONGEST_START = 20
+
+
+def importing_statements(source: bytes) -> list[ast.stmt]:
+    """The statements, in order. There are none in a module that this Python can't parse."""
+    with warnings.catch_warnings(action="ignore"):  # about its escapes, for its author
+        for text in b"".join(_excerpts(source)), source:
+            with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+                return ast.parse(text).body
+    return []
+
+
+def _excerpts(source: bytes) -> list[bytes]:
+    source = b"\n" + source.removeprefix(b"\xef\xbb\xbf")
+    last_word = max(source.rfind(b"import"), source.rfind(b"require_version"))
+    starts = [found.start() for found in _START.finditer(source, 0, last_word + _LONGEST_START)]
+    excerpts, position = [], 0
+    while starts and position <= starts[-1]:
+        skipped = _OTHER_CODE.match(source, position, starts[-1] + _LONGEST_START)
+        statement = skipped and _STATEMENT.match(source, skipped.end())
+        if not statement:
+            break
+        if b"import" in statement[0] or b"require_version" in statement[0]:
+            excerpts.append(statement[0])
+        position = statement.end()
+    return excerpts

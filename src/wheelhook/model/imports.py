@@ -1,0 +1,29 @@
+"""An import that a package certainly makes, and the places where it may be met."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+#: The end of a name that is a GObject typelib's, and no module's.
+TYPELIB = ".typelib"
+
+
+class Import(NamedTuple):
+    """An import from outside the wheel and the standard library, and the `file` that makes it.
+
+    It works if all the modules of any one of its `choices` are there.
+    """
+
+    choices: list[list[str]]
+    file: str
+    #: Whether the project's main module makes it, and not only a command or another module.
+    is_main: bool = False
+    #: The application that loads it as a plugin, if nothing else does.
+    loader: str = ""
+
+
+class SearchPath(NamedTuple):
+    """The folders that a device's Python will search. The first is the environment's own."""
+
+    folders: Sequence[str] = ()
+    #: How to make that Python see apt's modules, if it doesn't.
+    how_to_see_apt: str = ""
