@@ -11,6 +11,7 @@ markdown_extensions:
 nav:
   - Quick start: index.md
   - How selection works: selection.md
+  - Missing imports: imports.md
   - Hashes, constraints and dates: policy.md
   - Tasks:
       - Upgrading and mending: tasks/upkeep.md

@@ -329,8 +329,13 @@ class Session:
         chosen = None if device is None else setup.find_device(device, from_files=False)
         reading = setup.read(as_requirements(requirements), strict=False)
         operation = setup.new_operation(reading, chosen)
-        is_strict = setup.is_told_to_require_hashes
-        return Mirror(operation, reading, build=build, always_requires_hashes=is_strict)
+        return Mirror(
+            operation,
+            reading,
+            build=build,
+            always_requires_hashes=setup.is_told_to_require_hashes,
+            location=setup.location,
+        )
 
     def recover(self) -> None:
         """Finish or undo a change that was killed. Each verb does so first."""

@@ -56,6 +56,7 @@ def why(name: str, **given: Any) -> None:
         package = answer.package
         lines = [f"{package.name} {package.version}  {_remarks(package)}".rstrip()]
         lines += [f"  {' needs '.join(chain)}" for chain in answer.chains]
+        lines += [f"  It was added because {reason}" for reason in answer.reasons]
         if not (answer.chains or package.requested or package.inherited):
             lines.append("  Nothing needs it. `wheelhook uninstall --unneeded` removes it.")
         output.result(answer.to_json(), lines, always=True)

@@ -91,6 +91,7 @@ shared = _stacked(
     click.option(
         "--replace", multiple=True, metavar="OLD=NEW", help="Install NEW in place of OLD."
     ),
+    _switch("--no-undeclared-deps", help="Add no package for an import that isn't declared."),
     _switch("--no-build-isolation", help="Build with the environment's own packages."),
     click.option(
         "--debian-mirror", metavar="URL", help="Where builds for other devices get Debian."

@@ -24,8 +24,8 @@ NO_HOME = "/nonexistent"
 _Convert = Callable[[Any, Path | None], Any]
 _SWITCHES = """
     break_system_packages fetch_python isolated json no_build_isolation no_cache no_index no_input
-    no_piwheels offline pre quiet refresh require_hashes require_virtualenv system try_imports user
-    verbose
+    no_piwheels no_undeclared_deps offline pre quiet refresh require_hashes require_virtualenv
+    system try_imports user verbose
 """
 SINGLE: dict[str, _Convert] = {
     **dict.fromkeys(_SWITCHES.split(), values.as_switch),

@@ -31,6 +31,15 @@ def has_library(device: Device, soname: str) -> bool:
     return any(_is_for(device, f"{folder}/{soname}") for folder in folders if folder)
 
 
+def has_typelib(device: Device, filename: str) -> bool:
+    """Whether PyGObject would find it. False if the device is elsewhere."""
+    if device.root is None:
+        return False
+    pattern = f"girepository-1.0/{glob.escape(filename)}"
+    folders = "usr/lib", "usr/lib/*", "usr/local/lib", "usr/local/lib/*"
+    return any(glob.glob(f"{folder}/{pattern}", root_dir=device.root) for folder in folders)
+
+
 def _is_for(device: Device, path: str) -> bool:
     try:
         with open(path, "rb") as stream:

@@ -69,11 +69,18 @@ class Distribution:
 
     @functools.cached_property
     def metadata(self) -> Metadata:
+        """Its metadata, with any requirements that were added when it was installed."""
         text = self.read("METADATA") or self.read("PKG-INFO") or self.read("")
         metadata = Metadata.parse(text or "")
         if self.info.endswith(".egg-info") and not metadata.get("Requires-Dist"):
             return Metadata((*metadata.fields, *egg_requirements(self.read("requires.txt") or "")))
-        return metadata
+        added = [("requires-dist", line) for line in self.added if metadata.fields]
+        return Metadata((*metadata.fields, *added))
+
+    @property
+    def added(self) -> dict[str, str]:
+        """The requirements that it doesn't declare and was given, each with its reason."""
+        return {line: str(reason) for line, reason in table(self.receipt, "added").items()}
 
     @functools.cached_property
     def receipt(self) -> dict[str, Any]:

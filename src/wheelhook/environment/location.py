@@ -10,10 +10,18 @@ from pathlib import Path
 
 from wheelhook.devices.probe import Interpreter, probe
 from wheelhook.disk.records import Records
-from wheelhook.environment.venvs import is_broken, sees_the_system, successor_python, system_python
+from wheelhook.environment.venvs import (
+    is_broken,
+    open_to_the_system,
+    read_configuration,
+    sees_the_system,
+    successor_python,
+    system_python,
+)
 from wheelhook.model.device import Device
 from wheelhook.model.environment import SCHEMES, Environment
 from wheelhook.model.errors import InputError, InstallError, NoEnvironmentError
+from wheelhook.model.imports import SearchPath
 from wheelhook.model.settings import Settings
 
 StrPath = str | os.PathLike[str]
@@ -39,6 +47,8 @@ class Location:
         self.image: Device | None = None
         if settings.image and not environment:
             self._enter_image(settings.image)
+        #: The venv that this session has made, whose settings are still ours to choose.
+        self.new_venv: Path | None = None
         #: Whether --user, --prefix or --root moves it from the Python's own folders.
         self._is_moved = bool(settings.user or settings.prefix or settings.root)
 
@@ -52,12 +62,41 @@ class Location:
         named = None if self.python is None else os.fspath(self.python)
         self.given = venv_in_image(root, named, self.image)
 
-    def finish(self, environment: Environment) -> None:
-        """Complete an environment that has been installed into."""
+    def finish(self, environment: Environment, *, needs_system: bool = False) -> None:
+        """Complete an environment that has been installed into.
+
+        If a module `needs_system` packages, a venv that is new is made to see them.
+        """
+        is_new = self._is_new(environment)
         if self.image:
             from wheelhook.environment.images import make_bootable
 
             make_bootable(environment, self.image)
+        if is_new and needs_system:
+            open_to_the_system(environment.data)
+            self.forget_python()
+
+    def _is_new(self, environment: Environment) -> bool:
+        if self.image:
+            return not read_configuration(environment.data)
+        return self.new_venv == environment.data
+
+    def search_path(self, environment: Environment) -> SearchPath:
+        """Where the environment's Python will look for modules."""
+        venv, advice = environment.data, ""
+        python = environment.interpreter if venv != environment.purelib else None
+        if python and os.path.dirname(os.path.realpath(python)) != "/usr/bin":
+            advice = (
+                "use the system's Python, in a venv made with "
+                "`/usr/bin/python3 -m venv --system-site-packages`"
+            )
+        elif read_configuration(venv) and not (sees_the_system(venv) or self._is_new(environment)):
+            advice = (
+                f"set include-system-site-packages = true in {venv}/pyvenv.cfg, "
+                "as --system-site-packages would have"
+            )
+        folders = [environment.purelib, *environment.inherited]
+        return SearchPath(list(map(str, folders)), advice)
 
     @functools.cached_property
     def broken_venv(self) -> Path | None:

@@ -141,6 +141,8 @@ def _metadata_files(package: Package) -> dict[str, bytes]:
     }
     if package.replaces:
         receipt["replaces"] = package.replaces
+    if package._added:
+        receipt["added"] = package._added
     if package._is_pinned:
         receipt["pinned"] = True
     files = {"INSTALLER": b"wheelhook\n", RECEIPT: json.dumps(receipt).encode()}

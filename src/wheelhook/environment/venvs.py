@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from wheelhook.disk.durable import replace_file
 from wheelhook.environment.installed import Distribution, distributions
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError
@@ -22,6 +23,13 @@ def read_configuration(venv: Path) -> dict[str, str]:
 
 def sees_the_system(venv: Path) -> bool:
     return read_configuration(venv).get("include-system-site-packages", "").lower() == "true"
+
+
+def open_to_the_system(venv: Path) -> None:
+    """Make a venv see the system's packages."""
+    settings = read_configuration(venv) | {"include-system-site-packages": "true"}
+    lines = [f"{key} = {value}\n" for key, value in settings.items()]
+    replace_file(venv / "pyvenv.cfg", "".join(lines).encode())
 
 
 def is_broken(venv: Path) -> bool:

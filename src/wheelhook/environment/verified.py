@@ -21,7 +21,7 @@ class VerifiedPackages:
         self._records = operation.store.fits
         self._is_usable = not operation.plugins.has_others
         disabled = sorted(operation.settings.disable_plugin)
-        self._key = f"{__version__} {operation.device!r} {disabled}"
+        self._key = f"{__version__} with imports {operation.device!r} {disabled}"
         self._sites: dict[str, dict[str, list[int]]] = {}
 
     def __contains__(self, distribution: Distribution) -> bool:

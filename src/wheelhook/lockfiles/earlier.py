@@ -11,7 +11,7 @@ from wheelhook.inputs.pylock import Lock, parse_lock
 from wheelhook.inputs.reading import is_toml
 from wheelhook.inputs.requirements_file import Inputs, RequirementsReader
 from wheelhook.lockfiles.pylock_text import implied_page_size
-from wheelhook.lockfiles.requirements_text import HEADER
+from wheelhook.lockfiles.requirements_text import APT_LINE, HEADER
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.releases import DistFile
@@ -56,6 +56,13 @@ class EarlierLock:
             if self._is_kept(entry.requirement.name)
             and (twin.name in entry.devices if twin else entry.requirement.marker is None)
         ]
+
+    def apt_of(self, name: str, twin: Device | None) -> Collection[str]:
+        """The Debian packages that it names for a project. A requirements file has one list."""
+        if not (self.pylock and twin):
+            return (self.text or "").partition(APT_LINE)[2].partition("\n")[0].split()
+        own = [entry for entry in self.pylock.entries if entry.requirement.name == name]
+        return [package for entry in own for package in entry.apt.get(twin.name, ())]
 
     def as_recorded(self, device: Device) -> Device:
         """The device to write down: without a page size, if the lock has it without one."""

@@ -18,6 +18,7 @@ from wheelhook.model.requirements import Requirement
 from wheelhook.model.settings import Settings
 from wheelhook.model.urls import PYPI, index_name, is_local, local_path
 
+APT_LINE = "# System libraries: sudo apt install "
 HEADER = "# Locked by wheelhook (format 1) for "
 _HEAD_STARTS = ("#", "-i", "--index-url")
 
@@ -31,7 +32,7 @@ def requirements_text(
     """A whole file. The hashes that `earlier` pinned for the same version stay."""
     lines = [HEADER + ", ".join(device.name for device in devices)]
     if apt := apt_needs(package for entry in entries for package in entry.packages.values()):
-        lines.append(f"# System libraries: sudo apt install {' '.join(apt)}")
+        lines.append(f"{APT_LINE}{' '.join(apt)}")
     lines += options
     for entry in entries:
         kept = {pin for pinned in earlier if _pins(pinned, entry) for pin in pinned.hashes}

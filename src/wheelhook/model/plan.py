@@ -37,13 +37,15 @@ class Package:
     replaces: tuple[str, ...] = field(default=(), compare=False)
     built: Mapping[str, Any] | None = field(default=None, compare=False)
     _request: str = field(default="", compare=False, repr=False)
+    #: The requirements that were added to those that it declares, each with its reason.
+    _added: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     #: Whether its file was held to one of the user's hashes.
     _is_pinned: bool = field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         # The one gate between an index's words and a command line.
         apt = tuple(sorted(set(filter(is_debian_package, self.apt))))
-        settle(self, built=frozen(self.built))
+        settle(self, built=frozen(self.built), _added=frozen(self._added))
         settle(
             self, apt=apt, direct_url=frozen(self.direct_url), required_by=tuple(self.required_by)
         )

@@ -146,14 +146,16 @@ class Why:
     """Why a package is installed.
 
     Each of `chains` leads from a package that nothing made necessary to this one: a name, then
-    each requirement on the way.
+    each requirement on the way. `reasons` say why it was added, for those that don't declare it.
     """
 
     package: Installed
     chains: tuple[tuple[str, ...], ...]
+    reasons: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": 1, **self.package.to_json(), "chains": list(map(list, self.chains))}
+        chains, reasons = list(map(list, self.chains)), list(self.reasons)
+        return {"format": 1, **self.package.to_json(), "chains": chains, "reasons": reasons}
 
 
 @dataclass(frozen=True, slots=True)

@@ -98,6 +98,8 @@ class Settings:
     require_plugin: tuple[str, ...] = ()
     #: Pairs of a project and its own date in place of `exclude_newer`, or None for no limit.
     exclude_newer_package: tuple[tuple[str, datetime | None], ...] = ()
+    #: Whether to add nothing for the needs that a package's metadata doesn't declare.
+    no_undeclared_deps: bool = False
 
     def __post_init__(self) -> None:
         settle(self, plugin=frozen(self.plugin), recipe=frozen(self.recipe))

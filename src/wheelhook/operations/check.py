@@ -16,6 +16,7 @@ from wheelhook.finder.finder import Finder
 from wheelhook.finder.verifier import Verifier
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError
+from wheelhook.model.imports import SearchPath
 from wheelhook.model.reports import Finding
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.text import counted, one_line
@@ -36,6 +37,8 @@ class Diagnosis(NamedTuple):
     reinstall: Sequence[Distribution] = ()
     install: Requirement | None = None
     apt: Sequence[str] = ()
+    #: No metadata names what is to be installed, so it must count as requested.
+    is_undeclared: bool = False
 
 
 def diagnose(operation: Operation, location: Location, flags: str) -> list[Diagnosis]:
@@ -49,7 +52,8 @@ def diagnose(operation: Operation, location: Location, flags: str) -> list[Diagn
             f"{environment.purelib} does not exist. Name the folder that was installed into."
         )
     with locking.locked(environment, operation.reporter):
-        return [*found, *_Examination(operation, environment, flags).diagnoses()]
+        examination = _Examination(operation, environment, location.search_path(environment), flags)
+        return [*found, *examination.diagnoses()]
 
 
 def _stranded(
@@ -73,8 +77,10 @@ def _stranded(
 
 
 class _Examination:
-    def __init__(self, operation: Operation, environment: Environment, flags: str) -> None:
-        self._operation, self._flags = operation, flags
+    def __init__(
+        self, operation: Operation, environment: Environment, search_path: SearchPath, flags: str
+    ) -> None:
+        self._operation, self._search_path, self._flags = operation, search_path, flags
         self._visible = distributions(environment)
         self._own = [package for package in all_distributions(environment) if not package.inherited]
         self._nameless = list(nameless(environment))
@@ -100,7 +106,8 @@ class _Examination:
             for line in self._damage.of(distribution):
                 yield self._reinstall(distribution, "record", line)
             yield from self._misfits(distribution, found)
-            yield from self._lacks(distribution, found)
+            yield from self._missing_imports(distribution, found)
+            yield from self._missing_libraries(distribution, found)
 
     def _review(self) -> Review:
         """The review that an install of all these packages would get."""
@@ -112,7 +119,8 @@ class _Examination:
                 judged = verifier.verify_installed(wheel)
             staying[name] = Present(distribution, wheel, judged)
         kept = [name for name, present in staying.items() if present.judged]
-        return review(self._operation, PackageSet(self._versions, staying=staying, kept=kept))
+        packages = PackageSet(self._versions, {}, staying, kept, search_path=self._search_path)
+        return review(self._operation, packages)
 
     def _unmet_requirements(self, distribution: Distribution) -> Iterator[Diagnosis]:
         metadata, device = distribution.metadata, self._operation.device
@@ -126,7 +134,7 @@ class _Examination:
         """What an install would have refused."""
         name = distribution.name
         if rejection := found.rejections.get(name):
-            is_from_trying = name in found.imports and found.imports[name].verdict == rejection
+            is_from_trying = name in found.trials and found.trials[name].verdict == rejection
             options = "--try " if is_from_trying else ""
             yield self._reinstall(distribution, rejection.rule, rejection.message, options)
             return
@@ -136,7 +144,18 @@ class _Examination:
                 message = f"can't run beside {other}: {clash.verdict.message}"
                 yield self._install(distribution, clash.verdict.rule, message, clash.constraint)
 
-    def _lacks(self, distribution: Distribution, found: Review) -> Iterator[Diagnosis]:
+    def _missing_imports(self, distribution: Distribution, found: Review) -> Iterator[Diagnosis]:
+        for lack, words in found.lacks:
+            # One that was added has been reported already, among the unmet requirements.
+            if lack.project != distribution.name or str(lack.requirement) in distribution.added:
+                continue
+            if lack.requirement:
+                fix = self._install(distribution, words.rule, words.message, lack.requirement)
+                yield fix._replace(is_undeclared=True)
+            else:
+                yield Diagnosis(_finding(distribution, words.rule, words.message, words.hint))
+
+    def _missing_libraries(self, distribution: Distribution, found: Review) -> Iterator[Diagnosis]:
         """What the plugins have a fix for, and the Debian packages that it lacks."""
         name, reporter = distribution.name, self._operation.reporter
         missing = [package for package in found.apt.get(name, ()) if package in found.missing_apt]
@@ -155,7 +174,7 @@ class _Examination:
         if not unmentioned:
             return
         rule, message = "apt", f"needs {' and '.join(unmentioned)}"
-        if name in found.imports and found.imports[name].apt:
+        if name in found.trials and found.trials[name].apt:
             rule, message = "try", f"{message} to be imported"
         elif self._operation.device.root is None:
             # The device is elsewhere, and may well have them.

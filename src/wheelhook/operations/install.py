@@ -24,8 +24,6 @@ from wheelhook.planner.shortcut import already_met
 
 if TYPE_CHECKING:
     from wheelhook.environment.bytecode import BytecodeSupply
-    from wheelhook.environment.installation import Installation
-    from wheelhook.planner.outcome import Outcome
 
 #: Makes a goal from what is installed, once the environment's lock is held.
 GoalMaker = Callable[[Mapping[str, Distribution]], Goal]
@@ -57,20 +55,27 @@ def install(
             return plan
 
         from wheelhook.environment.installation import Installation
+        from wheelhook.planner import planner
 
         if isinstance(goal, Plan):
             _check_still_true(goal, operation, installed)
         supply = _bytecode_supply(operation, goal, location, environment) if bytecode else None
-        former = [*stranded, *nameless(environment)]
         with Installation(operation, environment, supply, is_undoable=is_undoable) as installation:
-            plan, wheels, constrained = _plan(operation, goal, installed, installation, former)
+            outcome = planner.plan(
+                operation,
+                goal,
+                installed,
+                installation,
+                former=[*stranded, *nameless(environment)],
+                search_path=location.search_path(environment),
+            )
+            plan = outcome.plan
             _spare_ourselves(plan, environment)
-            installation.commit(plan, wheels, stranded)
-        location.finish(environment)
+            installation.commit(plan, outcome.wheels, stranded)
+        location.finish(environment, needs_system=outcome.needs_system)
         now = distributions(environment)
-        VerifiedPackages(operation).add(
-            now[name] for name in now.keys() & wheels.keys() - constrained
-        )
+        sound = now.keys() & outcome.wheels.keys() - outcome.provisional
+        VerifiedPackages(operation).add(now[name] for name in sound)
     # Only once the lock is free, since a plugin may start another install there.
     return announce(operation, plan, environment)
 
@@ -85,20 +90,13 @@ def dry_install(
     environment = location.environment_at_hand(operation.device)
     installed = distributions(environment) if environment else {}
     goal = goal(installed) if callable(goal) else goal
-    plan = _nothing_to_do(operation, goal, installed)
-    return plan or _plan(operation, goal, installed, None, stranded).plan
+    if plan := _nothing_to_do(operation, goal, installed):
+        return plan
 
-
-def _plan(
-    operation: Operation,
-    goal: Goal | Plan,
-    installed: Mapping[str, Distribution],
-    installation: Installation | None,
-    former: Sequence[Distribution],
-) -> Outcome:
     from wheelhook.planner import planner
 
-    return planner.plan(operation, goal, installed, installation, former=former)
+    search_path = location.search_path(environment) if environment else None
+    return planner.plan(operation, goal, installed, former=stranded, search_path=search_path).plan
 
 
 def announce(operation: Operation, plan: Plan, environment: Environment) -> Plan:

@@ -16,7 +16,7 @@ from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
 from wheelhook.model.reports import Installed, Why
 from wheelhook.model.requirements import Request
-from wheelhook.model.text import did_you_mean
+from wheelhook.model.text import did_you_mean, one_line
 from wheelhook.model.verdict import Effect, having
 from wheelhook.operation import Operation
 from wheelhook.planner.inventory import Inventory
@@ -75,7 +75,13 @@ def why(operation: Operation, environment: Environment, name: str) -> Why:
                 waiting.append(parent)
     ends = [end for end in ways if end in inventory.requested or not inventory.required_by(end)]
     chains = tuple((end, *ways[end]) for end in sorted(ends) if end != name)
-    return Why(_described(inventory, name), chains)
+    reasons = [
+        f"{parent} {reason}"
+        for parent in inventory.required_by(name)
+        for line, reason in inventory.installed[parent].added.items()
+        if line == str(inventory.requires[parent][name])
+    ]
+    return Why(_described(inventory, name), chains, tuple(map(one_line, reasons)))
 
 
 def require_installed(name: str, installed: Mapping[str, Distribution]) -> None:

@@ -29,7 +29,7 @@ from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import split_login
 from wheelhook.model.verdict import Verdict
 from wheelhook.operation import Operation
-from wheelhook.planner.goal import Goal, preferences_of
+from wheelhook.planner.goal import Goal, Settled, preferences_of
 from wheelhook.planner.locked import completing_goal, locked_device
 from wheelhook.planner.outcome import Outcome
 from wheelhook.planner.planner import finder_for, plan
@@ -81,7 +81,7 @@ def plan_each(
             goal = completing_goal(on_device, asked)
         else:
             goal = _goal(asked, on_device.policy, device, earlier)
-        outcome = plan(on_device, goal, installed={})
+        outcome = plan(on_device, replace(goal, settled=_settled(device, earlier)), installed={})
         for package in outcome.plan.packages:
             if isinstance(asked, Inputs):
                 _compare_with_earlier(operation, package.file, goal, earlier)
@@ -98,6 +98,17 @@ def _goal(asked: Inputs, policy: Policy, device: Device, earlier: EarlierLock) -
         requirements=list(map(without_hashes, asked.requirements)),
         preferred=preferences_of([*earlier.pins(device, twin), *hashed]),
     )
+
+
+def _settled(device: Device, earlier: EarlierLock) -> dict[str, Settled]:
+    """What the earlier lock has for the device. One that is new to it has nothing to keep to."""
+    twin = locked_device(earlier.pylock, device) if earlier.pylock else None
+    if earlier.pylock and not twin:
+        return {}
+    return {
+        name: Settled(version, earlier.apt_of(name, twin))
+        for name, (version, _) in preferences_of(earlier.pins(device, twin)).items()
+    }
 
 
 def _compare_with_earlier(

@@ -26,5 +26,6 @@ def make_venv_here(setup: Setup) -> Path | None:
         raise InputError(f"a venv here would be for {here}, not {setup.device}. Use --target.")
     # A Pi's camera and GPIO libraries come from apt.
     make_venv(venv, python, with_system=bool(here.board) or is_raspberry_pi_os(Path("/")))
+    setup.location.new_venv = venv
     setup.forget_python()
     return venv

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from packaging.version import Version
 
 from wheelhook.disk.workers import Latch
+from wheelhook.environment.installed import distributions
+from wheelhook.environment.installed_wheel import InstalledWheel
+from wheelhook.environment.location import Location
 from wheelhook.finder.clashes import missing_file
 from wheelhook.finder.finder import Finder, Rejections
 from wheelhook.finder.reasons import no_fit, passed_over
@@ -44,7 +47,7 @@ from wheelhook.operation import Operation
 from wheelhook.operations.built_offers import BuiltOffers
 from wheelhook.operations.setup import Reading
 from wheelhook.planner.goal import Goal, preferences_of
-from wheelhook.planner.review import Inspected, PackageSet, approved, review
+from wheelhook.planner.review import Inspected, PackageSet, Present, approved, review
 
 if TYPE_CHECKING:
     from wheelhook.planner.choosing import Chooser
@@ -75,6 +78,7 @@ class Mirror:
         *,
         build: bool = False,
         always_requires_hashes: bool = False,
+        location: Location | None = None,
     ) -> None:
         inputs, _, standing = reading
         self._built = BuiltOffers() if build and not operation.settings.no_binary else None
@@ -83,6 +87,7 @@ class Mirror:
         self.files: Mapping[str, str] = frozen(standing.texts | inputs.texts)
         #: The paths and URLs among its requirements, which it doesn't look into.
         self.unread = tuple(line for line in inputs.requirements if line.url)
+        self._location = location
         self._rejections: Rejections = {}
         self._goal = Goal(
             requirements=self._by_name(inputs.requirements),
@@ -217,8 +222,11 @@ class Mirror:
                     return url
         return settings.index_url
 
-    def review(self, taken: Sequence[JudgedFile]) -> Plan:
-        """The apt packages, warnings and notes for the files that the installer took."""
+    def review(self, taken: Sequence[JudgedFile], *, is_installed: bool = False) -> Plan:
+        """The apt packages, warnings and notes for the files that the installer took.
+
+        If they are now installed in the session's environment, their imports are checked too.
+        """
         with self._verifier(is_last=True) as verifier:
             finder, new = verifier.finder, {}
             settings = replace(finder.settings, try_imports=False)  # it sees no environment
@@ -236,10 +244,26 @@ class Mirror:
             versions = {listed.file.name: listed.file.version for listed in taken}
             packages = tuple(Package(wheel.file) for _, wheel in new.values())
             plan = Plan(self.device, packages, warnings=operation.reporter.warnings)
-            found = review(operation, PackageSet(versions, new), plan)
+            found = review(operation, self._package_set(versions, new, is_installed), plan)
             if found.clashes:
                 raise VetoError(str(found.clashes[0].error()))
             return approved(operation, plan, found)
+
+    def _package_set(
+        self, versions: Mapping[str, Version], new: Mapping[str, Inspected], is_installed: bool
+    ) -> PackageSet:
+        location = self._location if is_installed else None
+        environment = location.environment_at_hand(self.device) if location else None
+        if not (location and environment):
+            return PackageSet(versions, new)
+        installed = distributions(environment)
+        staying = {
+            name: Present(distribution, InstalledWheel(distribution))
+            for name, distribution in installed.items()
+            if name not in new
+        }
+        versions = {name: installed[name].version for name in installed} | dict(versions)
+        return PackageSet(versions, new, staying, search_path=location.search_path(environment))
 
     def stop_for(self, listed: JudgedFile, also_asked: Sequence[str] = ()) -> NoFitError | None:
         """The error that an install would stop with, rather than fall back to this stale file.

@@ -98,6 +98,7 @@ def _goal(
     names += [name for name in coming if coming[name].origin and name not in names]
     requirements = [_requirement(inventory, name) for name in names]
     requirements += [fix.install._replace(marker=None) for fix in diagnoses if fix.install]
+    undeclared = {fix.install.name for fix in diagnoses if fix.install and fix.is_undeclared}
     # An old pip or setuptools doesn't run on a new Python.
     same = {name: coming[name] for name in coming.keys() - SEEDS} | broken
     return Goal(
@@ -105,7 +106,7 @@ def _goal(
         preferred={name: Preference(package.version) for name, package in same.items()},
         cached={name: list(broken[name].cached_wheels(operation.store)) for name in broken},
         reinstall={*broken, *coming},
-        implied={requirement.name for requirement in requirements},
+        implied={requirement.name for requirement in requirements} - undeclared,
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from wheelhook.environment.installed import Distribution
+from wheelhook.environment.installed_wheel import InstalledWheel
 from wheelhook.finder.clashes import Clash
 from wheelhook.finder.finder import identity
 from wheelhook.finder.verifier import built_in_vain
@@ -27,7 +28,9 @@ from wheelhook.planner.learned import Holder, Learned
 from wheelhook.planner.outcome import draft_plan, with_removals
 from wheelhook.planner.pipeline import Pipeline
 from wheelhook.planner.resolver.resolver import Resolution
-from wheelhook.planner.review import Inspected, PackageSet, Review, review
+from wheelhook.planner.review import Inspected, PackageSet, Remedies, Review, review
+from wheelhook.planner.twins import board_requirements
+from wheelhook.planner.undeclared import Lack
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,45 @@ class Round:
             if name not in self.new and name not in self.plan.removed
         }
         versions = {name: present.distribution.version for name, present in staying.items()}
-        return PackageSet(versions | self.resolution.versions, self.inspected, staying, self.kept)
+        return PackageSet(
+            versions | self.resolution.versions,
+            self.inspected,
+            staying,
+            self.kept,
+            leaving=[InstalledWheel(self.installed.all[name]) for name in self.plan.removed],
+            search_path=self.installed.search_path,
+            remedies=Remedies(self._may_add, self._may_name_apt, self._board_requirements),
+        )
+
+    @property
+    def _adds_requirements(self) -> bool:
+        """A list that is meant to be complete gets nothing added."""
+        is_complete = self.goal.no_deps or self.operation.policy.checks_hashes
+        return not (is_complete or self.operation.settings.no_undeclared_deps)
+
+    def _is_settled(self, name: str) -> bool:
+        """Whether an earlier lock has this version, so that the lock must not change for it."""
+        settled = self.goal.settled.get(name)
+        return settled is not None and settled.version == self.resolution.versions.get(name)
+
+    def _may_add(self, lack: Lack) -> bool:
+        assert lack.requirement
+        if not self._adds_requirements or _held(self, lack) in self.learned.added:
+            return False
+        if not self._is_settled(lack.project):
+            return True
+        (needed,) = replacements.applied(self.learned.replacements, [lack.requirement])
+        locked = self.goal.settled.get(needed.name)
+        return locked is not None and needed.allows(locked.version)
+
+    def _may_name_apt(self, lack: Lack) -> bool:
+        name = lack.project
+        return not self._is_settled(name) or lack.debian_package in self.goal.settled[name].apt
+
+    def _board_requirements(self, name: str, ask: bool) -> list[Requirement]:
+        if name not in self.inspected or not self._adds_requirements:
+            return []
+        return board_requirements(self.inspected[name], self.artifacts, ask=ask)
 
     def _is_affected(self, distribution: Distribution) -> bool:
         """Whether the plan counts on an installed package, or changes one of its dependencies."""
@@ -157,9 +198,11 @@ def check_the_set(round: Round) -> Learned | None:
     if found.clashes and round.goal.no_deps:
         raise found.clashes[0].error()
     if found.clashes:
-        return Learned(clashes={_constraint_of(round, clash): clash for clash in found.clashes})
+        return Learned(clashes={_held(round, clash): clash for clash in found.clashes})
+    if found.additions:
+        return Learned(added={_held(round, lack): lack for lack in found.additions})
     lesson = _lesson_of(round, found.rejections)
-    if lesson and found.imports:
+    if lesson and found.trials:
         return lesson._replace(failed_imports=_failed_imports(round))
     return lesson
 
@@ -210,13 +253,18 @@ def _report_misfit(round: Round, distribution: Distribution, rejection: Verdict)
     round.operation.reporter.tell(Verdict.note("installed", misfit))
 
 
-def _constraint_of(round: Round, clash: Clash) -> tuple[Holder, Requirement]:
-    name = clash.file.name
+def _held(round: Round, need: Clash | Lack) -> tuple[Holder, Requirement]:
+    """The requirement that meets a need, with what brings it into the next resolve."""
+    if isinstance(need, Clash):
+        name, requirement = need.file.name, need.constraint
+    else:
+        assert need.requirement
+        name, requirement = need.project, need.requirement
     if name in round.new:
-        return identity(clash.file), clash.constraint
+        return identity(round.new[name].file), requirement
     if name in round.resolution.chosen:
-        return name, clash.constraint
-    return None, clash.constraint._replace(origin=f"by keeping {name}")
+        return name, requirement
+    return None, requirement._replace(origin=f"by keeping {name}")
 
 
 def _failed_imports(round: Round) -> dict[str, str]:

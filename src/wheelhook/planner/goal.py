@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -35,6 +35,13 @@ def preferences_of(lines: Iterable[Requirement]) -> dict[str, Preference]:
     }
 
 
+class Settled(NamedTuple):
+    """What the lock that is being renewed has for a project: its version, and apt packages."""
+
+    version: Version
+    apt: Container[str]
+
+
 class LockFacts(NamedTuple):
     """What a lock says beyond its pins. A pinned requirements file says none of it."""
 
@@ -62,6 +69,7 @@ class Goal:
     #: Bounds of this goal's own. The user's constraints are in the policy.
     constraints: Sequence[Requirement] = ()
     preferred: Mapping[str, Preference] = field(default_factory=dict)
+    settled: Mapping[str, Settled] = field(default_factory=dict)
     #: By project, wheels in the cache that are tried before any index is asked.
     cached: Mapping[str, Sequence[DistFile]] | None = None
     #: For these projects, the newest version beats the installed one.

@@ -8,6 +8,7 @@ from wheelhook.environment.installed import Distribution
 from wheelhook.environment.installed_wheel import InstalledWheel
 from wheelhook.environment.verified import VerifiedPackages
 from wheelhook.finder.verifier import Verifier
+from wheelhook.model.imports import SearchPath
 from wheelhook.planner import replacements
 from wheelhook.planner.goal import Goal
 from wheelhook.planner.learned import Learned
@@ -24,9 +25,10 @@ class InstalledPackages:
         self,
         verifier: Verifier,
         installed: Mapping[str, Distribution],
-        former: Iterable[Distribution] = (),
+        former: Iterable[Distribution],
+        search_path: SearchPath | None,
     ) -> None:
-        self.all = installed
+        self.all, self.search_path = installed, search_path
         #: By project, the package whose request and replacements a new one inherits.
         self.predecessors = dict(installed)
         for distribution in former:

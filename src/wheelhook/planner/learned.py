@@ -12,8 +12,9 @@ from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.verdict import Verdict
 from wheelhook.model.wheel import Metadata
+from wheelhook.planner.undeclared import Lack
 
-#: What brings a constraint with it: a file, an installed package by name, or None for the goal.
+#: What brings a requirement with it: a file, an installed package by name, or None for the goal.
 Holder = FileId | str | None
 
 
@@ -45,6 +46,8 @@ class Learned(NamedTuple):
     replacements: Mapping[str, str] = {}
     #: Constraints that only inspection shows, such as an old module's `numpy<2`.
     clashes: Mapping[tuple[Holder, Requirement], Clash] = {}
+    #: Requirements that were added for a need that no metadata declares.
+    added: Mapping[tuple[Holder, Requirement], Lack] = {}
 
     def with_(self, lesson: Learned) -> Learned:
         merged: list[Any] = [{**known, **news} for known, news in zip(self, lesson, strict=True)]  # type: ignore[dict-item]
@@ -54,8 +57,9 @@ class Learned(NamedTuple):
         """The file itself, or the wheel that was built from it; None if it is yet to be built."""
         return file if file.is_wheel else self.built.get(identity(file))
 
-    def constraints_of(self, holder: Holder) -> list[Requirement]:
-        return [constraint for whose, constraint in self.clashes if whose == holder]
+    def requirements_of(self, holder: Holder) -> list[Requirement]:
+        """What it needs beyond its metadata."""
+        return [line for whose, line in [*self.clashes, *self.added] if whose == holder]
 
 
 def address_of(requirement: Requirement) -> Requirement:

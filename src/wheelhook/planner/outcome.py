@@ -8,9 +8,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from wheelhook.environment.installed import Distribution
+from wheelhook.finder.finder import identity
 from wheelhook.model import limits
 from wheelhook.model.errors import NoFitError
 from wheelhook.model.plan import BUILD_RECORD, Package, Plan
+from wheelhook.model.requested import Requested
 from wheelhook.model.verdict import Verdict
 from wheelhook.operation import Operation
 from wheelhook.planner import replacements
@@ -23,18 +25,21 @@ from wheelhook.planner.learned import Learned
 from wheelhook.planner.requested import changed_requests, request_after
 from wheelhook.planner.resolver.resolver import Resolution
 from wheelhook.planner.review import Inspected
+from wheelhook.planner.undeclared import why_added
 from wheelhook.store.wheels import StoredWheel
 
 
 class Outcome(NamedTuple):
     """A plan, and the verified wheel of each package that it installs.
 
-    The `constrained` packages fit only beside certain others.
+    The `provisional` packages fit only beside certain others, or lack something, so they must be
+    inspected every time. `needs_system` says that a module has to come from apt.
     """
 
     plan: Plan
     wheels: dict[str, StoredWheel]
-    constrained: set[str]
+    provisional: set[str]
+    needs_system: bool
 
 
 def draft_plan(
@@ -47,14 +52,29 @@ def draft_plan(
     """The plan of a resolution. Its apt packages are left to the review."""
     operation, learned, chosen = artifacts.finder.operation, artifacts.learned, resolution.chosen
     policy, packages = operation.policy, []
+    holders = {identity(judged.file): name for name, (judged, _) in inspected.items()}
+    added = [
+        lack
+        for (holder, line), lack in learned.added.items()
+        if line.name in chosen and (holder in holders or lack.project not in inspected)
+    ]
+    # A package that stays can't record what it needs, so that counts as requested.
+    for_others = {
+        lack.requirement.name
+        for lack in added
+        if lack.requirement and lack.project not in inspected
+    }
     for name, (judged, wheel) in sorted(inspected.items()):
         predecessor, direct = installed.predecessors.get(name), chosen[name].direct
         request = request_after(goal, name, wheel.file.version, predecessor)
+        if request is None and name in for_others:
+            request = Requested()
         package = Package(
             artifacts.verifier.fetcher.with_hash(judged.file),
             requested=request is not None,
             _request=request.to_text() if request else "",
             _is_pinned=policy.requires_hashes or bool(policy.hashes(name, wheel.file.version)),
+            _added={str(lack.requirement): lack.reason for lack in added if lack.project == name},
             direct_url=direct.record if direct else None,
             built=_build_record(wheel),
             required_by=resolution.required_by[name],
@@ -75,6 +95,7 @@ def draft_plan(
         warnings=(
             *resolution.remarks,
             *_held_back_by_clashes(resolution, learned),
+            *(Verdict.note("import", why_added(lack)) for lack in added),
             *replacements.notes(learned.replacements, in_use),
         ),
         _requests=changed_requests(goal, kept),

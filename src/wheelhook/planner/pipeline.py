@@ -11,6 +11,7 @@ from wheelhook.disk.workers import Once, Pool, affordable_workers
 from wheelhook.environment.installation import Installation
 from wheelhook.finder.finder import FileId, identity
 from wheelhook.finder.verifier import Verifier
+from wheelhook.imports.certain import certain_imports
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.releases import DistFile
 from wheelhook.model.text import counted
@@ -99,4 +100,6 @@ class Pipeline:
             judged = self._verifier.verify(listed, wheel)
             if self._installation and not judged.rejected:
                 self._installation.compile(wheel)
+            if not judged.rejected:  # the review will need them, and others are still arriving
+                certain_imports(wheel, self._operation.device)
         return Inspected(judged, wheel)

@@ -22,6 +22,7 @@ from wheelhook.model.errors import (
     VerificationError,
     VetoError,
 )
+from wheelhook.model.imports import SearchPath
 from wheelhook.model.plan import Plan
 from wheelhook.model.releases import Source
 from wheelhook.model.requirements import Requirement, pin_of
@@ -40,6 +41,7 @@ from wheelhook.planner.protection import choose_sparing
 from wheelhook.planner.resolver.candidates import Candidate
 from wheelhook.planner.resolver.resolver import Resolution
 from wheelhook.planner.review import approved
+from wheelhook.planner.undeclared import why_added
 
 
 def plan(
@@ -49,6 +51,7 @@ def plan(
     installation: Installation | None = None,
     *,
     former: Iterable[Distribution] = (),
+    search_path: SearchPath | None = None,
     waiting: Waiting | None = None,
 ) -> Outcome:
     """The plan that meets a goal, or an earlier plan that has passed every check again.
@@ -59,11 +62,13 @@ def plan(
     earlier = None
     if isinstance(goal, Plan):
         earlier, goal = goal, Goal(requirements=(), no_deps=True, lock=LockFacts())
+    # A build uses only a part of each tool, and says for itself if that fails.
+    search_path = None if waiting else search_path or SearchPath()
     verifier = Verifier(finder_for(operation, goal))
     if installation:
         installation.finder = verifier.finder
     with contextlib.closing(Pipeline(verifier, installation)) as pipeline:
-        packages = InstalledPackages(verifier, installed, former)
+        packages = InstalledPackages(verifier, installed, former, search_path)
         builds = Builds(verifier, plan, waiting)
         return _Planner(verifier, packages, pipeline, builds, earlier).plan(goal)
 
@@ -144,7 +149,7 @@ class _Planner:
         goal = replace(
             goal,
             requirements=replacements.applied(learned.replacements, goal.requirements),
-            constraints=[*goal.constraints, *learned.constraints_of(None), *same_versions],
+            constraints=[*goal.constraints, *learned.requirements_of(None), *same_versions],
         )
         if self._earlier:
             resolution = _replayed(self._earlier, artifacts)
@@ -177,16 +182,20 @@ def _replayed(earlier: Plan, artifacts: Artifacts) -> Resolution:
 def _outcome(round: Round) -> Outcome:
     """The outcome of a round that has passed every check."""
     found = round.review
-    # Those that fit anywhere, and whose receipts say all that they need, are not inspected again.
+    judged = {name: present.judged for name, present in round.packages.staying.items()}
+    judged |= {name: inspected.judged for name, inspected in round.inspected.items()}
+    provisional = {name for name, file in judged.items() if file and depends_on_others(file)}
+    provisional.update(lack.project for lack, _ in found.lacks)
+    # A package needs no second inspection only if its receipt says all that it needs.
+    installed = round.installed.all
     round.installed.verified.add(
-        distribution
-        for name, (distribution, _, judged) in round.packages.staying.items()
-        if judged and name in round.kept
-        if not depends_on_others(judged) and set(found.apt[name]) <= set(distribution.apt)
+        installed[name]
+        for name in set(round.kept) - provisional
+        if judged[name] and set(found.apt[name]) <= set(installed[name].apt)
     )
     wheels = {name: wheel for name, (_, wheel) in sorted(round.inspected.items())}
-    constrained = {name for name, (file, _) in round.inspected.items() if depends_on_others(file)}
-    return Outcome(approved(round.operation, round.plan, found), wheels, constrained)
+    plan = approved(round.operation, round.plan, found)
+    return Outcome(plan, wheels, provisional, found.needs_system)
 
 
 def finder_for(operation: Operation, goal: Goal) -> Finder:
@@ -214,6 +223,9 @@ def _explained(error: NoFitError, goal: Goal, learned: Learned) -> Exception:
         # Not the error itself, which the plan that waits for this one would take for a lesson.
         return VerificationError(str(next(iter(learned.unpinned.values()))))
     advice = goal.lock.advice if goal.lock else ""
+    if learned.added:
+        lines = [*dict.fromkeys(map(why_added, learned.added.values()))]
+        advice = "\n".join([*lines, "To do without what was added, pass --no-undeclared-deps."])
     if isinstance(error, BlockedError):
         afterword = "\n".join(filter(None, [advice, error.afterword]))
         return BlockedError(error.cause, error.builds, apt=error.apt, afterword=afterword)

@@ -5,7 +5,7 @@ install, lock, bundle, check and the gateway all call `review`, and so they agre
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,13 +13,18 @@ from packaging.version import Version
 
 from wheelhook.devices.system import missing_packages
 from wheelhook.finder.clashes import Clash, clashes, missing_file
+from wheelhook.imports.modules import Importable
 from wheelhook.model.errors import VetoError
 from wheelhook.model.explanation import JudgedFile
+from wheelhook.model.imports import SearchPath
 from wheelhook.model.names import is_debian_package
 from wheelhook.model.plan import Package, Plan
+from wheelhook.model.requirements import Requirement
 from wheelhook.model.verdict import Effect, Verdict, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.operation import Operation
+from wheelhook.planner import replacements
+from wheelhook.planner.undeclared import Lack, Needs, in_words
 
 if TYPE_CHECKING:
     from wheelhook.environment.installed import Distribution
@@ -42,6 +47,15 @@ class Present(NamedTuple):
     judged: JudgedFile | None = None
 
 
+class Remedies(NamedTuple):
+    """What a plan may do about a need that no metadata declares."""
+
+    may_add: Callable[[Lack], bool] = lambda lack: False
+    may_name_apt: Callable[[Lack], bool] = lambda lack: True
+    #: See `Needs`.
+    board_requirements: Callable[[str, bool], list[Requirement]] = lambda name, ask: []
+
+
 class PackageSet(NamedTuple):
     """The packages that a device will have. Each mapping is by project."""
 
@@ -50,6 +64,10 @@ class PackageSet(NamedTuple):
     staying: Mapping[str, Present] = {}
     #: Those of `staying` that have to work. The rest are only beside them.
     kept: Collection[str] = ()
+    leaving: Sequence[Wheel] = ()
+    #: Where else their imports may be met. With None, imports are not read.
+    search_path: SearchPath | None = None
+    remedies: Remedies = Remedies()
 
 
 class Review(NamedTuple):
@@ -58,8 +76,14 @@ class Review(NamedTuple):
     clashes: Sequence[Clash] = ()
     #: The packages that pass alone, but can't work in this set.
     rejections: Mapping[str, Verdict] = {}
+    #: The needs that no metadata declares, and that a requirement would cure.
+    additions: Sequence[Lack] = ()
+    #: Those that are left, each with the words for it and for its fix.
+    lacks: Sequence[tuple[Lack, Verdict]] = ()
+    #: Whether one of them is met by a module of apt's.
+    needs_system: bool = False
     #: What `--try` showed.
-    imports: Mapping[str, Result] = {}
+    trials: Mapping[str, Result] = {}
     #: The Debian packages that each needs, and all of those that the device lacks.
     apt: Mapping[str, tuple[str, ...]] = {}
     missing_apt: tuple[str, ...] = ()
@@ -71,7 +95,7 @@ class Review(NamedTuple):
     def completed(self, plan: Plan) -> Plan:
         """The plan, with the apt packages and the warnings."""
         packages = [replace(package, apt=self.apt[package.name]) for package in plan.packages]
-        said = [*plan.warnings, *self.warnings]
+        said = [*plan.warnings, *self.warnings, *(_in_full(words) for _, words in self.lacks)]
         said += [_in_full(verdict) for verdict in self.verdicts if verdict.effect != Effect.REJECT]
         warnings = tuple(dict.fromkeys(said))
         return replace(plan, packages=tuple(packages), apt=self.missing_apt, warnings=warnings)
@@ -80,8 +104,8 @@ class Review(NamedTuple):
 def review(operation: Operation, packages: PackageSet, plan: Plan | None = None) -> Review:
     """Judge a set of packages on the operation's device.
 
-    `plan` is the change that leads to the set. It is given up at the first clash or rejection, so
-    plugins see only plans that stand. With no plan, the review goes on to find every fault.
+    `plan` is the change that leads to the set. It is given up at the first clash, rejection or
+    addition, so plugins see only plans that stand. With no plan, it goes on to find every fault.
     """
     judged = {name: present.judged for name, present in packages.staying.items() if present.judged}
     judged |= {name: inspected.judged for name, inspected in sorted(packages.new.items())}
@@ -99,22 +123,38 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
         return Review(broken, rejections)
 
     sound = {name: wheels[name] for name in subjects if name not in rejections}
+    lacks = _lacks(operation, packages, sound)
+    remedies = packages.remedies
+    if additions := [lack for lack in lacks if lack.requirement and remedies.may_add(lack)]:
+        return Review(additions=additions)
     apt = _apt_needs(operation, packages, sound)
-    imports = _imports(operation, packages, apt) if operation.settings.try_imports else {}
+    by_apt = [lack for lack in lacks if lack.debian_package and remedies.may_name_apt(lack)]
+    for lack in by_apt:
+        apt[lack.project] = tuple(sorted({*apt.get(lack.project, ()), lack.debian_package}))
+    trials = _trials(operation, packages, apt) if operation.settings.try_imports else {}
     warnings = [
         verdict.about(f"{name} {packages.versions[name]}")
         for name in sound
         if name in packages.new or not plan
         for verdict in having(judged[name].verdicts, Effect.WARN, Effect.LAST_RESORT, Effect.NOTE)
     ]
-    for name, result in sorted(imports.items()):
+    for name, result in sorted(trials.items()):
         apt[name] = tuple(sorted({*apt.get(name, ()), *result.apt}))
         if result.verdict and result.is_fatal:
             rejections.setdefault(name, result.verdict)
         elif result.verdict:
             warnings.append(result.verdict.about(f"{name} {packages.versions[name]}"))
     missing = missing_packages(operation.device, {name for own in apt.values() for name in own})
-    found = Review(broken, rejections, imports, apt, missing, warnings)
+    left = []
+    for lack in lacks:
+        assert packages.search_path
+        words = in_words(lack, packages.search_path, is_by_apt=lack in by_apt)
+        if words.effect is Effect.NOTE:
+            warnings += [_in_full(words)] if lack.debian_package in missing else []
+        else:
+            left.append((lack, words))
+    needs_system = any(lack.needs_system for lack in by_apt)
+    found = Review(broken, rejections, (), left, needs_system, trials, apt, missing, warnings)
     if plan and rejections:
         return found
     return found._replace(verdicts=_plugins_verdicts(operation, packages, sound, found, plan))
@@ -149,7 +189,25 @@ def _apt_needs(
     return needs
 
 
-def _imports(
+def _lacks(operation: Operation, packages: PackageSet, wheels: Mapping[str, Wheel]) -> list[Lack]:
+    if packages.search_path is None:
+        return []
+    staying = packages.staying
+    own = {
+        name: staying[name].wheel for name in staying if not staying[name].distribution.inherited
+    }
+    new = [inspected.wheel for inspected in packages.new.values()]
+    importable = Importable(new, packages.search_path.folders, packages.leaving, own.values)
+    if importable.loses_a_module:  # any package may have counted on it, whatever it declares
+        wheels = {**own, **wheels}
+    installed = {name: present.distribution for name, present in staying.items()}
+    in_force = replacements.in_force(operation, installed, packages.versions)
+    board_requirements = packages.remedies.board_requirements
+    needs = Needs(operation, packages.versions, in_force, importable, board_requirements)
+    return [lack for name, wheel in wheels.items() for lack in needs.lacks_of(name, wheel)]
+
+
+def _trials(
     operation: Operation, packages: PackageSet, apt: Mapping[str, Sequence[str]]
 ) -> dict[str, Result]:
     from wheelhook.trying.trial import try_imports

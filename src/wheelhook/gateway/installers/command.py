@@ -107,6 +107,13 @@ class WrappedCommand:
         return is_pip_like and self.verb in ("install", "sync", "download", "wheel")
 
     @property
+    def installs_where_we_look(self) -> bool:
+        """Whether it installs into its `target`, or else into the environment of its `python`."""
+        is_install = self.can_require_hashes and self.verb in ("install", "sync")
+        elsewhere = "--dry-run", "--prefix", "--root", "--system", "--user"
+        return is_install and not self.line.has(*elsewhere)
+
+    @property
     def prints_addresses(self) -> bool:
         """Whether its standard output may hold the gateway's addresses."""
         is_export = self.line.command in (("pip", "compile"), ("export",))

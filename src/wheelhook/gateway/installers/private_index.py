@@ -130,9 +130,10 @@ class PrivateIndex(Observer):
             return Report(status, problems or self._diagnosis())
         problems += self._fallbacks.warnings.values()
         apt: set[str] = set()
+        is_installed = self._command.installs_where_we_look
         for listings, downloads in self._downloads.items():
             try:
-                apt.update(listings.mirror.review(downloads.files()).apt)
+                apt.update(listings.mirror.review(downloads.files(), is_installed=is_installed).apt)
             except VetoError as veto:
                 headline = "the plan was vetoed, but the installer had finished by then"
                 problems.append(NoFitError(f"{headline}\n{veto.reasons}"))

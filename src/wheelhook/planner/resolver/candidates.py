@@ -119,7 +119,7 @@ class Candidates:
             if file and learned.wheel_of(file):
                 raise
             return []  # what is installed, or only estimated, can't be refused for that
-        declared += learned.constraints_of(identity(file) if file else candidate.name)
+        declared += learned.requirements_of(identity(file) if file else candidate.name)
         return replacements.applied(learned.replacements, declared, of=candidate.name)
 
     def listed(self, name: str, requirements: list[Requirement]) -> Iterator[Candidate]:

@@ -1,0 +1,84 @@
+"""Which imports are certain."""
+
+import ast
+import random
+import sysconfig
+from pathlib import Path
+
+import pytest
+from support import PI4
+
+from wheelhook.imports.statements import importing_statements
+
+TRY = "try:\n    {}\nexcept {}:\n    {}\n"
+CASES = {
+    "plain": ("import a.b, os\nfrom b import c as d", "a b"),
+    "through its own modules": ("from .inner import x", "deep"),
+    "a module that nothing imports": ("import os", ""),
+    "lazy": ("def f():\n    import a\nclass C:\n    def g(self):\n        import b", ""),
+    "in a docstring": ('"""\nimport a\n"""\nx = "\'\'\'"  # """\nimport b', "b"),
+    "optional": (TRY.format("import a", "ImportError", "a = None"), ""),
+    "optional, through its own modules": (
+        TRY.format("from . import inner", "Exception", "pass"),
+        "",
+    ),
+    "suppressed": ("with suppress(ImportError):\n    import a", ""),
+    "a fallback that is there": (TRY.format("import a", "ImportError", "import json"), ""),
+    "a fallback that is missing too": (TRY.format("import a", "ImportError", "import b"), "a"),
+    "only a better message": (TRY.format("import a", "ImportError", "raise SystemExit('a')"), "a"),
+    "another error is caught": (TRY.format("import a", "KeyError", "pass"), "a"),
+    "for typing": ("if t.TYPE_CHECKING:\n    import a\nelse:\n    import b", "b"),
+    "as a script": ("if __name__ == '__main__':\n    import a", ""),
+    "by platform": (
+        "if sys.platform.startswith('win'):\n    import a\nelif os.name == 'posix':\n    import b",
+        "b",
+    ),
+    "by machine": ("if platform.machine() in ('armv7l', 'armv6l'):\n    import a", "a"),
+    "by version": (
+        "if sys.version_info >= (3, 12):\n    import a\nif sys.version_info[:2] < (3, 12):\n"
+        "    import b",
+        "b",
+    ),
+    "by something unknown": ("if os.environ.get('A'):\n    import a", ""),
+    "unknown, but decided anyway": ("if x or not sys.platform == 'darwin':\n    import a", "a"),
+    "either way": ("if x:\n    import a\nelse:\n    import b", "a"),
+    "of the device's Python": ("import audioop, tomllib, annotationlib", "annotationlib"),
+    "vendored": ("sys.path.insert(0, here)\nimport inner", ""),
+    "saved on Windows": ("\ufeffimport a\r\nif x:\r\n    import b\r\n\r\nimport c\r\n", "a c"),
+    "no Python at all": ("import a\nimport (", ""),
+}
+
+
+def missing(plan):
+    return " ".join(sorted(warning.message.split()[2].rstrip(",") for warning in plan.warnings))
+
+
+@pytest.mark.parametrize(("source", "expected"), CASES.values(), ids=CASES)
+def test_an_import_counts_only_if_it_is_certain(make_session, pypi, source, expected):
+    pypi.wheel("lib", files={"lib/__init__.py": source, "lib/inner.py": "import deep"})
+    assert missing(make_session(PI4, disable_plugin=["debian"]).resolve("lib")) == expected
+
+
+def test_commands_and_other_top_level_modules_count_but_stray_tests_do_not(make_session, pypi):
+    points = "[console_scripts]\nrun = lib.cli:main\nserve = lib.web:main [web]\n"
+    files = {
+        "lib-1.0.dist-info/entry_points.txt": points,
+        "lib/cli.py": "import for_command",
+        "lib/web.py": "import for_extra",
+        "second.py": "import for_second",
+        "tests/__init__.py": "import for_tests",
+    }
+    pypi.wheel("lib", files=files)
+    assert missing(make_session(PI4).resolve("lib")) == "for_command for_second"
+
+
+def test_the_quick_reading_finds_what_a_whole_parse_does():
+    def importing(body):
+        kinds = ast.Import, ast.ImportFrom, ast.If, ast.Try
+        texts = [ast.unparse(statement) for statement in body if isinstance(statement, kinds)]
+        return [text for text in texts if "import " in text and not text.startswith("if __name")]
+
+    library = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    for path in random.Random(0).sample(library, 40):
+        source = path.read_bytes()
+        assert importing(importing_statements(source)) == importing(ast.parse(source).body), path
