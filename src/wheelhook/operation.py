@@ -62,12 +62,12 @@ class Operation:
         return replace(self, policy_for=lambda device: policy)
 
     def recipe(self, name: str, version: Version) -> Recipe:
-        """What the user and the plugins say that a project needs from Debian."""
+        """What the user and the plugins say that a project needs on the device."""
         answers = self.hook.wheelhook_recipe(
             name=name, version=version, device=self.device, settings=self.settings
         )
         own = self.settings.recipe.get(name)
-        return combined([own, *answers] if own else answers)
+        return combined([own, *answers] if own else answers, self.device.board)
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gives. In a call for several devices, they all get the same one."""

@@ -1,6 +1,8 @@
 from dataclasses import replace
 
 import pytest
+from packaging.version import Version
+from support import write
 
 from wheelhook.builtins.debian import libraries
 from wheelhook.devices.boards import named_device
@@ -123,3 +125,68 @@ def test_pkg_resources_comes_from_a_setuptools_that_has_it(device):
 )
 def test_a_pis_own_modules_come_without_a_build_or_a_removal(module, device, answer):
     assert provider(module, device) == answer
+
+
+NEOPIXEL = "adafruit-blinka-raspberry-pi5-neopixel>=1.0.0rc2"
+
+
+@pytest.mark.parametrize(
+    ("version", "device", "requirements"),
+    [
+        ("10.0.0", TRIXIE, {"gpiod>=2.2.2,<3", NEOPIXEL}),
+        ("10.0.0", "pi5:resolute-64", {"gpiod>=2.2.2,<3"}),
+        ("10.0.0", "pi-zero:bookworm", {"gpiod>=2.2.2,<3"}),
+        ("10.0.0", "aarch64:trixie", set()),
+        ("9.2.0", TRIXIE, {"adafruit-lgpio", NEOPIXEL}),
+        ("8.56.0", "pi5:bookworm-64", {"lgpio", NEOPIXEL}),
+        ("8.47.0", "pi5:bookworm-64", {"rpi-lgpio"}),
+        ("8.43.0", "pi5:bookworm-64", {"gpiod"}),
+        ("8.69.0", BOOKWORM, {"rpi-lgpio"}),
+        ("8.69.0", "pi-zero:bookworm", {"RPi.GPIO"}),
+    ],
+)
+def test_blinka_needs_what_drives_the_boards_pins(version, device, requirements):
+    recipes = HOOK.wheelhook_recipe(
+        name="adafruit-blinka", version=Version(version), device=named_device(device), settings=None
+    )
+    assert {line for recipe in recipes for line in recipe.requirements} == requirements
+
+
+@pytest.mark.parametrize(
+    ("device", "requirements"),
+    [
+        (TRIXIE, ("gpiod>=2", "lgpio", "smbus2")),
+        (BOOKWORM, ("smbus2",)),
+        ("aarch64:trixie", ("smbus2",)),
+    ],
+)
+def test_a_users_recipe_gives_requirements_by_board(make_session, device, requirements):
+    write(
+        "wheelhook.toml",
+        '[recipe.My_Sensor]\nrequirements = ["smbus2"]\n'
+        '[recipe.My_Sensor.boards]\npi5 = ["gpiod>=2"]\nCM5 = ["lgpio"]',
+    )
+    operation = make_session(device, read_config=True)._setup.new_operation(None, None)
+    assert operation.recipe("my-sensor", Version("1")).requirements == requirements
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('requirements = "gpiod"', "requirements must be a list"),
+        ('requirements = { gpiod = "2" }', "requirements must be a list"),
+        ("requirements = [2]", "2 is not a requirement"),
+        ('requirements = ["gpiod 2"]', "'gpiod 2' is not a requirement"),
+        ('requirements = ["./gpiod"]', "'./gpiod' is not a requirement"),
+        ('boards = ["pi5"]', "boards must be tables"),
+        ('boards.pi5 = "gpiod"', "pi5 must be a list"),
+        ('boards.rpi5 = ["gpiod"]', "'rpi5' is not a Raspberry Pi board"),
+        ('boards."pi5:trixie" = ["gpiod"]', "'pi5:trixie' is not a Raspberry Pi board"),
+        ('requires = ["gpiod"]', "requirements and boards, not requires"),
+    ],
+)
+def test_a_bad_recipe_is_refused_with_its_cause(cli, line, message):
+    write("wheelhook.toml", f"[recipe.sensor]\n{line}")
+    error = " ".join(cli("install", "sensor", "--dry-run", status=2).err.split())
+    assert message in error
+    assert "[recipe.sensor]" in error

@@ -6,6 +6,7 @@ Each function takes the value and the folder that its paths start at, and raises
 import os
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 
 from packaging.version import Version
 
+from wheelhook.devices.boards import board_in_name
 from wheelhook.model.names import is_project_name, normalise
 from wheelhook.model.recipe import Recipe
 from wheelhook.model.urls import (
@@ -226,15 +228,31 @@ def as_recipes(value: Any, base: Path | None) -> dict[str, Recipe]:
         raise ValueError("it must hold a table for each project, as in [recipe.NAME]")
     recipes = {}
     for name, written in value.items():
-        fields = {key.lower().replace("-", "_"): item for key, item in written.items()}
-        if unknown := fields.keys() - {"build_packages", "run_packages", "variables"}:
-            raise ValueError(
-                f"a recipe has build-packages, run-packages and variables, not {min(unknown)}"
-            )
         try:
-            recipes[normalise(name)] = Recipe(**fields)
-        except (TypeError, AttributeError):
-            raise ValueError(
-                "its packages must be lists of names, and its variables a table"
-            ) from None
+            recipes[normalise(name)] = _as_recipe(written)
+        except ValueError as error:
+            raise ValueError(f"in [recipe.{name}], {error}") from None
     return recipes
+
+
+def _as_recipe(written: Mapping[str, Any]) -> Recipe:
+    fields = {key.lower().replace("-", "_"): item for key, item in written.items()}
+    known = {"build_packages", "run_packages", "variables", "requirements", "boards"}
+    if unknown := fields.keys() - known:
+        raise ValueError(
+            "a recipe has build-packages, run-packages, variables, requirements and boards, "
+            f"not {min(unknown)}"
+        )
+    try:
+        recipe = Recipe(**fields)
+    except (TypeError, AttributeError):
+        raise ValueError(
+            "its packages must be lists of names, and its variables and boards must be tables"
+        ) from None
+    boards: dict[str, tuple[str, ...]] = {}
+    for name, requirements in recipe.boards.items():
+        board = board_in_name(name)
+        if not board or ":" in name:
+            raise ValueError(f"{name!r} is not a Raspberry Pi board, such as pi5 or pi-zero-2")
+        boards[board] = boards.get(board, ()) + requirements
+    return replace(recipe, boards=boards)

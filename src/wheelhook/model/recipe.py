@@ -27,6 +27,8 @@ class Recipe:
     debian_version: Version | None = None
     #: The Python packages that it needs on the device, such as "gpiod>=2".
     requirements: tuple[str, ...] = ()
+    #: More of those for particular boards, by `Device.board`, such as "pi5".
+    boards: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for key in "build_packages", "run_packages":
@@ -39,11 +41,13 @@ class Recipe:
         for name, value in self.variables.items():
             if not name.isidentifier() or not isinstance(value, str) or "\0" in value:
                 raise ValueError(f"the variable {name} needs a plain name, and text in quotes")
-        if isinstance(self.requirements, str):
-            raise ValueError("requirements must be a list")
-        for line in self.requirements:
-            _check_requirement(line)
-        settle(self, variables=frozen(self.variables), requirements=tuple(self.requirements))
+        boards = {board: _requirements(board, lines) for board, lines in self.boards.items()}
+        settle(
+            self,
+            variables=frozen(self.variables),
+            requirements=_requirements("requirements", self.requirements),
+            boards=frozen(boards),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,9 +66,17 @@ class ModuleProvider:
             raise ValueError(f"{self.debian_package!r} is not a Debian package's name")
 
 
-def _check_requirement(line: str) -> None:
+def _requirements(key: str, lines: object) -> tuple[str, ...]:
+    if not isinstance(lines, list | tuple):
+        raise ValueError(f'{key} must be a list, such as ["gpiod>=2"]')
+    for line in lines:
+        _check_requirement(line)
+    return tuple(lines)
+
+
+def _check_requirement(line: object) -> None:
     try:
-        is_by_name = not Requirement.parse(line).url
+        is_by_name = isinstance(line, str) and not Requirement.parse(line).url
     except ValueError:
         is_by_name = False
     if not is_by_name:
@@ -74,22 +86,24 @@ def _check_requirement(line: str) -> None:
 _NONE = Recipe()
 
 
-def combined(recipes: Iterable[Recipe]) -> Recipe:
-    """One recipe from several. Packages add up; for the rest, the first recipe wins."""
+def combined(recipes: Iterable[Recipe], board: str) -> Recipe:
+    """One recipe for a board, from several. Packages add up; for the rest, the first one wins."""
     recipes = list(recipes)
     if not recipes:
         return _NONE
     packaged = next((recipe for recipe in recipes if recipe.debian_package), _NONE)
     variables: dict[str, str] = {}
+    requirements: set[str] = set()
     for recipe in reversed(recipes):
         variables.update(recipe.variables)
+        requirements.update(recipe.requirements, recipe.boards.get(board, ()))
     return Recipe(
         build_packages=tuple(
             sorted({name for recipe in recipes for name in recipe.build_packages})
         ),
         variables=variables,
         run_packages=tuple(sorted({name for recipe in recipes for name in recipe.run_packages})),
-        requirements=tuple(sorted({line for recipe in recipes for line in recipe.requirements})),
+        requirements=tuple(sorted(requirements)),
         debian_package=packaged.debian_package,
         debian_version=packaged.debian_version,
     )
