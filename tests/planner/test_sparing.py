@@ -16,10 +16,10 @@ from wheelhook.testing import build_wheel
 OLD_API = b"\0_ARRAY_API\0numpy.core._multiarray_umath\0"
 
 
-def built_with_numpy_2(oldest, padding=0):
+def built_with_numpy_2(oldest, padding=0, code="v6"):
     message = f"against NumPy C-API version 0x%x (NumPy {oldest}) but the running NumPy"
     return (
-        elf("v6") + bytes(padding) + OLD_API + f"numpy._core._multiarray_umath\0{message}".encode()
+        elf(code) + bytes(padding) + OLD_API + f"numpy._core._multiarray_umath\0{message}".encode()
     )
 
 
@@ -171,6 +171,13 @@ class TestNumpy:
         assert versions(site) == {"arrow": "26.0"}
         with pytest.raises(NoFitError, match=r"arrow 26\.0 needs numpy>=2\.0"):
             make_session().install(["arrow>=26", "numpy<2"])
+
+    def test_a_library_that_is_bundled_in_several_copies_counts(self, make_session, pypi):
+        copies = ["lib/libopenblas.so", "lib/libopenblas.so.0"]
+        files = dict.fromkeys(copies, built_with_numpy_2("2.0", code="openblas"))
+        pypi.wheel("lib", tag=V7, files={**files, "lib/_run.abi3.so": elf("uses-openblas")})
+        with pytest.raises(NoFitError, match=r"libopenblas\.so\.0 was built for numpy 2\.0"):
+            make_session().install(["lib", "numpy<2"])
 
     def test_a_package_from_a_path_is_not_moved(self, make_session, arrow):
         arrow(requires=["numpy"])

@@ -38,7 +38,7 @@ def wheelhook_inspect(wheel: Wheel, device: Device) -> Verdict | None:
     declared = max(lower, default=Version("0"))
 
     def read() -> tuple[str, str] | None:
-        members = sorted(code_in(wheel, device).imported)
+        members = _loaded(wheel, device)
         return _need(wheel, members, declared) if lines or _shows_numpy(wheel, members) else None
 
     need = wheel.remember(f"numpy-2-{device.machine}-{device.python_minor}-{declared}", read)
@@ -74,6 +74,14 @@ def _is_below_2(operator: str, version: Version) -> bool:
     if operator == "<":
         return version <= _NUMPY_2
     return operator in ("<=", "==", "~=") and version < _NUMPY_2
+
+
+def _loaded(wheel: Wheel, device: Device) -> list[str]:
+    """The imported code, and the libraries that it links which the wheel has several copies of."""
+    code = code_in(wheel, device)
+    needed = {name for binary in code.imported.values() for name in binary.needed}
+    linked = [member for member in code.optional if basename(member) in needed]
+    return sorted([*code.imported, *linked])
 
 
 def _shows_numpy(wheel: Wheel, members: list[str]) -> bool:
