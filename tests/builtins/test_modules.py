@@ -127,6 +127,13 @@ def test_a_pis_own_modules_come_without_a_build_or_a_removal(module, device, ans
     assert provider(module, device) == answer
 
 
+@pytest.mark.parametrize(("device", "is_advised"), [(BULLSEYE, True), (BOOKWORM, False)])
+def test_debians_rpi_gpio_is_advised_only_where_it_removes_nothing(cli, pypi, device, is_advised):
+    pypi.sdist("rpi-gpio", "0.7.1")
+    error = cli("install", "rpi-gpio", "--device", device, "--dry-run", status=1).err
+    assert ("python3-rpi.gpio" in error) == is_advised
+
+
 NEOPIXEL = "adafruit-blinka-raspberry-pi5-neopixel>=1.0.0rc2"
 
 

@@ -37,11 +37,13 @@ def wheelhook_recipe(name: str, device: Device) -> Recipe | None:
     package, version, build_packages, run_packages = row
     # A relative such as Ubuntu shares Debian's names, but not its versions.
     is_debians = device.os == release
+    # Without a version it is never advised. It would remove Raspberry Pi OS's python3-rpi-lgpio.
+    is_harmful = package == "python3-rpi.gpio" and release != "bullseye"
     return Recipe(
         build_packages=_names(build_packages),
         run_packages=tuple(needed for needed in _names(run_packages) if not _is_typelib(needed)),
         debian_package=package if is_debians else "",
-        debian_version=parse_version(version) if is_debians else None,
+        debian_version=parse_version(version) if is_debians and not is_harmful else None,
     )
 
 
