@@ -7,6 +7,8 @@ numpy that it accepts in an error message, as "(NumPy 1.23)".
 
 import contextlib
 import re
+from collections.abc import Iterator
+from typing import IO
 
 from packaging.requirements import Requirement
 from packaging.specifiers import Specifier
@@ -41,7 +43,7 @@ def wheelhook_inspect(wheel: Wheel, device: Device) -> Verdict | None:
         members = _loaded(wheel, device)
         return _need(wheel, members, declared) if lines or _shows_numpy(wheel, members) else None
 
-    need = wheel.remember(f"numpy-2-{device.machine}-{device.python_minor}-{declared}", read)
+    need = wheel.remember(f"numpy-3-{device.machine}-{device.python_minor}-{declared}", read)
     if not need:
         return None
     name, oldest = basename(need[0]), need[1]
@@ -102,8 +104,6 @@ def _need(wheel: Wheel, members: list[str], declared: Version) -> tuple[str, str
     for member in members:
         strings, versions = _strings_in(wheel, member)
         is_for_numpy_2 |= _NEW_API in strings
-        if _API not in strings:
-            continue
         if versions:
             if min(versions) <= declared:
                 return None
@@ -117,13 +117,22 @@ def _need(wheel: Wheel, members: list[str], declared: Version) -> tuple[str, str
 
 
 def _strings_in(wheel: Wheel, member: str) -> tuple[set[bytes], set[Version]]:
-    """The names of numpy's C API that a member holds, and the versions of numpy that it names."""
+    """If a member uses numpy's C API, the modules that it seeks it in and the versions it names."""
     strings: set[bytes] = set()
     versions: set[Version] = set()
     with wheel.open(member) as stream:
-        window = b""
-        while chunk := stream.read(_CHUNK_BYTES):
-            window = window[-_OVERLAP_BYTES:] + chunk
-            strings.update(name for name in (_API, _NEW_API, *_OLD_API) if name in window)
-            versions.update(Version(number.decode()) for number in _OLDEST.findall(window))
+        # Most of the bytes are in libraries that don't, and one search is enough for those.
+        if any(_API in window for window in _windows(stream)):
+            for window in _windows(stream):
+                strings.update(name for name in (_NEW_API, *_OLD_API) if name in window)
+                versions.update(Version(number.decode()) for number in _OLDEST.findall(window))
     return strings, versions
+
+
+def _windows(stream: IO[bytes]) -> Iterator[bytes]:
+    """The whole stream, in pieces that overlap."""
+    stream.seek(0)
+    window = b""
+    while chunk := stream.read(_CHUNK_BYTES):
+        window = window[-_OVERLAP_BYTES:] + chunk
+        yield window
