@@ -59,12 +59,16 @@ def test_an_import_counts_only_if_it_is_certain(make_session, pypi, source, expe
     assert missing(make_session(PI4, disable_plugin=["debian"]).resolve("lib")) == expected
 
 
-def test_commands_and_other_top_level_modules_count_but_stray_tests_do_not(make_session, pypi):
+def test_commands_and_other_top_level_modules_count_but_tests_and_backends_do_not(
+    make_session, pypi
+):
     points = "[console_scripts]\nrun = lib.cli:main\nserve = lib.web:main [web]\n"
+    points += "[lib_backends]\nfast = lib.fast\n"
     files = {
         "lib-1.0.dist-info/entry_points.txt": points,
         "lib/cli.py": "import for_command",
         "lib/web.py": "import for_extra",
+        "lib/fast.py": "import for_backend",
         "second.py": "import for_second",
         "tests/__init__.py": "import for_tests",
     }

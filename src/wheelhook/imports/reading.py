@@ -43,6 +43,8 @@ def read_imports(wheel: Wheel, device: Device) -> list[Import]:
     found += reader.follow([*tops, *commands], seen)
     for group, modules in groups.items():
         loader = loader_of(group)
+        if loader in reader.modules:  # its own backends, among which it chooses at run time
+            continue
         found += [item._replace(loader=loader) for item in reader.follow(modules, set(seen))]
     unique: dict[object, Import] = {}
     for item in found:
