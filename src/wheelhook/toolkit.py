@@ -25,6 +25,7 @@ from wheelhook.model.recipe import ModuleProvider, Recipe
 from wheelhook.model.releases import DistFile, LazyFiles, Release, Role, Source
 from wheelhook.model.requirements import Request
 from wheelhook.model.settings import Settings
+from wheelhook.model.syntax import parse_source
 from wheelhook.model.systems import SYSTEMS
 from wheelhook.model.urls import (
     PIWHEELS,
@@ -81,6 +82,7 @@ __all__ = [
     "last_segment",
     "local_path",
     "normalise",
+    "parse_source",
     "parse_version",
     "project_and_version",
     "read_binary",

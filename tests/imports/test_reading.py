@@ -86,3 +86,13 @@ def test_the_quick_reading_finds_what_a_whole_parse_does():
     for path in random.Random(0).sample(library, 40):
         source = path.read_bytes()
         assert importing(importing_statements(source)) == importing(ast.parse(source).body), path
+
+
+def test_a_wheel_that_nests_its_choices_without_end_is_read_at_once(make_session, pypi):
+    choice = "if x:\n    from . import m{0}\nelse:\n    from . import m{0}, other\n"
+    files = {f"lib/m{number}.py": choice.format(number + 1) for number in range(60)}
+    files |= {"lib/m60.py": "import a", "lib/__init__.py": "from . import m0"}
+    pypi.wheel("lib", files=files)
+    assert missing(make_session(PI4).resolve("lib")) == "a"
+    pypi.wheel("deep", files={"deep/__init__.py": "if x: import a\n" + "elif x: import a\n" * 900})
+    assert make_session(PI4).resolve("deep").warnings == ()

@@ -133,10 +133,12 @@ def test_apt_provides_what_only_it_has_and_what_may_not_be_added(session, pypi):
     assert "python3-pins" in session().resolve("lib", no_deps=True).apt
 
 
-def test_absent_dependencies_are_not_looked_for_in_apt(session, pypi):
-    pypi.wheel("lib", requires=["optics"], files={"lib/__init__.py": "import lens"})
+def test_what_an_absent_dependency_may_bring_is_not_put_to_apt(session, pypi):
+    pypi.wheel("lib", requires=["optics"], files={"lib/__init__.py": "import lens, optics, stray"})
     plan = session().install("lib", no_deps=True)
-    assert (plan.apt, plan.warnings) == ((), ())
+    assert plan.apt == ()
+    (warning,) = plan.warnings
+    assert "imports lens" in warning.message and "python3-lens" in warning.message
 
 
 def test_the_owner_of_a_closed_venv_is_told_and_apts_own_module_is_enough(session, pypi, tmp_path):
@@ -203,7 +205,7 @@ def test_a_recipe_adds_requirements_by_board(session, pypi):
     assert names(session(PI4).resolve("hat")) == ["hat"]
     plan = session(PI5).resolve("hat")
     assert names(plan) == ["hat", "pins"]
-    assert "hat needs pins>=1 on this board" in said(plan)
+    assert "pins>=1 was added, because hat needs more on this board" in said(plan)
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ class Location:
                 "as --system-site-packages would have"
             )
         folders = [environment.purelib, *environment.inherited]
-        return SearchPath(list(map(str, folders)), advice)
+        return SearchPath(list(map(str, folders)), advice, is_known=venv != environment.purelib)
 
     @functools.cached_property
     def broken_venv(self) -> Path | None:

@@ -11,7 +11,10 @@ def certain_imports(wheel: Wheel, device: Device) -> list[Import]:
     def read() -> list[Import]:
         from wheelhook.imports.reading import read_imports
 
-        return read_imports(wheel, device)
+        try:
+            return read_imports(wheel, device)
+        except RecursionError:  # no real package nests its conditions so deep
+            return []
 
     key = f"imports-1-{device.implementation}-{device.python}-{device.machine}"
     return [Import(*row) for row in wheel.remember(key, read)]

@@ -75,6 +75,7 @@ class _Reader:
         self._standard = standard_library(device.python.minor) - SPLIT_OFF
         self.modules = modules_in(wheel.members)
         self._statements: dict[str, list[ast.stmt]] = {}
+        self._choices: dict[ast.stmt, list[Import]] = {}
         self._changes_the_path = False
 
     def is_importable_alone(self, name: str) -> bool:
@@ -131,7 +132,9 @@ class _Reader:
                     if len(branches) == 1:
                         yield from self._steps(branches[0], module, seen)
                     else:
-                        yield from self._choice(branches, module, seen)
+                        if statement not in self._choices:
+                            self._choices[statement] = self._choice(branches, module, seen)
+                        yield from self._choices[statement]
 
     def _imported_from(self, statement: ast.ImportFrom, module: str) -> list[str]:
         parts = [statement.module] if statement.module else []
@@ -171,7 +174,8 @@ class _Reader:
                 return []
             plain = [need.choices[0][0] for need in needs if len(need.choices) == 1]
             # A branch that only makes a further choice, as in an elif, passes its choices on.
-            choices[:0] = [sorted(set(plain))] if plain else needs[0].choices
+            own = [sorted(set(plain))] if plain else needs[0].choices
+            choices = [*own, *(choice for choice in choices if choice not in own)]
         return [Import(choices, member)]
 
 

@@ -7,9 +7,9 @@ over the other statements, and only these are parsed.
 from __future__ import annotations
 
 import ast
-import contextlib
 import re
-import warnings
+
+from wheelhook.model.syntax import parse_source
 
 _STARTS = rb"import |from |if\b|try:|gi\.require_version"
 # Strings and comments are consumed whole, so that an example in a docstring isn't taken for code.
@@ -28,11 +28,8 @@ _LONGEST_START = 20
 
 def importing_statements(source: bytes) -> list[ast.stmt]:
     """The statements, in order. There are none in a module that this Python can't parse."""
-    with warnings.catch_warnings(action="ignore"):  # about its escapes, for its author
-        for text in b"".join(_excerpts(source)), source:
-            with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-                return ast.parse(text).body
-    return []
+    tree = parse_source(b"".join(_excerpts(source))) or parse_source(source)
+    return tree.body if tree else []
 
 
 def _excerpts(source: bytes) -> list[bytes]:

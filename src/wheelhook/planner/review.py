@@ -128,7 +128,8 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
     if additions := [lack for lack in lacks if lack.requirement and remedies.may_add(lack)]:
         return Review(additions=additions)
     apt = _apt_needs(operation, packages, sound)
-    by_apt = [lack for lack in lacks if lack.debian_package and remedies.may_name_apt(lack)]
+    by_apt = [lack for lack in lacks if lack.debian_package and not lack.is_doubtful]
+    by_apt = list(filter(remedies.may_name_apt, by_apt))
     for lack in by_apt:
         apt[lack.project] = tuple(sorted({*apt.get(lack.project, ()), lack.debian_package}))
     trials = _trials(operation, packages, apt) if operation.settings.try_imports else {}
@@ -145,14 +146,14 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
         elif result.verdict:
             warnings.append(result.verdict.about(f"{name} {packages.versions[name]}"))
     missing = missing_packages(operation.device, {name for own in apt.values() for name in own})
-    left = []
-    for lack in lacks:
-        assert packages.search_path
-        words = in_words(lack, packages.search_path, is_by_apt=lack in by_apt)
-        if words.effect is Effect.NOTE:
-            warnings += [_in_full(words)] if lack.debian_package in missing else []
-        else:
-            left.append((lack, words))
+    search_path = packages.search_path or SearchPath()
+    worded = [(lack, in_words(lack, search_path, is_by_apt=lack in by_apt)) for lack in lacks]
+    left = [(lack, words) for lack, words in worded if words.effect is not Effect.NOTE]
+    warnings += [
+        _in_full(words)
+        for lack, words in worded
+        if words.effect is Effect.NOTE and lack.debian_package in missing
+    ]
     needs_system = any(lack.needs_system for lack in by_apt)
     found = Review(broken, rejections, (), left, needs_system, trials, apt, missing, warnings)
     if plan and rejections:

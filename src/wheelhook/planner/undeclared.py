@@ -12,7 +12,7 @@ from packaging.version import Version
 from wheelhook.devices.system import has_typelib
 from wheelhook.imports.certain import certain_imports
 from wheelhook.imports.modules import Importable, prefixes
-from wheelhook.imports.stdlib import SPLIT_OFF, standard_library
+from wheelhook.imports.stdlib import standard_library
 from wheelhook.model.imports import TYPELIB, Import, SearchPath
 from wheelhook.model.names import is_debian_package, normalise
 from wheelhook.model.recipe import ModuleProvider
@@ -36,6 +36,8 @@ class Lack(NamedTuple):
     debian_package: str = ""
     #: Whether that package is a module that only a Python which sees apt's packages finds.
     needs_system: bool = False
+    #: Whether a dependency that is absent, as under --no-deps, may be what brings it.
+    is_doubtful: bool = False
 
 
 class Needs:
@@ -59,77 +61,87 @@ class Needs:
         self._standard = standard_library(self._device.python.minor)
 
     def lacks_of(self, name: str, wheel: Wheel) -> list[Lack]:
-        imports = certain_imports(wheel, self._device)
-        lacks = [lack for item in imports for lack in self._lacks_in(name, wheel, item)]
-        if lacks and self._has_absent_dependency(wheel):
-            # Those would explain most of what is missing, and are reported in their own right.
-            lacks = [lack for lack in lacks if lack.requirement]
+        by_module: dict[str, Lack] = {}
+        for item in certain_imports(wheel, self._device):
+            by_module = self._lacks_in(name, wheel, item) | by_module
+        lacks = list(self._less_absent_dependencies(wheel, by_module))
+
         lines = self._operation.recipe(name, self._versions[name]).requirements
-        requirements, whose = list(map(Requirement.parse, lines)), "its recipe"
+        requirements, reason = (
+            list(map(Requirement.parse, lines)),
+            "needs more on this board than it declares",
+        )
         if not requirements:
             requirements = self._board_requirements(name, bool(lacks))
-            whose = "its wheel for a Pi"
+            reason = "declares more when it is built on a Pi"
         for requirement in requirements:
             if requirement.applies(self._device) and not self._is_met(requirement):
-                reason = f"needs {requirement} on this board, by {whose}"
                 lacks.append(Lack(name, reason, requirement._replace(marker=None)))
-        return list({lack.reason.partition(",")[0]: lack for lack in reversed(lacks)}.values())[
-            ::-1
-        ]
+        return lacks
 
     def _is_met(self, requirement: Requirement) -> bool:
         (needed,) = applied(self._replacements, [requirement])
         return needed.name in self._versions and needed.allows(self._versions[needed.name])
 
-    def _has_absent_dependency(self, wheel: Wheel) -> bool:
-        missing = unmet(wheel.metadata, self._versions, self._device, self._replacements)
-        return any(requirement.name not in self._versions for requirement in missing)
+    def _less_absent_dependencies(self, wheel: Wheel, lacks: dict[str, Lack]) -> Iterator[Lack]:
+        """The lacks, without those that a dependency's absence explains."""
+        absent = []
+        if lacks:
+            missing = unmet(wheel.metadata, self._versions, self._device, self._replacements)
+            absent = [line.name for line in missing if line.name not in self._versions]
+        recipes = [self._operation.recipe(name, Version("0")) for name in absent]
+        explained = {"", *(recipe.debian_package for recipe in recipes)}
+        for module, lack in sorted(lacks.items()):
+            if lack.requirement or not absent:
+                yield lack
+            elif lack.debian_package not in explained and normalise(module) not in absent:
+                yield lack._replace(is_doubtful=True)
 
-    def _lacks_in(self, name: str, wheel: Wheel, item: Import) -> list[Lack]:
-        """What the likeliest of an import's choices lacks: the first that can be cured."""
-        if item.loader and (item.loader in self._standard or self._missing(item.loader)):
-            return []
+    def _lacks_in(self, name: str, wheel: Wheel, item: Import) -> dict[str, Lack]:
+        """By module, what an import lacks in the first of its choices that can be cured."""
+        missing_part = self._importable.missing_part
+        if item.loader and (item.loader in self._standard or missing_part(item.loader)):
+            return {}
         choices = []
         for modules in item.choices:
-            lacks = [lack for module in modules for lack in self._lack(name, wheel, item, module)]
-            if not lacks:
-                return []
+            pairs = (self._lack(name, wheel, item, module) for module in modules)
+            if not (lacks := dict(filter(None, pairs))):
+                return {}
             choices.append(lacks)
-        curable = (
-            own for own in choices if all(lack.requirement or lack.debian_package for lack in own)
-        )
-        return next(curable, choices[0])
+        for lacks in choices:
+            if all(lack.requirement or lack.debian_package for lack in lacks.values()):
+                return lacks
+        return choices[0]
 
-    def _missing(self, module: str) -> str | None:
-        return self._importable.missing_part(module)
-
-    def _lack(self, name: str, wheel: Wheel, item: Import, module: str) -> Iterator[Lack]:
-        hook, device, top = self._operation.hook, self._device, module.partition(".")[0]
+    def _lack(self, name: str, wheel: Wheel, item: Import, module: str) -> tuple[str, Lack] | None:
+        """The module or typelib that is missing, if one is, with what would provide it."""
+        device, top = self._device, module.partition(".")[0]
         if module.endswith(TYPELIB):
-            if not has_typelib(device, module):
-                package = hook.wheelhook_library(name=module, device=device) or ""
-                reason = f"loads {module}, in {item.file}"
-                yield Lack(name, reason, None, package if is_debian_package(package) else "")
-        elif top in SPLIT_OFF and top in self._standard:
-            provider = self._missing(top) and hook.wheelhook_module(name=top, device=device)
-            if provider and provider.debian_package:
-                yield Lack(name, f"imports {top}, in {item.file}", None, provider.debian_package)
-        elif missing := self._missing(module):
-            if not item.is_main and _is_for_an_extra(wheel, missing):
-                return
-            reason = f"imports {missing}, in {item.file}"
-            provider = None if _is_plugin_for(wheel, top) else self._provider(missing, module)
-            if provider is None:
-                yield Lack(name, reason)
-                return
+            if has_typelib(device, module):
+                return None
+            package = self._operation.hook.wheelhook_library(name=module, device=device) or ""
+            package = package if is_debian_package(package) else ""
+            return module, Lack(name, f"loads {module}, in {item.file}", None, package)
+
+        missing = self._importable.missing_part(module)
+        if not missing or (not item.is_main and _is_for_an_extra(wheel, missing)):
+            return None
+        lack = Lack(name, f"imports {missing}, in {item.file}")
+        if top in self._standard:  # a part that its distribution may have split off
+            provider = self._provider(top, top)
+            package = provider.debian_package if provider else ""
+            return (top, lack._replace(debian_package=package)) if package else None
+        if not _is_plugin_for(wheel, top) and (provider := self._provider(missing, module)):
             requirement = Requirement.parse(provider.requirement) if provider.requirement else None
-            yield Lack(name, reason, requirement, provider.debian_package, needs_system=True)
+            lack = Lack(name, lack.reason, requirement, provider.debian_package, needs_system=True)
+        return missing, lack
 
     def _provider(self, missing: str, module: str) -> ModuleProvider | None:
         """What provides the missing module, or else the used part of that namespace package."""
         for name in prefixes(module)[missing.count(".") :]:
-            if provider := self._operation.hook.wheelhook_module(name=name, device=self._device):
-                return provider  # type: ignore[no-any-return]
+            provider = self._operation.hook.wheelhook_module(name=name, device=self._device)
+            if isinstance(provider, ModuleProvider):
+                return provider
         return None
 
 
@@ -139,24 +151,28 @@ def why_added(lack: Lack) -> str:
 
 def in_words(lack: Lack, search_path: SearchPath, *, is_by_apt: bool) -> Verdict:
     """A warning whose hint is the fix, or a note if installing its Debian package is enough."""
-    package = lack.debian_package
+    reason, package = lack.reason, lack.debian_package
     if is_by_apt and not (lack.needs_system and search_path.how_to_see_apt):
-        return Verdict("import", f"{lack.reason}, which is in {package}", project=lack.project)
+        message = f"{reason}, which is in apt's {package}"
+        if lack.needs_system and not search_path.is_known:
+            message += ". A venv sees that only with --system-site-packages"
+        return Verdict("import", message, project=lack.project)
+
+    fix = f"sudo apt install {package}"
     if lack.requirement:
         fix = f"wheelhook install {shlex.quote(str(lack.requirement))}"
-        message = (
-            f"{lack.reason}, and that is missing. Add '{lack.requirement}' to what you install"
-        )
+        message = f"{reason}. Add '{lack.requirement}' to what you install"
     elif is_by_apt:
         fix = search_path.how_to_see_apt
-        message = f"{lack.reason}, which is in apt's {package}. To see apt's modules, {fix}"
+        message = f"{reason}, which is in apt's {package}. To see apt's modules, {fix}"
+    elif lack.is_doubtful:
+        message = f"{reason}. Unless a dependency that is absent brings it, install apt's {package}"
     elif package:
-        fix = f"sudo apt install {package}"
-        message = f"{lack.reason}, which is in {package}. The lock will say so once it is upgraded"
+        message = f"{reason}, which is in apt's {package}. The lock says so once it is upgraded"
     else:
         fix = "install the package that has it"
         message = (
-            f"{lack.reason}, and nothing provides that. If it is a plugin, that is usually "
+            f"{reason}, and nothing provides that. If it is a plugin, that is usually "
             "the application that it belongs to, and no fault"
         )
     return Verdict("import", message, Effect.WARN, fix, project=lack.project)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 
-from wheelhook.toolkit import Wheel
+from wheelhook.toolkit import Wheel, parse_source
 
 _OPENERS = ("find_library", "CDLL", "LoadLibrary", "dlopen")
 _ELSEWHERE = re.compile(
@@ -44,11 +43,8 @@ def _scan(wheel: Wheel) -> list[str]:
 
 def _names_in(source: bytes) -> set[str]:
     """The strings passed to an opener: directly, or through a variable or a loop."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about its escapes, for its author
-            nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return set()
+    tree = parse_source(source)
+    nodes = list(ast.walk(tree)) if tree else []
     bound: dict[str, set[str]] = {}
     for node in nodes:
         if isinstance(node, ast.For) and isinstance(node.target, ast.Name):
