@@ -157,8 +157,6 @@ class TestNumpy:
     def test_a_module_for_numpy_2_gives_way_to_an_old_one(
         self, make_session, arrow, site, order, requires
     ):
-        if not requires and order[-1] == ["lite"]:
-            pytest.skip("a package that declares no numpy is not inspected when numpy changes")
         arrow(requires=requires)
         for names in order:
             make_session().install(names)

@@ -132,10 +132,15 @@ class Round:
         return board_requirements(self.inspected[name], self.artifacts, ask=ask)
 
     def _is_affected(self, distribution: Distribution) -> bool:
-        """Whether the plan counts on an installed package, or changes one of its dependencies."""
+        """Whether the plan counts on an installed package, or may change what it depends on.
+
+        Compiled code can depend on a package that it doesn't declare.
+        """
         if distribution.inherited:
             return False
         if distribution.name in self.resolution.chosen:
+            return True
+        if self.new and distribution not in self.installed.verified and distribution.is_compiled:
             return True
         requirements = readable_requirements(distribution.metadata, self.operation.device)
         return any(requirement.name in self.new for requirement in requirements)
