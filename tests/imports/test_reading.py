@@ -44,6 +44,7 @@ CASES = {
     "either way": ("if x:\n    import a\nelse:\n    import b", "a"),
     "of the device's Python": ("import audioop, tomllib, annotationlib", "annotationlib"),
     "vendored": ("sys.path.insert(0, here)\nimport inner", ""),
+    "made at run time": ("sys.modules['a'] = fake\nimport a, b", "b"),
     "saved on Windows": ("\ufeffimport a\r\nif x:\r\n    import b\r\n\r\nimport c\r\n", "a c"),
     "no Python at all": ("import a\nimport (", ""),
 }
@@ -69,6 +70,7 @@ def test_commands_and_other_top_level_modules_count_but_tests_and_backends_do_no
         "lib/cli.py": "import for_command",
         "lib/web.py": "import for_extra",
         "lib/fast.py": "import for_backend",
+        "acme/_private/__init__.py": "import for_private",
         "second.py": "import for_second",
         "tests/__init__.py": "import for_tests",
     }
@@ -96,3 +98,9 @@ def test_a_wheel_that_nests_its_choices_without_end_is_read_at_once(make_session
     assert missing(make_session(PI4).resolve("lib")) == "a"
     pypi.wheel("deep", files={"deep/__init__.py": "if x: import a\n" + "elif x: import a\n" * 900})
     assert make_session(PI4).resolve("deep").warnings == ()
+
+
+def test_a_private_twin_of_the_main_package_is_not_taken_for_it(make_session, pypi):
+    files = {"acme/lib/__init__.py": "import a", "acme/_lib/__init__.py": "import b"}
+    pypi.wheel("acme-lib", files=files)
+    assert missing(make_session(PI4).resolve("acme-lib")) == "a"

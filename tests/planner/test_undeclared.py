@@ -187,9 +187,10 @@ def test_a_plugin_is_given_no_application_and_an_unloaded_one_is_left_alone(sess
 
 
 def test_a_second_module_may_need_an_extra(session, pypi):
-    files = {"libd/__init__.py": "import lens"}
+    files = {"libd/__init__.py": "import lens, sound"}
     pypi.wheel("lib", requires=["lens; extra == 'd'"], files=files)
-    assert session().resolve("lib").apt == ()
+    plan = session().resolve("lib")
+    assert (names(plan), plan.apt) == (["lib"], ())
 
 
 def test_a_folder_that_a_path_file_adds_provides_its_modules(session, pypi, tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -20,9 +21,11 @@ _SOURCE_BYTES = 4 * 2**20
 _COMMANDS = ("console_scripts", "gui_scripts")
 # What gets packaged by mistake, beside the project's own modules.
 _STRAY = re.compile(
-    r"_.*|(tests?|testing|docs?|examples?|samples?|demos?|benchmarks?|scripts|tools|build|setup"
-    r"|conftest|noxfile)(\..*)?|test_.*|.*_tests?"
+    r"_.*|tests?|testing|docs?|examples?|samples?|demos?|benchmarks?|scripts|tools|build|setup"
+    r"|conftest|noxfile|test_.*|.*_tests?"
 )
+# A module that is named in quotes on such a line is made at run time.
+_MADE_AT_RUN_TIME = re.compile(rb"""(?:sys\.modules\[|importer\.\w+\()[^\n'"]*['"](\w+)""")
 _UNRELATED_ERRORS = {"AttributeError", "KeyError", "KeyboardInterrupt", "NameError", "TypeError"}
 # Deeper names only matter inside a namespace package, and those are never deeper than this.
 _MOST_PARTS = 3
@@ -32,24 +35,26 @@ def read_imports(wheel: Wheel, device: Device) -> list[Import]:
     """The imports that are neither optional, lazy nor for another platform."""
     reader = _Reader(wheel, device)
     packages = [name for name in outermost(reader.modules) if reader.is_importable_alone(name)]
-    named = [name for name in packages if normalise(name) == wheel.file.name]
-    tops = [name for name in packages if not _STRAY.fullmatch(name)]
+    named = [name for name in packages if normalise(name) == wheel.file.name and "._" not in name]
+    tops = [name for name in packages if not any(map(_STRAY.fullmatch, name.split(".")))]
     main = named or (tops if len(tops) == 1 else [])
     groups = entry_points(wheel)
     commands = [module for group in _COMMANDS for module in groups.pop(group, ())]
 
     seen: set[str] = set()
-    found = [item._replace(is_main=True) for item in reader.follow(main, seen)]
-    found += reader.follow([*tops, *commands], seen)
+    found = reader.follow(main, seen)
+    for start in [*tops, *commands]:
+        found += [item._replace(start=start) for item in reader.follow([start], seen)]
     for group, modules in groups.items():
         loader = loader_of(group)
         if loader in reader.modules:  # its own backends, among which it chooses at run time
             continue
-        found += [item._replace(loader=loader) for item in reader.follow(modules, set(seen))]
+        for item in reader.follow(modules, set(seen)):
+            found.append(item._replace(start=group, loader=loader))
     unique: dict[object, Import] = {}
     for item in found:
-        unique.setdefault((repr(item.choices), item.loader), item)
-    return [item for item in unique.values() if not reader.is_vendored(item)]
+        unique.setdefault((repr(item.choices), item.start), item)
+    return [item for item in unique.values() if not reader.is_its_own(item)]
 
 
 def entry_points(wheel: Wheel) -> dict[str, list[str]]:
@@ -77,17 +82,21 @@ class _Reader:
         self._statements: dict[str, list[ast.stmt]] = {}
         self._choices: dict[ast.stmt, list[Import]] = {}
         self._changes_the_path = False
+        self._made: set[str] = set()
 
     def is_importable_alone(self, name: str) -> bool:
         """A loose file in a folder that is no package is data, or something's own business."""
         return "." not in name or "/__init__." in self.modules[name]
 
-    def is_vendored(self, item: Import) -> bool:
-        """Whether the wheel has the modules in a folder that it may have put on `sys.path`."""
-        if not self._changes_the_path:
-            return False
-        inner = {part for path in self._wheel.members for part in re.split(r"[/.]", path)[1:-1]}
-        return any({name.partition(".")[0] for name in names} <= inner for names in item.choices)
+    def is_its_own(self, item: Import) -> bool:
+        """Whether the wheel makes the modules at run time, or may put its copies on `sys.path`."""
+        copies = self._inner_names if self._changes_the_path else set()
+        tops = [{name.partition(".")[0] for name in names} for names in item.choices]
+        return any(names - self._made <= copies for names in tops)
+
+    @functools.cached_property
+    def _inner_names(self) -> set[str]:
+        return {part for path in self._wheel.members for part in re.split(r"[/.]", path)[1:-1]}
 
     def follow(self, names: Iterable[str], seen: set[str], file: str = "") -> list[Import]:
         """What importing these modules needs, apart from those already `seen`, which grows."""
@@ -111,6 +120,8 @@ class _Reader:
         if member.endswith(".py") and member not in self._statements:
             source = self._wheel.head(member, _SOURCE_BYTES)
             self._changes_the_path |= b"sys.path" in source or b"sys.meta_path" in source
+            if b"sys.modules[" in source or b"importer." in source:
+                self._made.update(map(bytes.decode, _MADE_AT_RUN_TIME.findall(source)))
             self._statements[member] = importing_statements(source)
         return self._statements.get(member, [])
 

@@ -15,8 +15,8 @@ class Import(NamedTuple):
 
     choices: list[list[str]]
     file: str
-    #: Whether the project's main module makes it, and not only a command or another module.
-    is_main: bool = False
+    #: The command's module or second module that makes it; empty for the project's main module.
+    start: str = ""
     #: The application that loads it as a plugin, if nothing else does.
     loader: str = ""
 

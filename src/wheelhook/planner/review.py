@@ -152,7 +152,8 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
     warnings += [
         _in_full(words)
         for lack, words in worded
-        if words.effect is Effect.NOTE and lack.debian_package in missing
+        if words.effect is Effect.NOTE
+        and (lack.debian_package in missing or not search_path.is_known)
     ]
     needs_system = any(lack.needs_system for lack in by_apt)
     found = Review(broken, rejections, (), left, needs_system, trials, apt, missing, warnings)

@@ -61,9 +61,14 @@ class Needs:
         self._standard = standard_library(self._device.python.minor)
 
     def lacks_of(self, name: str, wheel: Wheel) -> list[Lack]:
-        by_module: dict[str, Lack] = {}
+        by_start: dict[str, dict[str, Lack]] = {}
         for item in certain_imports(wheel, self._device):
-            by_module = self._lacks_in(name, wheel, item) | by_module
+            by_start[item.start] = self._lacks_in(name, wheel, item) | by_start.get(item.start, {})
+        by_module: dict[str, Lack] = {}
+        for start, own in by_start.items():
+            # A command or a second module that needs one of the extras is an optional part.
+            if not (start and any(_is_for_an_extra(wheel, module) for module in own)):
+                by_module = own | by_module
         lacks = list(self._less_absent_dependencies(wheel, by_module))
 
         lines = self._operation.recipe(name, self._versions[name]).requirements
@@ -124,7 +129,7 @@ class Needs:
             return module, Lack(name, f"loads {module}, in {item.file}", None, package)
 
         missing = self._importable.missing_part(module)
-        if not missing or (not item.is_main and _is_for_an_extra(wheel, missing)):
+        if not missing:
             return None
         lack = Lack(name, f"imports {missing}, in {item.file}")
         if top in self._standard:  # a part that its distribution may have split off
