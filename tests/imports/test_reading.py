@@ -82,7 +82,7 @@ def test_the_quick_reading_finds_what_a_whole_parse_does():
     def importing(body):
         kinds = ast.Import, ast.ImportFrom, ast.If, ast.Try
         texts = [ast.unparse(statement) for statement in body if isinstance(statement, kinds)]
-        return [text for text in texts if "import " in text and not text.startswith("if __name")]
+        return [text for text in texts if "import " in text and "TYPE_CHECKING" not in text]
 
     library = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     for path in random.Random(0).sample(library, 40):

@@ -24,8 +24,9 @@ _STRAY = re.compile(
     r"_.*|tests?|testing|docs?|examples?|samples?|demos?|benchmarks?|scripts|tools|build|setup"
     r"|conftest|noxfile|test_.*|.*_tests?"
 )
-# A module that is named in quotes on such a line is made at run time.
-_MADE_AT_RUN_TIME = re.compile(rb"""(?:sys\.modules\[|importer\.\w+\()[^\n'"]*['"](\w+)""")
+# These change where modules are sought, or make the named module at run time.
+_USES_OF_SYS = re.compile(rb"""sys\.(?:path|meta_path|modules\[['"](\w+))""")
+_LAZY_IMPORTS = re.compile(rb"""importer\.\w+\([^\n'"]*['"](\w+)""")
 _UNRELATED_ERRORS = {"AttributeError", "KeyError", "KeyboardInterrupt", "NameError", "TypeError"}
 # Deeper names only matter inside a namespace package, and those are never deeper than this.
 _MOST_PARTS = 3
@@ -102,7 +103,11 @@ class _Reader:
         """What importing these modules needs, apart from those already `seen`, which grows."""
         found = []
         waiting = [(name, file) for name in names]
+        asked = set()
         for name, importer in waiting:
+            if name in asked:
+                continue
+            asked.add(name)
             own = [prefix for prefix in prefixes(name) if prefix in self.modules]
             if not own and importer and name.partition(".")[0] not in self._standard:
                 found.append(Import([[".".join(name.split(".")[:_MOST_PARTS])]], importer))
@@ -119,10 +124,10 @@ class _Reader:
     def _parsed(self, member: str) -> list[ast.stmt]:
         if member.endswith(".py") and member not in self._statements:
             source = self._wheel.head(member, _SOURCE_BYTES)
-            self._changes_the_path |= b"sys.path" in source or b"sys.meta_path" in source
-            if b"sys.modules[" in source or b"importer." in source:
-                self._made.update(map(bytes.decode, _MADE_AT_RUN_TIME.findall(source)))
-            self._statements[member] = importing_statements(source)
+            uses = _USES_OF_SYS.findall(source)
+            self._changes_the_path |= b"" in uses
+            self._made.update(map(bytes.decode, [*uses, *_LAZY_IMPORTS.findall(source)]))
+            self._statements[member] = importing_statements(source, self._standard)
         return self._statements.get(member, [])
 
     def _steps(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Container
 
 from wheelhook.model.syntax import parse_source
 
@@ -24,12 +25,25 @@ _STATEMENT = re.compile(
 )
 _START = re.compile(rb"\n(?:%s)" % _STARTS)
 _LONGEST_START = 20
+# Nearly half of all imports are one of these, and can be judged without being parsed.
+_OF_ONE_MODULE = re.compile(rb"\n(?:from (\w+)[\w.]* import |import (\w+)[\w. ]*\s*\Z)")
+_FOR_TYPING = re.compile(rb"\nif (?:\w+\.)?TYPE_CHECKING:")
 
 
-def importing_statements(source: bytes) -> list[ast.stmt]:
-    """The statements, in order. There are none in a module that this Python can't parse."""
-    tree = parse_source(b"".join(_excerpts(source))) or parse_source(source)
+def importing_statements(source: bytes, known: Container[str] = ()) -> list[ast.stmt]:
+    """The statements, in order. There are none in a module that this Python can't parse.
+
+    Those that only import a `known` module, or that are only for type checkers, may be left out.
+    """
+    excerpts = [text for text in _excerpts(source) if not _is_settled(text, known)]
+    tree = parse_source(b"".join(excerpts)) or parse_source(source)
     return tree.body if tree else []
+
+
+def _is_settled(statement: bytes, known: Container[str]) -> bool:
+    if plain := _OF_ONE_MODULE.match(statement):
+        return (plain[1] or plain[2]).decode() in known and b";" not in statement
+    return bool(_FOR_TYPING.match(statement)) and b"\nel" not in statement
 
 
 def _excerpts(source: bytes) -> list[bytes]:
