@@ -28,7 +28,9 @@ def test_headers_refuse_it_only_where_it_fails(requirement, fails, loads, said):
     done = attempt("wheelhook", "install", requirement, "--no-deps", "--dry-run", "--device", fails)
     assert done.returncode == 1
     assert said in done.stderr
-    assert plan(loads, requirement, "--no-deps")["warnings"] == []
+    # Without their dependencies, both have imports that are missing.
+    warnings = plan(loads, requirement, "--no-deps")["warnings"]
+    assert [warning for warning in warnings if warning["rule"] != "import"] == []
 
 
 @pytest.mark.parametrize(("device", "version"), [(PI4_64, "20.0.0"), (PI5, "21.0.0")])

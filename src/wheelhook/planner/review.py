@@ -172,7 +172,7 @@ def approved(operation: Operation, plan: Plan, found: Review) -> Plan:
         hints = [veto.hint for veto in vetoes if veto.hint]
         lines += hints or ["Change the requirements, or that plugin's settings."]
         raise VetoError("\n".join(lines))
-    return plan
+    return replace(plan, warnings=operation.reporter.warnings)
 
 
 def _apt_needs(
