@@ -44,7 +44,7 @@ class Emulation(NamedTuple):
 def enter_command(plan: dict[str, Any]) -> list[str]:
     """The command that has enter_script.py carry out a plan."""
     script = Path(__file__).with_name("enter_script.py").read_text()
-    defaults = {"root": None, "binfmt": None, "is_32_bit": False}
+    defaults = {"root": None, "binfmt": None, "is_32_bit": False, "network": False}
     return [sys.executable, "-I", "-S", "-c", script, json.dumps({**defaults, **plan})]
 
 

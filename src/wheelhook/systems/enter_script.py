@@ -3,12 +3,13 @@
 It is a separate process, as one with threads can't enter a user namespace. Its argument is JSON:
 
 - root: the folder to enter, which becomes read-only; or null, only to try the namespaces.
-- writable, readable: paths on this machine, which keep their names inside.
+- mounts: for each, a path on this machine, its name inside, and whether it is writable.
+- network: whether to keep this machine's network.
 - binfmt: a rule for the namespace's own table, or null.
 - is_32_bit: whether uname should name a 32-bit machine.
 - command, cwd, variables: what to run.
 
-The command sees no network, no other process and no other file. A failure to enter exits with 125.
+The command sees no other process and no other file. A failure to enter exits with 125.
 """
 
 from __future__ import annotations
@@ -23,8 +24,9 @@ import sys
 from typing import Any, NoReturn
 
 FAILED = 125
-# User, mount, PID, network, IPC and host name.
-NAMESPACES = 0x10000000 | 0x20000 | 0x20000000 | 0x40000000 | 0x8000000 | 0x4000000
+# User, mount, PID, IPC and host name.
+NAMESPACES = 0x10000000 | 0x20000 | 0x20000000 | 0x8000000 | 0x4000000
+NETWORK_NAMESPACE = 0x40000000
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT = 1, 2, 4, 8, 32
 MS_BIND, MS_REC, MS_PRIVATE, MNT_DETACH = 4096, 16384, 1 << 18, 2
 PR_SET_PDEATHSIG, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS, PER_LINUX32 = 1, 24, 38, 8
@@ -48,9 +50,9 @@ def write(path: str, text: str) -> None:
         stream.write(text)
 
 
-def unshare() -> None:
+def unshare(keeps_network: bool) -> None:
     user, group = os.getuid(), os.getgid()
-    call("unshare", NAMESPACES)
+    call("unshare", NAMESPACES if keeps_network else NAMESPACES | NETWORK_NAMESPACE)
     write("/proc/self/setgroups", "deny")
     write("/proc/self/uid_map", f"0 {user} 1")
     write("/proc/self/gid_map", f"0 {group} 1")
@@ -82,7 +84,7 @@ def register(rule: str, table: str) -> None:
     write(f"{table}/register", rule)
 
 
-def mount_all(root: str, writable: list[str], readable: list[str], rule: str | None) -> None:
+def mount_all(root: str, mounts: list[tuple[str, str, bool]], rule: str | None) -> None:
     bind(root, root)
     mount_new("tmpfs", f"{root}/tmp")
     mount_new("tmpfs", f"{root}/dev/shm")
@@ -93,11 +95,10 @@ def mount_all(root: str, writable: list[str], readable: list[str], rule: str | N
             os.symlink(f"/proc/self/fd/{target}", f"{root}/dev/{name}")
     with contextlib.suppress(PermissionError):  # a container that masks parts of its own refuses it
         mount_new("proc", f"{root}/proc", MS_RDONLY | MS_NODEV | MS_NOEXEC)
-    for path in writable:
-        bind(path, root + path)
-    for path in readable:
-        bind(path, root + path)
-        make_read_only(root + path)
+    for path, name, is_writable in mounts:
+        bind(path, root + name)
+        if not is_writable:
+            make_read_only(root + name)
     if rule:
         register(rule, f"{root}/.binfmt")
 
@@ -137,14 +138,14 @@ def main(plan: dict[str, Any]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if plan["is_32_bit"]:
         call("personality", PER_LINUX32)
-    unshare()
+    unshare(plan["network"])
     call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     if plan["root"] is None:
         if plan["binfmt"]:
             register(plan["binfmt"], "/dev")  # any folder will do, as nobody sees this mount
         return
     fork_and_wait()
-    mount_all(plan["root"], plan["writable"], plan["readable"], plan["binfmt"])
+    mount_all(plan["root"], plan["mounts"], plan["binfmt"])
     enter(plan["root"])
     # As a namespace's first process, qemu would hang where its program should die of a signal.
     fork_and_wait()

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import subprocess
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from wheelhook.devices.probe import Interpreter, probe
 from wheelhook.devices.system import missing_packages
@@ -15,6 +17,17 @@ from wheelhook.model.device import Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import NoFitError
 from wheelhook.store.layout import Store
+
+#: Where a root shows a command's `build_folder`.
+BUILD_FOLDER = "/build"
+_POLL_SECONDS = 0.1
+_PIPE_BYTES = 2**20
+
+
+class Output(Protocol):
+    """Takes what a command prints, as it arrives."""
+
+    def write(self, data: bytes, /) -> object: ...
 
 
 class Command(NamedTuple):
@@ -26,6 +39,11 @@ class Command(NamedTuple):
     readable: Sequence[str] = ()
     writable: Sequence[str] = ()
     seconds: float | None = None
+    #: Whether it keeps this machine's network in a root.
+    network: bool = False
+    #: A writable folder that a root also shows as BUILD_FOLDER. The arguments, `cwd` and variables
+    #: then use that name, so that every build sees the same paths.
+    build_folder: str = ""
 
 
 class Machine(Protocol):
@@ -54,7 +72,7 @@ class Machine(Protocol):
     def make_venv(self, folder: str) -> Environment:
         """Make an empty venv of its Python."""
 
-    def run(self, command: Command, output: IO[bytes]) -> int:
+    def run(self, command: Command, output: Output) -> int:
         """Run a command, and return its exit status. Raises subprocess.TimeoutExpired."""
 
 
@@ -107,23 +125,37 @@ class ThisMachine(Machine):
             )
         return probe(Path(folder, "bin/python"), self._probes).environment
 
-    def run(self, command: Command, output: IO[bytes]) -> int:
+    def run(self, command: Command, output: Output) -> int:
         inherited = dict(os.environ)
         for name in "PYTHONPATH", "PYTHONHOME":
             inherited.pop(name, None)
         return execute(command._replace(variables={**inherited, **command.variables}), output)
 
 
-def execute(command: Command, output: IO[bytes]) -> int:
+def execute(command: Command, output: Output) -> int:
     """Run a command with only its own variables, and return its status as a shell would."""
-    output.flush()
-    status = subprocess.run(
+    deadline = time.monotonic() + (command.seconds or float("inf"))
+    with subprocess.Popen(
         command.arguments,
         cwd=command.cwd,
         env=command.variables,
         stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=output,
-        timeout=command.seconds,
-    ).returncode
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    ) as process:
+        assert process.stdout
+        try:
+            status = None
+            while status is None:
+                status = process.poll()  # first, so that its last words are read
+                if select.select([process.stdout], [], [], _POLL_SECONDS)[0]:
+                    if data := os.read(process.stdout.fileno(), _PIPE_BYTES):
+                        output.write(data)
+                    else:
+                        with contextlib.suppress(subprocess.TimeoutExpired):
+                            process.wait(_POLL_SECONDS)
+                if status is None and time.monotonic() > deadline:
+                    raise subprocess.TimeoutExpired(command.arguments, command.seconds or 0)
+        finally:
+            process.kill()
     return status if status >= 0 else 128 - status

@@ -11,7 +11,6 @@ import subprocess
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 from wheelhook.devices.probe import Interpreter
 from wheelhook.disk.workers import affordable_workers
@@ -32,7 +31,8 @@ from wheelhook.systems.architectures import (
 from wheelhook.systems.archive import Archive, package_in
 from wheelhook.systems.contents import Contents
 from wheelhook.systems.emulation import Method, binfmt_rule, enter_command, find_emulation
-from wheelhook.systems.machine import Command, Machine, execute
+from wheelhook.systems.machine import BUILD_FOLDER, Command, Machine, Output, execute
+from wheelhook.systems.network import network_files, network_variables
 from wheelhook.systems.pythons import bytecode_python
 from wheelhook.systems.rootfs import RootFileSystem, make_once
 
@@ -58,8 +58,8 @@ def root_obstacle(device: Device) -> str | None:
 class DebianRoot(Machine):
     """A throw-away copy of the device's release. The caller has checked `root_obstacle`.
 
-    Commands see no network and none of the user's variables. With `as_the_board`, qemu emulates
-    the board's own CPU and page size, and not the ones that it is fastest at.
+    Commands see none of the user's variables, and no network unless they ask. With `as_the_board`,
+    qemu emulates the board's own CPU and page size, and not the ones that it is fastest at.
     """
 
     python = "/usr/bin/python3"
@@ -166,21 +166,42 @@ class DebianRoot(Machine):
             os.symlink(f"/usr/bin/python{minor}", venv.scripts / name)
         return venv
 
-    def run(self, command: Command, output: IO[bytes]) -> int:
+    def run(self, command: Command, output: Output) -> int:
         is_native = self._emulation.method is Method.NATIVE
+        variables = dict(self._variables)
+        if command.network:
+            variables |= network_variables(self._settings)
+        for name, value in command.variables.items():
+            variables[name] = _renamed(value, command)
         plan = {
             "root": self.files.folder,
-            "writable": list(command.writable),
-            "readable": list(command.readable),
+            "mounts": self._mounts(command),
+            "network": command.network,
             "binfmt": self._binfmt,
             "is_32_bit": is_native and self.architecture.bits < self.native.bits,
-            "command": list(command.arguments),
-            "cwd": command.cwd,
-            "variables": {**self._variables, **command.variables},
+            "command": [_renamed(argument, command) for argument in command.arguments],
+            "cwd": _renamed(command.cwd, command),
+            "variables": variables,
         }
         # Even the first process gets none of our variables: the command could read them in /proc.
         own = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         return execute(Command(enter_command(plan), "/", own, seconds=command.seconds), output)
+
+    def _mounts(self, command: Command) -> list[tuple[str, str, bool]]:
+        """What a command is shown: each path here, its name inside, and whether it is writable."""
+        writable, readable = list(command.writable), list(command.readable)
+        if command.build_folder:
+            writable.insert(0, command.build_folder)
+            if Path(self.files.folder).is_relative_to(command.build_folder):
+                readable.append(self.files.folder)  # its files are the cache's own
+        mounts = [
+            (path, name, path not in readable)
+            for path in [*writable, *readable]
+            for name in dict.fromkeys([_renamed(path, command), path])
+        ]
+        if command.network:
+            mounts += [(path, name, False) for name, path in network_files(self._settings).items()]
+        return mounts
 
     def _archive_of(self, release: str, architecture: str) -> Archive:
         return Archive(self._store.roots, release, architecture, self._settings, self._reporter)
@@ -208,6 +229,13 @@ class DebianRoot(Machine):
         archive = self._archive_of(_QEMU_RELEASE, self.native.name)
         (tree,) = archive.trees(["qemu-user-static"], only=programs)
         return f"{tree}/usr/bin/qemu-{self.architecture.qemu}-static"
+
+
+def _renamed(text: str, command: Command) -> str:
+    """The text, with the command's build folder under its fixed name."""
+    if not command.build_folder:
+        return text
+    return re.sub(rf"{re.escape(command.build_folder)}(?![\w.-])", BUILD_FOLDER, text)
 
 
 def _cpu(board: Device) -> str:

@@ -1,0 +1,74 @@
+"""What a command sees in a Debian root."""
+
+import io
+from dataclasses import replace
+
+import pytest
+from support import PI4, write
+
+from wheelhook.devices.boards import named_device
+from wheelhook.model.events import Reporter
+from wheelhook.model.settings import Settings
+from wheelhook.store.layout import Store
+from wheelhook.systems.machine import Command
+from wheelhook.systems.roots import DebianRoot
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture
+def start(tmp_path, tmp_path_factory):
+    """Starts a device's root in the test's folder."""
+    cache = tmp_path_factory.getbasetemp() / "cache"
+
+    def start(device=PI4, as_the_board=False, **settings):
+        settings = replace(Settings(cache), **settings)
+        root = DebianRoot(
+            named_device(device), Store(cache), settings, Reporter(), as_the_board=as_the_board
+        )
+        root.start(f"{tmp_path}/root")
+        return root
+
+    return start
+
+
+def said(root, code, *arguments, cwd="/", variables=None, **options):
+    output = io.BytesIO()
+    command = Command(["python3", "-c", code, *arguments], cwd, variables or {}, **options)
+    status = root.run(command, output)
+    assert status == 0, output.getvalue().decode()
+    return output.getvalue().decode().strip()
+
+
+def test_a_build_folder_has_a_fixed_name_and_keeps_what_is_read_only(start, tmp_path):
+    venv = write(tmp_path / "venv/file", "").parent
+    code = f"""
+import os, sys
+print(os.getcwd(), *sys.argv[1:], os.environ["FLAGS"])
+print(*[os.access(f"{{top}}/{{name}}", os.W_OK)
+    for top in ("/build", "{tmp_path.parent}" + "/" + "{tmp_path.name}")
+    for name in (".", "venv", "root/usr")])
+open("/build/made", "w").close()
+"""
+    options = {"build_folder": str(tmp_path), "readable": [str(venv)], "cwd": str(venv)}
+    variables = {"FLAGS": f"-I{tmp_path}/a:{tmp_path}"}
+    lines = said(start(), code, f"{tmp_path}/b", f"{tmp_path}2", variables=variables, **options)
+    assert lines.splitlines() == [
+        f"/build/venv /build/b {tmp_path}2 -I/build/a:/build",
+        "True False False True False False",
+    ]
+    assert (tmp_path / "made").exists()
+
+
+def test_only_a_command_that_asks_has_the_network(start, pypi, tmp_path, monkeypatch):
+    root = start(cert=write(tmp_path / "ca.pem", "ours"))
+    monkeypatch.setenv("no_proxy", "localhost")
+    port = pypi.simple.split(":")[2].partition("/")[0]
+    code = f"""
+import os, socket
+print(socket.socket().connect_ex(("127.0.0.1", {port})) == 0, os.environ.get("no_proxy"))
+if "SSL_CERT_FILE" in os.environ:
+    print(socket.gethostbyname("localhost"), open(os.environ["SSL_CERT_FILE"]).read())
+"""
+    assert said(root, code, network=True) == "True localhost\n127.0.0.1 ours"
+    assert said(root, code) == "False None"
