@@ -14,6 +14,8 @@ import click
 # In these tables, a name that ends with = takes a value.
 _RESPELT = {
     "--allow-insecure-host=": "--trusted-host",
+    "--build-constraints=": "--build-constraint",
+    "-b=": "--build-constraint",
     "--config-setting=": "--config-settings",
     "--constraints=": "--constraint",
     "--default-timeout=": "--timeout",
@@ -65,12 +67,12 @@ _ADVICE = {
     "Use -v, and redirect the standard error": "--local-log= --log= --log-file=",
     "Use `wheelhook --version`": "--version -V",
     "Use `wheelhook pip install`": """
-        --build-constraint= --ignore-requires-python --requirements-from-script= --use-deprecated=
+        --ignore-requires-python --requirements-from-script= --use-deprecated=
     """,
     "Use `wheelhook sync`": "--exact",
     "Use `wheelhook uv pip install`": """
-        --build-constraints= --exclude-newer-package= --excludes= --fork-strategy= --no-sources
-        --no-sources-package= --overrides= --require-build-hashes --resolution= -b=
+        --exclude-newer-package= --excludes= --fork-strategy= --no-sources
+        --no-sources-package= --overrides= --require-build-hashes --resolution=
     """,
     "Write `NAME --config-settings KEY=VALUE` in a requirements file": "--config-settings-package=",
 }

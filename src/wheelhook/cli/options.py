@@ -114,6 +114,7 @@ shared = _stacked(
     click.option(
         "--disable-plugin", multiple=True, metavar="NAME", help="Go on without this plugin."
     ),
+    _unlisted("--build-constraint", multiple=True),
     _unlisted("--only-binary", multiple=True),
     _unlisted("--no-binary", multiple=True),
     _unlisted("-C", "--config-settings", multiple=True),

@@ -33,6 +33,7 @@ _SINGLE = (
     "user",
 )
 _REPEATED = (
+    "build-constraint",
     "config-settings",
     "constraint",
     "extra-index-url",

@@ -29,6 +29,7 @@ _VARIABLES = {
     "UV_INDEX": "extra_index_url",
     "UV_FIND_LINKS": "find_links",
     "UV_CONSTRAINT": "constraint",
+    "UV_BUILD_CONSTRAINT": "build_constraint",
 }
 _WHOLE_VARIABLES = ("keyring_provider", "exclude_newer", "require_hashes")
 
@@ -145,6 +146,10 @@ def file_choices(file: Path) -> Iterator[Choice]:
     indexes = settings.get("index", [])
     if not isinstance(indexes, list) or not all(map(_has_url, indexes)):
         raise InputError(f"{locate(text, file, 'index')}: each [[index]] needs a url. Add it.")
+    lines = settings.get("build-constraint-dependencies", [])
+    for line in lines if isinstance(lines, list) else [lines]:
+        origin = locate(text, file, "build-constraint-dependencies")
+        yield Choice("build_constraint_dependencies", line, origin)
     for section in settings, table(settings, "pip"):
         for key in _KEYS:
             if key in section:

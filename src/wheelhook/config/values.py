@@ -223,6 +223,17 @@ def as_replacement(value: Any, base: Path | None) -> tuple[str, str]:
     return old, new
 
 
+_RECIPE_KEYS = (
+    "build-packages",
+    "run-packages",
+    "variables",
+    "config-settings",
+    "build-constraints",
+    "requirements",
+    "boards",
+)
+
+
 def as_recipes(value: Any, base: Path | None) -> dict[str, Recipe]:
     if not _is_tables(value):
         raise ValueError("it must hold a table for each project, as in [recipe.NAME]")
@@ -237,17 +248,14 @@ def as_recipes(value: Any, base: Path | None) -> dict[str, Recipe]:
 
 def _as_recipe(written: Mapping[str, Any]) -> Recipe:
     fields = {key.lower().replace("-", "_"): item for key, item in written.items()}
-    known = {"build_packages", "run_packages", "variables", "requirements", "boards"}
-    if unknown := fields.keys() - known:
-        raise ValueError(
-            "a recipe has build-packages, run-packages, variables, requirements and boards, "
-            f"not {min(unknown)}"
-        )
+    if unknown := fields.keys() - {key.replace("-", "_") for key in _RECIPE_KEYS}:
+        raise ValueError(f"a recipe has {', '.join(_RECIPE_KEYS)}, but not {min(unknown)}")
     try:
         recipe = Recipe(**fields)
     except (TypeError, AttributeError):
         raise ValueError(
-            "its packages must be lists of names, and its variables and boards must be tables"
+            "its packages must be lists of names, "
+            "and its variables, config-settings and boards must be tables"
         ) from None
     boards: dict[str, tuple[str, ...]] = {}
     for name, requirements in recipe.boards.items():

@@ -39,6 +39,8 @@ class Policy:
     #: While a lock is being made, a file may be added that has none of the pinned hashes.
     adds_wheels: bool = False
     adds_source: bool = False
+    #: The constraints on what a build requires.
+    build_constraints: Sequence[Requirement] = ()
 
     @functools.cached_property
     def _lines(self) -> dict[str, list[Requirement]]:
@@ -135,7 +137,14 @@ class Policy:
         """
         constraints = list(map(without_hashes, self.constraints))
         pins = [*self.pins, *(line for line in self.constraints if line.hashes)]
-        return Policy(pins, constraints, adds_wheels=True, adds_source=not completes_a_lock)
+        return replace(
+            self,
+            pins=pins,
+            constraints=constraints,
+            requires_hashes=False,
+            adds_wheels=True,
+            adds_source=not completes_a_lock,
+        )
 
     def for_gateway(self, standing: Sequence[Requirement], *, is_required: bool) -> Policy:
         """The policy behind pip or uv, which applies the constraints on its own command line.
@@ -144,15 +153,17 @@ class Policy:
         """
         applied = [line for line in self.constraints if line in standing]
         hashed = [line for line in self.constraints if line.hashes and line not in standing]
-        return Policy([*self.pins, *hashed], applied, is_required)
+        pins = [*self.pins, *hashed]
+        return Policy(pins, applied, is_required, build_constraints=self.build_constraints)
 
-    def for_build_requirements(self) -> Policy:
-        """The policy of a build environment. As in pip, it is not constrained.
+    def for_build_requirements(self, own: Iterable[Requirement] = ()) -> Policy:
+        """The policy of a build environment: the build constraints, with one build's `own`.
 
         A version that the user pinned must have the pinned hash. The others are only named.
         """
         hashed = [line for line in [*self.pins, *self.constraints] if line.hashes]
-        return Policy(pins=hashed)
+        constraints = [*self.build_constraints, *own]
+        return Policy(hashed, constraints, build_constraints=self.build_constraints)
 
 
 def without_hashes(requirement: Requirement) -> Requirement:

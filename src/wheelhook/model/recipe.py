@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from packaging.version import Version
@@ -29,6 +29,10 @@ class Recipe:
     requirements: tuple[str, ...] = ()
     #: More of those for particular boards, by `Device.board`, such as "pi5".
     boards: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    #: Settings for its build backend, as pip's --config-settings gives them.
+    config_settings: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    #: Limits on the versions of its build requirements, such as "cython<3".
+    build_constraints: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for key in "build_packages", "run_packages":
@@ -41,12 +45,18 @@ class Recipe:
         for name, value in self.variables.items():
             if not name.isidentifier() or not isinstance(value, str) or "\0" in value:
                 raise ValueError(f"the variable {name} needs a plain name, and text in quotes")
+        for name, setting in self.config_settings.items():
+            values = setting if isinstance(setting, list | tuple) else [setting]
+            if not all(isinstance(value, str) for value in values):
+                raise ValueError(f"the config setting {name} needs text in quotes, or a list of it")
         boards = {board: _requirements(board, lines) for board, lines in self.boards.items()}
         settle(
             self,
             variables=frozen(self.variables),
             requirements=_requirements("requirements", self.requirements),
             boards=frozen(boards),
+            config_settings=frozen(self.config_settings),
+            build_constraints=_requirements("build-constraints", self.build_constraints),
         )
 
 
@@ -84,26 +94,38 @@ def _check_requirement(line: object) -> None:
 
 
 _NONE = Recipe()
+_FLAGS = ("CFLAGS", "CPPFLAGS", "CXXFLAGS", "LDFLAGS", "RUSTFLAGS")
 
 
-def combined(recipes: Iterable[Recipe], board: str) -> Recipe:
-    """One recipe for a board, from several. Packages add up; for the rest, the first one wins."""
+def combined(recipes: Iterable[Recipe], board: str = "") -> Recipe:
+    """One recipe for a board, from several.
+
+    Packages, constraints and compilers' flags add up. For the rest, the first one wins.
+    """
     recipes = list(recipes)
     if not recipes:
         return _NONE
     packaged = next((recipe for recipe in recipes if recipe.debian_package), _NONE)
     variables: dict[str, str] = {}
-    requirements: set[str] = set()
+    config_settings: dict[str, str | Sequence[str]] = {}
     for recipe in reversed(recipes):
-        variables.update(recipe.variables)
-        requirements.update(recipe.requirements, recipe.boards.get(board, ()))
+        config_settings.update(recipe.config_settings)
+        for name, value in recipe.variables.items():
+            adds_up = name in _FLAGS and name in variables
+            variables[name] = f"{variables[name]} {value}" if adds_up else value
     return Recipe(
-        build_packages=tuple(
-            sorted({name for recipe in recipes for name in recipe.build_packages})
-        ),
+        build_packages=_union(recipe.build_packages for recipe in recipes),
         variables=variables,
-        run_packages=tuple(sorted({name for recipe in recipes for name in recipe.run_packages})),
-        requirements=tuple(sorted(requirements)),
+        run_packages=_union(recipe.run_packages for recipe in recipes),
+        requirements=_union(
+            recipe.requirements + recipe.boards.get(board, ()) for recipe in recipes
+        ),
         debian_package=packaged.debian_package,
         debian_version=packaged.debian_version,
+        config_settings=config_settings,
+        build_constraints=_union(recipe.build_constraints for recipe in recipes),
     )
+
+
+def _union(lists: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(sorted({name for names in lists for name in names}))

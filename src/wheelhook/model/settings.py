@@ -100,6 +100,9 @@ class Settings:
     exclude_newer_package: tuple[tuple[str, datetime | None], ...] = ()
     #: Whether to add nothing for the needs that a package's metadata doesn't declare.
     no_undeclared_deps: bool = False
+    #: Files of constraints on build requirements, and such constraints from uv's own settings.
+    build_constraint: tuple[str, ...] = ()
+    build_constraint_dependencies: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         settle(self, plugin=frozen(self.plugin), recipe=frozen(self.recipe))

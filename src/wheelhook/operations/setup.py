@@ -22,6 +22,7 @@ from wheelhook.disk.text import decode, read_text
 from wheelhook.environment.location import Location, StrPath, find_python
 from wheelhook.environment.locking import recover_if_interrupted
 from wheelhook.inputs.reading import read_inputs
+from wheelhook.inputs.requirement_text import parse_requirement
 from wheelhook.inputs.requirements_file import Inputs
 from wheelhook.model.asked import Requirements
 from wheelhook.model.device import THIS_MACHINE, Device
@@ -29,6 +30,7 @@ from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError
 from wheelhook.model.events import Event, Reporter
 from wheelhook.model.policy import Policy
+from wheelhook.model.requirements import Requirement
 from wheelhook.model.settings import Choice
 from wheelhook.net.client import Client
 from wheelhook.operation import Operation
@@ -157,7 +159,19 @@ class Setup:
             pins = [line for line in inputs.requirements if line.applies(device)]
             # As in pip, one hash calls for all of them.
             is_required |= any(line.hashes for line in [*inputs.requirements, *constraints])
-        return Policy(pins, [line for line in constraints if line.applies(device)], is_required)
+        return Policy(
+            pins,
+            [line for line in constraints if line.applies(device)],
+            is_required,
+            build_constraints=[line for line in self._build_constraints() if line.applies(device)],
+        )
+
+    def _build_constraints(self) -> list[Requirement]:
+        with disk_errors():
+            inputs, _ = read_inputs(Requirements(), self.settings.build_constraint, self._read_url)
+        lines = self.settings.build_constraint_dependencies
+        origin = "uv's build-constraint-dependencies"
+        return [*inputs.constraints, *(parse_requirement(line, origin) for line in lines)]
 
     @property
     def is_told_to_require_hashes(self) -> bool:

@@ -55,6 +55,9 @@ def variables_for(
         variables["PIP_CONSTRAINT"] = constraints
         if not command.locks_to_install():
             variables["UV_CONSTRAINT"] = constraints
+    if files := [copies.for_installer(file) for file in settings.build_constraint]:
+        for name in "PIP_BUILD_CONSTRAINT", "UV_BUILD_CONSTRAINT":
+            variables[name] = " ".join(map(_as_reference, files))
     _redirect_uv(variables, command, index, scratch)
     no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     exempt = f"{no_proxy},127.0.0.1" if no_proxy else "127.0.0.1"
