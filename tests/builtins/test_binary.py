@@ -18,6 +18,9 @@ ABI3 = "cp37-abi3-linux_armv6l"
         (ZERO, MODULE, "v7-neon", "ARMv7 code"),
         (ZERO, "lib/_native.so", "v7-neon", "ARMv7 code"),
         (ZERO, "lib/_native.cpython-311-arm-linux-gnueabihf.so", "v7-neon", "ARMv7 code"),
+        (ZERO, MODULE, "v7-barriers", "ARMv7 code"),
+        (ZERO, MODULE, "v6-with-thumb-2", "ARMv7 code"),
+        (ZERO, MODULE, "v6-with-v7-start", "ARMv7 code"),
         (PI4, MODULE, "x86_64", "x86_64 code"),
         (PI4, "lib/libcore.so.1", "x86_64", "x86_64 code"),
         (PI4, MODULE, "soft-float", "soft-float"),
@@ -39,6 +42,7 @@ def test_code_that_cannot_run_is_passed_over_with_the_reason(
     ("device", "files"),
     [
         pytest.param("pi2:bookworm", {MODULE: "v7-neon"}, id="NEON"),
+        pytest.param(ZERO, {MODULE: "v6-marked-v7"}, id="ARMv6 code that is marked as ARMv7"),
         pytest.param(
             ZERO,
             {MODULE: "v6", "lib/tools/helper.so": "x86_64", "lib/stub.elf": "soft-float"},

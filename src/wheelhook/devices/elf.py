@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import struct
 from typing import IO, Any, NamedTuple, cast
 
@@ -15,6 +16,13 @@ _DYNAMIC, _VERSIONS_NEEDED, _ARM_ATTRIBUTES = 6, 0x6FFFFFFE, 0x70000003
 _LOAD, _STACK, _EXECUTE = 1, 0x6474E551, 1
 # Tag_CPU_arch values. ARMv6T2 (8) has Thumb-2, which the Pi's ARMv6 lacks.
 _ARM_LEVELS = {6: 6, 7: 6, 8: 7, 9: 6, 10: 7, 11: 6, 12: 6, 13: 7}
+# Instructions that tell what code was compiled for, as the last bytes of a little-endian word.
+_ARMV6_BARRIER = re.compile(rb"\xba.\x07\xee", re.DOTALL)  # mcr p15, 0, rN, c7, c10, 5
+_ARMV7_BARRIER = re.compile(rb"\xf0\x7f\xf5")  # dmb
+_ARMV7_MOVT = re.compile(rb"[\x40-\x4f]\xe3")
+_THUMB_2_PROLOGUE = re.compile(rb"\x2d\xe9[\xf0\xf8][\x40-\x4f]")  # push.w {r4-r7, ..., lr}
+# PyPI's ARMv6 builds of maturin and uv have over 1,000 barriers to each ARMv7 instruction.
+_BARRIERS_TO_ONE = 20
 
 
 class Header(NamedTuple):
@@ -114,6 +122,8 @@ def _read_sections(file: Any, header: Header, module_name: str) -> Binary:
                 ]
         elif kind == _ARM_ATTRIBUTES and header.machine == "arm":
             level = _arm_level(file.get_section(index))
+    if level == 7 and _is_compiled_for_armv6(file):
+        level = 6
     segments = _segments(file)
     return Binary(
         header.machine,
@@ -195,6 +205,29 @@ def _arm_level(section: Any) -> int | None:
             for attribute in scope.iter_attributes("TAG_CPU_ARCH"):
                 return _ARM_LEVELS.get(attribute.value, 5 if attribute.value < 6 else 8)
     return None
+
+
+def _is_compiled_for_armv6(file: Any) -> bool:
+    """Whether a file that is marked as ARMv7 is ARMv6 code all the same.
+
+    The linker marks a file with the highest level of its parts. That may be some assembly which
+    asks the CPU before it runs, such as the `ring` crate's. The compiled code shows its own target,
+    since compilers use the old memory barrier only for ARMv6, and Rust's code is full of barriers.
+    """
+    constructors = file.get_section_by_name(".init_array")
+    if constructors and any(byte & 1 for byte in constructors.data()[::4]):
+        return False  # Thumb code, as Debian's ARMv7 start-up objects are
+    text = file.get_section_by_name(".text")
+    code = text.data() if text else b""
+    barriers = _count(_ARMV6_BARRIER, code)
+    if not barriers or _count(_THUMB_2_PROLOGUE, code):
+        return False
+    newer = _count(_ARMV7_BARRIER, code) + _count(_ARMV7_MOVT, code)
+    return barriers > _BARRIERS_TO_ONE * newer
+
+
+def _count(instruction: re.Pattern[bytes], code: bytes) -> int:
+    return sum(found.end() % 4 == 0 for found in instruction.finditer(code))
 
 
 def arm_level_of(path: str) -> int | None:

@@ -35,4 +35,13 @@ library "$arm -march=armv8-a+simd" v8.so "$plain"
 library "$arm -march=armv6+fp" executable-stack.so "$plain" -Wl,-z,execstack
 library aarch64-linux-gnu-gcc pages-4k.so "$plain" -nostdlib -Wl,-z,max-page-size=4096
 library aarch64-linux-gnu-gcc pages-16k.so "$plain" -nostdlib -Wl,-z,max-page-size=16384
+# Each is marked as ARMv7 by a routine in assembly, and has the barriers of its own target.
+echo '.arch armv7-a; .fpu neon; neon: dmb ish; veor q0, q0, q0; bx lr' | $arm -x assembler -c - -Wa,--noexecstack -o neon.tmp
+echo 'void dot(void) { __asm__("" ::: "r4", "r5", "r6", "r7", "r8", "lr"); }' |
+    arm-linux-gnueabihf-gcc -x c -c - -Os -falign-functions=4 -o thumb.tmp
+fences="int PyInit__native(volatile int *n) { $(yes '__sync_synchronize(); ++*n;' | head -30) return 0; }"
+library "$arm -march=armv6k+fp" v6-marked-v7.so "$fences" neon.tmp
+library "$arm -march=armv7-a+fp" v7-barriers.so "$fences" neon.tmp
+library "$arm -march=armv6k+fp" v6-with-thumb-2.so "$fences" thumb.tmp
+library "$arm -march=armv6k+fp" v6-with-v7-start.so "$fences" "$($arm -print-file-name=crtbeginS.o)" "$($arm -print-file-name=crtendS.o)"
 rm ./*.tmp

@@ -37,7 +37,7 @@ class Code(NamedTuple):
 
 def _headers(wheel: Wheel) -> dict[str, Any]:
     """By ELF member, the fields of its `Binary`, or None if it is damaged. They are cached."""
-    headers: dict[str, Any] = wheel.remember("elf-2", lambda: _read_all(wheel))
+    headers: dict[str, Any] = wheel.remember("elf-3", lambda: _read_all(wheel))
     return headers
 
 
