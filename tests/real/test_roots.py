@@ -1,7 +1,9 @@
 """What a command sees in a Debian root."""
 
+import fcntl
 import io
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from support import PI4, write
@@ -72,3 +74,24 @@ if "SSL_CERT_FILE" in os.environ:
 """
     assert said(root, code, network=True) == "True localhost\n127.0.0.1 ours"
     assert said(root, code) == "False None"
+
+
+def test_an_interrupt_ends_every_process_in_a_root(start, tmp_path):
+    def interrupt(data):
+        raise KeyboardInterrupt
+
+    # The lock lasts as long as any process that has inherited it.
+    code = """
+import fcntl, os, time
+fcntl.flock(lock := open("lock", "w"), fcntl.LOCK_EX)
+if not os.fork():
+    os.setsid()
+    print("ready", flush=True)
+time.sleep(1000)
+"""
+    folder = write(tmp_path / "work/lock", "").parent
+    command = Command(["python3", "-c", code], str(folder), {}, writable=[str(folder)])
+    with pytest.raises(KeyboardInterrupt):
+        start().run(command, SimpleNamespace(write=interrupt))
+    with open(folder / "lock") as lock:
+        assert fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB) is None

@@ -1,17 +1,54 @@
-"""Background threads that never delay an exit, and work that is done once."""
+"""Background threads that never delay an exit, work that is done once, and cancelling it."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
+import contextvars
 import functools
 import os
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
+
+_cancellation: contextvars.ContextVar[Latch] = contextvars.ContextVar("cancellation")
+
+
+class Cancelled(KeyboardInterrupt):
+    """The work that this thread is part of was interrupted in another thread."""
+
+
+@contextlib.contextmanager
+def cancellable() -> Iterator[Latch]:
+    """A block of work, with the threads that `map_in_threads` starts for it.
+
+    It is cancelled when any thread releases the latch, or it raises, or a block around it is.
+    """
+    latch = Latch()
+    on_cancel(latch.release)
+    token = _cancellation.set(latch)
+    try:
+        yield latch
+    except BaseException:
+        latch.release()
+        raise
+    finally:
+        _cancellation.reset(token)
+
+
+def on_cancel(callback: Callable[[], object]) -> None:
+    """Have the thread that cancels this work run `callback`."""
+    if latch := _cancellation.get(None):
+        latch.then(callback)
+
+
+def raise_if_cancelled() -> None:
+    latch = _cancellation.get(None)
+    if latch and latch.is_released:
+        raise Cancelled
 
 
 class Once(Generic[K, V]):
@@ -93,20 +130,24 @@ class Pool:
 
 
 def map_in_threads(function: Callable[[K], V], items: Sequence[K], threads: int) -> list[V]:
-    """The result for each item, in order. The first error is raised when all have ended."""
+    """The result for each item, in order. The first error is raised when all have ended.
+
+    An interrupt cancels the other threads' work.
+    """
     results: Once[K, V] = Once()
 
     def result(item: K) -> V:
+        raise_if_cancelled()
         return results.get(item, lambda: function(item))
 
     def attempt(item: K) -> None:
-        with contextlib.suppress(Exception):  # it is remembered
+        with contextlib.suppress(Exception, Cancelled):  # `result` will raise it again
             result(item)
 
     # This thread is one of the workers, and starts from the other end.
-    with contextlib.closing(Pool(threads - 1)) as pool:
+    with cancellable(), contextlib.closing(Pool(threads - 1)) as pool:
         for item in reversed(items):
-            pool.submit(functools.partial(attempt, item))
+            pool.submit(functools.partial(contextvars.copy_context().run, attempt, item))
         for item in items:
             attempt(item)
     return list(map(result, items))

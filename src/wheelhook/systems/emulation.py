@@ -9,12 +9,12 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from wheelhook.systems.apt import KEYRING
 from wheelhook.systems.architectures import ARM64, ARMHF, Architecture, kernels_architecture
+from wheelhook.systems.commands import Command, script_command
 
 _TOOLS = ("apt-get", "apt-config", "dpkg-deb", "tar")
 _SYSTEM_TABLE = "/proc/sys/fs/binfmt_misc"
@@ -41,11 +41,13 @@ class Emulation(NamedTuple):
     interpreter: str = ""
 
 
-def enter_command(plan: dict[str, Any]) -> list[str]:
+def enter_command(plan: dict[str, Any]) -> Command:
     """The command that has enter_script.py carry out a plan."""
-    script = Path(__file__).with_name("enter_script.py").read_text()
     defaults = {"root": None, "binfmt": None, "is_32_bit": False, "network": False}
-    return [sys.executable, "-I", "-S", "-c", script, json.dumps({**defaults, **plan})]
+    # Even the first process gets none of our variables: the command could read them in /proc.
+    variables = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+    variables["PLAN"] = json.dumps({**defaults, **plan})  # any user could read an argument
+    return Command(script_command("enter_script.py"), "/", variables)
 
 
 def binfmt_rule(architecture: Architecture, emulator: str) -> str:
@@ -125,8 +127,9 @@ def _by_system_table(architecture: Architecture) -> Emulation:
 
 
 def _failure(plan: dict[str, Any]) -> str | None:
+    arguments, _, variables, *_ = enter_command(plan)
     done = subprocess.run(
-        enter_command(plan), stdin=subprocess.DEVNULL, capture_output=True, text=True
+        arguments, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
     if not done.returncode:
         return None

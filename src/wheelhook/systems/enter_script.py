@@ -1,6 +1,6 @@
 """Runs a command in a root, in namespaces of its own. It needs no privilege.
 
-It is a separate process, as one with threads can't enter a user namespace. Its argument is JSON:
+It is a separate process, as one with threads can't enter a user namespace. $PLAN is JSON:
 
 - root: the folder to enter, which becomes read-only; or null, only to try the namespaces.
 - mounts: for each, a path on this machine, its name inside, and whether it is writable.
@@ -154,7 +154,7 @@ def main(plan: dict[str, Any]) -> None:
 
 if __name__ == "__main__":
     try:
-        main(json.loads(sys.argv[1]))
+        main(json.loads(os.environ["PLAN"]))
     except OSError as error:
         sys.stderr.write(f"can't enter the root: {error}\n")
         sys.stderr.flush()

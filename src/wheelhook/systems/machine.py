@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-import select
 import subprocess
-import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from wheelhook.devices.probe import Interpreter, probe
 from wheelhook.devices.system import missing_packages
@@ -17,33 +15,9 @@ from wheelhook.model.device import Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import NoFitError
 from wheelhook.store.layout import Store
+from wheelhook.systems.commands import BUILD_FOLDER, Command, Output, execute
 
-#: Where a root shows a command's `build_folder`.
-BUILD_FOLDER = "/build"
-_POLL_SECONDS = 0.1
-_PIPE_BYTES = 2**20
-
-
-class Output(Protocol):
-    """Takes what a command prints, as it arrives."""
-
-    def write(self, data: bytes, /) -> object: ...
-
-
-class Command(NamedTuple):
-    """A command line, and what it needs. A root shows it only the paths that it lists."""
-
-    arguments: Sequence[str]
-    cwd: str
-    variables: Mapping[str, str]
-    readable: Sequence[str] = ()
-    writable: Sequence[str] = ()
-    seconds: float | None = None
-    #: Whether it keeps this machine's network in a root.
-    network: bool = False
-    #: A writable folder that a root also shows as BUILD_FOLDER. The arguments, `cwd` and variables
-    #: then use that name, so that every build sees the same paths.
-    build_folder: str = ""
+__all__ = ["BUILD_FOLDER", "Command", "Machine", "Output", "ThisMachine"]
 
 
 class Machine(Protocol):
@@ -73,7 +47,10 @@ class Machine(Protocol):
         """Make an empty venv of its Python."""
 
     def run(self, command: Command, output: Output) -> int:
-        """Run a command, and return its exit status. Raises subprocess.TimeoutExpired."""
+        """Run a command, and return its exit status. None of its processes is left.
+
+        Raises subprocess.TimeoutExpired, or KeyboardInterrupt if it is interrupted.
+        """
 
 
 class ThisMachine(Machine):
@@ -129,33 +106,7 @@ class ThisMachine(Machine):
         inherited = dict(os.environ)
         for name in "PYTHONPATH", "PYTHONHOME":
             inherited.pop(name, None)
-        return execute(command._replace(variables={**inherited, **command.variables}), output)
-
-
-def execute(command: Command, output: Output) -> int:
-    """Run a command with only its own variables, and return its status as a shell would."""
-    deadline = time.monotonic() + (command.seconds or float("inf"))
-    with subprocess.Popen(
-        command.arguments,
-        cwd=command.cwd,
-        env=command.variables,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    ) as process:
-        assert process.stdout
-        try:
-            status = None
-            while status is None:
-                status = process.poll()  # first, so that its last words are read
-                if select.select([process.stdout], [], [], _POLL_SECONDS)[0]:
-                    if data := os.read(process.stdout.fileno(), _PIPE_BYTES):
-                        output.write(data)
-                    else:
-                        with contextlib.suppress(subprocess.TimeoutExpired):
-                            process.wait(_POLL_SECONDS)
-                if status is None and time.monotonic() > deadline:
-                    raise subprocess.TimeoutExpired(command.arguments, command.seconds or 0)
-        finally:
-            process.kill()
-    return status if status >= 0 else 128 - status
+        command = command._replace(variables={**inherited, **command.variables})
+        # A 32-bit Pi 4 or 5 boots a 64-bit kernel, whose name would mislead a build's scripts.
+        is_32_bit = self.device.is_32_bit_arm and os.uname().machine == "aarch64"
+        return execute(command, output, is_32_bit=is_32_bit)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -29,9 +29,10 @@ from wheelhook.systems.architectures import (
     why_not_debian,
 )
 from wheelhook.systems.archive import Archive, package_in
+from wheelhook.systems.commands import BUILD_FOLDER, Command, Output, execute
 from wheelhook.systems.contents import Contents
 from wheelhook.systems.emulation import Method, binfmt_rule, enter_command, find_emulation
-from wheelhook.systems.machine import BUILD_FOLDER, Command, Machine, Output, execute
+from wheelhook.systems.machine import Machine
 from wheelhook.systems.network import network_files, network_variables
 from wheelhook.systems.pythons import bytecode_python
 from wheelhook.systems.rootfs import RootFileSystem, make_once
@@ -183,9 +184,7 @@ class DebianRoot(Machine):
             "cwd": _renamed(command.cwd, command),
             "variables": variables,
         }
-        # Even the first process gets none of our variables: the command could read them in /proc.
-        own = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-        return execute(Command(enter_command(plan), "/", own, seconds=command.seconds), output)
+        return execute(enter_command(plan)._replace(seconds=command.seconds), output)
 
     def _mounts(self, command: Command) -> list[tuple[str, str, bool]]:
         """What a command is shown: each path here, its name inside, and whether it is writable."""
@@ -217,7 +216,7 @@ class DebianRoot(Machine):
             command = [str(self.bytecode_python.command), "-I", "-m", "compileall", "-qq"]
             workers = affordable_workers(_COMPILER_BYTES)
             command += [f"-j{workers}", f"{folder}/usr/lib/python{minor}"]
-            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+            execute(Command(command, "/", os.environ), io.BytesIO())
 
         folder = f"{self._archive.folder}/bytecode/{len(library)}-{os.path.basename(library[0])}"
         make_once(folder, compile_into)
