@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from wheelhook.hookspecs import Web as Web
     from wheelhook.hookspecs import hookimpl as hookimpl
     from wheelhook.model.asked import Requirements as Requirements
+    from wheelhook.model.build import Build as Build
+    from wheelhook.model.build import BuildFailure as BuildFailure
+    from wheelhook.model.build import Remedy as Remedy
+    from wheelhook.model.build import Root as Root
     from wheelhook.model.device import Device as Device
     from wheelhook.model.environment import Environment as Environment
     from wheelhook.model.errors import InputError as InputError
@@ -58,6 +62,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "hookspecs": ("Page", "Web", "hookimpl"),
     "model.asked": ("Requirements",),
+    "model.build": ("Build", "BuildFailure", "Remedy", "Root"),
     "model.device": ("Device",),
     "model.environment": ("Environment",),
     "model.errors": (

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from packaging.version import Version
 
+    from wheelhook.model.build import Build, BuildFailure, Remedy
     from wheelhook.model.device import Device
     from wheelhook.model.environment import Environment
     from wheelhook.model.plan import Plan
@@ -188,4 +189,33 @@ def wheelhook_build(
     """Build a wheel for the device into `output`, and return its path; None leaves it to others.
 
     `project` is the verified sdist, unpacked. The wheel is then verified like any other.
+    """
+
+
+@hookspec
+def wheelhook_prepare_source(
+    project: Path, name: str, version: Version, device: Device, settings: Settings
+) -> None:
+    """Change a project's unpacked source before it is built.
+
+    It is always a copy, so an editable project is never passed. `name` is "" and `version` is 0
+    where a folder or a repository doesn't state them plainly.
+    """
+
+
+@hookspec
+def wheelhook_toolchain(build: Build, settings: Settings) -> Recipe | None:
+    """Equip a build, before each attempt. Return the variables and packages that it needs.
+
+    In a root, the C compilers are in place already. The project's own recipes win over the answer.
+    """
+
+
+@hookspec
+def wheelhook_remedy(
+    build: Build, failure: BuildFailure, settings: Settings
+) -> Iterable[Remedy] | None:
+    """Return what might cure a failed attempt.
+
+    The first cure that is new is tried. Failing that, an older version is, and then each guess.
     """

@@ -7,6 +7,7 @@ anyone's plugin can.
 from wheelhook.devices.elf import Binary, elf_machine, read_binary
 from wheelhook.devices.system import has_library
 from wheelhook.hookspecs import Page, Web, hookimpl
+from wheelhook.model.build import COMPILERS, Build, BuildFailure, Remedy, Root
 from wheelhook.model.device import Device
 from wheelhook.model.errors import NoFitError, SourceError
 from wheelhook.model.legacy import repaired_specifiers
@@ -43,10 +44,13 @@ from wheelhook.model.verdict import Cause, Effect, Verdict
 from wheelhook.model.wheel import Wheel
 
 __all__ = [
+    "COMPILERS",
     "HASH_DIGITS",
     "PIWHEELS",
     "SYSTEMS",
     "Binary",
+    "Build",
+    "BuildFailure",
     "Cause",
     "Device",
     "DistFile",
@@ -58,8 +62,10 @@ __all__ = [
     "Plan",
     "Recipe",
     "Release",
+    "Remedy",
     "Request",
     "Role",
+    "Root",
     "Settings",
     "Source",
     "SourceError",

@@ -8,7 +8,7 @@ import pytest
 from support import BIN, PI4, PI5, V7, ZERO, attempt, elf, installed
 
 from wheelhook import NoFitError, hookimpl
-from wheelhook.building.failures import missing_in
+from wheelhook.builtins.remedies.missing_files import missing_in
 from wheelhook.testing import Built, build_sdist, build_wheel
 
 
@@ -58,15 +58,6 @@ def test_two_devices_share_a_pure_build_in_a_bundle(without_apt, pypi, tmp_path)
     done = without_apt("bundle", "lib", "--build", "lib", "--device", ZERO, "--device", PI5, "-ob")
     assert done.returncode == 0, done.stderr
     assert [path.name for path in tmp_path.glob("b/*.whl")] == ["lib-1.0-py3-none-any.whl"]
-
-
-def test_rust_is_named_before_anything_is_built(cli, pypi):
-    pypi.sdist("plain")
-    pypi.add(sdist_with("fast", ["Cargo.toml"], build_requires=["maturin>=1"]))
-    arguments = ["plain", "fast", "--build", ":all:", "--device", PI4, "--dry-run"]
-    said = cli("install", *arguments, status=1).err
-    assert "fast 1.0 can't be built: it is written in Rust" in said
-    assert cli("cache", "info", "--json").json["roots"] == []
 
 
 def test_no_build_isolation_is_for_this_machine_alone(cli, pypi):

@@ -1,8 +1,7 @@
-"""Writes into a built wheel how it was made."""
+"""Writes into a built wheel how it was made, and packs it the same way every time."""
 
 from __future__ import annotations
 
-import copy
 import json
 import os
 import re
@@ -37,11 +36,20 @@ def with_build_record(path: str, folder: str, facts: Mapping[str, Any], machine:
             f"{info}/WHEEL": retagged(read_member(old, f"{info}/WHEEL")).encode(),
             f"{info}/{BUILD_RECORD}": json.dumps({"format": 1, **facts}, indent=2).encode(),
         }
-        written[f"{info}/RECORD"] = amend_record(read_member(old, f"{info}/RECORD"), written)
-        for member in old.infolist():
-            if member.filename not in written:
-                with old.open(member) as source, new.open(copy.copy(member), "w") as out:
+        record = amend_record(read_member(old, f"{info}/RECORD"), written)
+        written[f"{info}/RECORD"] = b"".join(sorted(record.splitlines(keepends=True)))
+        for member in sorted(old.infolist(), key=lambda member: member.filename):
+            if member.filename not in written and not member.is_dir():
+                with old.open(member) as source, new.open(_plain(member), "w") as out:
                     shutil.copyfileobj(source, out)
         for name, data in written.items():
-            new.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+            new.writestr(_plain(zipfile.ZipInfo(name)), data)
     return target
+
+
+def _plain(member: zipfile.ZipInfo) -> zipfile.ZipInfo:
+    """A member with no trace of the clock or the umask."""
+    plain = zipfile.ZipInfo(member.filename)
+    plain.file_size, plain.compress_type = member.file_size, zipfile.ZIP_DEFLATED
+    plain.external_attr = (0o100755 if member.external_attr >> 16 & 0o111 else 0o100644) << 16
+    return plain

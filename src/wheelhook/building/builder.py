@@ -9,22 +9,22 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from wheelhook.building.backend import Build, BuildEnvironment, BuildFailedError
+from wheelhook.building.attempt import Attempt, Place
 from wheelhook.building.build_record import with_build_record
-from wheelhook.building.failures import COMPILERS
-from wheelhook.building.needs import provide_build_packages, rust_obstacle
+from wheelhook.building.healing import Healing, TooNewError, saved
+from wheelhook.building.log import BuildLog
 from wheelhook.building.sources import SourceCode, copy_folder, extract
-from wheelhook.building.survey import Survey, survey, survey_folder
-from wheelhook.building.toolchain import ESSENTIALS, Toolchain, tools_for
+from wheelhook.building.survey import survey, survey_folder
 from wheelhook.model.errors import InputError, NoFitError, VerificationError
-from wheelhook.model.recipe import Recipe
+from wheelhook.model.recipe import Recipe, combined
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import file_url
+from wheelhook.model.verdict import Verdict
 from wheelhook.operation import Operation
 from wheelhook.store.fetcher import Fetcher
 from wheelhook.systems.machine import ThisMachine
@@ -32,6 +32,14 @@ from wheelhook.systems.roots import DebianRoot, root_obstacle
 from wheelhook.version import __version__
 
 _SOURCE = "a source build"
+_BUILD_HOOKS = (
+    "wheelhook_build",
+    "wheelhook_prepare_source",
+    "wheelhook_toolchain",
+    "wheelhook_remedy",
+)
+# The user's variables that compilers and build systems read.
+_READ_BY_BUILDS = r"CC|CXX|FC|\w*FLAGS|PKG_CONFIG\w*|CMAKE_(ARGS|PREFIX_PATH)|CPATH|LIBRARY_PATH"
 
 
 class Builder:
@@ -45,41 +53,108 @@ class Builder:
         self, operation: Operation, fetcher: Fetcher, source: SourceCode, *, only_here: bool = False
     ) -> None:
         self._operation, self._fetcher, self.source = operation, fetcher, source
-        device, settings = operation.device, operation.settings
-        self._sdist, self._recipe = None, Recipe()
-        if source.is_listed and source.archive:
-            self._sdist = source.archive
-            self._recipe = operation.recipe(source.archive.name, source.archive.version)
-        name = self._sdist.name if self._sdist else source.label
-        #: Under this key are the packages that earlier builds turned out to need.
-        self._additions_key = f"needs {name} {device.os}"
+        self._sdist = source.archive if source.is_listed else None
+        device, archive = operation.device, source.archive
+        if archive:
+            found = survey(archive, fetcher)
+        else:
+            found = survey_folder(os.path.join(source.folder, source.subdirectory))
+        if self._sdist:
+            self.survey = found._replace(name=self._sdist.name, version=str(self._sdist.version))
+        else:
+            self.survey = found._replace(name=source.names[0] or found.name)
+        self._recipe = self._own_recipe()
 
-        here = ThisMachine(operation.python, operation.store)
+        self._here = ThisMachine(operation.python, operation.store)
         #: Whether the device needs another machine's compilers.
-        self.is_cross = not here.builds_for(device)
+        self.is_cross = not self._here.builds_for(device)
         needs_root = self.is_cross and not only_here
-        if needs_root and settings.no_build_isolation:
+        if needs_root and operation.settings.no_build_isolation:
             raise InputError(
                 f"--no-build-isolation builds with this machine's packages, not for {device.name}. "
                 "Drop it, or run the command on the device."
             )
         self._must_be_pure = needs_root and bool(root_obstacle(device))
-        self._machine: ThisMachine | DebianRoot = here
-        if needs_root and not self._must_be_pure:
-            self._machine = DebianRoot(device, operation.store, settings, operation.reporter)
+        self._is_in_root = needs_root and not self._must_be_pure
+        self._key = self._key_of_all_that_goes_in()
+
+    def _own_recipe(self) -> Recipe:
+        """The project's recipe, under the user's config settings. A repeated key gives a list."""
+        operation, name = self._operation, self.survey.name
+        given: dict[str, list[str]] = {}
+        for project, key, value in operation.settings.config_settings:
+            if project in ("", name, *self.source.names):
+                given.setdefault(key, []).append(value)
+        config = {key: values if values[1:] else values[0] for key, values in given.items()}
+        known = operation.recipe(name, self.survey.parsed_version) if name else Recipe()
+        return combined([Recipe(config_settings=config), known])
+
+    def _machine(self) -> ThisMachine | DebianRoot:
+        operation = self._operation
+        if not self._is_in_root:
+            return self._here
+        return DebianRoot(operation.device, operation.store, operation.settings, operation.reporter)
+
+    # What is remembered
 
     def built_before(self) -> DistFile | None:
-        """The wheel of an earlier build with the same source, system and recipe."""
-        store = self._operation.store
-        known = store.aliases.get(self._key()) if self.source.identity else None
-        if not known or not self._fetcher.holds(known[1]):
+        """The wheel of an earlier build from the same inputs. Raises if that needed too much."""
+        operation, known = self._operation, self._recall("built")
+        if not operation.settings.refresh and (failure := self._recall(self._too_new_key)):
+            raise TooNewError(*failure)
+        if not known or not self._fetcher.holds(known["sha256"]):
             return None
-        filename, sha256, apt = known
-        url = file_url(f"{store.entry(sha256)}/archive")
-        return DistFile(filename, url, sha256, apt=apt, source=_SOURCE)
+        limit = operation.settings.exclude_newer
+        if limit and known["tools_from"] > limit.timestamp():
+            return None
+        self._tell_of_remedies([message for message, _ in known["remedies"]])
+        url = file_url(f"{operation.store.entry(known['sha256'])}/archive")
+        return DistFile(known["filename"], url, known["sha256"], apt=known["apt"], source=_SOURCE)
 
-    def is_compiled(self) -> bool:
-        return self._survey(self.source.folder).has_compiled_code
+    @property
+    def _too_new_key(self) -> str:
+        """This machine's libraries may be upgraded, which changes its fingerprint."""
+        return f"too new {self._machine().fingerprint}"
+
+    def _recall(self, what: str) -> Any:
+        return self._operation.store.aliases.get(f"{what} {self._key}") if self._key else None
+
+    def _remember(self, what: str, value: Any) -> None:
+        if self._key:
+            self._operation.store.aliases.put(f"{what} {self._key}", value)
+
+    def _key_of_all_that_goes_in(self) -> str:
+        """What the cache knows the build by, or "" if the source can change."""
+        operation, source = self._operation, self.source
+        if not source.identity:
+            return ""
+        builders = operation.plugins.implementing("wheelhook_build")
+        parts = [
+            source.identity,
+            source.subdirectory,
+            self._system(),
+            saved(self._recipe),
+            sorted(map(str, operation.policy.build_constraints)),
+            operation.plugins.fingerprint(_BUILD_HOOKS, operation.settings),
+            repr(operation.device) if builders else "",
+        ]
+        return json.dumps(parts, sort_keys=True)
+
+    def _system(self) -> list[Any]:
+        """Everything about the machine that the wheel depends on."""
+        operation, device, here = self._operation, self._operation.device, self._here.device
+        if self._is_in_root:
+            return [device.os, device.machine, device.board, self._machine().fingerprint]
+        own = re.sub(r"\W", "_", self.survey.name.upper()) or "_"
+        names = re.compile(rf"{_READ_BY_BUILDS}|{own}_\w+")
+        return [
+            f"{here.machine} {here.arm_level} {here.abi} {here.libc} {here.libc_version}",
+            self._must_be_pure,
+            {name: value for name, value in os.environ.items() if names.fullmatch(name)},
+            operation.settings.no_build_isolation and str(operation.python),
+        ]
+
+    # Building
 
     def by_plugin(self) -> DistFile | None:
         """The wheel from a plugin's own builder, if one takes the job."""
@@ -103,50 +178,77 @@ class Builder:
             return self._keep(with_build_record(os.fspath(path), scratch, facts, None))
 
     @contextlib.contextmanager
-    def start(self) -> Iterator[Build]:
-        """Unpack the source, and set up a build environment with an empty venv."""
-        operation, source = self._operation, self.source
-        with operation.store.scratch() as scratch:
-            scratch = os.path.realpath(scratch)
-            project = self._unpack(scratch)
-            environment = self._environment(scratch, project)
-            target = f" for {operation.device.name}" if environment.toolchain else ""
-            operation.reporter.step(f"Building {source.label}{target}", is_slow=True)
-            try:
-                yield Build(source, environment, project, self._log(), self._config())
-            except BuildFailedError:
-                if self._must_be_pure and self._survey(project).has_compiled_code:
-                    raise self._needs_root() from None
-                raise
+    def running(self) -> Iterator[Healing]:
+        """Announce the build, and show its progress. Gives the remedies to start from."""
+        operation, label = self._operation, self.source.label
+        reporter, device = operation.reporter, operation.device
+        if self.is_cross and not self._is_in_root and self.source.identity:
+            reporter.warn(
+                "unconfined",
+                f"{label} is built for {device.name} on this machine, and not in a root, "
+                "so its code runs with your files and your network",
+            )
+        target = f" for {device.name}" if self._is_in_root else ""
+        reporter.step(f"Building {label}{target}", is_slow=True)
+        title = re.sub(r"[^\w.]+", "-", f"{os.path.basename(label)} {device.name}")
+        self.log = BuildLog(Path(operation.store.logs, f"{title[-120:]}.log"))
+        earlier = None if operation.settings.refresh else self._recall("built")
+        try:
+            with self.log.shown(label, self.survey.name, reporter):
+                yield Healing(label, str(self.log.path), earlier["remedies"] if earlier else ())
+        except TooNewError as error:
+            self._remember(self._too_new_key, [str(error), error.need])
+            raise
 
-    def finish(self, build: Build) -> DistFile:
-        """Build the wheel, whose requirements are in place, and move it into the cache."""
-        operation, path, toolchain = self._operation, build.wheel(), build.environment.toolchain
-        operation.reporter.step(f"Built {build.label}; its log is {build.log}", is_slow=True)
+    @contextlib.contextmanager
+    def attempt(self, healing: Healing) -> Iterator[Attempt]:
+        """Unpack the source afresh, so that an earlier attempt leaves no mark on the wheel."""
+        operation, recipe = self._operation, healing.applied_to(self._recipe)
+        with operation.store.scratch() as scratch:
+            folder = f"{os.path.realpath(scratch)}/build"
+            os.mkdir(folder)
+            project = self._unpack(folder)
+            place = Place(self._machine(), folder, project, self.log, self._must_be_pure)
+            yield Attempt(operation, self.source, self.survey, recipe, place)
+
+    def require_root_if_compiled(self) -> None:
+        """After a failure: raise if compiling was ruled out, since no remedy can cure that."""
+        if self._must_be_pure and self.survey.has_compiled_code:
+            raise self._needs_root()
+
+    def finish(self, attempt: Attempt, path: str, healing: Healing) -> DistFile:
+        """Move a new wheel into the cache, with a record of how it was made."""
+        operation, root = self._operation, attempt.root
+        operation.reporter.step(
+            f"Built {self.source.label}; its log is {self.log.path}", is_slow=True
+        )
         if self._must_be_pure and not path.endswith("-any.whl"):
             raise self._needs_root()
-        if toolchain:
-            if toolchain.additions:
-                additions = sorted({*self._earlier_additions(), *toolchain.additions})
-                operation.store.aliases.put(self._additions_key, additions)
-            by = f"Debian {operation.device.os} for {toolchain.root.architecture.name}"
-            facts = self._facts(by=by, packages=sorted(toolchain.packages))
-        elif self._sdist:
-            facts = self._facts(by="this machine")
-        else:
+        if not (root or self.source.identity):
             return self._keep(path)
+        messages = [remedy.message for remedy in healing.remedies]
+        self._tell_of_remedies(messages)
+        tools = {name: str(tool.version) for name, tool in sorted(attempt.tools.items())}
+        facts = self._facts(by="this machine", tools=tools, remedies=messages)
+        if root:
+            facts["by"] = f"Debian {operation.device.os} for {root.architecture}"
+            facts["packages"] = list(attempt.recipe.build_packages)
+        # A build on a 64-bit kernel may have named that, and not the machine that it is for.
+        machine = operation.device.machine if root or not self.is_cross else None
+        times = [tool.file.upload_time for tool in attempt.tools.values()]
         with operation.store.scratch() as folder:
-            path = with_build_record(path, folder, facts, operation.device.machine)
-            return self._keep(path, toolchain.linked_packages(path) if toolchain else ())
+            path = with_build_record(path, folder, facts, machine)
+            return self._keep(
+                path,
+                apt=root.linked_packages(path) if root else (),
+                remedies=healing.to_json(),
+                tools_from=max((time.timestamp() for time in times if time), default=0),
+            )
 
-    def _config(self) -> dict[str, str | list[str]]:
-        """The backend's settings. As in pip, a key that is repeated gives a list."""
-        names = ("", self._sdist.name) if self._sdist else ("", *self.source.names)
-        given: dict[str, list[str]] = {}
-        for project, key, value in self._operation.settings.config_settings:
-            if project in names:
-                given.setdefault(key, []).append(value)
-        return {key: values if values[1:] else values[0] for key, values in given.items()}
+    def _tell_of_remedies(self, messages: list[str]) -> None:
+        if messages:
+            said = f"{self.source.label} was built with {'; '.join(messages)}"
+            self._operation.reporter.tell(Verdict.note("remedy", said))
 
     def _needs_root(self) -> NoFitError:
         device = self._operation.device
@@ -156,62 +258,41 @@ class Builder:
         )
 
     def _unpack(self, scratch: str) -> str:
-        """Put the source where the machine can build it, and return the project's folder."""
-        source, top, folder = self.source, self.source.folder, f"{scratch}/source"
+        """Put the source where it can be built, let plugins change it, and return its folder."""
+        operation, source, folder = self._operation, self.source, f"{scratch}/source"
+        # An editable project has to be built where it is, and a user's files are never changed.
+        may_change = not source.editable and operation.plugins.implementing(
+            "wheelhook_prepare_source"
+        )
+        top = source.folder
         if source.archive:
             os.mkdir(folder)
             top = extract(self._fetcher.archive(source.archive), source.archive.filename, folder)
-        elif isinstance(self._machine, DebianRoot):
+        elif self._is_in_root or may_change:
             top = copy_folder(source.folder, folder)
         project = os.path.join(top, source.subdirectory)
+        if may_change:
+            operation.hook.wheelhook_prepare_source(
+                project=Path(project),
+                name=self.survey.name,
+                version=self.survey.parsed_version,
+                device=operation.device,
+                settings=operation.settings,
+            )
         if not any(os.path.isfile(f"{project}/{name}") for name in ("pyproject.toml", "setup.py")):
             raise InputError(
                 f"{source.label} has neither pyproject.toml nor setup.py. Name a Python project."
             )
         return project
 
-    def _environment(self, scratch: str, project: str) -> BuildEnvironment:
-        operation, machine = self._operation, self._machine
-        variables, toolchain = dict(self._recipe.variables), None
-        if isinstance(machine, DebianRoot):
-            packages = self._build_packages(scratch, project)
-            machine.start(f"{scratch}/root", ESSENTIALS)
-            toolchain = Toolchain(machine, operation.device, operation.reporter)
-            toolchain.add(packages)
-        elif self._must_be_pure:
-            # Code for this machine is no use, so don't wait for it.
-            variables |= {"CC": "false", "CXX": "false"}
-        elif self._sdist:
-            provide_build_packages(operation, self._sdist, self._fetcher)
-        if isinstance(machine, ThisMachine) and operation.settings.no_build_isolation:
-            venv = machine.interpreter.environment
-        else:
-            venv = machine.make_venv(f"{scratch}/venv")
-        os.mkdir(f"{scratch}/work")
-        return BuildEnvironment(machine, venv, f"{scratch}/work", variables, toolchain)
-
-    def _build_packages(self, scratch: str, project: str) -> set[str]:
-        """The Debian packages that a root needs from the start."""
-        found = self._survey(project)
-        if obstacle := rust_obstacle(found):
-            raise NoFitError(f"{self.source.label} can't be built: {obstacle}.")
-        packages = tools_for(found.build_requirements)
-        packages.update(self._recipe.build_packages, self._earlier_additions())
-        if found.has_compiled_code:
-            packages.add(COMPILERS)
-        if os.path.isdir(f"{scratch}/source/.git"):
-            packages.add("git")  # its version may come from its tags
-        return packages
-
-    def _earlier_additions(self) -> list[str]:
-        return self._operation.store.aliases.get(self._additions_key) or []
-
-    def _survey(self, project: str) -> Survey:
-        archive = self.source.archive
-        return survey(archive, self._fetcher) if archive else survey_folder(project)
-
-    def _keep(self, path: str, apt: tuple[str, ...] = ()) -> DistFile:
-        """Copy a new wheel into the cache, and note what it was built from."""
+    def _keep(
+        self,
+        path: str,
+        apt: tuple[str, ...] = (),
+        remedies: Sequence[Any] = (),
+        tools_from: float = 0,
+    ) -> DistFile:
+        """Copy a new wheel into the cache. `tools_from` is the time of its newest build tool."""
         source, sdist = self.source, self._sdist
         try:
             wheel = DistFile(os.path.basename(path), file_url(path), apt=apt, source=_SOURCE)
@@ -225,8 +306,8 @@ class Builder:
             raise VerificationError(
                 f"{sdist.filename} built {wheel.filename}, another release. Pin another version."
             )
-        if source.identity:
-            self._operation.store.aliases.put(self._key(), [wheel.filename, wheel.sha256, apt])
+        known = {"filename": wheel.filename, "sha256": wheel.sha256, "apt": apt}
+        self._remember("built", {**known, "remedies": remedies, "tools_from": tools_from})
         return wheel
 
     def _facts(self, **how: Any) -> dict[str, Any]:
@@ -237,34 +318,3 @@ class Builder:
         else:
             source = {"commit": self.source.identity}
         return {"wheelhook": __version__, "source": source, "variables": variables, **how}
-
-    def _system(self) -> str:
-        """Everything about the machine that the wheel depends on."""
-        operation, here = self._operation, self._machine.device
-        if isinstance(self._machine, DebianRoot):
-            return f"{operation.device.os} {operation.device.machine}"
-        kind = "IF_PURE" if self._must_be_pure else "HERE"
-        libc = f"{here.libc} {here.libc_version}"
-        system = f"{here.machine} {here.arm_level} {here.abi} {libc} {kind}"
-        return f"{system} {operation.python}" if operation.settings.no_build_isolation else system
-
-    def _key(self) -> str:
-        source, recipe = self.source, self._recipe
-        builders = self._operation.plugins.implementing("wheelhook_build")
-        device = repr(self._operation.device) if builders else ""
-        parts = [
-            source.identity,
-            source.subdirectory,
-            self._system(),
-            recipe.build_packages,
-            recipe.variables,
-            builders,
-            device,
-            self._config(),
-        ]
-        return f"built {json.dumps(parts, sort_keys=True)}"
-
-    def _log(self) -> Path:
-        title = f"{os.path.basename(self.source.label)} {self._operation.device.name}"
-        name = re.sub(r"[^\w.]+", "-", title)
-        return Path(self._operation.store.logs, f"{name[-120:]}.log")

@@ -3,9 +3,11 @@
 import glob
 import os
 import shutil
+import stat
 import subprocess
 import tarfile
 import zipfile
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -23,7 +25,8 @@ class SourceCode(NamedTuple):
     """Something to build: an `archive`, or else a `folder`.
 
     `identity` is a hash or a commit, if its bytes can't change. An sdist that `is_listed` came from
-    an index, not from the user. `names` are what the user's settings may call it.
+    an index, not from the user. `names` are what the user's settings may call it: its name, if
+    they gave one, and its address.
     """
 
     label: str
@@ -33,27 +36,22 @@ class SourceCode(NamedTuple):
     identity: str | None = None
     editable: bool = False
     is_listed: bool = False
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...] = ("",)
 
 
 def extract(archive: str, filename: str, folder: str) -> str:
     """Unpack an archive into `folder`, and return the project's folder.
 
-    Links become copies, so that nothing can be written through one.
+    Links are made last, so that nothing can be written through one.
     """
     try:
-        if zipfile.is_zipfile(archive):
-            with zipfile.ZipFile(archive) as packed:
-                _check([(member.filename, member.file_size) for member in packed.infolist()])
-                for member in packed.infolist():
-                    path = packed.extract(member, folder)
-                    os.chmod(path, os.stat(path).st_mode | member.external_attr >> 16 & 0o111)
-        else:
-            _extract_tar(archive, folder)
+        unpack = _extract_zip if zipfile.is_zipfile(archive) else _extract_tar
+        _make_links(unpack(archive, folder), folder)
     except (
         ValueError,
         EOFError,
         KeyError,
+        FileExistsError,
         RuntimeError,
         tarfile.TarError,
         zipfile.BadZipFile,
@@ -85,18 +83,48 @@ def is_venv(folder: str) -> bool:
     return os.path.exists(f"{folder}/pyvenv.cfg")
 
 
-def _extract_tar(archive: str, folder: str) -> None:
-    # By hand: bookworm's Python has no extraction filters.
+def _extract_zip(archive: str, folder: str) -> dict[str, str]:
+    """Unpack all but the symbolic links, and return the target of each of those."""
+    links = {}
+    with zipfile.ZipFile(archive) as packed:
+        _check([(member.filename, member.file_size) for member in packed.infolist()])
+        for member in packed.infolist():
+            mode = member.external_attr >> 16
+            if stat.S_ISLNK(mode):
+                links[member.filename] = packed.read(member).decode()
+            else:
+                path = packed.extract(member, folder)
+                os.chmod(path, os.stat(path).st_mode | mode & 0o111)
+    return links
+
+
+def _extract_tar(archive: str, folder: str) -> dict[str, str]:
+    """As `_extract_zip`. By hand, since bookworm's Python has no extraction filters."""
+    links = {}
     with tarfile.open(archive) as packed:
         _check([(member.name, member.size) for member in packed])
         for member in packed:
             path = os.path.join(folder, member.name)
             os.makedirs(path if member.isdir() else os.path.dirname(path), exist_ok=True)
-            if not member.isdir() and (stream := packed.extractfile(member)):
+            if member.issym():
+                links[member.name] = member.linkname
+            elif not member.isdir() and (stream := packed.extractfile(member)):
                 with open(path, "wb") as out:
                     shutil.copyfileobj(stream, out)
                 os.chmod(path, 0o755 if member.mode & 0o100 else 0o644)
                 os.utime(path, (member.mtime, member.mtime))
+    return links
+
+
+def _make_links(links: dict[str, str], folder: str) -> None:
+    # With every parent a real folder first, no link can be made by way of another.
+    for name in links:
+        os.makedirs(os.path.dirname(f"{folder}/{name}"), exist_ok=True)
+    for name, target in links.items():
+        os.symlink(target, f"{folder}/{name}")
+    for name in links:
+        if not Path(os.path.realpath(f"{folder}/{name}")).is_relative_to(os.path.realpath(folder)):
+            raise ValueError(f"the link {name!r} leads out of its folder")
 
 
 def _check(members: list[tuple[str, int]]) -> None:

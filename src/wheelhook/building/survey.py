@@ -12,18 +12,21 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
+
+from packaging.version import Version
 
 from wheelhook.building.sources import is_venv
 from wheelhook.disk.records import read_record, write_record
 from wheelhook.disk.text import table
 from wheelhook.model import limits
+from wheelhook.model.names import normalise, parse_version
 from wheelhook.model.releases import DistFile
 from wheelhook.model.wheel import Metadata, egg_requirements
 from wheelhook.store.fetcher import Fetcher
 
 _WANTED = re.compile(
-    r"[^/]+/(PKG-INFO|pyproject\.toml)|(?:[^/]+/){1,2}[^/]+\.egg-info/(requires\.txt)"
+    r"[^/]+/(PKG-INFO|pyproject\.toml|setup\.py|setup\.cfg)|(?:[^/]+/){1,2}[^/]+\.egg-info/(requires\.txt)"
 )
 _COMPILED = re.compile(r"\.(c|cc|cpp|cxx|pyx|i|f90|rs)$")
 _NOT_BUILT = re.compile(r"/(tests?|docs?|examples?)/")
@@ -35,15 +38,20 @@ class Survey(NamedTuple):
     metadata: Metadata
     is_exact: bool
     has_compiled_code: bool
-    build_requirements: list[str]
-    has_cargo_project: bool
+    #: The project's normalised name and its version, where it states them plainly.
+    name: str = ""
+    version: str = ""
+
+    @property
+    def parsed_version(self) -> Version:
+        return parse_version(self.version) or Version("0")
 
 
 def survey(sdist: DistFile, fetcher: Fetcher) -> Survey:
     """Read an sdist, downloading it if need be. An unreadable one gives an empty survey."""
     sdist = fetcher.with_hash(sdist)
     assert sdist.sha256
-    path = f"{fetcher.store.entry(sdist.sha256)}/survey-2.fact"
+    path = f"{fetcher.store.entry(sdist.sha256)}/survey-3.fact"
     if (saved := read_record(path)) is not None:
         fields, *others = saved
         return Survey(Metadata(tuple(map(tuple, fields))), *others)
@@ -58,13 +66,12 @@ def survey_folder(project: str) -> Survey:
 
 def _survey(members: Iterator[tuple[str, IO[bytes] | None]]) -> Survey:
     texts: dict[str, str] = {}
-    has_compiled_code = has_cargo_project = False
+    has_compiled_code = False
     with contextlib.suppress(
         tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError
     ):
         for name, stream in members:
             has_compiled_code |= bool(_COMPILED.search(name) and not _NOT_BUILT.search(name))
-            has_cargo_project |= name.endswith("/Cargo.toml") and not _NOT_BUILT.search(name)
             if stream and (wanted := _WANTED.fullmatch(name)):
                 text = stream.read(limits.METADATA_BYTES).decode(errors="replace")
                 texts.setdefault(wanted[1] or wanted[2], text)
@@ -74,10 +81,22 @@ def _survey(members: Iterator[tuple[str, IO[bytes] | None]]) -> Survey:
     fields = list(metadata.fields)
     if not is_exact and not metadata.get("Requires-Dist"):
         fields += egg_requirements(texts.get("requires.txt", ""))
-    build_requirements = _build_requirements(texts.get("pyproject.toml", ""))
-    return Survey(
-        Metadata(tuple(fields)), is_exact, has_compiled_code, build_requirements, has_cargo_project
-    )
+    name, version = _name_and_version(metadata, texts)
+    return Survey(Metadata(tuple(fields)), is_exact, has_compiled_code, normalise(name), version)
+
+
+def _name_and_version(metadata: Metadata, texts: dict[str, str]) -> tuple[str, str]:
+    """From PKG-INFO, or else from the project's own files, as a repository has only those."""
+    if name := metadata.get("Name"):
+        return name, metadata.get("Version") or ""
+    pyproject = _parsed_toml(texts.get("pyproject.toml", ""))
+    for stated in table(pyproject, "project"), table(pyproject, "tool", "poetry"):
+        if "name" in stated:
+            return str(stated["name"]), str(stated.get("version", ""))
+    in_setup_py = r"""\bsetup\((?:[^()]|\([^()]*\)){0,2000}?\bname\s*=\s*["']([\w.-]+)["']"""
+    found = re.search(r"(?m)^name\s*[=:]\s*([\w.-]+)", texts.get("setup.cfg", ""))
+    found = found or re.search(in_setup_py, texts.get("setup.py", ""))
+    return found[1] if found else "", ""
 
 
 def _members(archive: str) -> Iterator[tuple[str, IO[bytes] | None]]:
@@ -114,9 +133,16 @@ def _is_exact(metadata: Metadata) -> bool:
     return is_recent and "requires-dist" not in map(str.lower, metadata.get_all("Dynamic"))
 
 
-def _build_requirements(pyproject: str) -> list[str]:
+def _parsed_toml(text: str) -> dict[str, Any]:
     try:
-        listed = table(tomllib.loads(pyproject), "build-system").get("requires")
-    except (ValueError, RecursionError):
-        return []
+        return tomllib.loads(text)
+    except (ValueError, RecursionError):  # the build will say what is wrong
+        return {}
+
+
+def build_requirements_in(project: str) -> list[str]:
+    """What an unpacked project's pyproject.toml says that its build needs."""
+    path = Path(project, "pyproject.toml")
+    pyproject = _parsed_toml(path.read_text(errors="replace") if path.is_file() else "")
+    listed = table(pyproject, "build-system").get("requires")
     return [line for line in listed if isinstance(line, str)] if isinstance(listed, list) else []

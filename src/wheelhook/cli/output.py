@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import click
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from wheelhook.model.plan import Package, Plan
     from wheelhook.model.settings import Settings
 
+_SECONDS_A_LINE = 8
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
@@ -87,6 +89,11 @@ class Output:
             self._progress.clear()
 
     def show_event(self, event: Event) -> None:
+        if event.seconds and not (self._draws and self._said is None and not self._is_hushed):
+            # A long step reports every second. Where that isn't drawn, a few reports become lines.
+            if event.seconds % _SECONDS_A_LINE:
+                return
+            event = replace(event, is_slow=True)
         if self._is_over or (self._is_hushed and not event.is_slow):
             return
         if self._said is not None and event.kind != "detail":
@@ -103,9 +110,13 @@ class Output:
         elif event.kind == "warning" or not self._quiet:
             self.tell(event.kind, event.message)
 
-    def _show_progress(self, event: Event) -> None:
+    @property
+    def _draws(self) -> bool:
         can_draw = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        if can_draw and not (self._quiet or self._verbose):
+        return can_draw and not (self._quiet or self._verbose)
+
+    def _show_progress(self, event: Event) -> None:
+        if self._draws:
             if event.is_slow:  # several builds may be under way, so each keeps its line
                 self.clear_progress()
                 click.echo(event.message, err=True)

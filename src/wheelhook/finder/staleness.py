@@ -34,7 +34,7 @@ def staleness(
         project = finder.project(name, complete=True)
     if older not in project or newer not in project:
         return None
-    then, now = _date(project.release(older)), _date(project.release(newer))
+    then, now = release_date(project.release(older)), release_date(project.release(newer))
     return now - then if then and now and now - then > limit else None
 
 
@@ -44,7 +44,7 @@ def in_words(age: timedelta) -> str:
     return counted(age.days // 30, "month") if age.days >= 60 else counted(age.days, "day")
 
 
-def _date(release: Release) -> datetime | None:
+def release_date(release: Release) -> datetime | None:
     """When it came out. Wheels may have been added years later."""
     times = [release.released, *(file.upload_time for file in release.files)]
     return min(

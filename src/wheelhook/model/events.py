@@ -24,6 +24,10 @@ class Event:
     done: int = 0
     total: int | None = None
     is_slow: bool = False
+    #: The project that it is about, what is being done to that, and for how long so far.
+    package: str = ""
+    phase: str = ""
+    seconds: int = 0
 
 
 class Reporter:

@@ -34,7 +34,7 @@ def _built(verifier: Verifier, sdist: JudgedFile) -> JudgedFile:
     from wheelhook.planner.planner import plan
 
     listed = sdist.file
-    (wheel,) = Builds(verifier, plan).of_sdists([listed]).values()
+    wheel = Builds(verifier, plan).of_sdist(listed)
     judged = verifier.verify(sdist, verifier.fetcher.wheel(wheel))
     if judged.rejected:
         raise built_in_vain(wheel, verifier.finder.device, judged.rejected[0])

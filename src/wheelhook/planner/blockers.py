@@ -5,25 +5,23 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from wheelhook.building.needs import cannot_be_built, missing_for_build
+from wheelhook.building.needs import missing_for_build
 from wheelhook.finder.finder import Finder
 from wheelhook.finder.reasons import other_steps
 from wheelhook.finder.staleness import in_words, staleness
 from wheelhook.finder.verifier import Verifier
 from wheelhook.model.errors import (
     BlockedError,
-    InputError,
     NoFitError,
     SourceError,
     VerificationError,
 )
 from wheelhook.model.reasons import particular_reasons
-from wheelhook.model.requirements import Request, Requirement
+from wheelhook.model.requirements import Request
 from wheelhook.model.systems import SYSTEMS
 from wheelhook.model.text import counted
 from wheelhook.model.verdict import Effect, having
 from wheelhook.planner.artifacts import Artifacts
-from wheelhook.planner.estimates import LARGEST_SDIST_BYTES
 from wheelhook.planner.goal import Goal
 from wheelhook.planner.resolver.candidates import Candidate
 from wheelhook.planner.resolver.resolver import Resolution
@@ -34,15 +32,14 @@ _MOST_PARENTS = 3
 def blocked(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> NoFitError:
     """The error for a resolution that needs builds which were not allowed."""
     finder, verifier, blockers = artifacts.finder, artifacts.verifier, resolution.blockers
-    users = [*goal.requirements, *goal.constraints, *finder.operation.policy.constraints]
-    requests = {blocker.name: _request(blocker.name, resolution, users) for blocker in blockers}
+    requests = {
+        blocker.name: request_for(blocker.name, resolution, goal, finder) for blocker in blockers
+    }
     verb = "have" if blockers[1:] else "has"
     lines = [f"{counted(len(blockers), 'package')} {verb} no wheel for {finder.device}"]
     width = max(len(str(blocker)) for blocker in blockers)
-    obstacles = {blocker.name: _obstacle(blocker, verifier) for blocker in blockers}
     for blocker in blockers:
         first, *others = _facts(blocker, requests[blocker.name], resolution, finder)
-        others += filter(None, [obstacles[blocker.name]])
         lines.append(f"  {blocker!s:{width}}   {first}")
         lines += [f"  {'':{width}}   {fact}" for fact in others]
 
@@ -51,13 +48,12 @@ def blocked(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> NoFitEr
     afterword += _debians(requests, blockers, finder)
     for blocker in blockers:
         afterword += _other_steps(blocker, requests[blocker.name], finder)
-    if any(obstacles.values()):
-        advice = "Build it on the device itself, and share a bundle from there."
-        return NoFitError("\n".join([*lines, advice, *afterword]), requests)
     return BlockedError("\n".join(lines), requests, apt=apt, afterword="\n".join(afterword))
 
 
-def _request(name: str, resolution: Resolution, users: list[Requirement]) -> Request:
+def request_for(name: str, resolution: Resolution, goal: Goal, finder: Finder) -> Request:
+    """All that the user and the chosen packages ask of a project."""
+    users = [*goal.requirements, *goal.constraints, *finder.operation.policy.constraints]
     own = [line for line in users if line.name == name]
     return Request.of(name, own, (line.specifier for line in resolution.asked[name]))
 
@@ -80,14 +76,6 @@ def _facts(
     assert blocker.listed
     facts += [verdict.message for verdict in having(blocker.listed.verdicts, Effect.WARN)]
     return list(dict.fromkeys(facts)) or ["you asked for it"]
-
-
-def _obstacle(blocker: Candidate, verifier: Verifier) -> str | None:
-    assert blocker.file
-    if (blocker.file.size or 0) <= LARGEST_SDIST_BYTES:
-        with contextlib.suppress(SourceError, VerificationError, InputError):
-            return cannot_be_built(verifier.finder.operation, blocker.file, verifier.fetcher)
-    return None
 
 
 def _build_packages(blocker: Candidate, verifier: Verifier) -> tuple[str, ...]:

@@ -4,28 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
+
+from packaging.version import Version
 
 from wheelhook.disk.workers import affordable_workers, map_in_threads
 from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import distributions
-from wheelhook.finder.finder import FileId, identity
+from wheelhook.finder.finder import FileId, Finder, identity
+from wheelhook.finder.staleness import release_date
 from wheelhook.finder.verifier import Verifier
 from wheelhook.inputs.requirement_text import parse_requirement
+from wheelhook.model.build import BuildFailure, Remedy
 from wheelhook.model.errors import BlockedError, NoFitError
 from wheelhook.model.events import Event, Reporter
 from wheelhook.model.plan import Plan
 from wheelhook.model.releases import DistFile
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Request, Requirement
 from wheelhook.operation import Operation
 from wheelhook.planner.goal import Goal, preferences_of
 from wheelhook.planner.outcome import Outcome
 
 # Most plans build nothing, so `building` is imported only when one does.
 if TYPE_CHECKING:
-    from wheelhook.building.backend import Build
+    from wheelhook.building.attempt import Attempt
     from wheelhook.building.builder import Builder
+    from wheelhook.building.healing import Healing
     from wheelhook.building.sources import SourceCode
 
 _BUILD_BYTES = 2**30
@@ -48,48 +54,32 @@ class Builds:
         self._plan = plan
         self._waiting, self._reporter = waiting or Waiting((), self._operation.reporter)
 
-    def of_sdists(self, sdists: Sequence[DistFile]) -> dict[FileId, DistFile]:
-        """The wheel of each of an index's sdists, built as many at once as the machine allows.
+    def attempt_all(
+        self, sdists: Sequence[DistFile]
+    ) -> tuple[dict[FileId, DistFile], dict[DistFile, Exception]]:
+        """The wheels and the failures of an index's sdists, built as many at once as can be.
 
         A failure doesn't stop the others, so that one run shows them all, and keeps what did build.
         """
         for sdist in sdists:
             self._verifier.admit(sdist)
-        self._refuse_unbuildable(sdists)
-        built, failures = {}, []
+        built, failures = {}, {}
 
         def attempt(sdist: DistFile) -> None:
             try:
-                built[identity(sdist)] = self._of_sdist(sdist)
+                built[identity(sdist)] = self.of_sdist(sdist)
             except Exception as error:
-                failures.append(error)
+                failures[sdist] = error
 
         workers = 1 if self._waiting else min(len(sdists), affordable_workers(_BUILD_BYTES))
         map_in_threads(attempt, sdists, workers)
-        if len(failures) > 1 and all(isinstance(failure, NoFitError) for failure in failures):
-            raise NoFitError("\n".join(sorted(set(map(str, failures)))))
-        if failures:
-            raise failures[0]
-        return built
+        return built, failures
 
-    def _refuse_unbuildable(self, sdists: Sequence[DistFile]) -> None:
-        """Name all that can't be built, before any build makes the user wait."""
-        from wheelhook.building.needs import cannot_be_built
-
-        lines = []
-        for sdist in sdists:
-            if obstacle := cannot_be_built(self._operation, sdist, self._verifier.fetcher):
-                lines.append(f"{sdist.name} {sdist.version} can't be built: {obstacle}")
-        if lines:
-            lines.append(
-                "Ask for a version that has a wheel, or build it on the device and share a bundle."
-            )
-            raise NoFitError("\n".join(lines))
-
-    def _of_sdist(self, sdist: DistFile) -> DistFile:
+    def of_sdist(self, sdist: DistFile) -> DistFile:
         from wheelhook.building.builder import Builder
         from wheelhook.building.sources import SourceCode
 
+        self._verifier.admit(sdist)
         archive = self._verifier.fetcher.with_hash(sdist)
         label = f"{sdist.name} {sdist.version}"
         source = SourceCode(label, archive, identity=archive.sha256, is_listed=True)
@@ -108,38 +98,81 @@ class Builds:
             if not wheel.is_native:
                 return wheel
         except BuildFailedError:
-            if not here.is_compiled():  # else it may only lack the headers that a root would find
+            if not here.survey.has_compiled_code:  # else it may only lack a root's headers
                 raise
         return self._build(Builder(self._operation, self._verifier.fetcher, source))
 
     def _build(self, builder: Builder) -> DistFile:
+        from wheelhook.building.backend import StepFailedError
+
         source = builder.source
         if wheel := builder.built_before() or builder.by_plugin():
             return wheel
         if source.label in self._waiting:
             chain = " needs ".join([*self._waiting, source.label])
             raise NoFitError(f"building {source.label} needs itself ({chain}). Use a wheel.")
-        with builder.start() as build:
-            if not self._operation.settings.no_build_isolation:
-                self._provide(build, build.declared_requirements(), source)
-                self._provide(build, build.backend_requirements(), source)
-            return builder.finish(build)
+        with builder.running() as healing:
+            while True:
+                with builder.attempt(healing) as attempt:
+                    try:
+                        return builder.finish(attempt, self._wheel(attempt, source), healing)
+                    except StepFailedError as error:
+                        builder.require_root_if_compiled()
+                        log = error.output
+                    except NoFitError as error:
+                        # Tools that can't be had together end a guess, but not the build.
+                        if not healing.is_guessing:
+                            raise
+                        log = str(error)
+                    remedy = self._remedy(attempt, source, log, healing)
+                attempt.report(f"Trying {source.label} again, with {remedy.message}")
 
-    def _provide(self, build: Build, lines: Collection[str], source: SourceCode) -> None:
+    def _wheel(self, attempt: Attempt, source: SourceCode) -> str:
+        backend = attempt.equip()
+        if not self._operation.settings.no_build_isolation:
+            self._provide(attempt, backend.declared_requirements(), source)
+            self._provide(attempt, backend.own_requirements(), source)
+        return backend.wheel(f"{attempt.work}/out")
+
+    def _remedy(self, attempt: Attempt, source: SourceCode, log: str, healing: Healing) -> Remedy:
+        """Ask the plugins about a failure, and return what to try next. Raises if nothing is."""
+        from wheelhook.building.log import what_matters
+
+        operation = self._operation
+        tools = {name: tool.version for name, tool in attempt.tools.items()}
+        finder = Finder(self._operation_for(attempt, []))
+
+        def dates_of(name: str) -> dict[Version, datetime]:
+            versions = [choice.file.version for choice in finder.choices(Request(name))]
+            project = finder.project(name)
+            dates = {
+                version: release_date(project.release(version))
+                for version in versions
+                if version in project
+            }
+            return {version: date for version, date in dates.items() if date}
+
+        released = source.archive.upload_time if source.archive else None
+        failure = BuildFailure(log, *what_matters(log), released, tools, dates_of)
+        answers = operation.hook.wheelhook_remedy(
+            build=attempt, failure=failure, settings=operation.settings
+        )
+        return healing.next_after(failure, [remedy for answer in answers for remedy in answer])
+
+    def _provide(self, attempt: Attempt, lines: Collection[str], source: SourceCode) -> None:
         """Install a build's requirements. Wheels come first, whatever may be built."""
-        from wheelhook.building.toolchain import PROGRAMS
+        from wheelhook.building.root import PROGRAMS
 
-        origin = f"the build requirements of {build.label}"
+        origin = f"the build requirements of {source.label}"
         requirements = [parse_requirement(line, origin) for line in sorted(lines)]
         to_build: list[str] = []
         while requirements:
             try:
-                self._install(build, requirements, to_build)
+                self._install(attempt, requirements, to_build, source.label)
                 return
             except BlockedError as error:
                 # A program such as cmake comes from Debian, where the build can have its packages.
-                toolchain = build.environment.toolchain
-                names = {line.name for line in requirements if toolchain}
+                names = {line.name for line in requirements if attempt.root}
                 programs = names & PROGRAMS.keys() & set(error.builds)
                 others = [name for name in error.builds if name not in programs]
                 # If an sdist may be built, so may its build requirements.
@@ -147,27 +180,31 @@ class Builds:
                 is_allowed = source.is_listed or all(map(may_build, others))
                 if not is_allowed or set(others) & set(to_build):
                     raise
-                if toolchain:
-                    toolchain.add([PROGRAMS[name] for name in programs])
+                if attempt.root:
+                    attempt.root.add([PROGRAMS[name] for name in programs])
                 requirements = [line for line in requirements if line.name not in programs]
                 to_build += others
             except NoFitError as error:
                 raise NoFitError(f"{source.label} can't be built: {error}") from None
 
-    def _install(self, build: Build, requirements: list[Requirement], to_build: list[str]) -> None:
-        operation, environment = self._operation_for(build, to_build), build.environment
+    def _install(
+        self, attempt: Attempt, requirements: list[Requirement], to_build: list[str], label: str
+    ) -> None:
+        operation = self._operation_for(attempt, to_build)
         goal = Goal(requirements=requirements, preferred=preferences_of(operation.policy.pins))
-        waiting = Waiting([*self._waiting, build.label], self._reporter)
-        bytecode = BytecodeSupply(operation, environment.machine.bytecode_python)
-        with Installation(operation, environment.venv, bytecode) as installation:
-            installed = distributions(environment.venv)
+        waiting = Waiting([*self._waiting, label], self._reporter)
+        bytecode = BytecodeSupply(operation, attempt.machine.bytecode_python)
+        with Installation(operation, attempt.venv, bytecode) as installation:
+            installed = distributions(attempt.venv)
             outcome = self._plan(operation, goal, installed, installation, waiting=waiting)
-            self._name_unchecked(build, outcome.plan, operation)
+            self._name_unchecked(label, outcome.plan, operation)
             installation.commit(outcome.plan, outcome.wheels)
-        if environment.toolchain:
-            environment.toolchain.add(outcome.plan.apt)
+        attempt.tools |= {package.name: package for package in outcome.plan.packages}
+        if attempt.root:
+            attempt.root.add(outcome.plan.apt)
 
-    def _operation_for(self, build: Build, to_build: list[str]) -> Operation:
+    def _operation_for(self, attempt: Attempt, to_build: list[str]) -> Operation:
+        """The operation that installs an attempt's requirements."""
         outer = self._operation
         settings = replace(
             outer.settings,
@@ -179,14 +216,16 @@ class Builds:
         )
 
         def tell_if_slow(event: Event) -> None:
-            if event.is_slow:
+            if event.is_slow or event.seconds:
                 self._reporter.emit(event)
 
+        origin = f"the recipe for {attempt.name}"
+        own = [parse_requirement(line, origin) for line in attempt.recipe.build_constraints]
         inner = replace(outer, settings=settings, reporter=Reporter(tell_if_slow))
-        device = build.environment.machine.device
-        return inner.for_device(device).under(outer.policy.for_build_requirements())
+        policy = outer.policy.for_build_requirements(own)
+        return inner.for_device(attempt.machine.device).under(policy)
 
-    def _name_unchecked(self, build: Build, plan: Plan, inner: Operation) -> None:
+    def _name_unchecked(self, label: str, plan: Plan, inner: Operation) -> None:
         """A user who checks hashes is told of the code that will run without one."""
         unchecked = [
             f"{package.name} {package.version}"
@@ -196,6 +235,6 @@ class Builds:
         if unchecked and self._operation.policy.checks_hashes:
             self._reporter.warn(
                 "hash",
-                f"building {build.label} runs build requirements that no hash covers: "
+                f"building {label} runs build requirements that no hash covers: "
                 f"{', '.join(unchecked)}. Pin them too, and they will be checked",
             )

@@ -194,7 +194,13 @@ def check_wheels(round: Round) -> Learned | None:
 def check_source(round: Round) -> Learned | None:
     """Only a build shows what source code really requires."""
     sdists = [listed.file for name, listed in round.new.items() if name not in round.inspected]
-    return Learned(built=round.builds.of_sdists(sdists)) if sdists else None
+    if not sdists:
+        return None
+    from wheelhook.planner.older_versions import build_or_go_back
+
+    return build_or_go_back(
+        sdists, round.resolution, round.goal, round.artifacts.finder, round.builds
+    )
 
 
 def check_the_set(round: Round) -> Learned | None:

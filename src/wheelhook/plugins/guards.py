@@ -7,6 +7,7 @@ from typing import Any
 
 import pluggy
 
+from wheelhook.model.build import Remedy
 from wheelhook.model.device import Device
 from wheelhook.model.errors import OutOfMemoryError, PluginError, WheelhookError, is_out_of_memory
 from wheelhook.model.names import normalise
@@ -71,6 +72,8 @@ _RESULTS: dict[str, Callable[[Any], Any]] = {
     "wheelhook_recipe": _one(Recipe),
     "wheelhook_stand_ins": _names_by_name,
     "wheelhook_build": _wheel_path,
+    "wheelhook_toolchain": _one(Recipe),
+    "wheelhook_remedy": _many(Remedy),
     "wheelhook_devices": _many(Device),
 }
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wheelhook.disk.workers import Once
 from wheelhook.model.errors import PluginError
@@ -28,6 +29,11 @@ BUILT_IN = {
     "piwheels": "sources.piwheels",
     "index": "sources.indexes",
     "debian": "debian.projects",
+    "older-tools": "remedies.older_tools",
+    "old-library": "remedies.old_library",
+    "missing-files": "remedies.missing_files",
+    "jobs": "toolchains.jobs",
+    "gcc": "toolchains.gcc",
     "modules": "modules",
     "recipes": "recipes",
     "gpio": "rules.gpio",
@@ -127,6 +133,23 @@ class Plugins:
     def implementing(self, hook: str) -> list[str]:
         """The names of the plugins that implement a hook."""
         return [impl.plugin_name for impl in getattr(self.hook, hook).get_hookimpls()]
+
+    def fingerprint(self, hooks: Iterable[str], settings: Settings) -> dict[str, Any]:
+        """By name, what each plugin with one of these hooks is: its code and its settings."""
+        import hashlib
+        import inspect
+
+        tables = {normalise(name): table for name, table in settings.plugin.items()}
+        found = {}
+        for hook in hooks:
+            for impl in getattr(self.hook, hook).get_hookimpls():
+                name, code = impl.plugin_name, ""
+                if name not in BUILT_IN:
+                    with contextlib.suppress(OSError, TypeError):  # it has no source
+                        code = inspect.getsource(inspect.getmodule(inspect.unwrap(impl.function)))  # type: ignore[arg-type]
+                digest = hashlib.sha256(code.encode()).hexdigest()
+                found[name] = [self._origins[name], digest, repr(tables.get(normalise(name)))]
+        return found
 
     def _add_extra(self, plugin: object) -> None:
         own_name = getattr(plugin, "name", None)

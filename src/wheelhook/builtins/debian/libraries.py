@@ -86,6 +86,14 @@ def lacks(device: Device, soname: str) -> bool:
     return _packages_of(soname)[_COLUMNS.index(device.os)] == "-"
 
 
+def comes_later(name: str, device: Device) -> bool:
+    """Whether a library, by pkg-config's name for it, first came after the device's release."""
+    rows = _rows_with(f"\nlib{name.removeprefix('lib')}.so.").values()
+    column = _column(device)
+    is_new = all(package == "-" for row in rows for package in row[: column + 1])
+    return bool(rows) and is_new and device.os in _COLUMNS and not _RASPBERRY_PIS.match(name)
+
+
 def lacks_package(device: Device, package: str) -> bool:
     """As `lacks`, for a library's package."""
     sonames = _rows_of(package)

@@ -8,9 +8,11 @@ from pathlib import Path
 from wheelhook.builtins.debian.libraries import nearest_release, owner_of
 from wheelhook.toolkit import (
     SYSTEMS,
+    Build,
     Device,
     ModuleProvider,
     Recipe,
+    Remedy,
     Wheel,
     hookimpl,
     parse_version,
@@ -45,6 +47,25 @@ def wheelhook_recipe(name: str, device: Device) -> Recipe | None:
         debian_package=package if is_debians else "",
         debian_version=parse_version(version) if is_debians and not is_harmful else None,
     )
+
+
+@hookimpl
+def wheelhook_remedy(build: Build) -> list[Remedy]:
+    """Offer Debian's own package of a project that fails to build."""
+    package, version, device = (
+        build.recipe.debian_package,
+        build.recipe.debian_version,
+        build.device,
+    )
+    system = SYSTEMS.get(device.os)
+    if not (version and system) or system.python.release[:2] != device.python.release[:2]:
+        return []
+    return [
+        Remedy.advice(
+            f"Or use Debian's {build.name} {version}, in a venv made with --system-site-packages:\n"
+            f"  sudo apt install {package}"
+        )
+    ]
 
 
 @hookimpl

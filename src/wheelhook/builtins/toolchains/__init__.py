@@ -1,0 +1,1 @@
+"""Toolchains: each gives a build the compilers of one language, or limits what they use."""
