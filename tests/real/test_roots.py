@@ -6,7 +6,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from support import PI4, write
+from support import PI4, PI5, ZERO, write
 
 from wheelhook.devices.boards import named_device
 from wheelhook.model.events import Reporter
@@ -95,3 +95,23 @@ time.sleep(1000)
         start().run(command, SimpleNamespace(write=interrupt))
     with open(folder / "lock") as lock:
         assert fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB) is None
+
+
+@pytest.mark.parametrize("as_the_board", [False, True])
+@pytest.mark.parametrize(
+    ("device", "machine", "model"),
+    [(ZERO, "armv6l", "Zero W"), (PI4, "armv7l", "4 Model B"), (PI5, "aarch64", "5 Model B")],
+)
+def test_a_root_says_which_board_it_is(start, device, machine, model, as_the_board):
+    code = """
+import os
+assert "+rpt-rpi-" in os.uname().release
+assert os.path.exists(f"/proc/{os.getpid()}/stat") and os.path.exists("/proc/meminfo")
+print(os.uname().machine)
+print(open("/proc/device-tree/model").read())
+print(open("/sys/firmware/devicetree/base/model").read())
+print(open("/proc/cpuinfo").read().rpartition(": ")[2])
+"""
+    said_machine, *models = said(start(device, as_the_board), code).splitlines()
+    assert said_machine == machine
+    assert [text.partition(" Rev")[0] for text in models] == [f"Raspberry Pi {model}"] * 3

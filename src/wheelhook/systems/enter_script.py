@@ -4,6 +4,7 @@ It is a separate process, as one with threads can't enter a user namespace. $PLA
 
 - root: the folder to enter, which becomes read-only; or null, only to try the namespaces.
 - mounts: for each, a path on this machine, its name inside, and whether it is writable.
+- proc_files: a folder in the root, whose files /proc shows too, or in place of its own.
 - network: whether to keep this machine's network.
 - binfmt: a rule for the namespace's own table, or null.
 - is_32_bit: whether uname should name a 32-bit machine.
@@ -31,6 +32,9 @@ MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT = 1, 2, 4, 8, 32
 MS_BIND, MS_REC, MS_PRIVATE, MNT_DETACH = 4096, 16384, 1 << 18, 2
 PR_SET_PDEATHSIG, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS, PER_LINUX32 = 1, 24, 38, 8
 DEVICES = ("null", "zero", "full", "random", "urandom")
+# Later processes find themselves only as /proc/self.
+LINKED_PROCESSES = 2000
+HOST_NAME = "raspberrypi"
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -84,7 +88,22 @@ def register(rule: str, table: str) -> None:
     write(f"{table}/register", rule)
 
 
-def mount_all(root: str, mounts: list[tuple[str, str, bool]], rule: str | None) -> None:
+def mount_proc(root: str, additions: str) -> None:
+    """Mount /proc as links to the kernel's files and to ours, since the kernel's takes no more."""
+    with contextlib.suppress(PermissionError):  # a container that masks parts of its own refuses it
+        mount_new("proc", f"{root}/.proc", MS_RDONLY | MS_NODEV | MS_NOEXEC)
+    mount_new("tmpfs", f"{root}/proc")
+    names = [*os.listdir(f"{root}/.proc"), *map(str, range(1, LINKED_PROCESSES))]
+    folders = dict.fromkeys(names, "/.proc")
+    folders |= dict.fromkeys(os.listdir(root + additions), additions)
+    for name, folder in folders.items():
+        os.symlink(f"{folder}/{name}", f"{root}/proc/{name}")
+    make_read_only(f"{root}/proc")
+
+
+def mount_all(
+    root: str, proc_files: str, mounts: list[tuple[str, str, bool]], rule: str | None
+) -> None:
     bind(root, root)
     mount_new("tmpfs", f"{root}/tmp")
     mount_new("tmpfs", f"{root}/dev/shm")
@@ -93,8 +112,7 @@ def mount_all(root: str, mounts: list[tuple[str, str, bool]], rule: str | None) 
     for name, target in ("fd", ""), ("stdin", "0"), ("stdout", "1"), ("stderr", "2"):
         with contextlib.suppress(FileExistsError):
             os.symlink(f"/proc/self/fd/{target}", f"{root}/dev/{name}")
-    with contextlib.suppress(PermissionError):  # a container that masks parts of its own refuses it
-        mount_new("proc", f"{root}/proc", MS_RDONLY | MS_NODEV | MS_NOEXEC)
+    mount_proc(root, proc_files)
     for path, name, is_writable in mounts:
         bind(path, root + name)
         if not is_writable:
@@ -144,8 +162,9 @@ def main(plan: dict[str, Any]) -> None:
         if plan["binfmt"]:
             register(plan["binfmt"], "/dev")  # any folder will do, as nobody sees this mount
         return
+    call("sethostname", HOST_NAME, len(HOST_NAME))
     fork_and_wait()
-    mount_all(plan["root"], plan["mounts"], plan["binfmt"])
+    mount_all(plan["root"], plan["proc_files"], plan["mounts"], plan["binfmt"])
     enter(plan["root"])
     # As a namespace's first process, qemu would hang where its program should die of a signal.
     fork_and_wait()

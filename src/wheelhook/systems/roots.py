@@ -32,6 +32,7 @@ from wheelhook.systems.archive import Archive, package_in
 from wheelhook.systems.commands import BUILD_FOLDER, Command, Output, execute
 from wheelhook.systems.contents import Contents
 from wheelhook.systems.emulation import Method, binfmt_rule, enter_command, find_emulation
+from wheelhook.systems.hardware import DEVICE_TREE, PROC_FILES, hardware_files, kernel_release
 from wheelhook.systems.machine import Machine
 from wheelhook.systems.network import network_files, network_variables
 from wheelhook.systems.pythons import bytecode_python
@@ -91,9 +92,12 @@ class DebianRoot(Machine):
         self._variables = {"PATH": self.path, "HOME": "/tmp", "LANG": "C.UTF-8"}
         if device.is_arm:
             self._variables["QEMU_CPU"] = _cpu(device) if as_the_board else _FAST_CPUS[architecture]
+            self._variables["QEMU_UNAME"] = kernel_release(device)
         if as_the_board and device.page_size != 4096:
             self._variables["QEMU_PAGESIZE"] = str(device.page_size)
-        self.fingerprint = f"root {_cpu(device)}"
+        self.fingerprint = (
+            f"root {device.os} {device.machine} {device.board} {device.kernel} {_cpu(device)}"
+        )
         self.caveat = _caveat(device, self._emulation.method) if device.is_arm else ""
 
     @functools.cached_property
@@ -108,6 +112,7 @@ class DebianRoot(Machine):
         self._add_bytecode(self.install([*_BASE, *packages]))
         self.files.write("/etc/passwd", "root:x:0:0:root:/tmp:/bin/sh\n")
         self.files.write("/etc/group", "root:x:0:\n")
+        self._describe_hardware()
         if self._emulation.method is Method.OWN_TABLE:
             self._binfmt = binfmt_rule(self.architecture, self._emulator())
         elif self._emulation.interpreter:
@@ -176,6 +181,7 @@ class DebianRoot(Machine):
             variables[name] = _renamed(value, command)
         plan = {
             "root": self.files.folder,
+            "proc_files": PROC_FILES,
             "mounts": self._mounts(command),
             "network": command.network,
             "binfmt": self._binfmt,
@@ -205,6 +211,14 @@ class DebianRoot(Machine):
     def _archive_of(self, release: str, architecture: str) -> Archive:
         return Archive(self._store.roots, release, architecture, self._settings, self._reporter)
 
+    def _describe_hardware(self) -> None:
+        os.mkdir(self.files.folder + PROC_FILES)
+        if self._board.is_arm:
+            for path, data in hardware_files(self._board).items():
+                Path(self.files.vacate(path)).write_bytes(data)
+        if self.files.has(DEVICE_TREE):
+            self.files.link(f"{PROC_FILES}/device-tree", DEVICE_TREE)
+
     def _add_bytecode(self, trees: list[str]) -> None:
         """Compile the standard library, as its scripts would. Else each start takes seconds."""
         minor = self.device.python_minor
@@ -227,7 +241,19 @@ class DebianRoot(Machine):
         programs = [f"./usr/bin/qemu-{name}-static" for name in others]
         archive = self._archive_of(_QEMU_RELEASE, self.native.name)
         (tree,) = archive.trees(["qemu-user-static"], only=programs)
-        return f"{tree}/usr/bin/qemu-{self.architecture.qemu}-static"
+        emulator = Path(f"{tree}/usr/bin/qemu-{self.architecture.qemu}-static")
+        if self._board.machine != "armv6l":
+            return str(emulator)
+
+        # qemu's uname goes by the CPU, which Debian's code needs to be ARMv7, and has no option.
+        def rename_machine(folder: str) -> None:
+            os.mkdir(folder)
+            copy = Path(shutil.copy(emulator, f"{folder}/qemu"))
+            copy.write_bytes(copy.read_bytes().replace(b"armv7l\0", b"armv6l\0"))
+
+        folder = f"{archive.folder}/armv6l/{os.path.basename(tree)}"
+        make_once(folder, rename_machine)
+        return f"{folder}/qemu"
 
 
 def _renamed(text: str, command: Command) -> str:

@@ -1,0 +1,30 @@
+"""What a root tells a program about its board."""
+
+import re
+
+import pytest
+
+from wheelhook.devices.boards import board_of_model, known_devices, named_device
+from wheelhook.systems.hardware import DEVICE_TREE, PROC_FILES, hardware_files, kernel_release
+
+PIS = [device for device in known_devices() if device.board and device.os == "trixie"]
+
+
+@pytest.mark.parametrize("device", PIS, ids=lambda device: device.name)
+def test_every_board_is_recognised_by_its_own_files(device):
+    files = hardware_files(device)
+    cpuinfo = dict(re.findall(r"(.+?)\t*: (.*)", files[f"{PROC_FILES}/cpuinfo"].decode()))
+    assert board_of_model(cpuinfo["Model"]) == device.board
+    assert files[f"{DEVICE_TREE}/model"] == cpuinfo["Model"].encode() + b"\0"
+    assert ("neon" in cpuinfo["Features"]) == (device.machine == "armv7l")
+    assert ("crc32" in cpuinfo["Features"]) == (device.arm_level == 8)
+    assert kernel_release(device).endswith("2712") == (device.page_size == 16384)
+    if device.board != "pi1":  # later boards' revision codes hold the chip's number
+        chip = ["2835", "2836", "2837", "2711", "2712"][int(cpuinfo["Revision"][2])]
+        assert files[f"{DEVICE_TREE}/compatible"].endswith(f"\0brcm,bcm{chip}\0".encode())
+
+
+def test_a_device_with_no_board_does_not_claim_to_be_a_pi():
+    (cpuinfo,) = hardware_files(named_device("armv6l:bookworm")).values()
+    assert b"ARMv6" in cpuinfo
+    assert b"Raspberry" not in cpuinfo
