@@ -25,7 +25,7 @@ _Convert = Callable[[Any, Path | None], Any]
 _SWITCHES = """
     break_system_packages fetch_python isolated json no_build_isolation no_cache no_index no_input
     no_piwheels no_undeclared_deps offline pre quiet refresh require_hashes require_virtualenv
-    system try_imports user verbose
+    no_image_archives system try_imports user verbose
 """
 SINGLE: dict[str, _Convert] = {
     **dict.fromkeys(_SWITCHES.split(), values.as_switch),
@@ -43,6 +43,7 @@ SINGLE: dict[str, _Convert] = {
     "retries": values.as_count,
     "plugin": values.as_tables,
     "recipe": values.as_recipes,
+    "apt_archive": values.as_apt_archives,
     "debian_mirror": values.as_mirror,
     "upgrade_strategy": values.one_of("only-if-needed", "eager"),
     "history_limit": values.as_size,
@@ -104,7 +105,8 @@ def _converted(choice: Choice) -> list[Any]:
         return [convert(value, choice.base) for value in given]
     except ValueError as error:
         name = choice.key.replace("_", "-")
-        shown = "that" if choice.key == "proxy" else repr(choice.value)  # it may hold a password
+        may_hold_a_password = choice.key in ("proxy", "apt_archive")
+        shown = "that" if may_hold_a_password else repr(choice.value)
         raise InputError(f"{choice.origin}: {name} can't be {shown}: {error}.") from None
 
 
@@ -123,6 +125,7 @@ def merge(choices: Iterable[Choice]) -> Settings:
         "cache_dir": user_folder("XDG_CACHE_HOME", ".cache") / "wheelhook",
         "plugin": {},
         "recipe": {},
+        "apt_archive": {},
     }
     logins: dict[str, Login] = {}
     lists: dict[str, dict[str, list[Any]]] = {}  # by key, then by file or variable
@@ -137,7 +140,7 @@ def merge(choices: Iterable[Choice]) -> Settings:
         elif key == "plugin":
             for name, own in given[0].items():
                 merged[key].setdefault(name, {}).update(own)
-        elif key == "recipe":
+        elif key in ("recipe", "apt_archive"):
             merged[key].update(given[0])
         elif key in ("only_binary", "no_binary"):
             _control_formats(merged, key, [name for names in given for name in names])

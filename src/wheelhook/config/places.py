@@ -68,7 +68,7 @@ def _from_environment() -> Iterator[Choice]:
     for key in [*SINGLE, *REPEATED]:
         variable = f"WHEELHOOK_{key.upper()}"
         value = os.environ.get(variable, "").strip()
-        if key in ("plugin", "recipe") or not value:
+        if key in ("plugin", "recipe", "apt_archive") or not value:
             continue
         # An existing path is one value, even with spaces in it.
         if key in SINGLE or (key != "build" and os.path.exists(value)):

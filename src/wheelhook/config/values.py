@@ -17,6 +17,7 @@ from packaging.version import Version
 from wheelhook.devices.boards import board_in_name
 from wheelhook.model.names import is_project_name, normalise
 from wheelhook.model.recipe import Recipe
+from wheelhook.model.settings import AptArchive
 from wheelhook.model.urls import (
     file_url,
     host_of,
@@ -211,6 +212,39 @@ def as_mirror(value: Any, base: Path | None) -> str:
     if re.search(r"[\s#]", url):  # it becomes a word in apt's sources.list
         raise ValueError("it has a space or a # in it")
     return url
+
+
+def as_apt_archives(value: Any, base: Path | None) -> dict[str, AptArchive]:
+    if not _is_tables(value):
+        raise ValueError("it must hold a table for each archive, as in [apt-archive.NAME]")
+    archives = {}
+    for name, written in value.items():
+        try:
+            archives[name] = _as_apt_archive(written, base)
+        except ValueError as error:
+            raise ValueError(f"in [apt-archive.{name}], {error}") from None
+    return archives
+
+
+def _as_apt_archive(written: Mapping[str, Any], base: Path | None) -> AptArchive:
+    if unknown := written.keys() - AptArchive._fields:
+        raise ValueError(f"an archive has {', '.join(AptArchive._fields)}, but not {min(unknown)}")
+    if not all(isinstance(written.get(key), str | Path) for key in ("url", "keyring")):
+        raise ValueError("it needs a url and a keyring, each in quotes")
+    url = as_mirror(written["url"], base)
+    if split_login(url)[1]:
+        raise ValueError("the url has a login. Put that in /etc/apt/auth.conf, where apt reads it")
+    if is_web(as_text(written["keyring"], base)):
+        raise ValueError("the keyring must be a file. Download it, and give its path")
+    suite = as_text(written.get("suite", ""), base)
+    is_flat = suite.endswith("/")
+    components = written.get("components", [] if is_flat else ["main"])
+    if not isinstance(components, list | tuple) or bool(components) == is_flat:
+        raise ValueError('components must be a list like ["main"], or absent if suite ends in /')
+    for word in [suite, *components] if suite else components:
+        if not (isinstance(word, str) and re.fullmatch(r"[\w.+~/-]+", word)):
+            raise ValueError(f"a suite or a component is one word, which {word!r} is not")
+    return AptArchive(url, as_path(written["keyring"], base), suite, tuple(components))
 
 
 def as_replacement(value: Any, base: Path | None) -> tuple[str, str]:

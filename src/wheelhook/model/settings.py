@@ -26,6 +26,15 @@ class Choice(NamedTuple):
     is_borrowed: bool = False
 
 
+class AptArchive(NamedTuple):
+    """An apt archive, with the keyring that signs it. With no `suite`, the device's is meant."""
+
+    url: str
+    keyring: Path
+    suite: str
+    components: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Settings:
     """Read-only. URLs here hold no credentials."""
@@ -103,10 +112,14 @@ class Settings:
     #: Files of constraints on build requirements, and such constraints from uv's own settings.
     build_constraint: tuple[str, ...] = ()
     build_constraint_dependencies: tuple[str, ...] = ()
+    #: The apt archives that a root has beside Debian's, by name.
+    apt_archive: Mapping[str, AptArchive] = field(default_factory=dict)
+    #: Whether a root does without the archives that the image lists.
+    no_image_archives: bool = False
 
     def __post_init__(self) -> None:
         settle(self, plugin=frozen(self.plugin), recipe=frozen(self.recipe))
-        settle(self, _logins=frozen(self._logins))
+        settle(self, _logins=frozen(self._logins), apt_archive=frozen(self.apt_archive))
 
     def may_build(self, project: str) -> bool:
         """Naming the project in `build` beats `only_binary`, which may be a machine's default."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import io
 import os
 import pwd
 import re
+import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,10 +15,18 @@ from pathlib import Path
 from wheelhook.disk.durable import replace_file
 from wheelhook.model.errors import SourceError
 from wheelhook.model.settings import Settings
-from wheelhook.model.urls import host_of, is_web
+from wheelhook.model.urls import host_of, is_web, split_login
+from wheelhook.systems.advice import KEYRING, advice, why_no_apt
+from wheelhook.systems.apt_sources import AptSource, inline, merged
+from wheelhook.systems.commands import Command, execute
 
-KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _MAIN_MIRROR = "http://deb.debian.org/debian"
+# Where releases go when the mirrors drop them, and where the keys that signed them go.
+_OLD_RELEASES = "http://archive.debian.org/debian"
+_REMOVED_KEYS = "/usr/share/keyrings/debian-archive-removed-keys.gpg"
+_NO_RELEASE = re.compile(r"(does not have|no longer has) a Release file")
+# As gpgv and sqv say it.
+_NO_KEY = "NO_PUBKEY|Missing key"
 # All that is taken from the machine's own configuration: how to reach a mirror, and its clock.
 _INHERITED = re.compile(
     r'(Acquire::(?:https?::\S+|Retries|ForceIPv.|Check-Date|Check-Valid-Until)) "(.+)";',
@@ -34,47 +44,115 @@ class AptError(SourceError):
 
 
 class Apt:
-    """apt for one release and architecture. It changes nothing outside `folder`."""
+    """apt for one release and architecture. It changes nothing outside `folder`.
 
-    def __init__(self, folder: str, release: str, architecture: str, settings: Settings) -> None:
+    It reads the `added` archives, and Debian's own if it `has_debian`.
+    """
+
+    def __init__(
+        self,
+        folder: str,
+        release: str,
+        architecture: str,
+        settings: Settings,
+        added: Sequence[AptSource] = (),
+        *,
+        has_debian: bool = True,
+    ) -> None:
         self.folder, self._settings = folder, settings
         self._release, self._architecture = release, architecture
+        self._added, self._has_debian = added, has_debian
+        self._archived_mark = Path(folder, "archived")
 
     @property
     def mirror(self) -> str:
-        return self._settings.debian_mirror or _default_mirror()
+        if self._settings.debian_mirror:
+            return self._settings.debian_mirror
+        return _OLD_RELEASES if self._archived_mark.exists() else _default_mirror()
 
-    def run(self, *arguments: str, options: Sequence[str] = (), cwd: str | None = None) -> str:
+    def update(self, options: Sequence[str] = ()) -> None:
+        """Fetch the indexes. A release that has left the mirrors is sought among the old ones."""
+        try:
+            self.run("update", options=options)
+        except AptError as error:
+            has_left = _NO_RELEASE.search(error.output) and not self._at_fault(error.output).keys
+            if not has_left or self._settings.debian_mirror or self.mirror == _OLD_RELEASES:
+                raise
+            self._archived_mark.touch()
+            try:
+                self.run("update", options=options)
+            except BaseException:
+                self._archived_mark.unlink()  # the mirror may only have been out of order
+                raise
+
+    def run(self, *arguments: str, options: Sequence[str] = (), cwd: str = "/") -> str:
         """The output of apt-get. `options` are settings, as KEY=VALUE."""
+        subject = f"Debian {self._release}'s packages for {self._architecture}"
         if self._settings.offline and "--print-uris" not in arguments:
             raise SourceError(
-                f"Debian {self._release}'s packages for {self._architecture} are not all "
-                "in the cache, and --offline is set. Run once without it."
+                f"{subject} are not all in the cache, and --offline is set. Run once without it."
             )
+        if obstacle := why_no_apt():
+            raise SourceError(f"{subject} can't be fetched: {obstacle}")
         self._configure()
         flags = [f"-o{option}" for option in [*self._network(), *options]]
         variables = {**os.environ, "APT_CONFIG": f"{self.folder}/apt.conf", "LC_ALL": "C"}
-        done = subprocess.run(
-            ["apt-get", "-qq", *flags, *arguments],
-            cwd=cwd,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        if done.returncode:
-            lines = (done.stdout + done.stderr).splitlines()[-_ERROR_LINES:]
-            output = "\n".join(f"  {line}" for line in lines)
-            raise AptError(
-                f"apt failed on Debian {self._release} for {self._architecture}, "
-                f"at {self.mirror}:\n{output}\n"
-                "Check the network, and that debian-archive-keyring is up to date. "
-                "The debian-mirror setting names another mirror; "
-                "old releases are at http://archive.debian.org/debian.",
-                output,
+        output = io.BytesIO()
+        status = execute(Command(["apt-get", "-qq", *flags, *arguments], cwd, variables), output)
+        text = output.getvalue().decode(errors="replace")
+        if status:
+            raise self._error("\n".join(f"  {line}" for line in text.splitlines()[-_ERROR_LINES:]))
+        return text
+
+    def _error(self, output: str) -> AptError:
+        source = self._at_fault(output)
+        url, next_step = split_login(source.url)[0], source.next_step
+        lacks_key = re.search(rf"{re.escape(url)} .*({_NO_KEY})", output)
+        if lacks_key and source.keys:
+            next_step = f"No key in its keyring has signed it. {next_step}"
+        elif lacks_key:
+            next_step = (
+                f"No key in {KEYRING} has signed it. "
+                f"That is usually because the keyring is too old. {advice().newer_keyring}"
             )
-        return done.stdout
+        place = f"{source.name} for {self._architecture}, at {url}"
+        return AptError(f"apt failed on {place}:\n{output}\n{next_step}", output)
+
+    def _at_fault(self, output: str) -> AptSource:
+        """The archive that a failure's first error names most exactly, or else the first."""
+        error = "".join(re.findall(r"E: .*", output)[:1])
+
+        def longest_mention(source: AptSource) -> int:
+            url = split_login(source.url)[0]
+            mentions = f"{url} {source.suite} ", f"{url}/dists/{source.suite}/", f"{url}/"
+            return max(len(text) if text in error else 0 for text in mentions)
+
+        return max(self._sources(), key=longest_mention)
+
+    def _sources(self) -> list[AptSource]:
+        if not self._has_debian:
+            return list(self._added)
+        next_step = (
+            "Check the network. The debian-mirror setting names another mirror; "
+            f"old releases are at {_OLD_RELEASES}."
+        )
+        name = f"Debian {self._release}"
+        debian = AptSource(self.mirror, self._release, ("main",), b"", name, next_step)
+        return merged([debian, *self._added])
+
+    def _stanza(self, source: AptSource) -> str:
+        fields = {
+            "Types": "deb",
+            "URIs": source.url,
+            "Suites": source.suite,
+            "Components": " ".join(source.components),
+            "Signed-By": inline(source.keys) if source.keys else KEYRING,
+        }
+        if source.url.partition(":")[2] == _OLD_RELEASES.partition(":")[2]:
+            fields["Check-Valid-Until"] = "no"
+            if not source.keys and os.path.exists(_REMOVED_KEYS):
+                fields["Signed-By"] += f" {_REMOVED_KEYS}"
+        return "".join(f"{name}: {value}\n" for name, value in fields.items() if value)
 
     def _configure(self) -> None:
         folder = self.folder
@@ -86,7 +164,7 @@ class Apt:
             "Dir::Etc::Main": os.devnull,
             "Dir::Etc::Preferences": os.devnull,
             "Dir::Etc::PreferencesParts": f"{folder}/none",
-            "Dir::Etc::SourceList": f"{folder}/sources.list",
+            "Dir::Etc::SourceList": f"{folder}/all.sources",
             "Dir::Etc::SourceParts": f"{folder}/none",
             "Dir::State": folder,
             "Dir::State::Status": f"{folder}/status",
@@ -102,7 +180,7 @@ class Apt:
         }
         texts = {
             "apt.conf": "".join(f'{key} "{value}";\n' for key, value in settings.items()),
-            "sources.list": f"deb [signed-by={KEYRING}] {self.mirror} {self._release} main\n",
+            "all.sources": "\n".join(map(self._stanza, self._sources())),
             "status": "",
         }
         for name, text in texts.items():
@@ -127,6 +205,8 @@ def _user() -> str:
 
 
 def _output_of(*command: str) -> str:
+    if not shutil.which(command[0]):
+        return ""
     return subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     ).stdout

@@ -17,6 +17,7 @@ from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
 from wheelhook.model.text import counted
 from wheelhook.systems.apt import Apt, AptError
+from wheelhook.systems.apt_sources import AptSource, cache_name
 
 _UNUSED = [f"--exclude=./usr/share/{name}" for name in ("doc", "man", "info", "locale", "lintian")]
 _UNPACKING_BYTES = 128 * 2**20
@@ -30,15 +31,22 @@ def package_in(tree: str) -> str:
 class Archive:
     """The packages of one release and architecture. A package's files are a "tree" in the cache.
 
-    A tree gets its name only once it is whole and on the disk, so none is ever half made.
+    A tree gets its name only once it is whole and on the disk, so none is ever half made. Each set
+    of `added` archives has its own trees, since one name and version may differ between two.
     """
 
     def __init__(
-        self, cache: str, release: str, architecture: str, settings: Settings, reporter: Reporter
+        self,
+        cache: str,
+        release: str,
+        architecture: str,
+        settings: Settings,
+        reporter: Reporter,
+        added: Sequence[AptSource] = (),
     ) -> None:
         self.name = f"{release}-{architecture}"
-        self.folder = f"{cache}/{self.name}"
-        self._apt = Apt(f"{self.folder}/apt", release, architecture, settings)
+        self.folder = f"{cache}/{cache_name(release, architecture, added)}"
+        self._apt = Apt(f"{self.folder}/apt", release, architecture, settings, added)
         self._resolved = Records(f"{self.folder}/resolved")
         self._reporter = reporter
 
@@ -75,21 +83,23 @@ class Archive:
 
     def _update(self) -> None:
         self._reporter.step(f"Reading Debian's index for {self.name}", is_slow=True)
-        self._apt.run("update")
+        self._apt.update()
         self._resolved.put("mirror", self._apt.mirror)
 
     def _fetch(self, packages: list[str], only: Sequence[str]) -> list[str]:
         verb = "download" if only else "install"
         try:
-            listed = self._apt.run(verb, "--print-uris", *packages, cwd="/")
+            listed = self._apt.run(verb, "--print-uris", *packages)
         except AptError as error:
             raise NoFitError(
                 f"Debian {self.name} can't provide {' '.join(packages)}:\n{error.output}\n"
-                "Correct the names, if a recipe of yours gives them."
+                "Correct the names, if a recipe of yours gives them. If they are in another "
+                "archive, such as Raspberry Pi's, add an [apt-archive.NAME] to wheelhook.toml."
             ) from None
         names = sorted(
             unquote(line.split()[1]).removesuffix(".deb").replace(":", "-")
             for line in listed.splitlines()
+            if line.startswith("'")
         )
         missing = [name for name in names if not os.path.isdir(self._tree(name))]
         if missing:

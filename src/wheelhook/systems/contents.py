@@ -1,10 +1,11 @@
-"""Finds the Debian package that has a file, in the archive's `Contents`."""
+"""Finds the Debian package that has a file, in the archives' `Contents`."""
 
 from __future__ import annotations
 
 import functools
 import glob
 import gzip
+import itertools
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
 from wheelhook.model.systems import SYSTEMS
 from wheelhook.systems.apt import Apt
+from wheelhook.systems.apt_sources import added_sources, cache_name
 from wheelhook.systems.architectures import Architecture
 
 _TARGET = "Acquire::IndexTargets::deb::Contents"
@@ -68,10 +70,8 @@ class Contents:
         """
         paths = [pattern.replace("TRIPLET", self._architecture.triplet) for pattern in patterns]
         expressions = [re.compile(rf"(?m)^(?:usr/)?({path}) (\S+)$".encode()) for path in paths]
-        if self._index is None:
-            return None
         found = []
-        for block in _blocks(self._index):
+        for block in itertools.chain.from_iterable(map(_blocks, self._indexes)):
             for rank, expression in enumerate(expressions):
                 for path, owners in expression.findall(block):
                     for owner in owners.decode().split(","):
@@ -81,18 +81,29 @@ class Contents:
         return min(found)[-1] if found else None
 
     @functools.cached_property
-    def _index(self) -> str | None:
-        """The path of a file with the useful tenth of the list, or None if there is no list."""
-        folder = f"{self._cache}/{self._release}-{self._architecture.name}/contents"
+    def _indexes(self) -> list[str]:
+        """Debian's index, and that of the added archives, if they can be had."""
+        cache, release, settings = self._cache, self._release, self._settings
+        architecture = self._architecture.name
+        folder = f"{cache}/{cache_name(release, architecture, ())}/contents"
+        releases = dict.fromkeys([release, *reversed(list(SYSTEMS)[-_FALLBACK_RELEASES:])])
+        apts = [Apt(f"{folder}/apt", other, architecture, settings) for other in releases]
+        indexes = [self._index(folder, apts, "Debian's list")]
+        if added := added_sources(release, settings, self._reporter):
+            folder = f"{cache}/{cache_name(release, architecture, added)}/contents"
+            apt = Apt(f"{folder}/apt", release, architecture, settings, added, has_debian=False)
+            indexes.append(self._index(folder, [apt], "the other archives' lists"))
+        return [index for index in indexes if index]
+
+    def _index(self, folder: str, apts: Sequence[Apt], title: str) -> str | None:
+        """The path of a file with the useful tenth of the first list that there is, or None."""
         path = f"{folder}/index.gz"
         with folder_lock(folder):
             if os.path.exists(path):
                 return path
-            self._reporter.step("Reading Debian's list of files", is_slow=True)
+            self._reporter.step(f"Reading {title} of files", is_slow=True)
             failures = []
-            newest = reversed(list(SYSTEMS)[-_FALLBACK_RELEASES:])
-            for release in dict.fromkeys([self._release, *newest]):
-                apt = Apt(f"{folder}/apt", release, self._architecture.name, self._settings)
+            for apt in apts:
                 try:
                     _write_index(apt, path)
                 except SourceError as error:
@@ -107,7 +118,7 @@ class Contents:
 
 
 def _write_index(apt: Apt, path: str) -> None:
-    apt.run("update", options=_OPTIONS)
+    apt.update(_OPTIONS)
     with replacing(Path(path)) as stream, gzip.open(stream, "wb", compresslevel=1) as index:
         for whole in glob.glob(f"{glob.escape(apt.folder)}/lists/*Contents-*.gz"):
             for block in _blocks(whole):

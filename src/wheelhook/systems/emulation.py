@@ -7,16 +7,14 @@ import functools
 import json
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wheelhook.systems.apt import KEYRING
+from wheelhook.systems.advice import advice, why_no_apt, why_not_linux
 from wheelhook.systems.architectures import ARM64, ARMHF, Architecture, kernels_architecture
 from wheelhook.systems.commands import Command, script_command
 
-_TOOLS = ("apt-get", "apt-config", "dpkg-deb", "tar")
 _SYSTEM_TABLE = "/proc/sys/fs/binfmt_misc"
 
 
@@ -64,7 +62,7 @@ def binfmt_rule(architecture: Architecture, emulator: str) -> str:
 @functools.cache
 def find_emulation(architecture: Architecture) -> Emulation:
     """Look at this machine, before anything is downloaded."""
-    if obstacle := _missing_tools() or _no_namespaces():
+    if obstacle := why_not_linux() or _no_compilers() or why_no_apt() or _no_namespaces():
         return Emulation(obstacle=obstacle)
     own = kernels_architecture()
     if own == architecture or ((own, architecture) == (ARM64, ARMHF) and _runs_32_bit_code()):
@@ -74,20 +72,9 @@ def find_emulation(architecture: Architecture) -> Emulation:
     return _by_system_table(architecture)
 
 
-def _missing_tools() -> str | None:
+def _no_compilers() -> str | None:
     if kernels_architecture() is None:
         return f"Debian has no compilers that run on {os.uname().machine}. Use a PC, or a newer Pi"
-    missing = [name for name in _TOOLS if not shutil.which(name)]
-    if missing:
-        return (
-            f"this machine lacks {' and '.join(missing)}. "
-            "Install its apt and dpkg packages, or use a Debian container"
-        )
-    if not os.path.exists(KEYRING):
-        return (
-            f"this machine lacks Debian's keyring, {KEYRING}. "
-            "Run: sudo apt install debian-archive-keyring"
-        )
     return None
 
 
@@ -120,8 +107,7 @@ def _by_system_table(architecture: Architecture) -> Emulation:
         return Emulation(Method.SYSTEM_TABLE, interpreter="" if "F" in found[2] else found[1])
     obstacle = (
         f"nothing here runs {architecture.name} programs: a namespace has a binfmt_misc table "
-        "of its own only from Linux 6.7, and the system's lacks qemu. "
-        "Run: sudo apt install qemu-user-static binfmt-support"
+        f"of its own only from Linux 6.7, and the system's lacks qemu. {advice().qemu}"
     )
     return Emulation(obstacle=obstacle)
 

@@ -15,6 +15,7 @@ from wheelhook.model.device import Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import NoFitError
 from wheelhook.store.layout import Store
+from wheelhook.systems.advice import why_not_linux
 from wheelhook.systems.commands import BUILD_FOLDER, Command, Output, execute
 
 __all__ = ["BUILD_FOLDER", "Command", "Machine", "Output", "ThisMachine"]
@@ -65,6 +66,8 @@ class ThisMachine(Machine):
         store: Store,
         install_apt: Callable[[Sequence[str]], object] | None = None,
     ) -> None:
+        if obstacle := why_not_linux():
+            raise NoFitError(f"nothing can be built or tried here: {obstacle}.")
         self._probes, self._install_apt = store.probes, install_apt
         self.interpreter = probe(python, store.probes)
         self.device, self.python = self.interpreter.device, str(python)

@@ -20,6 +20,7 @@ from wheelhook.model.errors import NoFitError
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
 from wheelhook.store.layout import Store
+from wheelhook.systems.apt_sources import added_sources, cache_name
 from wheelhook.systems.architectures import (
     AMD64,
     ARM64,
@@ -81,7 +82,10 @@ class DebianRoot(Machine):
         self.architecture, self.native = architecture, native
         self._board, self._store, self._settings, self._reporter = device, store, settings, reporter
         self._emulation = find_emulation(architecture)
-        self._archive = self._archive_of(device.os, architecture.name)
+        added = added_sources(device.os, settings, reporter)
+        self._archive = Archive(
+            store.roots, device.os, architecture.name, settings, reporter, added
+        )
         self.contents = Contents(store.roots, device.os, architecture, settings, reporter)
         self._packages: set[str] = set()
         self._binfmt: str | None = None
@@ -95,9 +99,8 @@ class DebianRoot(Machine):
             self._variables["QEMU_UNAME"] = kernel_release(device)
         if as_the_board and device.page_size != 4096:
             self._variables["QEMU_PAGESIZE"] = str(device.page_size)
-        self.fingerprint = (
-            f"root {device.os} {device.machine} {device.board} {device.kernel} {_cpu(device)}"
-        )
+        board = f"{device.machine} {device.board} {_cpu(device)} {kernel_release(device)}"
+        self.fingerprint = f"root {cache_name(device.os, architecture.name, added)} {board}"
         self.caveat = _caveat(device, self._emulation.method) if device.is_arm else ""
 
     @functools.cached_property
@@ -128,7 +131,10 @@ class DebianRoot(Machine):
 
     def install_tools(self, packages: Collection[str]) -> None:
         """Add packages of this machine's architecture, which run at full speed."""
-        trees = self._archive_of(self._board.os, self.native.name).trees(packages)
+        archive = self._archive  # else Debian's libraries would replace an added archive's
+        if self.native != self.architecture:
+            archive = self._archive_of(self._board.os, self.native.name)
+        trees = archive.trees(packages)
         # A cross compiler brings an older copy of the C library and the kernel's headers, which
         # would hide the device's own.
         wanted = [tree for tree in trees if not _CROSS_LIBC.fullmatch(package_in(tree))]
