@@ -166,8 +166,32 @@ def libraries(release: Release) -> dict[str, str]:
     }
 
 
+def new_siblings(release: Release, earlier: Release, listed: dict[str, str]) -> dict[str, str]:
+    """The libraries that a listed one's source has gained. A build that needs one is too new."""
+
+    def source_of(package: str) -> str:
+        return release.packages.get(package, {}).get("Source", package).split()[0]
+
+    sources = set(map(source_of, listed.values()))
+    stems = {soname.partition(".so")[0] for soname in earlier.any_owner}
+    has_pc_file = {
+        Path(path).stem.removeprefix("lib") for path, _ in release.contents if path.endswith(".pc")
+    }
+    return {
+        soname: min(packages)
+        for soname, packages in release.library_owners.items()
+        if (stem := soname.partition(".so")[0]) not in stems
+        and stem.removeprefix("lib") in has_pc_file
+        and soname.rpartition(".")[0] not in release.library_owners
+        and source_of(min(packages)) in sources
+        and soname not in listed
+    }
+
+
 def library_lines(releases: list[Release]) -> Iterator[str]:
     columns = list(map(libraries, releases))
+    for column, (earlier, release) in zip(columns[1:], itertools.pairwise(releases), strict=True):
+        column |= new_siblings(release, earlier, column)
     yield f"# soname, then its package in {', '.join(RELEASES)} (- none, = as before). {CREDIT}"
     for soname in sorted(set().union(*columns)):
         # A wheel is rejected for a "-", so that must mean absent, and not merely little used.
