@@ -70,12 +70,10 @@ def test_the_references_leave_nothing_out():
         == []
     )
     assert missing("reference/commands.md", wheelhook.list_commands(None)) == []
-    assert (
-        missing(
-            "selection.md", [name for name, module in BUILT_IN.items() if "sources" not in module]
-        )
-        == []
-    )
+    of_builds = [name for name, module in BUILT_IN.items() if re.match("remed|toolch", module)]
+    rules = [name for name, module in BUILT_IN.items() if "sources" not in module]
+    assert missing("reference/hooks.md", of_builds) == []
+    assert missing("selection.md", set(rules) - set(of_builds)) == []
 
 
 def test_the_tutorials_plugin_changes_the_choice_of_every_installer(indexes, pypi, monkeypatch):
@@ -94,6 +92,20 @@ def test_the_tutorials_plugin_changes_the_choice_of_every_installer(indexes, pyp
             and "on our blocklist" in done.stderr
         )
     assert number == 2 and "1 passed" in run("pytest", "-q", "blocklist")
+
+
+def test_the_warnings_remedy_example(indexes, pypi, site, monkeypatch):
+    compiling = "['cc', '-Wall', '-Werror', '-c', 'a.c', *shlex.split(os.environ['CPPFLAGS'])]"
+    pypi.sdist(
+        "strict",
+        before="import os, shlex, subprocess; open('a.c', 'w').write('void f() { int unused; }'); "
+        f"subprocess.run({compiling}, check=True)",
+    )
+    command = ["wheelhook", "install", "strict", "--build", "strict", "--target", site]
+    assert "unused variable" in attempt(*command).stderr
+    install_plugin(ROOT / "examples/warnings-remedy", monkeypatch)
+    assert "was built with the compiler's warnings turned off" in attempt(*command).stderr
+    assert installed(site) == {"strict": "1.0 built"}
 
 
 def test_the_licence_policy_example(indexes, pypi, site, monkeypatch):

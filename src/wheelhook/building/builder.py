@@ -6,7 +6,6 @@ A build's requirements are installed by the planner, which drives these steps.
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,8 @@ from typing import Any
 
 from wheelhook.building.attempt import Attempt, Place
 from wheelhook.building.build_record import with_build_record
-from wheelhook.building.healing import Healing, TooNewError, saved
+from wheelhook.building.cache_key import cache_key
+from wheelhook.building.healing import Healing, TooNewError
 from wheelhook.building.log import BuildLog
 from wheelhook.building.sources import SourceCode, copy_folder, extract
 from wheelhook.building.survey import survey, survey_folder
@@ -32,14 +32,6 @@ from wheelhook.systems.roots import DebianRoot, root_obstacle
 from wheelhook.version import __version__
 
 _SOURCE = "a source build"
-_BUILD_HOOKS = (
-    "wheelhook_build",
-    "wheelhook_prepare_source",
-    "wheelhook_toolchain",
-    "wheelhook_remedy",
-)
-# The user's variables that compilers and build systems read.
-_READ_BY_BUILDS = r"CC|CXX|FC|\w*FLAGS|PKG_CONFIG\w*|CMAKE_(ARGS|PREFIX_PATH)|CPATH|LIBRARY_PATH"
 
 
 class Builder:
@@ -76,7 +68,14 @@ class Builder:
             )
         self._must_be_pure = needs_root and bool(root_obstacle(device))
         self._is_in_root = needs_root and not self._must_be_pure
-        self._key = self._key_of_all_that_goes_in()
+        self._key = cache_key(
+            operation,
+            source,
+            self.survey.name,
+            self._recipe,
+            self._machine(),
+            must_be_pure=self._must_be_pure,
+        )
 
     def _own_recipe(self) -> Recipe:
         """The project's recipe, under the user's config settings. A repeated key gives a list."""
@@ -122,37 +121,6 @@ class Builder:
     def _remember(self, what: str, value: Any) -> None:
         if self._key:
             self._operation.store.aliases.put(f"{what} {self._key}", value)
-
-    def _key_of_all_that_goes_in(self) -> str:
-        """What the cache knows the build by, or "" if the source can change."""
-        operation, source = self._operation, self.source
-        if not source.identity:
-            return ""
-        builders = operation.plugins.implementing("wheelhook_build")
-        parts = [
-            source.identity,
-            source.subdirectory,
-            self._system(),
-            saved(self._recipe),
-            sorted(map(str, operation.policy.build_constraints)),
-            operation.plugins.fingerprint(_BUILD_HOOKS, operation.settings),
-            repr(operation.device) if builders else "",
-        ]
-        return json.dumps(parts, sort_keys=True)
-
-    def _system(self) -> list[Any]:
-        """Everything about the machine that the wheel depends on."""
-        operation, device, here = self._operation, self._operation.device, self._here.device
-        if self._is_in_root:
-            return [device.os, device.machine, device.board, self._machine().fingerprint]
-        own = re.sub(r"\W", "_", self.survey.name.upper()) or "_"
-        names = re.compile(rf"{_READ_BY_BUILDS}|{own}_\w+")
-        return [
-            f"{here.machine} {here.arm_level} {here.abi} {here.libc} {here.libc_version}",
-            self._must_be_pure,
-            {name: value for name, value in os.environ.items() if names.fullmatch(name)},
-            operation.settings.no_build_isolation and str(operation.python),
-        ]
 
     # Building
 

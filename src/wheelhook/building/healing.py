@@ -6,17 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from wheelhook.building.backend import BuildFailedError
+from wheelhook.building.cache_key import build_parts
 from wheelhook.model.build import BuildFailure, Remedy
 from wheelhook.model.recipe import Recipe, combined
 
 _MOST_CURES = 8
 _MOST_GUESSES = 3
-
-
-def saved(recipe: Recipe) -> dict[str, Any]:
-    """The parts of a recipe that bear on a build, as JSON."""
-    keys = "build_packages", "variables", "config_settings", "build_constraints"
-    return {key: getattr(recipe, key) for key in keys}
 
 
 class TooNewError(BuildFailedError):
@@ -53,7 +48,11 @@ class Healing:
         return combined([recipe, *(remedy.recipe for remedy in self.remedies if remedy.recipe)])
 
     def to_json(self) -> list[Any]:
-        return [[remedy.message, saved(remedy.recipe)] for remedy in self.remedies if remedy.recipe]
+        return [
+            [remedy.message, build_parts(remedy.recipe)]
+            for remedy in self.remedies
+            if remedy.recipe
+        ]
 
     def next_after(self, failure: BuildFailure, proposed: Sequence[Remedy]) -> Remedy:
         """Take up the best of the proposed remedies, or raise BuildFailedError."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.version import Version
@@ -18,7 +21,7 @@ from wheelhook.finder.staleness import release_date
 from wheelhook.finder.verifier import Verifier
 from wheelhook.inputs.requirement_text import parse_requirement
 from wheelhook.model.build import BuildFailure, Remedy
-from wheelhook.model.errors import BlockedError, NoFitError
+from wheelhook.model.errors import BlockedError, NoFitError, SourceError
 from wheelhook.model.events import Event, Reporter
 from wheelhook.model.plan import Plan
 from wheelhook.model.releases import DistFile
@@ -141,18 +144,8 @@ class Builds:
         operation = self._operation
         tools = {name: tool.version for name, tool in attempt.tools.items()}
         finder = Finder(self._operation_for(attempt, []))
-
-        def dates_of(name: str) -> dict[Version, datetime]:
-            versions = [choice.file.version for choice in finder.choices(Request(name))]
-            project = finder.project(name)
-            dates = {
-                version: release_date(project.release(version))
-                for version in versions
-                if version in project
-            }
-            return {version: date for version, date in dates.items() if date}
-
-        released = source.archive.upload_time if source.archive else None
+        released = _released(source, attempt.project, finder)
+        dates_of = functools.partial(_dates_of_usable, finder)
         failure = BuildFailure(log, *what_matters(log), released, tools, dates_of)
         answers = operation.hook.wheelhook_remedy(
             build=attempt, failure=failure, settings=operation.settings
@@ -238,3 +231,24 @@ class Builds:
                 f"building {label} runs build requirements that no hash covers: "
                 f"{', '.join(unchecked)}. Pin them too, and they will be checked",
             )
+
+
+def _released(source: SourceCode, project: Path, finder: Finder) -> datetime | None:
+    """When an archive came out. A lock and a URL don't say, but an index or the archive may."""
+    sdist = source.archive
+    if not sdist or sdist.upload_time:
+        return sdist.upload_time if sdist else None
+    with contextlib.suppress(SourceError):
+        listing = finder.project(sdist.name) if source.is_listed else None
+        if listing and sdist.version in listing:
+            return release_date(listing.release(sdist.version))
+    with contextlib.suppress(OSError):
+        return datetime.fromtimestamp((project / "PKG-INFO").stat().st_mtime, UTC)
+    return None
+
+
+def _dates_of_usable(finder: Finder, name: str) -> dict[Version, datetime]:
+    versions = [choice.file.version for choice in finder.choices(Request(name))]
+    listing = finder.project(name, complete=True, lenient=True)
+    dates = {version: release_date(listing.release(version)) for version in versions}
+    return {version: date for version, date in dates.items() if date}

@@ -77,10 +77,7 @@ def _go_back(
             f"{why}. The newest version that builds, {found.version}, is {in_words(age)} older.\n"
             f"To take it all the same, ask for '{name}=={found.version}'."
         )
-    finder.operation.reporter.warn(
-        "too-new-to-build", f"{why}, so {found.version} is taken: the newest that builds"
-    )
-    rejection = Verdict.reject("too-new-to-build", f"it {error.need}", every_build=True)
+    rejection = Verdict.reject("too-new-to-build", f"its build {error.need}", every_build=True)
     newer = [sdist, *older[: older.index(found)]]
     return Learned(rejected={identity(file): (rejection,) for file in newer if not file.is_wheel})
 

@@ -23,6 +23,8 @@ _COMPLAINTS = (
     r"\b(?P<name>lib[\w.+-]{1,80}) (?:version )?(?:(?P<found>\d[\w.]{0,20}) )?is too old",
     r"#error .{0,40}?\b(?P<name>[A-Za-z][\w+-]{1,80}) (?:version |>= ?)?(?P<wanted>\d[\d.]{1,20})"
     r'(?: or (?:newer|later|higher|greater))?"? (?:is )?(?:required|needed)',
+    r"#error .{0,40}?(?:need|require)s? .{0,30}?\b(?P<name>lib[\w+-]{1,80}) (?:version )?"
+    r"[(>= ]{0,3}(?P<wanted>\d[\w.]{1,20})",
 )
 # The last words of a build that stopped for a library, and not for something after it.
 _GAVE_UP = r"pkg-?config|Configuring incomplete|CMake configuration failed|command .{0,200} failed"
