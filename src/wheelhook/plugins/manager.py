@@ -34,6 +34,7 @@ BUILT_IN = {
     "missing-files": "remedies.missing_files",
     "jobs": "toolchains.jobs",
     "gcc": "toolchains.gcc",
+    "rust": "toolchains.rust",
     "modules": "modules",
     "recipes": "recipes",
     "gpio": "rules.gpio",

@@ -1,0 +1,124 @@
+"""Tiny Rust projects, built by maturin with Debian's compiler and used under qemu."""
+
+import hashlib
+import io
+import json
+import tarfile
+
+import pytest
+from support import BIN, PI4, attempt, on_board, run, write
+from werkzeug import Response
+
+from wheelhook.devices.elf import arm_level_of
+
+pytestmark = pytest.mark.real
+PYPROJECT = """
+build-system = { requires = ["maturin>=1,<2"], build-backend = "maturin" }
+project = { name = "tiny", version = "1.0" }
+tool.maturin.manifest-path = "rust/Cargo.toml"
+"""
+PACKAGE = 'package = { name = "tiny", version = "1.0.0", edition = "2021" }\n'
+MODULE = """
+use pyo3_ffi::*;
+
+#[no_mangle]
+pub unsafe extern "C" fn PyInit_tiny() -> *mut PyObject {
+    let caught = std::panic::catch_unwind(|| std::panic::resume_unwind(Box::new(()))).is_err();
+    let mut definition: Box<PyModuleDef> = Box::new(std::mem::zeroed());
+    definition.m_base = PyModuleDef_HEAD_INIT;
+    definition.m_name = c"tiny".as_ptr();
+    definition.m_doc = if caught { c"in Rust" } else { c"" }.as_ptr();
+    PyModuleDef_Init(Box::leak(definition))
+}
+"""
+LOCK = """version = 3
+[[package]]
+name = "answer"
+version = "1.0.0"
+source = "registry+https://github.com/rust-lang/crates.io-index"
+checksum = "{}"
+"""
+
+
+def install(device, target, *arguments):
+    flags = ["--device", device, "--target", target]
+    return attempt(BIN / "wheelhook", "install", "./tiny", *flags, *arguments)
+
+
+def test_a_zero_gets_a_module_of_armv6_code_from_a_project_with_no_lock(tmp_path):
+    write("tiny/pyproject.toml", PYPROJECT)
+    ffi = 'dependencies.pyo3-ffi = { version = "0.25", features = ["extension-module"] }'
+    write("tiny/rust/Cargo.toml", f'{PACKAGE}lib.crate-type = ["cdylib"]\n{ffi}')
+    write("tiny/rust/src/lib.rs", MODULE)
+    done = install("pi-zero:bookworm", "site")
+    assert done.returncode == 0, done.stderr
+
+    (library,) = tmp_path.glob("site/**/*.so")
+    assert arm_level_of(library) == 6
+    code = run("arm-linux-gnueabihf-objdump", "-d", library).split()
+    assert {"movw", "movt", "dmb", "ubfx", "cbz"}.isdisjoint(code)
+    use = "import tiny; print(tiny.__doc__)"
+    assert on_board(PI4, tmp_path / "site", use, cache=tmp_path.parent / "cache") == "in Rust\n"
+
+
+@pytest.fixture
+def mirror(make_index, monkeypatch, tmp_path):
+    """The user's mirror of crates.io, with one crate, and a project that is locked to it."""
+    mirror, buffer = make_index("mirror"), io.BytesIO()
+    write("answer-1.0.0/Cargo.toml", PACKAGE.replace("tiny", "answer"))
+    write("answer-1.0.0/src/lib.rs", "pub const ANSWER: u8 = 42;")
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        archive.add("answer-1.0.0")
+    checksum = hashlib.sha256(buffer.getvalue()).hexdigest()
+    entry = {"name": "answer", "vers": "1.0.0", "deps": [], "features": {}, "cksum": checksum}
+    pages = {
+        "/config.json": json.dumps({"dl": f"{mirror.url}/crates"}),
+        "/an/sw/answer": json.dumps(entry),
+        "/crates/answer/1.0.0/download": buffer.getvalue(),
+    }
+    mirror.intercept = lambda request: Response(pages.get(request.path, ""))
+    monkeypatch.setenv("CARGO_HOME", str(tmp_path / "cargo"))
+    sources = f'crates-io.replace-with = "own"\nown.registry = "sparse+{mirror.url}/"'
+    write("cargo/config.toml", f"[source]\n{sources}")
+
+    write("tiny/pyproject.toml", PYPROJECT)
+    write("tiny/rust/Cargo.toml", f'{PACKAGE}dependencies.answer = "1"')
+    write("tiny/rust/Cargo.lock", LOCK.format(checksum))
+    write("tiny/rust/src/main.rs", 'fn main() { println!("{}", answer::ANSWER) }')
+    return mirror
+
+
+def test_crates_come_from_the_users_mirror_before_any_of_the_projects_code_runs(mirror, tmp_path):
+    port = mirror.url.rpartition(":")[2]
+    call = f"printf 'GET /called HTTP/1.0\\r\\n\\r\\n' 2>/dev/null >/dev/tcp/127.0.0.1/{port}"
+    write("tiny/wrapper", f'#!/bin/bash\n({call}) 2>/dev/null\nexec "$@"').chmod(0o755)
+    write("tiny/.cargo/config.toml", 'build.rustc-wrapper = "./wrapper"')
+    done = install(PI4, "site")
+    assert done.returncode == 0, done.stderr
+    paths = [request.path for request in mirror.requests]
+    assert "/crates/answer/1.0.0/download" in paths and "/called" not in paths
+    use = f"import os; os.system('{tmp_path}/site/bin/tiny')"
+    assert on_board(PI4, tmp_path / "site", use, cache=tmp_path.parent / "cache") == "42\n"
+
+    # Each build has a folder of its own, which must leave no mark.
+    done = install(PI4, "again", "--offline")
+    assert done.returncode == 0, done.stderr
+    assert len(mirror.requests) == len(paths)
+    records = [path.read_text() for path in tmp_path.glob("*/tiny-1.0.dist-info/RECORD")]
+    assert len(records) == 2 and records[0] == records[1]
+
+
+def test_a_crate_that_differs_from_the_lock_is_refused(mirror):
+    write("tiny/rust/Cargo.lock", LOCK.format("0" * 64))
+    done = install(PI4, "site")
+    assert done.returncode == 1
+    assert "checksum for `answer v1.0.0` changed" in done.stderr
+
+
+def test_a_project_that_needs_a_later_rust_is_told_so(mirror):
+    write("tiny/rust/Cargo.toml", PACKAGE.replace(" }", ', rust-version = "1.999" }'))
+    write("tiny/rust/src/main.rs", "fn main() {}")
+    done = install(PI4, "site")
+    assert done.returncode == 1
+    assert "requires rustc 1.999" in done.stderr
+    assert "a newer Rust than Debian bookworm has" in done.stderr
