@@ -65,7 +65,7 @@ def test_older_tools_are_tried_from_the_newest_down(cli, source, tool, attempts,
 def test_what_worked_is_remembered_when_the_wheel_is_gone(cli, source, tool, attempts):
     source("aged", "1.0", "2020-01-01", **needs("0.9.5"))
     cli("install", "aged", "--build", "aged", "--dry-run")
-    for archive in Path("cache").rglob("archive"):
+    for archive in list(Path("cache").rglob("archive")):
         shutil.rmtree(archive.parent)
     before = len(attempts())
     cli("install", "aged", "--build", "aged", "--dry-run")
@@ -171,6 +171,8 @@ def test_the_search_finds_the_first_that_passes_in_few_tries():
 
 
 class Fake:
+    root = None
+
     def __init__(self, device):
         self.device: Device = named_device(device, ())
 

@@ -18,6 +18,7 @@ from wheelhook.disk.workers import affordable_workers
 from wheelhook.model.build import Build
 from wheelhook.model.plan import Package
 from wheelhook.model.recipe import Recipe, combined
+from wheelhook.model.requirements import Requirement
 from wheelhook.model.systems import SYSTEMS
 from wheelhook.operation import Operation
 from wheelhook.systems.architectures import architecture_of
@@ -53,7 +54,8 @@ class Attempt(Build):
         self.name, self.device, self.recipe = survey.name, operation.device, recipe
         self.requirements = build_requirements_in(place.project)
         self.is_compiled = survey.has_compiled_code
-        #: The build requirements that are installed.
+        #: The build requirements so far, and the packages that were installed for them.
+        self.asked: list[Requirement] = []
         self.tools: dict[str, Package] = {}
         self.work = Path(place.folder, "work")
         self.work.mkdir()

@@ -17,6 +17,7 @@ from wheelhook.model.text import one_line
 _HEAD_BYTES = 2**22
 _TAIL_BYTES = 2**18
 _LINE_WIDTH = 300
+_PROGRESS_WIDTH = 100
 _LINES_OF_ERROR = 4
 _LAST_LINES = 6
 # A compiler's, a linker's or a build system's own error. What follows it only passes it on.
@@ -94,7 +95,7 @@ class BuildLog:
 
     def _progress(self, label: str, package: str, seconds: int) -> Event:
         lines = self._tail[-4096:].decode(errors="replace").strip().splitlines()
-        line = one_line(lines[-1][:_LINE_WIDTH]) if lines else ""
+        line = one_line(lines[-1][:_PROGRESS_WIDTH]) if lines else ""
         message = f"Building {label} ({seconds // 60}:{seconds % 60:02}) {line}".strip()
         return Event("step", one_line(message), package=package, phase="build", seconds=seconds)
 

@@ -126,7 +126,7 @@ class Builds:
                         # Tools that can't be had together end a guess, but not the build.
                         if not healing.is_guessing:
                             raise
-                        log = str(error)
+                        log = str(error).partition("\n")[0]
                     remedy = self._remedy(attempt, source, log, healing)
                 attempt.report(f"Trying {source.label} again, with {remedy.message}")
 
@@ -145,7 +145,7 @@ class Builds:
         tools = {name: tool.version for name, tool in attempt.tools.items()}
         finder = Finder(self._operation_for(attempt, []))
         released = _released(source, attempt.project, finder)
-        dates_of = functools.partial(_dates_of_usable, finder)
+        dates_of = functools.partial(_dates_of_usable, finder, attempt.asked)
         failure = BuildFailure(log, *what_matters(log), released, tools, dates_of)
         answers = operation.hook.wheelhook_remedy(
             build=attempt, failure=failure, settings=operation.settings
@@ -158,6 +158,7 @@ class Builds:
 
         origin = f"the build requirements of {source.label}"
         requirements = [parse_requirement(line, origin) for line in sorted(lines)]
+        attempt.asked += requirements
         to_build: list[str] = []
         while requirements:
             try:
@@ -247,8 +248,12 @@ def _released(source: SourceCode, project: Path, finder: Finder) -> datetime | N
     return None
 
 
-def _dates_of_usable(finder: Finder, name: str) -> dict[Version, datetime]:
-    versions = [choice.file.version for choice in finder.choices(Request(name))]
+def _dates_of_usable(
+    finder: Finder, asked: Sequence[Requirement], name: str
+) -> dict[Version, datetime]:
+    lines = [*asked, *finder.operation.policy.constraints]
+    own = [line for line in lines if line.name == name and line.applies(finder.device)]
+    versions = [choice.file.version for choice in finder.choices(Request.of(name, own))]
     listing = finder.project(name, complete=True, lenient=True)
     dates = {version: release_date(listing.release(version)) for version in versions}
     return {version: date for version, date in dates.items() if date}

@@ -28,6 +28,7 @@ _COMPLAINTS = (
 )
 # The last words of a build that stopped for a library, and not for something after it.
 _GAVE_UP = r"pkg-?config|Configuring incomplete|CMake configuration failed|command .{0,200} failed"
+_SYSTEM_HEADERS = ("", ".", "..", "arpa", "asm", "bits", "linux", "net", "netinet", "sys")
 _NOT_LIBRARIES = ("python", "python3", "gcc", "cython", "numpy")
 
 
@@ -37,6 +38,11 @@ def wheelhook_remedy(build: Build, failure: BuildFailure) -> list[Remedy]:
     for missing in missing_in(failure.cause):
         if comes_later(missing.name, build.device):
             return [Remedy.older_version(f"needs {missing.name}, which {system} doesn't have yet")]
+        # Cures come first, so no package has this header, though the library's others are there.
+        folder, is_nested, _ = missing.name.partition("/")
+        is_a_librarys = is_nested and folder not in _SYSTEM_HEADERS
+        if is_a_librarys and build.root and build.root.has(f"/usr/include/{folder}"):
+            return [Remedy.older_version(f"needs {missing.name}, which {system}'s library lacks")]
 
     text, cause = " ".join(failure.excerpt.split()), failure.cause
     for pattern in _COMPLAINTS:

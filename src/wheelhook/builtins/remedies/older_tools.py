@@ -26,9 +26,12 @@ _OLD_HABITS = [
 ]
 # A call that Python has dropped would compile that way too, and then fail to import.
 _DROPPED_BY_PYTHON = r"implicit declaration of function .(_?Py)"
-# Earlier versions fail as they start on Python 3.12, and their metadata doesn't say so:
+# Earlier versions fail as they start on a newer Python, and their metadata doesn't say so:
 # https://setuptools.pypa.io/en/latest/history.html#v66-1-0
-_OLDEST_FOR_PYTHON_3_12 = {"setuptools": Version("66.1")}
+_OLDEST = {"setuptools": Version("44.1.1"), "wheel": Version("0.37.1")}
+_OLDEST_SINCE_PYTHON_3_12 = _OLDEST | {"setuptools": Version("66.1")}
+# Earlier versions of setuptools ask for wheel, whose newest versions no longer serve them.
+_SETUPTOOLS_WITHOUT_WHEEL = Version("70.1")
 
 
 @hookimpl
@@ -48,25 +51,35 @@ def _tools_of_its_day(build: Build, failure: BuildFailure, released: datetime) -
     They are those that knew both the source and this Python, then the last fixes of the series
     that the source knew, then the very versions that it knew.
     """
-    # Since 3.9, Python 3.N has come out in October of the year 2011 + N.
-    python_known = datetime(2011 + build.device.python.minor, 12, 31, tzinfo=UTC)
     choices: list[dict[str, Version]] = [{}, {}, {}]
     for name, installed in failure.tools.items():
-        oldest = _OLDEST_FOR_PYTHON_3_12.get(name) if build.device.python.minor >= 12 else None
-        dates = failure.dates_of(name).items()
-        usable = {version: date for version, date in dates if not oldest or version >= oldest}
-        if not usable:
-            continue
-        then = _newest_on(released, usable)
-        last_fix = max(version for version in usable if _series(version) == _series(then))
-        versions = _newest_on(max(released, python_known), usable), last_fix, then
-        for choice, version in zip(choices, versions, strict=True):
+        for choice, version in zip(
+            choices, _versions(name, build, failure, released), strict=False
+        ):
             if version < installed:
                 choice[name] = version
+    for number, choice in enumerate(choices):
+        if choice.get("setuptools", _SETUPTOOLS_WITHOUT_WHEEL) < _SETUPTOOLS_WITHOUT_WHEEL:
+            for version in _versions("wheel", build, failure, released)[number:][:1]:
+                choice["wheel"] = version
     for tools in dict.fromkeys(tuple(sorted(choice.items())) for choice in choices if choice):
         named = ", ".join(f"{name} {version}" for name, version in tools)
         recipe = Recipe(build_constraints=tuple(f"{name}<={version}" for name, version in tools))
         yield Remedy.guess(f"older build tools ({named})", recipe)
+
+
+def _versions(name: str, build: Build, failure: BuildFailure, released: datetime) -> list[Version]:
+    """A tool's version in each of the three sets, or nothing if its index gives no dates."""
+    minor = build.device.python.minor
+    oldest = (_OLDEST_SINCE_PYTHON_3_12 if minor >= 12 else _OLDEST).get(name, Version("0.dev0"))
+    dates = {version: date for version, date in failure.dates_of(name).items() if version >= oldest}
+    if not dates:
+        return []
+    # Since 3.9, Python 3.N has come out in October of the year 2011 + N.
+    python_known = datetime(2011 + minor, 12, 31, tzinfo=UTC)
+    then = _newest_on(released, dates)
+    last_fix = max(version for version in dates if _series(version) == _series(then))
+    return [_newest_on(max(released, python_known), dates), last_fix, then]
 
 
 def _newest_on(day: datetime, dates: Mapping[Version, datetime]) -> Version:
