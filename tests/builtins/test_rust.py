@@ -19,7 +19,7 @@ class RecordingRoot:
         self.packages, self.tools = [], []
         self.install, self.install_tools = self.packages.extend, self.tools.extend
 
-    def write(self, path, text, *, executable):
+    def write(self, path, text, *, executable=False):
         pass
 
     def cache(self, name):

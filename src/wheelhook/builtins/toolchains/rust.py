@@ -23,6 +23,14 @@ _TARGETS = {
 }
 # Build scripts and macros run on this machine. The `as` and `ld` that come first are the device's.
 _NATIVE_COMPILER = '#!/bin/sh\nPATH=/usr/bin exec gcc "$@"\n'
+# When they cross-compile, maturin and PyO3 won't ask the device's Python about itself.
+_PYTHON = """\
+implementation=CPython
+version={version}
+shared=true
+lib_name=python{version}
+pointer_width={bits}
+"""
 _TOO_OLD = (
     r"requires rustc \d|lock file version `?\d+`? (?:requires|was found)"
     r"|feature `edition\d+` is required|this version of Cargo is older than"
@@ -119,6 +127,8 @@ def _add_compiler(build: Build, root: Root) -> dict[str, str]:
     target = rust_armv6.TARGET if build.device.machine == "armv6l" else _TARGETS[root.triplet]
     root.install_tools(_packages(build))
     root.write("/usr/local/bin/native-cc", _NATIVE_COMPILER, executable=True)
+    bits = 32 if build.device.is_32_bit_arm else 64
+    root.write("/etc/pyo3.txt", _PYTHON.format(version=build.device.python_minor, bits=bits))
     return {
         "CARGO_BUILD_TARGET": target,
         _linker_variable(_TARGETS[root.native_triplet]): "native-cc",
@@ -127,7 +137,7 @@ def _add_compiler(build: Build, root: Root) -> dict[str, str]:
         "TARGET_CC": "cc",
         "TARGET_CXX": "c++",
         "PKG_CONFIG_ALLOW_CROSS": "1",
-        "PYO3_CROSS_PYTHON_VERSION": build.device.python_minor,
+        "PYO3_CONFIG_FILE": "/etc/pyo3.txt",
     }
 
 
