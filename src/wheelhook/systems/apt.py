@@ -185,7 +185,7 @@ class Apt:
         }
         for name, text in texts.items():
             path = Path(folder, name)
-            if not path.exists() or path.read_text() != text:  # apt goes by their times
+            if not path.exists() or path.read_bytes() != text.encode():  # apt goes by their times
                 replace_file(path, text.encode())
 
     def _network(self) -> list[str]:

@@ -93,9 +93,13 @@ def mount_proc(root: str, additions: str) -> None:
     with contextlib.suppress(PermissionError):  # a container that masks parts of its own refuses it
         mount_new("proc", f"{root}/.proc", MS_RDONLY | MS_NODEV | MS_NOEXEC)
     mount_new("tmpfs", f"{root}/proc")
+    # Newer qemus make up a /proc/cpuinfo of their own, unless it leads to another name in /proc.
+    ours = f"/proc{additions}"
+    bind(root + additions, root + ours)
+    make_read_only(root + ours)
     names = [*os.listdir(f"{root}/.proc"), *map(str, range(1, LINKED_PROCESSES))]
     folders = dict.fromkeys(names, "/.proc")
-    folders |= dict.fromkeys(os.listdir(root + additions), additions)
+    folders |= dict.fromkeys(os.listdir(root + ours), ours)
     for name, folder in folders.items():
         os.symlink(f"{folder}/{name}", f"{root}/proc/{name}")
     make_read_only(f"{root}/proc")
