@@ -196,11 +196,21 @@ GIREPOSITORY = "meson.build:31:9: ERROR: Dependency 'girepository-2.0' is requir
         "CMake Error at FindPackage.cmake:230 (message):\n  Could NOT find Boost: Found unsuitable "
         'version "1.74.0", but required is at\n  least "1.82"',
         'git.h:34:2: error: #error "libgit2 1.9 or later is required"',
-        "types.h:36:2: error: #error You need a compatible libgit2 version (1.9.x)",
     ],
 )
 def test_build_systems_say_in_many_ways_that_a_library_is_too_old(log):
     assert [remedy.is_older_version for remedy in proposed(old_library, log)] == [True]
+
+
+@pytest.mark.skipif(not shutil.which("pkg-config"), reason="needs pkg-config")
+@pytest.mark.parametrize(("wanted", "is_too_old"), [("1.9.x", True), ("1.1.x", False)])
+def test_a_wish_for_one_version_counts_only_if_the_systems_is_older(
+    monkeypatch, wanted, is_too_old
+):
+    write("libodd.pc", "Name: odd\nDescription: odd\nVersion: 1.5.1\n")
+    monkeypatch.setenv("PKG_CONFIG_PATH", ".")
+    log = f"types.h:36:2: error: #error You need a compatible libodd version ({wanted})"
+    assert bool(proposed(old_library, log)) == is_too_old
 
 
 def test_a_library_that_the_release_has_is_only_missing():

@@ -1,5 +1,6 @@
 """Real projects, built in Debian roots by an unprivileged user, and used under qemu."""
 
+import contextlib
 import json
 import os
 import pwd
@@ -91,6 +92,16 @@ def test_a_root_that_was_killed_half_made_is_made_again(user):
 def test_two_projects_build_and_run(user, device, triplet):
     user.build(device, triplet, "spidev", "netifaces")
     assert user.use(device, triplet, USE) == f"['lo'] {triplet}.so\n"
+
+
+def test_a_root_builds_the_same_bytes_again(user):
+    hashes = set()
+    for target in "once", "twice":
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(user.home / "cache/v1/aliases")  # which wheel came from which source
+        hashes.add(user.build(PI5, target, "spidev")["packages"][0]["sha256"])
+    libraries = [next((user.home / name).glob("*.so")) for name in ("once", "twice")]
+    assert len(hashes) == 1 and libraries[0].read_bytes() == libraries[1].read_bytes()
 
 
 def test_a_zero_gets_armv6_code(user):

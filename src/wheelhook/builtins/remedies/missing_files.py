@@ -78,7 +78,7 @@ def wheelhook_remedy(build: Build, failure: BuildFailure) -> list[Remedy]:
     for missing in itertools.islice(missing_in(failure.log), _MOST_LOOKUPS):
         if package := _package_of(missing, build):
             recipe = Recipe(build_packages=(package,))
-            return [Remedy.cure(f"Debian's {package}, for {missing.name}", recipe)]
+            return [Remedy.cure(f"the package {package}, for {missing.name}", recipe)]
     if not certain:
         return []
     if build.root:

@@ -4,7 +4,7 @@ import re
 
 from wheelhook.builtins.debian.libraries import comes_later
 from wheelhook.builtins.remedies.missing_files import missing_in
-from wheelhook.toolkit import Build, BuildFailure, Remedy, hookimpl
+from wheelhook.toolkit import Build, BuildFailure, NoFitError, Remedy, hookimpl
 
 _NAME = r"(?P<name>[\w.+-]{1,80})"
 _WANTED = r">=? ?(?P<wanted>[\d.]{1,20})"
@@ -23,9 +23,9 @@ _COMPLAINTS = (
     r"\b(?P<name>lib[\w.+-]{1,80}) (?:version )?(?:(?P<found>\d[\w.]{0,20}) )?is too old",
     r"#error .{0,40}?\b(?P<name>[A-Za-z][\w+-]{1,80}) (?:version |>= ?)?(?P<wanted>\d[\d.]{1,20})"
     r'(?: or (?:newer|later|higher|greater))?"? (?:is )?(?:required|needed)',
-    r"#error .{0,40}?(?:need|require)s? .{0,30}?\b(?P<name>lib[\w+-]{1,80}) (?:version )?"
-    r"[(>= ]{0,3}(?P<wanted>\d[\w.]{1,20})",
 )
+# This may as well mean that the library is too new.
+_WANTS_ONE_VERSION = r"#error .{0,80}?\b(lib[\w+-]{1,80}) version \(?v?(\d+\.\d+)"
 # The last words of a build that stopped for a library, and not for something after it.
 _GAVE_UP = r"pkg-?config|Configuring incomplete|CMake configuration failed|command .{0,200} failed"
 _SYSTEM_HEADERS = ("", ".", "..", "arpa", "asm", "bits", "linux", "net", "netinet", "sys")
@@ -44,6 +44,10 @@ def wheelhook_remedy(build: Build, failure: BuildFailure) -> list[Remedy]:
         if is_a_librarys and build.root and build.root.has(f"/usr/include/{folder}"):
             return [Remedy.older_version(f"needs {missing.name}, which {system}'s library lacks")]
 
+    wanted = re.search(_WANTS_ONE_VERSION, failure.cause)
+    if wanted and _has(build, wanted[1]) and not _has(build, f"{wanted[1]} >= {wanted[2]}"):
+        return [Remedy.older_version(f"needs {wanted[1]} {wanted[2]}, and {system}'s is older")]
+
     text, cause = " ".join(failure.excerpt.split()), failure.cause
     for pattern in _COMPLAINTS:
         found = re.search(pattern, text)
@@ -55,3 +59,18 @@ def wheelhook_remedy(build: Build, failure: BuildFailure) -> list[Remedy]:
             has = versions.get("found") or "an older one"
             return [Remedy.older_version(f"needs {need}, and {system} has {has}")]
     return []
+
+
+def _has(build: Build, library: str) -> bool:
+    """Whether pkg-config finds a library, such as "zlib" or "zlib >= 1.3"."""
+    import subprocess
+
+    command = ["pkg-config", "--exists", library]
+    try:
+        if build.root:
+            build.root.run(command)
+        else:
+            subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True)
+    except (NoFitError, OSError, subprocess.CalledProcessError):
+        return False
+    return True
