@@ -3,10 +3,12 @@
 import hashlib
 import io
 import json
+import os
+import subprocess
 import tarfile
 
 import pytest
-from support import BIN, PI4, attempt, on_board, run, write
+from support import BIN, PI4, on_board, run, write
 from werkzeug import Response
 
 from wheelhook.devices.elf import arm_level_of
@@ -14,8 +16,8 @@ from wheelhook.devices.elf import arm_level_of
 pytestmark = pytest.mark.real
 PYPROJECT = """
 build-system = { requires = ["maturin>=1,<2"], build-backend = "maturin" }
-project = { name = "tiny", version = "1.0" }
-tool.maturin.manifest-path = "rust/Cargo.toml"
+project = { name = "wheelhook-tiny", version = "1.0" }
+tool.maturin = { manifest-path = "rust/Cargo.toml", module-name = "tiny" }
 """
 PACKAGE = 'package = { name = "tiny", version = "1.0.0", edition = "2021" }\n'
 MODULE = """
@@ -41,12 +43,21 @@ checksum = "{}"
 
 
 def install(device, target, *arguments):
-    flags = ["--device", device, "--target", target]
-    return attempt(BIN / "wheelhook", "install", "./tiny", *flags, *arguments)
+    """Pack the folder `tiny` as an sdist, and build that."""
+    write("tiny/PKG-INFO", "Metadata-Version: 2.2\nName: wheelhook-tiny\nVersion: 1.0\n")
+    write("tiny/pyproject.toml", PYPROJECT)
+    with tarfile.open("wheelhook_tiny-1.0.tar.gz", "w:gz") as archive:
+        archive.add("tiny", "wheelhook_tiny-1.0")
+    flags = ["-f", ".", "--build", "wheelhook-tiny", "--device", device, "--target", target]
+    command = [BIN / "wheelhook", "install", "wheelhook-tiny", *flags, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=1200)
+
+
+def use(code):
+    return on_board(PI4, os.path.abspath("site"), code, cache=os.environ["WHEELHOOK_CACHE_DIR"])
 
 
 def test_a_zero_gets_a_module_of_armv6_code_from_a_project_with_no_lock(tmp_path):
-    write("tiny/pyproject.toml", PYPROJECT)
     ffi = 'dependencies.pyo3-ffi = { version = "0.25", features = ["extension-module"] }'
     write("tiny/rust/Cargo.toml", f'{PACKAGE}lib.crate-type = ["cdylib"]\n{ffi}')
     write("tiny/rust/src/lib.rs", MODULE)
@@ -57,8 +68,7 @@ def test_a_zero_gets_a_module_of_armv6_code_from_a_project_with_no_lock(tmp_path
     assert arm_level_of(library) == 6
     code = run("arm-linux-gnueabihf-objdump", "-d", library).split()
     assert {"movw", "movt", "dmb", "ubfx", "cbz"}.isdisjoint(code)
-    use = "import tiny; print(tiny.__doc__)"
-    assert on_board(PI4, tmp_path / "site", use, cache=tmp_path.parent / "cache") == "in Rust\n"
+    assert use("import tiny; print(tiny.__doc__)") == "in Rust\n"
 
 
 @pytest.fixture
@@ -81,7 +91,6 @@ def mirror(make_index, monkeypatch, tmp_path):
     sources = f'crates-io.replace-with = "own"\nown.registry = "sparse+{mirror.url}/"'
     write("cargo/config.toml", f"[source]\n{sources}")
 
-    write("tiny/pyproject.toml", PYPROJECT)
     write("tiny/rust/Cargo.toml", f'{PACKAGE}dependencies.answer = "1"')
     write("tiny/rust/Cargo.lock", LOCK.format(checksum))
     write("tiny/rust/src/main.rs", 'fn main() { println!("{}", answer::ANSWER) }')
@@ -97,15 +106,14 @@ def test_crates_come_from_the_users_mirror_before_any_of_the_projects_code_runs(
     assert done.returncode == 0, done.stderr
     paths = [request.path for request in mirror.requests]
     assert "/crates/answer/1.0.0/download" in paths and "/called" not in paths
-    use = f"import os; os.system('{tmp_path}/site/bin/tiny')"
-    assert on_board(PI4, tmp_path / "site", use, cache=tmp_path.parent / "cache") == "42\n"
+    assert use(f"import os; os.system('{tmp_path}/site/bin/tiny')") == "42\n"
 
-    # Each build has a folder of its own, which must leave no mark.
+    # The cache doesn't know this sdist, whose build has a folder and a time of its own.
+    write("tiny/NOTES", "")
     done = install(PI4, "again", "--offline")
     assert done.returncode == 0, done.stderr
     assert len(mirror.requests) == len(paths)
-    records = [path.read_text() for path in tmp_path.glob("*/tiny-1.0.dist-info/RECORD")]
-    assert len(records) == 2 and records[0] == records[1]
+    assert (tmp_path / "again/bin/tiny").read_bytes() == (tmp_path / "site/bin/tiny").read_bytes()
 
 
 def test_a_crate_that_differs_from_the_lock_is_refused(mirror):

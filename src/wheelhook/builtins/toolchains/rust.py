@@ -23,6 +23,9 @@ _TARGETS = {
 }
 # Build scripts and macros run on this machine. The `as` and `ld` that come first are the device's.
 _NATIVE_COMPILER = '#!/bin/sh\nPATH=/usr/bin exec gcc "$@"\n'
+# The first object gives a library its ABI. For ARMv6 no start-up object comes before rustc's own
+# symbols.o, which in older versions states none.
+_LINKER = '#!/bin/sh\nexec cc -x c /dev/null -x none "$@"\n'
 # When they cross-compile, maturin and PyO3 won't ask the device's Python about itself.
 _PYTHON = """\
 implementation=CPython
@@ -127,12 +130,13 @@ def _add_compiler(build: Build, root: Root) -> dict[str, str]:
     target = rust_armv6.TARGET if build.device.machine == "armv6l" else _TARGETS[root.triplet]
     root.install_tools(_packages(build))
     root.write("/usr/local/bin/native-cc", _NATIVE_COMPILER, executable=True)
+    root.write("/usr/local/bin/rust-linker", _LINKER, executable=True)
     bits = 32 if build.device.is_32_bit_arm else 64
     root.write("/etc/pyo3.txt", _PYTHON.format(version=build.device.python_minor, bits=bits))
     return {
         "CARGO_BUILD_TARGET": target,
         _linker_variable(_TARGETS[root.native_triplet]): "native-cc",
-        _linker_variable(target): "cc",
+        _linker_variable(target): "rust-linker",
         "HOST_CC": "native-cc",
         "TARGET_CC": "cc",
         "TARGET_CXX": "c++",
