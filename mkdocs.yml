@@ -23,6 +23,7 @@ nav:
       - Docker cross-builds: tasks/docker.md
       - Fleets: tasks/fleets.md
       - Source builds: tasks/building.md
+      - Rust: tasks/rust.md
       - apt archives: tasks/archives.md
   - A first plugin: first-plugin.md
   - Reference:
