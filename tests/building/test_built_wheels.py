@@ -25,6 +25,7 @@ COMPILING = (
     "path = glob.glob('*.whl')[0]; old = zipfile.ZipFile(path); "
     "files = {name: old.read(name) for name in set(old.namelist())} | {'lib/a.bin': data}; "
     "files['lib-1.0.dist-info/RECORD'] += f'lib/a.bin,sha256={digest},{len(data)}\\n'.encode(); "
+    "bill = os.getcwd().encode(); files['lib-1.0.dist-info/sboms/lib.json'] = bill; "
     "new = zipfile.ZipFile(path, 'w'); [new.writestr(*file) for file in files.items()]; new.close()"
 )
 

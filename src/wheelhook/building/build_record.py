@@ -13,12 +13,16 @@ from typing import Any
 from wheelhook.model.plan import BUILD_RECORD
 from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusing
 from wheelhook.store.record_file import amend_record
+from wheelhook.systems.commands import BUILD_FOLDER
 
 
-def with_build_record(path: str, folder: str, facts: Mapping[str, Any], machine: str | None) -> str:
+def with_build_record(
+    path: str, folder: str, facts: Mapping[str, Any], machine: str | None, built_in: str
+) -> str:
     """Copy a wheel into `folder` with its build record, and return the new path.
 
     A `machine` replaces the one in a `linux_` tag, which names the kernel that the build saw.
+    `built_in` is the build's own folder, which no other build shares.
     """
 
     def retagged(text: str) -> str:
@@ -36,13 +40,16 @@ def with_build_record(path: str, folder: str, facts: Mapping[str, Any], machine:
             f"{info}/WHEEL": retagged(read_member(old, f"{info}/WHEEL")).encode(),
             f"{info}/{BUILD_RECORD}": json.dumps({"format": 1, **facts}, indent=2).encode(),
         }
+        for name in old.namelist():
+            if name.startswith(f"{info}/sboms/") and not name.endswith("/"):
+                written[name] = old.read(name).replace(os.fsencode(built_in), BUILD_FOLDER.encode())
         record = amend_record(read_member(old, f"{info}/RECORD"), written)
         written[f"{info}/RECORD"] = b"".join(sorted(record.splitlines(keepends=True)))
         for member in sorted(old.infolist(), key=lambda member: member.filename):
             if member.filename not in written and not member.is_dir():
                 with old.open(member) as source, new.open(_plain(member), "w") as out:
                     shutil.copyfileobj(source, out)
-        for name, data in written.items():
+        for name, data in sorted(written.items()):
             new.writestr(_plain(zipfile.ZipInfo(name)), data)
     return target
 

@@ -143,7 +143,7 @@ class Builder:
             if not path:
                 return None
             facts = self._facts(by="a plugin")
-            return self._keep(with_build_record(os.fspath(path), scratch, facts, None))
+            return self._keep(with_build_record(os.fspath(path), scratch, facts, None, scratch))
 
     @contextlib.contextmanager
     def running(self) -> Iterator[Healing]:
@@ -205,7 +205,7 @@ class Builder:
         machine = operation.device.machine if root or not self.is_cross else None
         times = [tool.file.upload_time for tool in attempt.tools.values()]
         with operation.store.scratch() as folder:
-            path = with_build_record(path, folder, facts, machine)
+            path = with_build_record(path, folder, facts, machine, str(attempt.work.parent))
             return self._keep(
                 path,
                 apt=root.linked_packages(path) if root else (),

@@ -89,20 +89,16 @@ class Builds:
         return self._build(Builder(self._operation, self._verifier.fetcher, source))
 
     def of_named(self, source: SourceCode) -> DistFile:
-        """The wheel of the user's own code. It is built here, and in a root only if it compiles."""
-        from wheelhook.building.backend import BuildFailedError
+        """The wheel of the user's own code. It is built here, unless it compiles for elsewhere."""
         from wheelhook.building.builder import Builder
 
         here = Builder(self._operation, self._verifier.fetcher, source, only_here=True)
         if source.editable or not here.is_cross:
             return self._build(here)
-        try:
+        if not here.survey.has_compiled_code or self._operation.settings.no_build_isolation:
             wheel = self._build(here)
             if not wheel.is_native:
                 return wheel
-        except BuildFailedError:
-            if not here.survey.has_compiled_code:  # else it may only lack a root's headers
-                raise
         return self._build(Builder(self._operation, self._verifier.fetcher, source))
 
     def _build(self, builder: Builder) -> DistFile:
