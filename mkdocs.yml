@@ -14,6 +14,7 @@ nav:
   - Missing imports: imports.md
   - Hashes, constraints and dates: policy.md
   - Tasks:
+      - Applications and scripts: tasks/tools.md
       - Upgrading and mending: tasks/upkeep.md
       - pip: tasks/pip.md
       - uv: tasks/uv.md

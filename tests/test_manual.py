@@ -54,7 +54,10 @@ def test_every_command_in_the_manual_parses():
     lines = re.findall(rf"(?m)(?:^|[ /])wheelhook(?:\.pyz)? ((?:{names})\b.*)", text)
     assert len(lines) > 25
     for name, *arguments in map(shlex.split, lines):
-        wheelhook.get_command(click.Context(wheelhook), name).make_context(name, arguments)
+        command = wheelhook.get_command(click.Context(wheelhook), name)
+        if isinstance(command, click.Group):
+            command = command.commands[arguments.pop(0)]
+        command.make_context(name, arguments)
 
 
 def test_the_references_leave_nothing_out():

@@ -31,6 +31,7 @@ TABLE = """
 command    wheel dep   repl  sdist tool  path  url   dir   lock  bundle
 install    ..... ..... ..... ..... w.i.. ...i. ...i. ...i. i.... i..w.
 sync       ..... -     -     ..... w.i.. ...i. ...i. ...i. i.... i..w.
+tool       ..... ..... ..... ..... w.i.. ...i. ...i. ...i. /     /
 upgrade    ..... ..... ..... ..... w.i.. ...i. ...i. ...i. /     /
 check      ...i. ...i. ...i. ..... w.i.. ...i. ...i. ...i. i..i. i..i.
 rollback   ...i. ...i. ...i. ...i. /     ...i. ...i. ...i. i..i. i..i.
@@ -46,7 +47,7 @@ serve      ..... ..... -     ..... w.... /     /     /     /     /
 """
 ROWS = {row.split()[0]: row.split()[1:] for row in TABLE.strip().splitlines()}
 KINDS = ROWS.pop("command")
-TAKE_NO_FILE = "cache device disable enable explain list plugins uninstall why"
+TAKE_NO_FILE = "cache device disable enable explain list plugins show uninstall why"
 OTHER_HASH = f"--hash=sha256:{'0' * 64}"
 
 
@@ -140,6 +141,29 @@ def for_installer(given):
 
 def by_install(given, pypi):
     return lambda: wheelhook("install", "-r", given.file, "--target", "out")
+
+
+def by_tool(given, pypi):
+    """Install the input beside a tool that is pinned and old enough."""
+    runner = pypi.wheel("runner", scripts=["runner"])
+    line, venv = Path(given.file).read_text(), Path("home/.local/share/wheelhook/tools/runner")
+    shutil.rmtree(venv, ignore_errors=True)
+
+    def install():
+        limits = write("runner.txt", pin(runner, "runner") if is_hashing() else "")
+        done = wheelhook("tool", "install", "runner==1.0", "--with", line, "-c", limits)
+        if venv.exists():
+            shutil.copytree(site_of(venv / "bin/python"), "out")
+        return done
+
+    return install
+
+
+def is_hashing():
+    limits = os.getenv("WHEELHOOK_CONSTRAINT")
+    return "WHEELHOOK_REQUIRE_HASHES" in os.environ or (
+        limits and "--hash" in Path(limits).read_text()
+    )
 
 
 def by_sync(given, pypi):

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from wheelhook.model.releases import Source as Source
     from wheelhook.model.reports import CacheInfo as CacheInfo
     from wheelhook.model.reports import Change as Change
+    from wheelhook.model.reports import Details as Details
     from wheelhook.model.reports import Finding as Finding
     from wheelhook.model.reports import Installed as Installed
     from wheelhook.model.reports import LockResult as LockResult
@@ -82,6 +83,7 @@ _HOMES = {
     "model.reports": (
         "CacheInfo",
         "Change",
+        "Details",
         "Finding",
         "Installed",
         "LockResult",

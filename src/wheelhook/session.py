@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from wheelhook.model.reports import (
         CacheInfo,
         Change,
+        Details,
         Finding,
         Installed,
         LockResult,
@@ -254,17 +255,27 @@ class Session:
         with self._reading() as (operation, environment):
             return why(operation, environment, name)
 
+    def show(self, name: str) -> Details:
+        """What an installed package says of itself, with its commands and its files."""
+        from wheelhook.operations.listing import show
+
+        with self._reading() as (operation, environment):
+            return show(operation, environment, name)
+
     @contextlib.contextmanager
     def _reading(self) -> Iterator[tuple[Operation, Environment]]:
         with self._setup.operation() as operation:
             yield operation, self._setup.location.environment(operation.device)
 
-    def make_venv(self) -> Path | None:
-        """Make and return ./.venv if there is no environment. On a Pi it sees apt's packages."""
-        from wheelhook.operations.make_venv import make_venv_here
+    def make_venv(self, folder: StrPath | None = None) -> Path | None:
+        """Make a venv with pip, and install there from now on. On a Pi it sees apt's packages.
+
+        With no `folder` it is ./.venv, and None is returned if there is an environment already.
+        """
+        from wheelhook.operations.make_venv import make_venv_for
 
         with disk_errors():
-            return make_venv_here(self._setup)
+            return make_venv_for(self._setup, None if folder is None else Path(folder))
 
     def lock(
         self,

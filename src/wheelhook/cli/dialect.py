@@ -28,6 +28,7 @@ _RESPELT = {
     "--pypi-url=": "--index-url",
     "--reinstall-package=": "--reinstall",
     "--require-venv": "--require-virtualenv",
+    "--requirements-from-script=": "--requirement",
     "--requirements=": "--requirement",
     "--uploaded-prior-to=": "--exclude-newer",
     "-I": "--force-reinstall",
@@ -67,7 +68,7 @@ _ADVICE = {
     "Use -v, and redirect the standard error": "--local-log= --log= --log-file=",
     "Use `wheelhook --version`": "--version -V",
     "Use `wheelhook pip install`": """
-        --ignore-requires-python --requirements-from-script= --use-deprecated=
+        --ignore-requires-python --use-deprecated=
     """,
     "Use `wheelhook sync`": "--exact",
     "Use `wheelhook uv pip install`": """

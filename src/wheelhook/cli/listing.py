@@ -1,4 +1,4 @@
-"""`wheelhook list` and `wheelhook why`."""
+"""`wheelhook list`, `why` and `show`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import click
 from wheelhook.cli import options
 
 if TYPE_CHECKING:
-    from wheelhook.model.reports import Installed
+    from wheelhook.model.reports import Details, Installed
 
 
 @click.command("list")
@@ -60,6 +60,55 @@ def why(name: str, **given: Any) -> None:
         if not (answer.chains or package.requested or package.inherited):
             lines.append("  Nothing needs it. `wheelhook uninstall --unneeded` removes it.")
         output.result(answer.to_json(), lines, always=True)
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@click.option("--files", is_flag=True, help="List its files too.")
+@options.place
+@options.shared
+def show(names: Sequence[str], files: bool, **given: Any) -> None:
+    """Show installed packages in full, as pip does.
+
+    \b
+    Example:
+      wheelhook show gpiozero
+    """
+    with options.session(given) as (session, output):
+        shown = list(map(session.show, names))
+        lines = [line for details in shown for line in ("---", *_fields(details, files))]
+        data = {"format": 1, "packages": [details.to_json() for details in shown]}
+        output.result(data, lines[1:], always=True)
+
+
+# As in pip, -f here means --files.
+for parameter in show.params:
+    parameter.opts = [name for name in parameter.opts if name != "-f"]
+    parameter.opts += ["-f"] if parameter.name == "files" else []
+
+
+def _fields(details: Details, with_files: bool) -> Iterator[str]:
+    package = details.package
+    fields = {
+        "Name": package.name,
+        "Version": package.version,
+        "Summary": details.summary,
+        "Home-page": details.home_page,
+        "License": details.license,
+        "Location": details.location,
+        "Requires": ", ".join(package.requires),
+        "Required-by": ", ".join(package.required_by),
+    }
+    ours = {
+        "Installed-from": package.url or details.wheel,
+        "Debian-packages": ", ".join(details.apt),
+        "Commands": ", ".join(details.commands),
+    }
+    fields |= {name: value for name, value in ours.items() if value}
+    yield from (f"{name}: {value}".rstrip() for name, value in fields.items())
+    if with_files:
+        yield "Files:"
+        yield from (f"  {path}" for path in details.files)
 
 
 def _remarks(package: Installed) -> str:

@@ -22,10 +22,12 @@ from wheelhook.version import __version__
 # Listed here so that --help imports none of them. name: (module, summary)
 _COMMANDS = {
     "install": ("install", "Install packages into a venv or a folder."),
+    "tool": ("tool", "Install applications, each in a venv of its own."),
     "uninstall": ("uninstall", "Remove packages."),
     "upgrade": ("upgrade", "Move packages to their newest versions that fit."),
     "rollback": ("rollback", "Undo the last change, offline."),
     "list": ("listing", "Show what is installed, or outdated."),
+    "show": ("listing", "Show an installed package in full."),
     "why": ("listing", "Show what needs an installed package."),
     "explain": ("explain", "Show what an install would take, and why not anything newer."),
     "check": ("check", "Diagnose an environment, and fix it."),

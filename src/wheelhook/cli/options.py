@@ -195,7 +195,7 @@ requirements = _stacked(
         multiple=True,
         metavar="FILE",
         type=click.Path(),
-        help="A requirements file, a pyproject.toml or a lock.",
+        help="A requirements file, a pyproject.toml, a script or a lock.",
     ),
     click.option(
         "-c",

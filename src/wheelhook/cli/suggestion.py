@@ -26,11 +26,12 @@ class RunInsteadError(Exception):
 
 def with_builds(error: BlockedError, typed: Sequence[str]) -> list[str]:
     """The arguments that were typed, with all that the builds need."""
-    command, *rest = typed
+    length = 2 if typed[0] == "tool" else 1
+    command, rest = typed[:length], typed[length:]
     added = [word for name in error.builds for word in ("--build", name)]
-    if error.apt and command in _TAKE_APT and "--apt" not in rest:
+    if error.apt and command[-1] in _TAKE_APT and "--apt" not in rest:
         added.insert(0, "--apt")
-    return [command, *added, *rest]
+    return [*command, *added, *rest]
 
 
 def as_command(error: BlockedError, arguments: Sequence[str], variables: str = "") -> str:

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from wheelhook.disk.durable import replace_file
 from wheelhook.environment.installed import Distribution, distributions
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError
+
+_SCRIPT_HEAD_BYTES = 4096
+# A path that is long, or has a space, goes on the second line.
+_SHEBANG = r"""#!(?:/bin/sh\n'''exec' )?["']?(/.+?)/bin/python[\d.]*\b"""
+_ACTIVATED = r"""VIRTUAL_ENV=["']?(/[^"'\n]+)"""
 
 
 def read_configuration(venv: Path) -> dict[str, str]:
@@ -56,7 +62,7 @@ def system_python() -> Path | None:
 
 
 def make_venv(venv: Path, python: Path, *, with_system: bool) -> None:
-    """Make a venv, or point one at another Python. It gets no pip, which takes a Pi minutes."""
+    """Make a venv, or point one at another Python. `add_pip` gives it pip."""
     import subprocess
 
     command = [str(python), "-m", "venv", "--without-pip", str(venv)]
@@ -73,6 +79,23 @@ def make_venv(venv: Path, python: Path, *, with_system: bool) -> None:
             f"{python} can't make a venv at {venv}: {done.stdout}{done.stderr}"
             "If it lacks the module, run: sudo apt install python3-venv"
         )
+
+
+def former_place(venv: Path, script: str | Path) -> str | None:
+    """The other folder that one of a venv's scripts takes it to be in, after a move or a copy."""
+    try:
+        with open(script, "rb") as stream:
+            text = os.fsdecode(stream.read(_SCRIPT_HEAD_BYTES))
+    except OSError:
+        return None
+    found = re.match(_SHEBANG, text)
+    if not text.startswith("#!"):
+        found = re.search(_ACTIVATED, text) if os.path.basename(script) == "activate" else None
+    if not found or os.path.realpath(found[1]) == os.path.realpath(venv):
+        return None
+    # A script may name the system's Python on purpose.
+    is_a_system = os.path.exists(f"{found[1]}/bin") and not read_configuration(Path(found[1]))
+    return None if is_a_system else found[1]
 
 
 def stranded_in(environment: Environment) -> dict[str, Distribution]:

@@ -24,9 +24,11 @@ _LONGEST_CONDITION = 2000
 class Pyproject:
     """Adds what a pyproject.toml asks for to `inputs`. The project itself is not installed."""
 
-    def __init__(self, text: str, path: Path, inputs: Inputs) -> None:
+    def __init__(
+        self, text: str, path: Path, inputs: Inputs, data: dict[str, Any] | None = None
+    ) -> None:
         self._text, self._path, self._inputs = text, path, inputs
-        self._data = parse_toml(text, str(path))
+        self._data = data or parse_toml(text, str(path))
         self._project = table(self._data, "project")
         self._name = normalise(str(self._project.get("name", "")))
         self._extras = by_normal_name(table(self._project, "optional-dependencies"))

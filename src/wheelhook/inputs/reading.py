@@ -47,6 +47,10 @@ def read_inputs(
             reader.read("/dev/stdin")
         elif not is_web(location) and (lock := _read_tools_lock(Path(location))):
             locks.append(lock)
+        elif not is_web(location) and _is_script(Path(location)):
+            from wheelhook.inputs.script import add_script
+
+            add_script(Path(location), inputs)
         elif not is_toml(location):
             reader.read(included_location(location, ""))
         elif lock := _read_toml(location, asked.extras, inputs):
@@ -77,6 +81,13 @@ def read_inputs(
     for location in [*standing_constraints, *map(str, asked.constraints)]:
         reader.read(included_location(location, ""), constraints=True)
     return inputs, None
+
+
+def _is_script(path: Path) -> bool:
+    """Whether it is Python code. A script that is used as a command has no suffix."""
+    if path.suffix or not path.is_file():
+        return path.suffix.lower() in (".py", ".pyw")
+    return "# /// script" in read_text(path).splitlines()
 
 
 def _read_tools_lock(path: Path) -> Lock | None:

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin
 
+from packaging.specifiers import SpecifierSet
+
 from wheelhook.disk.text import read_text
 from wheelhook.inputs.requirement_text import parse_hash, parse_requirement
 from wheelhook.model import limits
@@ -81,6 +83,8 @@ class Inputs:
     constraints: list[Requirement] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
     texts: dict[str, str] = field(default_factory=dict)
+    #: The versions of Python that a script runs on, by where it says so.
+    pythons: dict[str, SpecifierSet] = field(default_factory=dict)
 
 
 def logical_lines(text: str) -> Iterator[Line]:

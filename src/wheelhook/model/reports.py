@@ -159,6 +159,37 @@ class Why:
 
 
 @dataclass(frozen=True, slots=True)
+class Details:
+    """An installed package in full. `files` are relative to `location`.
+
+    `wheel` is the file that wheelhook installed it from, and `apt` what it needs from Debian.
+    """
+
+    package: Installed
+    summary: str
+    home_page: str
+    license: str
+    location: Path
+    wheel: str
+    apt: tuple[str, ...]
+    commands: tuple[str, ...]
+    files: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self.package.to_json(),
+            "summary": self.summary,
+            "home_page": self.home_page,
+            "license": self.license,
+            "location": str(self.location),
+            "wheel": self.wheel,
+            "apt": list(self.apt),
+            "commands": list(self.commands),
+            "files": list(self.files),
+        }
+
+
+@dataclass(frozen=True, slots=True)
 class Change:
     """A change that can be rolled back. `size` is the bytes that are kept for it."""
 

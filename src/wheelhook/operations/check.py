@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from wheelhook.environment.damage import Damage
 from wheelhook.environment.installed import Distribution, all_distributions, distributions, nameless
 from wheelhook.environment.installed_wheel import InstalledWheel
 from wheelhook.environment.location import Location
-from wheelhook.environment.venvs import stranded_in
+from wheelhook.environment.venvs import former_place, read_configuration, stranded_in
 from wheelhook.finder.finder import Finder
 from wheelhook.finder.verifier import Verifier
 from wheelhook.model.environment import Environment
@@ -68,6 +69,8 @@ def _stranded(
         )
     elif location.broken_venv:
         message = "its Python is gone, or its pyvenv.cfg is empty"
+    elif former := moved_from(environment):
+        message = one_line(f"it was moved from {former}, which `activate` still names")
     else:
         return
     finding = Finding(
@@ -76,12 +79,20 @@ def _stranded(
     yield Diagnosis(finding)
 
 
+def moved_from(environment: Environment, script: str | None = None) -> str | None:
+    """Where a venv on this machine was made, if a script, by default `activate`, says elsewhere."""
+    venv = environment.data
+    if not (environment.interpreter and read_configuration(venv)):
+        return None
+    return former_place(venv, script or venv / "bin/activate")
+
+
 class _Examination:
     def __init__(
         self, operation: Operation, environment: Environment, search_path: SearchPath, flags: str
     ) -> None:
         self._operation, self._search_path, self._flags = operation, search_path, flags
-        self._visible = distributions(environment)
+        self._environment, self._visible = environment, distributions(environment)
         self._own = [package for package in all_distributions(environment) if not package.inherited]
         self._nameless = list(nameless(environment))
         self._versions = {name: package.version for name, package in self._visible.items()}
@@ -105,6 +116,7 @@ class _Examination:
             yield from self._unmet_requirements(distribution)
             for line in self._damage.of(distribution):
                 yield self._reinstall(distribution, "record", line)
+            yield from self._moved_commands(distribution)
             yield from self._misfits(distribution, found)
             yield from self._missing_imports(distribution, found)
             yield from self._missing_libraries(distribution, found)
@@ -129,6 +141,14 @@ class _Examination:
             state = f"{present} is installed" if present else "it is not installed"
             message = f"requires {requirement}, but {state}"
             yield self._install(distribution, "requirement", message, requirement)
+
+    def _moved_commands(self, distribution: Distribution) -> Iterator[Diagnosis]:
+        folder = os.path.realpath(self._environment.scripts)
+        for path, _ in distribution.files or ():
+            if os.path.dirname(path) == folder and (former := moved_from(self._environment, path)):
+                message = f"its command {os.path.basename(path)} still runs the Python in {former}"
+                yield self._reinstall(distribution, "moved", message)
+                return
 
     def _misfits(self, distribution: Distribution, found: Review) -> Iterator[Diagnosis]:
         """What an install would have refused."""

@@ -1,9 +1,11 @@
-"""`list` and `why`."""
+"""`list`, `why` and `show`."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -14,7 +16,7 @@ from wheelhook.environment.installed import Distribution, distributions
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
-from wheelhook.model.reports import Installed, Why
+from wheelhook.model.reports import Details, Installed, Why
 from wheelhook.model.requirements import Request
 from wheelhook.model.text import did_you_mean, one_line
 from wheelhook.model.verdict import Effect, having
@@ -82,6 +84,30 @@ def why(operation: Operation, environment: Environment, name: str) -> Why:
         if line == str(inventory.requires[parent][name])
     ]
     return Why(_described(inventory, name), chains, tuple(map(one_line, reasons)))
+
+
+def show(operation: Operation, environment: Environment, name: str) -> Details:
+    inventory, name = _inventory(operation, environment), normalise(name)
+    require_installed(name, inventory.installed)
+    distribution = inventory.installed[name]
+    metadata, paths = distribution.metadata, [file.path for file in distribution.files or ()]
+    links = [line.partition(",") for line in metadata.get_all("Project-URL")]
+    homes = [url for label, _, url in links if normalise(label) in ("homepage", "home-page")]
+    # Some projects put the licence's whole text there.
+    licence = metadata.get("License-Expression") or metadata.get("License") or ""
+    scripts = os.path.realpath(environment.scripts)
+    commands = [os.path.basename(path) for path in paths if os.path.dirname(path) == scripts]
+    return Details(
+        _described(inventory, name),
+        summary=one_line(metadata.get("Summary") or ""),
+        home_page=one_line(metadata.get("Home-page") or "".join(homes[:1])),
+        license=one_line(licence.strip().partition("\n")[0]),
+        location=Path(distribution.site),
+        wheel=one_line(str(distribution.receipt.get("filename", ""))),
+        apt=distribution.apt,
+        commands=tuple(sorted(commands)),
+        files=tuple(sorted(os.path.relpath(path, distribution.site) for path in paths)),
+    )
 
 
 def require_installed(name: str, installed: Mapping[str, Distribution]) -> None:

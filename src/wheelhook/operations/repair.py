@@ -14,7 +14,7 @@ from wheelhook.model.reports import Repair
 from wheelhook.model.requirements import Requirement, pin_of
 from wheelhook.model.verdict import Verdict
 from wheelhook.operation import Operation
-from wheelhook.operations.check import Diagnosis, diagnose
+from wheelhook.operations.check import Diagnosis, diagnose, moved_from
 from wheelhook.operations.install import dry_install, install
 from wheelhook.operations.setup import Setup
 from wheelhook.planner.goal import SEEDS, Goal, Preference
@@ -42,7 +42,7 @@ def repair(setup: Setup, *, dry_run: bool) -> Repair:
         if apt and operation.install_apt:
             operation.install_apt(apt)
 
-    if (location.broken_venv or stranded) and not location.given:
+    if (location.broken_venv or stranded or moved_from(environment)) and not location.given:
         venv = environment.data
         python = successor_python(venv) or location.interpreter.command
         make_venv(venv, python, with_system=sees_the_system(venv))

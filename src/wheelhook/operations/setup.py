@@ -27,7 +27,7 @@ from wheelhook.inputs.requirements_file import Inputs
 from wheelhook.model.asked import Requirements
 from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.environment import Environment
-from wheelhook.model.errors import InputError
+from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.events import Event, Reporter
 from wheelhook.model.policy import Policy
 from wheelhook.model.requirements import Requirement
@@ -147,6 +147,12 @@ class Setup:
         """The one place where a policy is derived. A verb with no inputs still has the settings."""
         self.plugins.require(self.settings.require_plugin)
         inputs, lock, standing = reading or self.read(Requirements())
+        for origin, versions in inputs.pythons.items():
+            if not versions.contains(device.python, prereleases=True):
+                raise NoFitError(
+                    f"{origin}: it needs Python {versions}, and {device.name} has {device.python}. "
+                    "Name another Python with --python."
+                )
         constraints = [*standing.constraints, *inputs.constraints]
         in_files = [*inputs.choices, *standing.choices]
         is_required = self.settings.require_hashes

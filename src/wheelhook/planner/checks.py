@@ -155,7 +155,8 @@ def check_replacements(round: Round) -> Learned | None:
     if round.goal.lock:
         return None
     chosen = round.resolution.chosen
-    found = replacements.in_force(round.operation, round.installed.predecessors, chosen)
+    installed, named = round.installed.predecessors, round.learned.named
+    found = replacements.in_force(round.operation, installed, chosen, named)
     if found.items() <= round.learned.replacements.items():
         return None
     return Learned(replacements=found)

@@ -53,6 +53,11 @@ class Learned(NamedTuple):
         merged: list[Any] = [{**known, **news} for known, news in zip(self, lesson, strict=True)]  # type: ignore[dict-item]
         return Learned(*merged)
 
+    @property
+    def named(self) -> set[str]:
+        """The projects that come from a path or a URL."""
+        return {direct.file.name for direct in self.directs.values()}
+
     def wheel_of(self, file: DistFile) -> DistFile | None:
         """The file itself, or the wheel that was built from it; None if it is yet to be built."""
         return file if file.is_wheel else self.built.get(identity(file))

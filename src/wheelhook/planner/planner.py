@@ -111,7 +111,7 @@ class _Planner:
         operation.policy.require_pins(
             replacements.applied(in_force, goal.requirements), "asked for"
         )
-        learned = Learned(replacements=in_force)
+        learned = Learned()
         requirements = []
         for requirement in goal.requirements:
             if requirement.url:
@@ -119,7 +119,10 @@ class _Planner:
                 direct = self._artifacts.knowing(learned).direct(requirement)
                 requirement = requirement._replace(name=direct.file.name)
             requirements.append(requirement)
-        return replace(goal, requirements=requirements), learned
+        goal = replace(goal, requirements=requirements)
+        if learned.directs and not goal.lock:
+            in_force = replacements.in_force(operation, known, goal.names, learned.named)
+        return goal, learned._replace(replacements=in_force)
 
     def _opened(self, requirement: Requirement) -> Learned:
         from wheelhook.planner.direct import open_direct

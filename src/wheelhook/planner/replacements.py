@@ -15,18 +15,22 @@ from wheelhook.operation import Operation
 
 
 def in_force(
-    operation: Operation, installed: Mapping[str, Distribution], coming: Collection[str] = ()
+    operation: Operation,
+    installed: Mapping[str, Distribution],
+    coming: Collection[str] = (),
+    named: Collection[str] = (),
 ) -> dict[str, str]:
     """The replacements that hold among these packages.
 
     A plugin's holds if the replacement is installed or `coming`. The user's always holds, and
-    goes on holding for as long as the replacement stays installed.
+    goes on holding for as long as the replacement stays installed. A project that is `named` by
+    its path or URL is never replaced: it takes its replacement's place.
     """
     replacements = {
         old: new
         for answer in operation.hook.wheelhook_stand_ins(device=operation.device)
         for old, new in answer.items()
-        if new in installed or new in coming
+        if new in coming or (new in installed and not (old in installed and installed[old].origin))
     }
     for distribution in installed.values():
         if not distribution.inherited:
@@ -34,6 +38,10 @@ def in_force(
     for old, new in reversed(operation.settings.replace):
         replacements.pop(new, None)
         replacements[old] = new
+    for old in replacements.keys() & named:
+        new = replacements.pop(old)
+        if new not in named:  # the two have files of the same names
+            replacements[new] = old
     return replacements
 
 
@@ -47,7 +55,7 @@ def applied(
     result = []
     for requirement in requirements:
         new = replacements.get(requirement.name)
-        if new is None:
+        if new is None or requirement.url:
             result.append(requirement)
         elif new != of:
             result.append(Requirement(new))

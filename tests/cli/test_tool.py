@@ -1,0 +1,174 @@
+"""Applications in venvs of their own, scripts that name their requirements, and `show`."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from support import attempt, installed, make_venv, run, site_of, write
+
+from wheelhook.testing import build_wheel
+
+BIN = Path("home/.local/bin")
+TOOLS = Path("home/.local/share/wheelhook/tools")
+
+
+def commands():
+    return sorted(path.name for path in BIN.glob("*"))
+
+
+def test_a_tool_is_installed_upgraded_rolled_back_and_removed(cli, pypi):
+    pypi.wheel("helper", scripts=["not-its-own"])
+    pypi.wheel("Printer", "1.0", scripts=["print", "old"], requires=["helper"])
+    assert "is not on your PATH" in cli("tool", "install", "Printer<3").err
+    assert commands() == ["old", "print"] and attempt(BIN.absolute() / "print").returncode == 0
+    for version in "2.0", "3.0":
+        pypi.wheel("Printer", version, scripts=["print", "new"])
+    cli("tool", "upgrade", "printer", "--refresh")
+    (listed,) = cli("tool", "list", "--json").json["tools"]
+    assert (listed["version"], listed["commands"]) == ("2.0", ["new", "print"])
+    cli("tool", "rollback", "printer")
+    assert commands() == ["old", "print"]
+    cli("tool", "uninstall", "PRINTER")
+    assert commands() == [] and list(TOOLS.iterdir()) == []
+
+
+def test_a_tool_is_mended_like_any_venv(cli, pypi):
+    pypi.wheel("printer", scripts=["print"])
+    cli("tool", "install", "printer")
+    next(TOOLS.rglob("printer/__init__.py")).unlink()
+    cli("tool", "check", "printer", status=1)
+    cli("tool", "check", "printer", "--fix")
+    assert attempt(BIN.absolute() / "print").returncode == 0
+
+
+def test_a_tool_takes_plugins_and_may_be_a_path(cli, pypi):
+    pypi.wheel("plugin")
+    wheel = build_wheel("printer", scripts=["print"]).save(".")
+    cli("tool", "install", wheel.name)
+    cli("tool", "install", f"./{wheel.name}", "--with", "plugin")
+    assert "plugin" in installed(site_of(TOOLS / "printer/bin/python"))
+
+
+def test_a_failed_install_leaves_nothing_and_its_suggestion_works(cli, pypi):
+    pypi.sdist("gpio")
+    pypi.wheel("printer", scripts=["print"], requires=["gpio"])
+    said = cli("tool", "install", "printer", status=1).err
+    assert "wheelhook tool install --build gpio printer" in said and list(TOOLS.iterdir()) == []
+    cli("tool", "install", "--build", "gpio", "printer")
+    assert commands() == ["print"]
+
+
+def test_a_library_is_no_tool(cli, pypi):
+    pypi.wheel("lib")
+    assert "has no commands" in cli("tool", "install", "lib", status=1).err
+    assert cli("tool", "list").out == "No tool is installed\n"
+
+
+def test_another_programs_command_is_replaced_only_by_force(cli, pypi):
+    pypi.wheel("printer", scripts=["print"])
+    write(BIN / "print", "mine")
+    assert "--force" in cli("tool", "install", "printer", status=5).err
+    assert (BIN / "print").read_text() == "mine"
+    cli("tool", "install", "printer", "--force")
+    assert (BIN / "print").is_symlink()
+
+
+def test_one_tool_that_fails_to_upgrade_stops_no_other(cli, pypi):
+    for name in "first", "second":
+        pypi.wheel(name, scripts=[name])
+        cli("tool", "install", name)
+        newer = pypi.wheel(name, "2.0", scripts=[name])
+        if name == "first":
+            pypi.serve_instead(newer, b"altered")
+    assert "+ second 2.0" in cli("tool", "upgrade", "--all", "--refresh", status=4).out
+
+
+@pytest.mark.parametrize("name", ["absent", "..", "../tools"])
+def test_only_an_installed_tool_can_be_uninstalled(cli, name):
+    TOOLS.mkdir(parents=True)
+    assert "is not installed" in cli("tool", "uninstall", name, status=2).err
+    assert TOOLS.exists()
+
+
+def test_a_new_venv_has_a_working_pip_and_passes_check(cli, pypi):
+    pypi.wheel("lib")
+    cli("install", "--venv", "lib")
+    assert "lib" in run(Path(".venv/bin/pip").absolute(), "list")
+    cli("check")
+    cli("uninstall", "--unneeded", "lib")
+    assert cli("list", "--freeze").out.startswith("pip==")
+
+
+@pytest.mark.parametrize("move", [shutil.move, lambda old, new: shutil.copytree(old, new, True)])
+def test_check_notices_a_moved_venv_and_mends_it(cli, pypi, move):
+    pypi.wheel("printer", scripts=["print"])
+    cli("install", "printer", "--python", make_venv("old place"))
+    move("old place", "new")
+    said = cli("check", "--python", "new", status=1).out
+    assert "it was moved from" in said and "its command print still runs" in said
+    cli("check", "--fix", "--python", "new")
+    shutil.rmtree("old place", ignore_errors=True)
+    assert attempt(Path("new/bin/print").absolute()).returncode == 0
+    assert "old place" not in Path("new/bin/activate").read_text()
+
+
+def test_a_named_wheel_takes_its_replacements_place_and_keeps_it(cli, pypi, site):
+    pypi.wheel("rpi-lgpio")
+    pypi.wheel("app", requires=["RPi.GPIO"])
+    cli("install", "rpi-lgpio", "--target", site)
+    cli("install", build_wheel("rpi-gpio", marker="mine").save("."), "--target", site)
+    cli("install", "app", "--target", site)
+    assert installed(site) == {"app": "1.0 pypi", "rpi_gpio": "1.0 mine"}
+
+
+def test_show_gives_pips_fields_and_ours(cli, pypi, python):
+    pypi.wheel("dep")
+    wheel = pypi.wheel("printer", scripts=["print"], requires=["dep"])
+    cli("install", "printer", "--python", python)
+    lines = cli("show", "-f", "Printer", "dep", "--python", python).out.splitlines()
+    expected = ["Name: printer", "Requires: dep", "Commands: print", "  printer/__init__.py", "---"]
+    assert {*expected, "Required-by: printer", f"Installed-from: {wheel.filename}"} <= set(lines)
+    assert "Did you mean printer" in cli("show", "printr", "--python", python, status=2).err
+
+
+SCRIPT = """#!/usr/bin/env python3
+# /// script
+# requires-python = ">=3.9"
+# dependencies = [
+#   "lib<2",
+# ]
+#
+# [tool.other]
+# note = '''
+# ///
+# '''
+# ///
+raise SystemExit("it was run")
+"""
+
+
+@pytest.mark.parametrize("name", ["blink.py", "BLINK.PY", "blink"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_script_names_its_own_requirements(cli, pypi, site, name, encoding):
+    for version in "1.0", "2.0":
+        pypi.wheel("lib", version)
+    write(name, SCRIPT.replace("\n", "\r\n").encode(encoding))
+    cli("install", "-r", name, "--target", site)
+    assert installed(site) == {"lib": "1.0 pypi"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words", "status"),
+    [
+        ("# /// script\n", "", "has no block", 2),
+        ("# ///\n", "", "isn't closed", 2),
+        ("raise", "\n# /// script\n#", "more than one", 2),
+        ("lib<2", "lib<<2", "blink.py:5", 2),
+        (">=3.9", ">=4", "blink.py:3: it needs Python >=4", 1),
+        (">=3.9", "new", "blink.py:3: write requires-python", 2),
+        ("[tool.other]", "[[tool.uv.index]]", "own index", 2),
+    ],
+)
+def test_a_faulty_script_is_told_where(cli, pypi, old, new, words, status):
+    write("blink.py", SCRIPT.replace(old, new))
+    assert words in cli("install", "-r", "blink.py", "--dry-run", status=status).err
