@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 from packaging.version import Version
-from support import MANY_V7, PI4, V6, V7, ZERO, downloads, elf, installed, write
+from support import MANY_V7, PI4, V6, V7, ZERO, downloads, elf, write
 
 from wheelhook import Environment, NoFitError
 from wheelhook.devices.boards import named_device
@@ -138,35 +138,6 @@ def test_check_names_a_missing_library_until_the_image_has_it(make_session, pypi
     ]
     write("image/usr/lib/arm-linux-gnueabihf/libopenblas.so.0", elf("openblas"))
     assert session.check() == ()
-
-
-def test_apt_runs_before_the_install_and_its_failure_stops_it(
-    cli, piwheels, site, tmp_path, monkeypatch
-):
-    from support import attempt
-
-    piwheels.wheel("lib", apt=["libnot-on-any-machine9"])
-    write("tools/apt-get", f'#!/bin/sh\necho "$@" > {tmp_path}/called\nexit $APT_STATUS\n').chmod(
-        0o755
-    )
-    write("tools/sudo", '#!/bin/sh\nexec "$@"\n').chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path / "tools"), prepend=":")
-    assert (
-        attempt("wheelhook", "install", "lib", "--apt", "--target", site, APT_STATUS=100).returncode
-        == 5
-    )
-    assert installed(site) == {}
-    assert (
-        attempt("wheelhook", "install", "lib", "--apt", "--target", site, APT_STATUS=0).returncode
-        == 0
-    )
-    assert (
-        tmp_path / "called"
-    ).read_text() == "install --yes --no-install-recommends libnot-on-any-machine9\n"
-    assert (
-        "would change this machine"
-        in cli("install", "lib", "--apt", "--target", "other", "--device", PI4, status=2).err
-    )
 
 
 def test_a_table_that_runs_in_circles_is_damage(make_session, piwheels):

@@ -282,14 +282,16 @@ def test_debians_package_is_offered_where_it_would_do(make_session, pypi, asked,
 class TestBuildPackages:
     @pytest.fixture(autouse=True)
     def recipe(self, pypi, tmp_path, monkeypatch):
-        pypi.sdist("gpio", before="import os; assert os.environ['FLAVOUR'] == 'static'")
+        pypi.sdist("gpio", before="import os; print('compiling as', os.environ['FLAVOUR'])")
         write(
             "wheelhook.toml",
             '[recipe.GPIO]\nbuild-packages = ["libnot-here-dev", "dpkg"]\n'
             'run-packages = ["libnot-here1"]\nvariables = { FLAVOUR = "static" }\n',
         )
-        for program in "apt-get", "sudo":
-            write(f"bin/{program}", f'#!/bin/sh\necho "$@" >> {tmp_path}/apt.log\n').chmod(0o755)
+        preview = "*--print-uris*) printf 'The following NEW packages will be installed:\\n x\\n';;"
+        script = f'case "$*" in {preview} *) echo "$@" >> {tmp_path}/apt.log;; esac'
+        write("bin/apt-get", f"#!/bin/sh\n{script}\n").chmod(0o755)
+        write("bin/sudo", '#!/bin/sh\nshift; exec "$@"\n').chmod(0o755)
         monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
 
     def test_the_command_has_apt_install_them_before_the_build(self, cli, tmp_path):
@@ -303,8 +305,8 @@ class TestBuildPackages:
         assert [call.split()[-1] for call in calls] == ["libnot-here-dev", "libnot-here1"]
 
     def test_without_apt_they_are_named_before_the_build_starts(self, cli, tmp_path):
-        said = cli("install", "gpio", "--build", "gpio", "--target", "site").err
-        assert said.index("sudo apt install libnot-here-dev") < said.index("Building gpio")
+        said = cli("install", "gpio", "--build", "gpio", "--target", "site", "-v").err
+        assert said.index("sudo apt install libnot-here-dev") < said.index("compiling as static")
         assert not (tmp_path / "apt.log").exists()
 
 

@@ -257,9 +257,10 @@ class TestStandIns:
         assert installed(site).keys() == {"reader", "rpi_lgpio"}
 
     @pytest.mark.parametrize(
-        ("device", "is_told"), [(PI5, True), ("cm5:bookworm-64", True), (PI4, False)]
+        ("device", "is_told"),
+        [(PI5, True), ("cm5:bookworm-64", True), (PI4, True), ("pi4:bullseye-32", False)],
     )
-    def test_a_pi_5_is_told(self, make_session, device, is_told):
+    def test_a_pi_5_or_a_recent_kernel_is_told(self, make_session, device, is_told):
         assert (
             "--replace rpi-gpio=rpi-lgpio" in said(make_session(device).resolve("reader"))
         ) is is_told

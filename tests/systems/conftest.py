@@ -58,11 +58,12 @@ class Archives:
     def publish(self, name, packages, *, key=None, suite="bookworm", fields=""):
         """Serve packages, given as NAME or "NAME DEPENDENCY", and return the archive's address.
 
-        Each has a header, NAME.h, that holds the archive's name.
+        Each has a header, NAME.h, that holds the archive's name. "NAME !OTHER" is a conflict.
         """
         top, stanzas, contents = self._folder / name, [], ""
         for package, _, depends in (text.partition(" ") for text in packages):
-            control = f"Package: {package}\nVersion: 1\nArchitecture: armhf\nDepends: {depends}\n"
+            relation = f"Conflicts: {depends[1:]}" if "!" in depends else f"Depends: {depends}"
+            control = f"Package: {package}\nVersion: 1\nArchitecture: armhf\n{relation}\n"
             control += "Maintainer: nobody\nDescription: a header\n"
             write(top / package / "DEBIAN/control", control)
             write(top / package / f"usr/include/{package}.h", name)

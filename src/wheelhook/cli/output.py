@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
@@ -51,6 +52,7 @@ class Output:
     def __init__(self, *, as_json: bool = False) -> None:
         self.as_json, self._quiet, self._verbose = as_json, False, False
         self._progress: Progress | None = None
+        self._lock = threading.RLock()
         self._said: set[Event] | None = None
         self._is_hushed = self._is_over = False
         self.may_ask = True
@@ -73,28 +75,42 @@ class Output:
 
     def __exit__(self, *exception: object) -> None:
         self._is_over = True  # a download that lost the race may still report
-        self.clear_progress()
+        self._end_progress()
 
     @contextlib.contextmanager
     def hushed(self) -> Iterator[None]:
-        """Print only slow steps, during a dry run whose other events will come again."""
+        """Show only progress, during a dry run whose other events will come again."""
         self._is_hushed = True
         try:
             yield
         finally:
             self._is_hushed = False
 
-    def clear_progress(self) -> None:
-        if self._progress:
-            self._progress.clear()
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Clear the progress, and keep every other thread off the terminal."""
+        with self._lock:
+            if self._progress:
+                self._progress.clear()
+            yield
+
+    def _end_progress(self) -> None:
+        with self._lock:
+            if self._progress:
+                self._progress.end()
+            self._progress = None
 
     def show_event(self, event: Event) -> None:
-        if event.seconds and not (self._draws and self._said is None and not self._is_hushed):
+        with self._lock:
+            self._show_event(event)
+
+    def _show_event(self, event: Event) -> None:
+        if event.seconds and not (self._draws and self._said is None):
             # A long step reports every second. Where that isn't drawn, a few reports become lines.
             if event.seconds % _SECONDS_A_LINE:
                 return
             event = replace(event, is_slow=True)
-        if self._is_over or (self._is_hushed and not event.is_slow):
+        if self._is_over or (self._is_hushed and event.kind in ("note", "warning")):
             return
         if self._said is not None and event.kind != "detail":
             if event.is_slow and not self._quiet:
@@ -118,27 +134,31 @@ class Output:
     def _show_progress(self, event: Event) -> None:
         if self._draws:
             if event.is_slow:  # several builds may be under way, so each keeps its line
-                self.clear_progress()
-                click.echo(event.message, err=True)
-                return
+                with self.paused():
+                    click.echo(event.message, err=True)
             from wheelhook.cli.progress import Progress
 
-            self._progress = self._progress or Progress()
-            self._progress.show(event)
+            self._progress = self._progress or Progress(self._lock)
+            if not event.is_slow:
+                self._progress.show(event)
         elif event.kind == "step" and (self._verbose or (event.is_slow and not self._quiet)):
             click.echo(event.message, err=True)
 
     def tell(self, label: str, message: str) -> None:
-        self.clear_progress()
-        click.echo(_labelled(label, message), err=True)
+        with self.paused():
+            click.echo(_labelled(label, message), err=True)
+
+    def note(self, message: str) -> None:
+        if not self._quiet:
+            self.tell("note", message)
 
     def fail(self, error: WheelhookError) -> None:
-        self.clear_progress()
+        self._end_progress()
         show_failure(error.kind, str(error), as_json=self.as_json)
 
     def result(self, data: Mapping[str, Any], lines: list[str], *, always: bool = False) -> None:
         """Print the command's result. With `always`, --quiet doesn't hide it."""
-        self.clear_progress()
+        self._end_progress()
         if self.as_json:
             _print_json(data)
         elif lines and (always or not self._quiet):
@@ -159,11 +179,12 @@ class Output:
         return [_summary(plan, dry_run), *(line for _, line in rows)]
 
     def new_venv(self, venv: Path | None) -> None:
-        if venv and not self._quiet:
-            self.tell("note", f"made {venv}. Use it with: . {venv.name}/bin/activate")
+        if venv:
+            self.note(f"made {venv}. Use it with: . {venv.name}/bin/activate")
 
     def apt(self, packages: tuple[str, ...], *, to_stderr: bool = False) -> None:
         if packages:
+            self._end_progress()
             lines = (
                 "These wheels need system libraries. On the device, run:\n"
                 f"  sudo apt install {' '.join(packages)}"

@@ -26,6 +26,10 @@ def in_megabytes(size: int) -> str:
     return f"{size / 1e6:,.1f} MB"
 
 
+def as_clock(seconds: float) -> str:
+    return f"{seconds // 60:.0f}:{int(seconds % 60):02}"
+
+
 def did_you_mean(word: str, known: list[str]) -> str:
     """A sentence to append to an error, or nothing if no word is close."""
     import difflib
