@@ -282,7 +282,7 @@ def test_debians_package_is_offered_where_it_would_do(make_session, pypi, asked,
 class TestBuildPackages:
     @pytest.fixture(autouse=True)
     def recipe(self, pypi, tmp_path, monkeypatch):
-        pypi.sdist("gpio", before="import os; print('compiling as', os.environ['FLAVOUR'])")
+        pypi.sdist("gpio", before="import os; assert os.environ['FLAVOUR'] == 'static'")
         write(
             "wheelhook.toml",
             '[recipe.GPIO]\nbuild-packages = ["libnot-here-dev", "dpkg"]\n'
@@ -304,9 +304,9 @@ class TestBuildPackages:
         calls = (tmp_path / "apt.log").read_text().splitlines()
         assert [call.split()[-1] for call in calls] == ["libnot-here-dev", "libnot-here1"]
 
-    def test_without_apt_they_are_named_before_the_build_starts(self, cli, tmp_path):
-        said = cli("install", "gpio", "--build", "gpio", "--target", "site", "-v").err
-        assert said.index("sudo apt install libnot-here-dev") < said.index("compiling as static")
+    def test_without_apt_they_are_named_and_the_build_goes_on(self, cli, tmp_path):
+        said = cli("install", "gpio", "--build", "gpio", "--target", "site").err
+        assert said.index("sudo apt install libnot-here-dev") < said.index("Built gpio")
         assert not (tmp_path / "apt.log").exists()
 
 
