@@ -54,7 +54,7 @@ class Web(Protocol):
 
         The result is cached, by the URL and the parser, so it must suit JSON.
         A ValueError from `parse` becomes a `SourceError` that names the host. An `impatient`
-        caller gives a host that has never answered one short try.
+        caller gives a host that is not known to work one short try.
         """
 
     def warn(self, rule: str, message: str) -> None:

@@ -2,6 +2,7 @@ import json
 import socket
 
 import pytest
+import requests
 from support import MANY_64, PI4, PI5, V7, installed, write
 from werkzeug import Response
 
@@ -150,6 +151,65 @@ def test_an_outage_does_not_stop_a_build_that_is_allowed(outage, pypi, site):
     pypi.sdist("lib", "2.0")
     outage("lib", "--build", "lib", "--python-version", "3.12")
     assert installed(site) == {"lib": "2.0 built"}
+
+
+@pytest.fixture
+def troubled(cli, piwheels, monkeypatch):
+    """The loopback piwheels is treated as the public one, which an install can do without."""
+    monkeypatch.setattr("wheelhook.builtins.sources.piwheels.is_piwheels", piwheels.url.__eq__)
+
+    def install(*arguments, trouble, times, device=PI4, status=0):
+        left = iter(range(times))
+        piwheels.intercept = lambda request: None if next(left, None) is None else trouble()
+        return cli("install", *arguments, "--device", device, "--target", "site", status=status)
+
+    return install
+
+
+def busy():
+    return Response(status=503)
+
+
+def test_a_busy_piwheels_does_not_end_an_install_that_can_do_without(
+    troubled, pypi, piwheels, site
+):
+    pypi.wheel("app", requires=["lib"])
+    pypi.wheel("lib")
+    troubled("app", trouble=busy, times=99)
+    assert installed(site).keys() == {"app", "lib"} and len(piwheels.requests) == 1
+
+
+@pytest.mark.parametrize("device", [PI4, PI5])
+@pytest.mark.parametrize("flags", [[], ["--build", "lib"]])
+def test_piwheels_gets_every_retry_where_it_has_the_only_wheel(
+    troubled, pypi, piwheels, site, device, flags
+):
+    pypi.sdist("lib")
+    piwheels.wheel("lib")
+    troubled("lib", "--retries", 5, *flags, trouble=busy, times=6, device=device)
+    assert installed(site) == {"lib": "1.0 piwheels"}
+
+
+def test_piwheels_gets_no_more_retries_than_were_asked_for(troubled, pypi, piwheels):
+    pypi.sdist("lib")
+    told = troubled("lib", "--retries", 2, trouble=busy, times=99, status=3).err
+    assert "503" in told and len(piwheels.requests) == 1 + 3
+
+
+def test_piwheels_gets_the_whole_timeout_where_it_matters(troubled, piwheels, site, monkeypatch):
+    piwheels.wheel("lib", tag=V7)
+    send, waits = requests.Session.get, []
+
+    def slow_line(session, url, *, timeout, **options):
+        if url.startswith(f"{piwheels.url}/project"):
+            waits.append(timeout[1])
+            if timeout[1] < 50:
+                raise requests.Timeout
+        return send(session, url, timeout=timeout, **options)
+
+    monkeypatch.setattr(requests.Session, "get", slow_line)
+    troubled("lib", "--timeout", 60, trouble=busy, times=0)
+    assert installed(site) == {"lib": "1.0 piwheels"} and waits == [24, 60]
 
 
 def test_only_valid_debian_names_reach_the_apt_line(cli, piwheels):

@@ -153,4 +153,25 @@ def test_a_locked_file_is_followed_into_the_archive(
     cli("sync", "--device", PI4, "--target", site, "--no-cache")
     assert installed(site) == {"fast": "1.0 piwheels"}
     piwheels.wheel("fast", tag=V7, marker="rebuilt")
+    told = cli("sync", "--device", PI4, "-t", "b", "--no-cache", status=4).err
+    assert "was rebuilt upstream" in told and "--upgrade-package fast" in told
+
+
+def test_a_deleted_file_is_not_called_rebuilt_for_its_namesake_on_piwheels(cli, pypi, piwheels):
+    pypi.wheel("lib")
+    cli("lock", "lib", "--device", PI4)
+    piwheels.wheel("lib")
+    pypi.intercept = lambda request: Response(status=404)
     assert "is gone" in cli("sync", "--device", PI4, "-t", "b", "--no-cache", status=3).err
+
+
+@pytest.mark.parametrize("status", ["archived", "deprecated", "active"])
+def test_a_projects_status_is_noted_whoever_has_the_wheel(cli, pypi, piwheels, site, status):
+    piwheels.wheel("lib", tag=V7)
+    marker = {"status": status, "reason": "use\n\x1b[2Jnewlib"}
+    files = [{"filename": "lib-1.0.tar.gz", "url": "lib-1.0.tar.gz"}]
+    serve_page(pypi, "lib", json.dumps({"files": files, "project-status": marker}))
+    told = cli("install", "lib", "--device", PI4, "--target", site).err
+    assert installed(site) == {"lib": "1.0 piwheels"}
+    assert (f"marks lib as {status}" in told) == ("newlib" in told) == (status != "active")
+    assert "\x1b" not in told

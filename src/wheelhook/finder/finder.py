@@ -17,7 +17,7 @@ from wheelhook.model.device import Device
 from wheelhook.model.errors import SourceError, WheelhookError
 from wheelhook.model.explanation import JudgedFile, JudgedRelease
 from wheelhook.model.names import parse_version
-from wheelhook.model.releases import DistFile, Release, Source
+from wheelhook.model.releases import DistFile, Release, Role, Source
 from wheelhook.model.requirements import Request
 from wheelhook.model.settings import Settings
 from wheelhook.model.verdict import Cause, Effect, Verdict, having
@@ -81,8 +81,10 @@ class Finder:
 
     def project(self, name: str, *, complete: bool = False, lenient: bool = False) -> Project:
         """What the sources list for a project. See `Sources.project`."""
-        sources = self._fresh_sources if name in self._relisted else self._sources
-        return sources.project(name, complete=complete, lenient=lenient)
+        return self._sources_of(name).project(name, complete=complete, lenient=lenient)
+
+    def _sources_of(self, name: str) -> Sources:
+        return self._fresh_sources if name in self._relisted else self._sources
 
     def relist(self, name: str) -> bool:
         """List a project past every cache from now on. False if that can change nothing."""
@@ -96,13 +98,18 @@ class Finder:
         return next((now for now in self._listed_afresh(file) if now.url == file.url), None)
 
     def moved(self, file: DistFile) -> DistFile | None:
-        """The same name and bytes at another address: piwheels moves old files to an archive."""
-        if not file.sha256:
-            return None
-        for now in self._listed_afresh(file):
-            if identity(now) == identity(file) and now.url != file.url:
+        """The file at another address: piwheels moves old ones to an archive.
+
+        If its bytes are nowhere, this is the rebuild that its source has under the same name.
+        """
+        listed = self._listed_afresh(file)
+        rebuilt = None
+        for now in (now for now in listed if now.filename == file.filename and now.url != file.url):
+            if now.sha256 == file.sha256:
                 return now
-        return None
+            if now.sha256 and (now.source == file.source or now.role is Role.EXCLUSIVE):
+                rebuilt = now
+        return rebuilt
 
     def _listed_afresh(self, file: DistFile) -> Iterator[DistFile]:
         """The files of its version, from the places that could have listed it."""
@@ -118,7 +125,7 @@ class Finder:
             places.append(self._fresh_sources)
         for place in places:
             with contextlib.suppress(WheelhookError):
-                project = place.project(file.name, complete=True)
+                project = place.patiently(file.name)
                 if file.version in project:
                     yield from project.release(file.version).files
 
@@ -252,7 +259,7 @@ class Finder:
                 best = self._best(project.release(version), request, with_source)
                 has_wheel = best is not None and best.file.is_wheel
                 if not has_wheel and self._another_source_could_help(project, version, request):
-                    if not project.outage:
+                    if project.is_hurried or not project.outage:
                         break
                     # A build that is allowed holds no version back.
                     if best is None or best.rejected:
@@ -265,9 +272,10 @@ class Finder:
                     last = version
                     yield best
             else:
-                if last is not None or project.is_complete or last_resorts:
+                is_final = project.is_complete and not project.is_hurried
+                if last is not None or is_final or last_resorts:
                     break
-            project, last_resorts = self.project(request.name, complete=True), []
+            project, last_resorts = self._sources_of(request.name).patiently(request.name), []
         if last is None:
             if project.outage and not last_resorts:
                 raise _outage(project, f"no other source has a wheel of {request.name} that fits")
@@ -286,7 +294,7 @@ class Finder:
     def _another_source_could_help(
         self, project: Project, version: Version, request: Request
     ) -> bool:
-        if project.is_complete and not project.outage:
+        if project.is_complete and not (project.outage or project.is_hurried):
             return False
         return not is_ruled_out(self.judge(project.release(version), request))
 

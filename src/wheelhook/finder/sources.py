@@ -22,7 +22,8 @@ class Project:
     """One project's releases, merged from the sources that have it. `versions` is newest first.
 
     `is_complete` is false while an on-demand source is yet to be asked. `outage` is an optional
-    source that is down, with the cause.
+    source that is down, with the cause. `is_hurried` says that such a source has had only a
+    quick try. `notice` is what an index says of the project itself.
     """
 
     def __init__(
@@ -32,8 +33,12 @@ class Project:
         *,
         is_complete: bool = True,
         outage: tuple[Source, str] | None = None,
+        is_hurried: bool = False,
     ) -> None:
-        self.name, self.is_complete, self.outage = name, is_complete, outage
+        self.name, self.is_complete = name, is_complete
+        self.outage, self.is_hurried = outage, is_hurried
+        notices = (release.notice for _, releases in listings for release in releases)
+        self.notice = next(filter(None, notices), "")
         self.sources = [source.name for source, _ in listings]
         self._parts: dict[Version, list[tuple[Source, Release]]] = {}
         self._merged: dict[Version, Release] = {}
@@ -92,7 +97,7 @@ class Elsewhere(Source):
         self._sources = Sources(operation, plugins_sources(operation, settings))
 
     def releases(self, project: str) -> list[Release] | None:
-        found = self._sources.project(project, complete=True)
+        found = self._sources.patiently(project)
         return [found.release(version) for version in found.versions] or None
 
 
@@ -128,8 +133,13 @@ class Sources:
     def __init__(self, operation: Operation, sources: Sequence[Source]) -> None:
         self.names = list(dict.fromkeys(source.name for source in sources))
         self._operation, self._sources = operation, sources
-        self._answers: Once[tuple[int, str], list[Release] | None] = Once()
-        self._projects: Once[tuple[str, bool], Project] = Once()
+        self._answers: Once[tuple[int, str, bool], list[Release] | None] = Once()
+        self._projects: Once[tuple[str, bool, bool], Project] = Once()
+        self._is_lenient: dict[tuple[str, bool], bool] = {}
+        #: The projects for which an optional source is worth waiting for.
+        self._awaited: set[str] = set()
+        #: The sources that have been waited for in vain. Once is enough.
+        self._given_up: set[int] = set()
         self._has_on_demand = any(source.on_demand for source in sources)
 
     def project(self, name: str, *, complete: bool = False, lenient: bool = False) -> Project:
@@ -138,24 +148,35 @@ class Sources:
         With `complete`, the on-demand ones are asked too. With `lenient`, their failure only warns.
         """
         complete = complete and self._has_on_demand
-        return self._projects.get((name, complete), lambda: self._gather(name, complete, lenient))
+        lenient = self._is_lenient.setdefault((name, complete), lenient)
+        key = name, complete, name in self._awaited
+        return self._projects.get(key, lambda: self._gather(*key, lenient))
 
-    def _gather(self, name: str, complete: bool, lenient: bool) -> Project:
+    def patiently(self, name: str) -> Project:
+        """What all the sources list, with as long a wait for each as the settings allow."""
+        if self.project(name, complete=True).is_hurried:
+            self._awaited.add(name)
+        return self.project(name, complete=True)
+
+    def _gather(self, name: str, complete: bool, patient: bool, lenient: bool) -> Project:
         reporter = self._operation.reporter
         listings: list[Listing] = []
-        outage = None
+        outage, is_hurried = None, False
 
         def ask(source: Source) -> bool:
-            nonlocal outage
+            nonlocal outage, is_hurried
             try:
-                releases = self._answers.get((id(source), name), lambda: self._ask(source, name))
+                releases = self._answer(source, name, patient)
             except WheelhookError as error:
+                is_down = source.optional and isinstance(error, UnreachableError)
+                is_hurried |= is_down and not patient
                 if lenient and source.on_demand and listings:
                     reporter.warn(
                         "outage", f"going on without {source.name}, which failed: {error}"
                     )
-                elif source.optional and isinstance(error, UnreachableError):
-                    reporter.warn("outage", f"{source.name} can't be reached; going on without it")
+                elif is_down:
+                    message = "can't be reached at once; going on without it where it isn't needed"
+                    reporter.warn("outage", f"{source.name} {message}")
                     outage = (source, str(error))
                 else:
                     raise
@@ -172,11 +193,30 @@ class Sources:
             if complete or not source.on_demand:
                 ask(source)
         is_complete = complete or not any(source.on_demand for source in due)
-        return Project(name, listings, is_complete=is_complete, outage=outage)
+        return Project(
+            name, listings, is_complete=is_complete, outage=outage, is_hurried=is_hurried
+        )
 
-    def _ask(self, source: Source, name: str) -> list[Release] | None:
+    def _answer(self, source: Source, name: str, patient: bool) -> list[Release] | None:
         try:
-            answer = source.releases(name)
+            return self._answers.get((id(source), name, False), lambda: self._ask(source, name))
+        except UnreachableError:
+            if not (patient and source.optional) or id(source) in self._given_up:
+                raise
+        return self._answers.get((id(source), name, True), lambda: self._wait_for(source, name))
+
+    def _wait_for(self, source: Source, name: str) -> list[Release] | None:
+        message = f"Waiting for {source.name}, which may have a wheel of {name}"
+        self._operation.reporter.step(message, is_slow=True)
+        try:
+            return self._ask(source, name, patient=True)
+        except UnreachableError:
+            self._given_up.add(id(source))
+            raise
+
+    def _ask(self, source: Source, name: str, *, patient: bool = False) -> list[Release] | None:
+        try:
+            answer = source.releases_patiently(name) if patient else source.releases(name)
             if answer is None:
                 return None
             releases = list(answer)

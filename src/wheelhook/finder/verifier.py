@@ -128,9 +128,16 @@ class Verifier:
         file = error.file
         now = None if is_local(file.url) else self.finder.listed_now(file)
         if isinstance(error, GoneError):
-            if now or not self.finder.relist(file.name):
+            if not now and self.finder.relist(file.name):
+                return
+            rebuilt = None if now or not file.sha256 else self.finder.moved(file)
+            if not rebuilt or rebuilt.sha256 == file.sha256:
                 raise error
-            return
+            raise VerificationError(
+                f"{file.filename} was rebuilt upstream, and has moved to {rebuilt.url}\n"
+                f"  expected sha256:{file.sha256}\n  now      sha256:{rebuilt.sha256}\n"
+                f"{_how_to_accept(file)}"
+            ) from None
         is_rebuilt = now is not None and now.sha256 == error.actual != file.sha256
         # A hash that the user pinned is never replaced.
         is_pinned = self._operation.policy.hashes_for(file)
@@ -159,6 +166,13 @@ def _with_suspicions_settled(verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]
     return tuple(dict.fromkeys([*rejections, *remarks]))
 
 
+def _how_to_accept(rebuilt: DistFile) -> str:
+    return (
+        f"If you trust the new build, lock again with --upgrade-package {rebuilt.name}. "
+        "A bundle keeps its files through rebuilds."
+    )
+
+
 def _explained(error: HashMismatchError, *, is_rebuilt: bool, is_listed: bool) -> VerificationError:
     """A mismatch, with what it means."""
     file = error.file
@@ -167,8 +181,7 @@ def _explained(error: HashMismatchError, *, is_rebuilt: bool, is_listed: bool) -
     if is_rebuilt:
         meaning = (
             f"It was rebuilt upstream: {file.source} now lists the hash that arrived. "
-            f"If you trust the new build, lock again with --upgrade-package {file.name}. "
-            "A bundle keeps its files through rebuilds."
+            f"{_how_to_accept(file)}"
         )
     elif is_listed:
         meaning = (

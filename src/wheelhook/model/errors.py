@@ -95,7 +95,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 class UnreachableError(SourceError):
-    """The host gave no answer at all."""
+    """The host gave no answer, or none that was whole."""
 
 
 class GoneError(SourceError):

@@ -94,6 +94,8 @@ class Release:
     released: datetime | None = None
     skip_reason: str = ""
     unbuilt: bool = False
+    #: What an index says of the whole project, such as that it is archived.
+    notice: str = ""
 
     def __post_init__(self) -> None:
         if type(self.files) is not LazyFiles:
@@ -144,6 +146,10 @@ class Source:
         Raise `SourceError` on failure: None must only ever mean "not there".
         """
         raise NotImplementedError
+
+    def releases_patiently(self, project: str) -> Iterable[Release] | None:
+        """As `releases`, for an optional source whose answer has turned out to matter."""
+        return self.releases(project)
 
     def links_page(self, project: str) -> str | None:
         """A page of links to the project's files, if pip and uv need one to find them.

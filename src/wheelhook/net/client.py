@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 CONNECTIONS = 16
 _BUSY = (408, 429, 500, 502, 503, 504, 520, 522, 524)
-_IMPATIENT_TIMEOUT = (3.0, 6.0)
+# The shares of --timeout that an impatient caller waits, to connect and then to be answered.
+_IMPATIENT_SHARES = (0.2, 0.4)
 _OUTAGE_SECONDS = 60
 _CHUNK_BYTES = 2**18
 _STALL_BYTES = 1024
@@ -32,6 +33,10 @@ _KNOWN_MISSING_CODES = (("download.pytorch.org", 403),)
 
 class CutError(SourceError):
     """The body stopped before its end."""
+
+
+class BusyError(UnreachableError):
+    """The host would only say that it can't answer now, as with HTTP 503."""
 
 
 def back_off(attempt: int) -> float:
@@ -120,7 +125,7 @@ class Client:
     ) -> Iterator[requests.Response]:
         """Send a GET, and yield a response with a status of 2xx, 304, 404 or 416, its body unread.
 
-        An `impatient` caller gives a host that has never answered one short try. If the URL
+        An `impatient` caller gives a host that is not known to work one short try. If the URL
         `is_page` of an index, any other status by which that index means "not there" becomes 404.
         """
         if self.settings.offline:
@@ -177,10 +182,10 @@ class Client:
         since, reason = self._down.get(server, (None, ""))
         if impatient and since is not None and time.monotonic() - since < _OUTAGE_SECONDS:
             raise UnreachableError(reason)
-        timeout = _IMPATIENT_TIMEOUT if impatient else self.settings.timeout
+        to_connect, to_answer = _IMPATIENT_SHARES if impatient else (1, 1)
+        timeout = to_connect * self.settings.timeout, to_answer * self.settings.timeout
         attempt = 0
         while True:
-            is_last = attempt >= self.settings.retries
             pause = back_off(attempt)
             try:
                 response = session.get(url, headers=headers, stream=True, timeout=timeout)
@@ -188,19 +193,21 @@ class Client:
                 failure = describe_failure(url, error)
                 if not isinstance(failure, UnreachableError):
                     raise failure from None
-                if is_last or impatient:
-                    self._down[server] = (time.monotonic(), str(failure))
-                    raise failure from None
             else:
-                self._answered.add(server)
-                if response.status_code not in _BUSY or is_last:
+                if response.status_code not in _BUSY:
+                    self._answered.add(server)
                     return response
                 response.close()
+                failure = BusyError(describe_status(response.url, response.status_code))
                 pause = max(pause, retry_after(response.headers.get("Retry-After")))
                 if pause > limits.RETRY_AFTER_SECONDS:
-                    raise SourceError(
+                    failure = BusyError(
                         f"{host_of(url)} is busy, and asks to wait {pause:.0f} s. Try again then."
                     )
+            if impatient or attempt >= self.settings.retries or pause > limits.RETRY_AFTER_SECONDS:
+                self._answered.discard(server)
+                self._down[server] = (time.monotonic(), str(failure))
+                raise failure
             time.sleep(pause)
             attempt += 1
 

@@ -14,7 +14,7 @@ from wheelhook.disk.records import Records
 from wheelhook.disk.workers import Latch
 from wheelhook.hookspecs import Page
 from wheelhook.model import limits
-from wheelhook.model.errors import SourceError
+from wheelhook.model.errors import SourceError, UnreachableError
 from wheelhook.model.events import Reporter
 from wheelhook.model.urls import file_url, index_name, is_local, local_path
 from wheelhook.net.client import Client, CutError, back_off
@@ -65,7 +65,7 @@ class Pages:
                 record = self._fetch(url, parse, accept, impatient, cached)
             except CutError as error:
                 if attempt >= self._client.settings.retries:
-                    raise SourceError(
+                    raise UnreachableError(
                         f"{url} was cut short: {error}. Check the network and try again."
                     ) from None
                 time.sleep(back_off(attempt))

@@ -41,7 +41,7 @@ from wheelhook.model.policy import Policy
 from wheelhook.model.releases import DistFile, Release, Role
 from wheelhook.model.requirements import ANY_VERSION, Request, Requirement
 from wheelhook.model.urls import index_name, is_local
-from wheelhook.model.verdict import Effect, having
+from wheelhook.model.verdict import Effect, Verdict, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.operation import Operation
 from wheelhook.operations.built_offers import BuiltOffers
@@ -233,7 +233,8 @@ class Mirror:
             operation = replace(finder.operation, settings=settings)
             for listed in taken:
                 file = listed.file
-                finder.project(file.name, complete=True, lenient=True)
+                if notice := finder.project(file.name, complete=True, lenient=True).notice:
+                    operation.reporter.tell(Verdict.note("project-status", notice))
                 if note := passed_over(finder, self._request(file.name), file.version):
                     operation.reporter.tell(note)
                 if file.is_wheel:

@@ -17,7 +17,7 @@ from wheelhook.model.events import Reporter
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import is_local, is_web, local_path, origin
 from wheelhook.model.wheel import Metadata, check_limits
-from wheelhook.net.client import Client
+from wheelhook.net.client import BusyError, Client
 from wheelhook.store.download import Download, PluginFetch, check_other_hash, digest_of
 from wheelhook.store.layout import Store
 from wheelhook.store.wheels import StoredWheel
@@ -128,7 +128,7 @@ class Fetcher:
             sha256 = self._receive(file, partial)
         except GoneError:
             moved = self._find_moved(file)
-            if not moved:
+            if not moved or not file.sha256 or moved.sha256 != file.sha256:
                 raise
             self._reporter.detail(f"{file.filename} has moved to {moved.url}")
             sha256 = self._receive(replace(file, url=moved.url), partial)
@@ -198,6 +198,8 @@ class Fetcher:
                     if file.sha256:
                         self.store.metadata.put(file.sha256, metadata.fields)
                     return metadata
+            except BusyError:
+                continue
             except UnreachableError:
                 raise
             except (WheelhookError, ValueError):

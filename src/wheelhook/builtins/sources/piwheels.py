@@ -41,9 +41,15 @@ class Piwheels(Source):
         self.optional = is_piwheels(root)
 
     def releases(self, project: str) -> list[Release] | None:
+        return self._releases(project, impatient=self.optional)
+
+    def releases_patiently(self, project: str) -> list[Release] | None:
+        return self._releases(project, impatient=False)
+
+    def _releases(self, project: str, *, impatient: bool) -> list[Release] | None:
         def read(url: str) -> Any:
             parse = functools.partial(digest, project=project, root=self._root)
-            return self._web.read(url, parse, accept="application/json", impatient=self.optional)
+            return self._web.read(url, parse, accept="application/json", impatient=impatient)
 
         # The document is a folder's index, so the slash saves a redirect. A mirror may keep it as a
         # plain file.

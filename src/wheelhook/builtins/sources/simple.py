@@ -29,6 +29,8 @@ ACCEPT = (
     "text/html;q=0.1"
 )
 _DISTRIBUTION = re.compile(r"\.(whl|tar\.\w+|tgz|zip|egg|exe|rpm|msi)$")
+# PEP 792.
+_STATUSES = {"archived": "expect no more updates", "deprecated": "look for a successor"}
 
 # filename, link, hashes, size, requires-python, upload time, yanked (or the reason), has metadata
 Row = list[Any]
@@ -69,8 +71,11 @@ def _hashes_to_check(filename: str, listed: dict[str, Any]) -> tuple[str | None,
 
 def releases(digested: dict[str, Any], project: str, source: str, role: Role) -> list[Release]:
     status, why = digested.get("status", ("", ""))
-    if status == "quarantined":  # PEP 792. Another source's copy is no safer.
-        reason = f": {' '.join(why.split()).rstrip('.')[:300]}" if why else ""
+    reason = f": {' '.join(why.split()).rstrip('.')[:300]}" if why else ""
+    notice = ""
+    if status in _STATUSES:
+        notice = f"{source} marks {project} as {status}, so {_STATUSES[status]}{reason}"
+    if status == "quarantined":  # another source's copy is no safer
         raise NoFitError(
             f"{source} has quarantined {project}, as it does a project that may be malware{reason}."
             " Do without it, and check any machine that has it."
@@ -81,8 +86,9 @@ def releases(digested: dict[str, Any], project: str, source: str, role: Role) ->
         version = parse_version(text)
         assert version
         yanks = [row[6] for row in rows if row[6]]
-        reason = next((yank for yank in yanks if isinstance(yank, str)), "")
-        found.append(Release(version, LazyFiles(make, rows), len(yanks) == len(rows), reason))
+        why_yanked = next((yank for yank in yanks if isinstance(yank, str)), "")
+        files, is_yanked = LazyFiles(make, rows), len(yanks) == len(rows)
+        found.append(Release(version, files, is_yanked, why_yanked, notice=notice))
     return found
 
 

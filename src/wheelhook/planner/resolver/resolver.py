@@ -156,8 +156,10 @@ def _unknown_extra(candidate: Candidate, candidates: Candidates) -> Iterator[Ver
 def _held_back(
     chosen: Candidate, requirements: list[Requirement], candidates: Candidates, given_up: GivenUp
 ) -> Iterator[Verdict]:
-    """One line, if a newer version satisfies every requirement and was passed over."""
+    """What the index says of the project, and whether a newer version was passed over."""
     finder, name = candidates.finder, chosen.name
+    if chosen.listed and not chosen.direct and (notice := finder.project(name).notice):
+        yield Verdict.note("project-status", notice)
     preference = candidates.goal.preferred.get(name)
     stays = not chosen.listed and name not in candidates.upgraded
     if stays or chosen.direct or (preference and preference.version == chosen.version):
