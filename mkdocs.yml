@@ -10,11 +10,13 @@ markdown_extensions:
       permalink: true
 nav:
   - Quick start: index.md
+  - Getting wheelhook: getting.md
   - How selection works: selection.md
   - Missing imports: imports.md
   - Hashes, constraints and dates: policy.md
   - Tasks:
       - Applications and scripts: tasks/tools.md
+      - Working from a PC: tasks/pc.md
       - Upgrading and mending: tasks/upkeep.md
       - pip: tasks/pip.md
       - uv: tasks/uv.md

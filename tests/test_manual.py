@@ -51,13 +51,17 @@ def test_every_command_in_the_manual_parses():
         block for page in PAGES for block in blocks(page, "sh", "console", "dockerfile", "ini")
     )
     names = "|".join(wheelhook.list_commands(None))
-    lines = re.findall(rf"(?m)(?:^|[ /])wheelhook(?:\.pyz)? ((?:{names})\b.*)", text)
+    lines = re.findall(rf"(?m)(?:^|[ /])wheelhook(?:\.pyz)? ((?:{names})\b[^&\n]*)", text)
     assert len(lines) > 25
     for name, *arguments in map(shlex.split, lines):
         command = wheelhook.get_command(click.Context(wheelhook), name)
         if isinstance(command, click.Group):
             command = command.commands[arguments.pop(0)]
         command.make_context(name, arguments)
+
+
+def test_the_quick_start_is_the_readmes_walk():
+    assert "".join(blocks(DOCS / "index.md", "sh")) == blocks(ROOT / "README.md", "sh")[0]
 
 
 def test_the_references_leave_nothing_out():
