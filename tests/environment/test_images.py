@@ -55,6 +55,43 @@ def test_a_named_venv_is_synced_and_links_stay_inside_the_image(cli, pypi, tmp_p
     assert not os.path.exists("outside")
 
 
+@pytest.mark.parametrize("link", ["lib", "bin", "bin/activate", "pyvenv.cfg", ".wheelhook-history"])
+def test_a_link_out_of_the_image_is_refused(cli, pypi, tmp_path, link):
+    pypi.wheel("lib", scripts=["lib"])
+    os.mkdir("outside")
+    os.makedirs(os.path.dirname(f"image/opt/venv/{link}"))
+    os.symlink(tmp_path / "outside/part", f"image/opt/venv/{link}")
+    assert "out of the image" in cli("install", "lib", "--image", "image", status=2).err
+    assert os.listdir("outside") == []
+
+
+def test_the_boards_users_can_read_whatever_our_umask(cli, pypi):
+    pypi.wheel("lib", scripts=["lib"])
+    before = os.umask(0o077)
+    try:
+        cli("install", "lib", "--image", "image")
+    finally:
+        os.umask(before)
+    paths = [path for path in Path("image/opt").rglob("*") if not path.is_symlink()]
+    assert {path.stat().st_mode & 0o777 for path in paths} == {0o644, 0o755}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+@pytest.mark.parametrize("place", ["--image=image --python=/home/pi/v", "--venv", "--target=libs"])
+def test_what_root_installs_for_a_user_is_that_users(cli, pypi, monkeypatch, place):
+    home = Path("image/home/pi").absolute()
+    home.mkdir(parents=True)
+    os.chown(home, 1234, 5678)
+    if "image" not in place:
+        monkeypatch.chdir(home)
+    for version in "1.0", "2.0":
+        pypi.wheel("lib", version, scripts=["lib"])
+        cli("install", f"lib=={version}", "--refresh", *place.split())
+    states = [path.lstat() for path in home.rglob("*")]
+    assert {(state.st_uid, state.st_gid) for state in states} == {(1234, 5678)}
+    assert all(path.stat().st_nlink == 1 for path in home.rglob("*.py"))
+
+
 @pytest.mark.parametrize(
     ("flags", "told"),
     [

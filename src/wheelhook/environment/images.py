@@ -10,9 +10,11 @@ from pathlib import Path
 
 from wheelhook.devices.image import inside, is_raspberry_pi_os
 from wheelhook.disk.durable import replace_file
+from wheelhook.disk.ownership import let_all_read
+from wheelhook.environment.journal import HISTORY, WORKSPACE
 from wheelhook.environment.venvs import read_configuration, sees_the_system
 from wheelhook.model.device import Device
-from wheelhook.model.environment import Environment
+from wheelhook.model.environment import SCHEMES, Environment
 from wheelhook.model.errors import InputError
 
 _USUAL_VENV = "/opt/venv"
@@ -36,6 +38,19 @@ def venv_in_image(root: Path, named: str | None, device: Device) -> Environment:
     return replace(environment, inherited=tuple(inside(root, folder) for folder in folders))
 
 
+def require_inside(environment: Environment, root: Path) -> None:
+    """Refuse a venv with a link that this machine would follow out of the image."""
+    venv = environment.data
+    places = [getattr(environment, scheme) for scheme in SCHEMES]
+    places += [venv / name for name in ("pyvenv.cfg", "bin/activate", HISTORY)]
+    for place in *places, environment.purelib / WORKSPACE, *venv.glob("lib/python3*/site-packages"):
+        if not Path(os.path.realpath(place)).is_relative_to(os.path.realpath(root)):
+            raise InputError(
+                f"a link leads {place} out of the image, to {os.path.realpath(place)} on this "
+                "machine. Nothing was changed. Make that link relative, or name another venv."
+            )
+
+
 def _should_see_the_system(venv: Path, root: Path) -> bool:
     # A Pi's camera and GPIO libraries come from apt.
     return sees_the_system(venv) if read_configuration(venv) else is_raspberry_pi_os(root)
@@ -45,6 +60,9 @@ def make_bootable(environment: Environment, device: Device) -> None:
     """Add the files that make a folder of packages a venv, with the paths that the board sees."""
     venv, scripts = environment.data, environment.scripts
     assert environment.root
+    new = [
+        path for path in (scripts, scripts / "activate", venv / "pyvenv.cfg") if not path.exists()
+    ]
     scripts.mkdir(exist_ok=True)
     for name in "python", "python3", f"python{device.python_minor}":
         if not os.path.lexists(scripts / name):
@@ -57,6 +75,8 @@ def make_bootable(environment: Environment, device: Device) -> None:
             f"home = /usr/bin\ninclude-system-site-packages = {sees}\nversion = {device.python}\n"
         )
         replace_file(venv / "pyvenv.cfg", text.encode())
+    for path in new:
+        let_all_read(path)
 
 
 def _activation(scripts: str) -> bytes:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelhook.disk.durable import NO_LINKS, describe_disk_error, require_space
+from wheelhook.disk.ownership import hand_over, let_all_read, other_owner
 from wheelhook.disk.signals import uninterrupted
 from wheelhook.environment.changes import Changes
 from wheelhook.environment.history import HistoryUpdate
@@ -33,6 +34,8 @@ def commit(
     """
     workspace = workspace_of(layout.environment)
     site = os.path.dirname(workspace)
+    owner, is_image = other_owner(layout.environment.data), bool(layout.environment.root)
+    link = link and not (owner or is_image)  # a link would share the cache's owner and mode
     require_space(site, _space_needed(changes, link), "this install")
     empty = [(path, os.stat(f"{layout.base}/{path}").st_mode) for path in changes.empty]
     journal = Journal(
@@ -45,7 +48,13 @@ def commit(
     with _undoing_on_failure(workspace):
         os.mkdir(workspace)
         _stage(changes, workspace, link)
+        if is_image:  # the board's users are not the one whose umask this is
+            public = [path for path, file in changes.files.items() if not file.keeps_mode]
+            for path in *changes.folders, *public:
+                let_all_read(f"{workspace}/new/{path}")
         _write_notes(changes, workspace, update)
+        if owner:  # before the swap, so that the owner can recover if it is interrupted
+            hand_over(workspace, owner)
         with uninterrupted(tell_of_delay):
             with _undoing_on_failure(workspace):
                 journal.write(workspace)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from wheelhook.devices.image import is_raspberry_pi_os
 from wheelhook.devices.probe import probe
+from wheelhook.disk.ownership import hand_over, other_owner
 from wheelhook.environment.seed import add_pip
 from wheelhook.environment.venvs import make_venv, system_python
 from wheelhook.model.errors import InputError, NoEnvironmentError
@@ -35,6 +36,7 @@ def make_venv_for(setup: Setup, folder: Path | None) -> Path | None:
 
     reporter = Reporter(setup.on_event)
     reporter.step("Making a venv")
+    owner = other_owner(venv)
     # A Pi's camera and GPIO libraries come from apt.
     make_venv(venv, python, with_system=bool(here.board) or is_raspberry_pi_os(Path("/")))
     location.new_venv, location.python = venv, folder and venv
@@ -42,4 +44,6 @@ def make_venv_for(setup: Setup, folder: Path | None) -> Path | None:
     if not add_pip(probe(venv / "bin/python", setup.store.probes)):
         advice = "`wheelhook install pip` adds it"
         reporter.warn("venv", f"the venv has no pip, since {python} comes with none. {advice}")
+    if owner:
+        hand_over(venv.resolve(), owner)
     return venv
