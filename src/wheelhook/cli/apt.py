@@ -160,6 +160,7 @@ class _Installation:
         with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # /tmp may be in memory
             os.mkdir(f"{folder}/partial")
             own = [f"-oDir::State::Lists={folder}", f"-oDir::Cache::pkgcache={folder}/cache.bin"]
+            own.append("-oDir::Cache::srcpkgcache=")  # or else apt tries to write the system's
             update = self._watch("Fetching apt's lists", [*_APT_GET, *own, "update"])
             self._keep_errors_of(update)
             return self._preview(*own)
