@@ -3,12 +3,14 @@
 import os
 import resource
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import pytest
 from support import attempt, installed, write
 
+import wheelhook
 from wheelhook import InstallError, hookimpl
 from wheelhook.testing import build_wheel
 
@@ -133,5 +135,27 @@ def test_a_temporary_folder_that_fills_up_is_named(with_small_tmp, pypi, tmp_pat
 @pytest.mark.parametrize("command", ["install lib --no-cache", "uv pip install lib"])
 def test_a_temporary_folder_that_is_full_already_is_passed_over(with_small_tmp, command):
     done = with_small_tmp(command, free=0)
+    assert done.returncode == 0, done.stderr
+    assert installed("venv") == {"lib": "1.0 pypi"}
+
+
+@pytest.mark.parametrize("command", ["install", "pip --python venv install", "uv pip install"])
+@pytest.mark.parametrize("var_tmp_too", [False, True])
+def test_a_tmp_in_memory_gets_no_large_file(indexes, pypi, python, tmp_path, command, var_tmp_too):
+    pypi.wheel("lib", files={"data": os.urandom(500_000)})
+    steps = ["mkdir -p small home", "mount -t tmpfs -o size=64k none small"]
+    for needed in tmp_path, Path(sys.prefix), Path(wheelhook.__file__).parent:
+        if needed.is_relative_to("/tmp"):
+            kept = "small" / needed.relative_to("/tmp")
+            steps += [f"mkdir -p {kept}", f"mount --bind {needed} {kept}"]
+    steps += ["mount --rbind small /tmp", "cd $PWD", '[ "$(stat -fc %T /var/tmp)" != tmpfs ]']
+    if var_tmp_too:
+        steps += ["mount --bind /var/tmp home", "mount -t tmpfs -o size=64k none /var/tmp"]
+    script = f"{' && '.join(steps)} || exit 77; exec wheelhook {command} lib --no-cache-dir"
+    done = attempt(
+        "unshare", "-rm", "sh", "-c", script, TMPDIR="/tmp", VIRTUAL_ENV=tmp_path / "venv"
+    )
+    if done.returncode == 77 or done.stderr.startswith("unshare:"):
+        pytest.skip("it takes a user namespace, and a /var/tmp on a disk")
     assert done.returncode == 0, done.stderr
     assert installed("venv") == {"lib": "1.0 pypi"}

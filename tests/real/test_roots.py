@@ -62,6 +62,12 @@ open("/build/made", "w").close()
     assert (tmp_path / "made").exists()
 
 
+def test_tmp_is_new_for_each_command_and_on_the_caches_disk(start, tmp_path):
+    code = 'import os; open("/tmp/made", "x"); print(os.stat("/tmp").st_dev)'
+    root = start()
+    assert said(root, code) == said(root, code) == str(tmp_path.stat().st_dev)
+
+
 def test_only_a_command_that_asks_has_the_network(start, pypi, tmp_path, monkeypatch):
     root = start(cert=write(tmp_path / "ca.pem", "ours"))
     monkeypatch.setenv("no_proxy", "localhost")

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
@@ -104,8 +105,8 @@ def _free_bytes(folder: str) -> float:
 
 def _how_to_free(path: object) -> str:
     """Advice for a full disk at `path`, which may be unknown. TMPDIR may be on another disk."""
-    temporary = os.environ.get("TMPDIR") or "/tmp"
     with contextlib.suppress(OSError):
+        temporary = temporary_place()
         if isinstance(path, str):
             is_temporary = path.startswith(os.path.join(temporary, "wheelhook-"))
         else:
@@ -147,13 +148,33 @@ def disk_errors() -> Iterator[None]:
         ) from error
 
 
+def _is_in_memory(folder: str) -> bool:
+    with contextlib.suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
+        disk = os.stat(folder).st_dev
+        mount = rb"(?m)^\d+ \d+ %d:%d .* - (tmpfs|ramfs|\w+ /dev/zram)"
+        return bool(re.search(mount % (os.major(disk), os.minor(disk)), mounts.read()))
+    return False
+
+
+def temporary_place() -> str:
+    """Where temporary files go: to TMPDIR, but past a /tmp that is in memory if there is a disk."""
+    import tempfile
+
+    usual = tempfile.gettempdir()
+    places = ["/tmp", "/var/tmp", os.path.expanduser("~")] if usual == "/tmp" else []
+    on_disk = (place for place in places if os.access(place, os.W_OK) and not _is_in_memory(place))
+    return next(on_disk, usual)
+
+
 @contextlib.contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """A folder under TMPDIR, for the length of the block."""
+    """A folder that is fit for large files, for the length of the block."""
     import tempfile
 
     try:
-        folder = tempfile.TemporaryDirectory(prefix="wheelhook-", ignore_cleanup_errors=True)
+        folder = tempfile.TemporaryDirectory(
+            prefix="wheelhook-", dir=temporary_place(), ignore_cleanup_errors=True
+        )
     except OSError as error:
         raise InstallError(
             f"no temporary folder can be made: {error.strerror}. "

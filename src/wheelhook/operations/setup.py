@@ -17,7 +17,7 @@ from wheelhook.config import uv_config
 from wheelhook.config.options import describe, merge, own_choice
 from wheelhook.config.places import configured_choices
 from wheelhook.devices.boards import named_device
-from wheelhook.disk.durable import disk_errors
+from wheelhook.disk.durable import disk_errors, temporary_folder
 from wheelhook.disk.text import decode, read_text
 from wheelhook.environment.location import Location, StrPath, find_python
 from wheelhook.environment.locking import recover_if_interrupted
@@ -91,14 +91,10 @@ class Setup:
         self._named_devices = devices or self.settings.device
 
     def _throwaway_cache(self) -> Path:
-        import shutil
-        import tempfile
-
-        # /tmp may be a small RAM disk.
-        prefers_disk = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
-        folder = tempfile.mkdtemp(prefix="wheelhook-", dir="/var/tmp" if prefers_disk else None)
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return Path(folder)
+        kept = contextlib.ExitStack()
+        folder = kept.enter_context(temporary_folder())
+        weakref.finalize(self, kept.close)
+        return folder
 
     def read(self, asked: Requirements, *, strict: bool = True) -> Reading:
         """Read the requirements, their files, and the constraints that the settings name."""

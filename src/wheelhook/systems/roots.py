@@ -188,7 +188,6 @@ class DebianRoot(Machine):
         plan = {
             "root": self.files.folder,
             "proc_files": PROC_FILES,
-            "mounts": self._mounts(command),
             "network": command.network,
             "binfmt": self._binfmt,
             "is_32_bit": is_native and self.architecture.bits < self.native.bits,
@@ -196,7 +195,9 @@ class DebianRoot(Machine):
             "cwd": _renamed(command.cwd, command),
             "variables": variables,
         }
-        return execute(enter_command(plan)._replace(seconds=command.seconds), output)
+        with self._store.scratch() as tmp:  # it is HOME too, and a build may fill it
+            plan["mounts"] = [(os.path.realpath(tmp), "/tmp", True), *self._mounts(command)]
+            return execute(enter_command(plan)._replace(seconds=command.seconds), output)
 
     def _mounts(self, command: Command) -> list[tuple[str, str, bool]]:
         """What a command is shown: each path here, its name inside, and whether it is writable."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelhook.config import pip_config, uv_config
+from wheelhook.disk.durable import temporary_place
 from wheelhook.disk.text import read_text, table
 from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.inputs.requirements_file import (
@@ -49,6 +50,8 @@ def variables_for(
 ) -> dict[str, str]:
     """The environment in which the command, and any pip or uv that it starts, asks `index`."""
     variables = {name: value for name, value in os.environ.items() if name not in _UV_VARIABLES}
+    if (place := temporary_place()) != "/tmp":  # pip downloads, unpacks and builds there
+        variables["TMPDIR"] = place
     _redirect_pip(variables, command, settings.proxy, index, scratch)
     # The gateway applies them too, but it never sees a path, a URL or what is installed.
     if constraints := " ".join(map(_as_reference, map(copies.for_installer, settings.constraint))):
