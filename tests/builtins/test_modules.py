@@ -22,6 +22,7 @@ def provider(module, device, **changes):
     ("module", "device", "package"),
     [
         ("gi", BOOKWORM, "python3-gi"),
+        ("gi", "pi5:forky-64", "python3-gi"),
         ("cv2", BULLSEYE, "python3-opencv"),
         ("PIL", TRIXIE, "python3-pil"),
         ("google.protobuf", TRIXIE, "python3-protobuf"),

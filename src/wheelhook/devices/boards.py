@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
-from wheelhook.model.systems import SYSTEMS
+from wheelhook.model.systems import STABLE, SYSTEMS
 from wheelhook.model.text import did_you_mean
 
 LOWEST_ARM_LEVELS = {"armv6l": 6, "armv7l": 7, "aarch64": 8}
@@ -104,7 +104,7 @@ def named_device(name: str, other_names: Iterable[str] = ()) -> Device:
     aliases = ALIASES | {"armhf": "armv6l"} if os.startswith("alpine") else ALIASES
     level, machines = _BOARDS.get(aliases.get(board, board), (None, {}))
     if machines and not system_name:
-        example = f"{name}:{list(SYSTEMS)[-1]}{'-64' if len(machines) > 1 else ''}"
+        example = f"{name}:{STABLE[0]}{'-64' if len(machines) > 1 else ''}"
         raise InputError(
             f"the device {name} needs an OS, as in {example}. `wheelhook device --list` has all."
         )

@@ -27,6 +27,10 @@ _RELEASES = {
         ("bullseye", "3.9.2", "cp39", "2.31", "3.4.28"),
         ("bookworm", "3.11.2", "cp311", "2.36", "3.4.30"),
         ("trixie", "3.13.5", "cp313", "2.41", "3.4.33"),
+        # Still Debian's testing, so these may rise.
+        ("forky", "3.14.7", "cp314", "2.43", "3.4.36"),
     ]
 }
 SYSTEMS: Mapping[str, System] = FrozenDict(_RELEASES)
+#: The releases whose packages are settled, newest first.
+STABLE = ("trixie", "bookworm", "bullseye")

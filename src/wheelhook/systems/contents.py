@@ -17,7 +17,7 @@ from wheelhook.disk.locks import folder_lock
 from wheelhook.model.errors import SourceError
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
-from wheelhook.model.systems import SYSTEMS
+from wheelhook.model.systems import STABLE
 from wheelhook.systems.apt import Apt
 from wheelhook.systems.apt_sources import added_sources, cache_name
 from wheelhook.systems.architectures import Architecture
@@ -40,7 +40,6 @@ _USEFUL = re.compile(
 _UNUSUAL = re.compile(
     r"cross|mingw|android|musl|dietlibc|wine|newlib|klibc|busybox|toybox|^lib(32|64)"
 )
-_FALLBACK_RELEASES = 3
 _BLOCK_BYTES = 2**22
 
 
@@ -86,7 +85,7 @@ class Contents:
         cache, release, settings = self._cache, self._release, self._settings
         architecture = self._architecture.name
         folder = f"{cache}/{cache_name(release, architecture, ())}/contents"
-        releases = dict.fromkeys([release, *reversed(list(SYSTEMS)[-_FALLBACK_RELEASES:])])
+        releases = dict.fromkeys([release, *STABLE])
         apts = [Apt(f"{folder}/apt", other, architecture, settings) for other in releases]
         indexes = [self._index(folder, apts, "Debian's list")]
         if added := added_sources(release, settings, self._reporter):

@@ -86,10 +86,11 @@ def wheelhook_apt(wheels: Sequence[Wheel], device: Device) -> dict[str, list[str
 @hookimpl
 def wheelhook_module(name: str, device: Device) -> ModuleProvider | None:
     """Name the package that has a module, if the device's Python can use Debian's packages."""
-    release = SYSTEMS[nearest_release(device)]
+    nearest = nearest_release(device)
+    release = SYSTEMS["forky" if device.os == "forky" else nearest]  # it has trixie's names
     if device.libc != "glibc" or device.python.release[:2] != release.python.release[:2]:
         return None
-    split_off = _SPLIT_OFF | ({} if release.name == "trixie" else _SPLIT_OFF_BEFORE_TRIXIE)
+    split_off = _SPLIT_OFF | ({} if nearest == "trixie" else _SPLIT_OFF_BEFORE_TRIXIE)
     if name not in split_off:
         package = owner_of(name, "modules.txt", device)
     else:
