@@ -169,12 +169,25 @@ def test_a_saved_probe_is_another_machine_even_in_utf16(cli):
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
-    [({"format": 2}, "Upgrade"), ({"python": 3.1}, '"python"'), ({"libc": None}, "missing")],
+    ("change", "said"), [({"format": 2}, "Upgrade"), ({"libc": None}, "missing")]
 )
-def test_a_bad_device_file_names_the_field(change, said):
+def test_a_later_or_incomplete_device_file_is_refused(change, said):
     with pytest.raises(InputError, match=said):
         parse_device(json.dumps(named_device(ZERO).to_json() | change), "board.json")
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *((key, []) for key in named_device(ZERO).to_json()),
+        *(("machine", name) for name in ("armhf", "arm64", "armv7", "pi4")),
+        *{"format": "1", "python": 3.1, "abi": "cp39", "arm_level": "6"}.items(),
+        *{"format": True, "hard_float": 1, "page_size": 16, "glibcxx": False}.items(),
+    ],
+)
+def test_a_wrong_value_in_a_device_file_is_refused_by_its_key(key, value):
+    with pytest.raises(InputError, match=f'board.json: "{key}" can.t be .*: it takes'):
+        parse_device(json.dumps(named_device(ZERO).to_json() | {key: value}), "board.json")
 
 
 def test_dpkg_counts_under_t64_names_but_not_for_other_architectures(tmp_path):
@@ -206,6 +219,7 @@ def test_a_library_counts_only_if_it_is_for_the_device(tmp_path):
     ("name", "facts"),
     [
         ("armhf:bookworm", "armv7l, CPython 3.11, glibc 2.36"),
+        ("pi5:forky-64", "aarch64, CPython 3.14, glibc 2.43"),
         ("pi5:ubuntu24.04-64", "aarch64, CPython 3.12, glibc 2.39"),
         ("pi4:resolute-32", "armv7l, CPython 3.14, glibc 2.43"),
         ("armhf:alpine-3.23", "armv6l, CPython 3.12, musl 1.2"),
