@@ -28,14 +28,14 @@ class Progress:
         self._lock, self._step = lock, ""
         self._downloads: dict[str, tuple[int, int]] = {}
         self._drawn_at, self._step_at = 0.0, time.monotonic()
-        self._holder: tuple[str | None, float] = None, 0.0
+        self._holder = "", 0.0
         self._is_over = threading.Event()
         start_thread(self._keep_time)
 
     def show(self, event: Event) -> None:
         if event.seconds:  # one build at a time has the line, and apt goes before them all
             holder, since = self._holder
-            if event.package not in (None, holder) and time.monotonic() - since < _QUIET_SECONDS:
+            if event.package not in ("", holder) and time.monotonic() - since < _QUIET_SECONDS:
                 return
             self._holder = event.package, time.monotonic()
         if event.kind == "step":
