@@ -190,7 +190,7 @@ def test_a_users_recipe_gives_requirements_by_board(make_session, device, requir
         ('boards.pi5 = "gpiod"', "pi5 must be a list"),
         ('boards.rpi5 = ["gpiod"]', "'rpi5' is not a Raspberry Pi board"),
         ('boards."pi5:trixie" = ["gpiod"]', "'pi5:trixie' is not a Raspberry Pi board"),
-        ('requires = ["gpiod"]', "requirements and boards, not requires"),
+        ('requires = ["gpiod"]', "boards, but not requires"),
     ],
 )
 def test_a_bad_recipe_is_refused_with_its_cause(cli, line, message):

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wheelhook.cli import options
+from wheelhook.disk.durable import temporary_folder
 from wheelhook.model.errors import InputError, InstallError
 from wheelhook.model.events import Event
 from wheelhook.model.text import as_clock, counted, one_line, printable
@@ -152,12 +153,10 @@ class _Installation:
 
     def _preview_with_new_lists(self) -> _Answer:
         """If updating the system's lists takes a password, a copy of our own tells the size."""
-        import tempfile
-
         if not (self._may_ask() and self._needs_password()):
             self._update()
             return self._preview()
-        with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # /tmp may be in memory
+        with temporary_folder() as folder:
             os.mkdir(f"{folder}/partial")
             own = [f"-oDir::State::Lists={folder}", f"-oDir::Cache::pkgcache={folder}/cache.bin"]
             own.append("-oDir::Cache::srcpkgcache=")  # or else apt tries to write the system's
