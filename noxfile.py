@@ -170,6 +170,13 @@ def fuzz(session: nox.Session) -> None:
 
 
 @nox.session
+def lite(session: nox.Session) -> None:
+    """The quick start, timed on emulated boards like a new Lite card. Needs root and mmdebstrap."""
+    session.install("-e", ".[testing]", "pexpect")
+    session.run("python", "benchmarks/lite.py", *session.posargs)
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Benchmarks: `nox -s bench -- NAME`, for a script in benchmarks/."""
     session.install("--upgrade", "pip", "uv", ".[testing]")
