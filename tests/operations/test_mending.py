@@ -1,5 +1,6 @@
 """`check --fix`, and making a venv where there is none."""
 
+import contextlib
 import os
 import pty
 import shutil
@@ -127,6 +128,11 @@ def test_a_terminal_is_offered_the_venv(pypi, answer, status):
     os.write(ours, f"{answer}\n".encode())
     command = [sys.executable, "-m", "wheelhook", "install", "lib"]
     done = subprocess.run(command, stdin=theirs, stderr=theirs, stdout=subprocess.PIPE, timeout=120)
-    assert b"Make ./.venv now?" in os.read(ours, 2**16)
+    os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError):  # how a terminal says that it is closed and drained
+        while True:
+            shown += os.read(ours, 2**16)
+    assert b"Make ./.venv now?" in shown
     assert done.returncode == status
     assert installed(".venv") == ({} if status else {"lib": "1.0 pypi"})
