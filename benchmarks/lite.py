@@ -43,7 +43,7 @@ STARTS = {
 }
 # Lite also has lgpio and rpi-lgpio, which Debian lacks.
 PACKAGES = (
-    "sudo,ca-certificates,build-essential,pkg-config,python3-venv,"
+    "sudo,passwd,ca-certificates,build-essential,pkg-config,python3-venv,"
     "python3-gpiozero,python3-libgpiod,python3-spidev,python3-smbus2"
 )
 CERTIFICATES = "etc/ssl/certs/ca-certificates.crt"
