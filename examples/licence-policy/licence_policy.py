@@ -6,7 +6,7 @@ allow = ["MIT", "BSD-3-Clause", "Apache-2.0"]
 
 import re
 
-from wheelhook import Settings, Verdict, Wheel, hookimpl
+from wheelhook import Cause, Settings, Verdict, Wheel, hookimpl
 
 
 @hookimpl
@@ -20,4 +20,5 @@ def wheelhook_inspect(wheel: Wheel, settings: Settings) -> Verdict | None:
     if all(parts) or (any(parts) and " AND " not in licence):
         return None
     hint = "To permit it, add it to `allow` under [plugin.licence-policy]."
-    return Verdict.reject("licence", f"its licence, {licence[:60]}, is not allowed", hint=hint)
+    message = f"its licence, {licence[:60]}, is not allowed"
+    return Verdict.reject("licence", message, hint=hint, cause=Cause.FORBIDDEN)

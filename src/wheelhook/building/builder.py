@@ -31,7 +31,11 @@ from wheelhook.systems.machine import ThisMachine
 from wheelhook.systems.roots import DebianRoot, root_obstacle
 from wheelhook.version import __version__
 
-_SOURCE = "a source build"
+
+def _own_wheel(filename: str, path: str, sha256: str | None, apt: tuple[str, ...]) -> DistFile:
+    return DistFile(
+        filename, file_url(path), sha256, apt=apt, source="a source build", _is_built=True
+    )
 
 
 class Builder:
@@ -107,8 +111,8 @@ class Builder:
         if limit and known["tools_from"] > limit.timestamp():
             return None
         self._tell_of_remedies([message for message, _ in known["remedies"]])
-        url = file_url(f"{operation.store.entry(known['sha256'])}/archive")
-        return DistFile(known["filename"], url, known["sha256"], apt=known["apt"], source=_SOURCE)
+        path = f"{operation.store.entry(known['sha256'])}/archive"
+        return _own_wheel(known["filename"], path, known["sha256"], known["apt"])
 
     @property
     def _too_new_key(self) -> str:
@@ -263,7 +267,7 @@ class Builder:
         """Copy a new wheel into the cache. `tools_from` is the time of its newest build tool."""
         source, sdist = self.source, self._sdist
         try:
-            wheel = DistFile(os.path.basename(path), file_url(path), apt=apt, source=_SOURCE)
+            wheel = _own_wheel(os.path.basename(path), path, None, apt)
         except ValueError as error:
             message = f"building {source.label} failed: {error}. Tell its authors."
             raise NoFitError(message) from None

@@ -11,7 +11,7 @@ from wheelhook.finder.finder import Finder, is_ruled_out, matching
 from wheelhook.finder.sources import Project
 from wheelhook.model.errors import NoFitError
 from wheelhook.model.explanation import JudgedRelease
-from wheelhook.model.reasons import grouped, reason
+from wheelhook.model.reasons import grouped, is_forbidden, reason
 from wheelhook.model.requirements import Request, Requirement
 from wheelhook.model.verdict import Effect, Verdict, having
 
@@ -89,7 +89,10 @@ def no_fit(finder: Finder, request: Request, chain: Sequence[str] = ()) -> NoFit
         return NoFitError("\n".join([*lines, *chain, "Ask for one of those."]))
 
     steps = other_steps(releases, finder, request, with_builds=True)
-    lines = [f"no wheel of {asked} fits {finder.device}", *grouped(releases, _MOST_GROUPS), *chain]
+    headline = f"no wheel of {asked} fits {finder.device}"
+    if any(map(is_forbidden, releases)):
+        headline = f"every usable file of {asked} is forbidden by policy"
+    lines = [headline, *grouped(releases, _MOST_GROUPS), *chain]
     lines += steps or [f"`wheelhook explain {name} --all` shows every file."]
     can_be_built = any(file.needs_build for judged in releases for file in judged.files)
     return NoFitError("\n".join(lines), [name] if can_be_built else [])
@@ -111,7 +114,7 @@ def other_steps(
 
 def _wider_os(releases: list[JudgedRelease], finder: Finder, request: Request) -> Iterator[str]:
     device = finder.device
-    if not (device.is_32_bit_arm and device.arm_level == 8):
+    if not (device.is_32_bit_arm and device.arm_level == 8) or any(map(is_forbidden, releases)):
         return
     wide = finder.for_device(replace(device, machine="aarch64"))
     for judged in releases:

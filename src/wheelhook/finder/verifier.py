@@ -17,9 +17,10 @@ from wheelhook.model.errors import (
     VerificationError,
 )
 from wheelhook.model.explanation import JudgedFile
+from wheelhook.model.reasons import refusal
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import is_local
-from wheelhook.model.verdict import Effect, Verdict, having
+from wheelhook.model.verdict import Cause, Effect, Verdict, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.store.download import digest_of
 from wheelhook.store.fetcher import Fetcher
@@ -147,10 +148,9 @@ class Verifier:
 
 
 def built_in_vain(wheel: DistFile, device: Device, rejection: Verdict) -> NoFitError:
-    return NoFitError(
-        f"{wheel.filename} was built, but does not fit {device}: {rejection.message}\n"
-        "Ask for another version, or give it a recipe."
-    )
+    cure = "" if rejection.cause is Cause.FORBIDDEN else ", or give it a recipe"
+    advice = rejection.hint or f"Ask for another version{cure}."
+    return NoFitError(f"{wheel.filename} was built, but {refusal([rejection], device)}\n{advice}")
 
 
 def _with_suspicions_settled(verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]:

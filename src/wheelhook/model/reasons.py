@@ -6,10 +6,27 @@ from packaging.version import Version
 
 from wheelhook.model.explanation import JudgedFile, JudgedRelease
 from wheelhook.model.urls import is_local
-from wheelhook.model.verdict import Cause
+from wheelhook.model.verdict import Cause, Verdict
 
 # Such files are summed up by source; a popular project has dozens for each release.
 _SUMMED_UP = {Cause.OTHER_PLATFORM, Cause.OTHER_ABI}
+
+
+def refusal(rejections: Sequence[Verdict], device: object) -> str:
+    """What to say after a file's name: that it doesn't fit or that it is forbidden, and why."""
+    why = "; ".join(dict.fromkeys(verdict.message for verdict in rejections))
+    if all(verdict.cause is Cause.FORBIDDEN for verdict in rejections):
+        return f"is forbidden by policy: {why}"
+    return f"does not fit {device}: {why}"
+
+
+def is_forbidden(judged: JudgedRelease) -> bool:
+    """Whether a policy is what keeps one of the release's files from being used, or built."""
+    return any(map(_is_only_forbidden, judged.files))
+
+
+def _is_only_forbidden(file: JudgedFile) -> bool:
+    return file.causes - {Cause.NEEDS_BUILD} == {Cause.FORBIDDEN}
 
 
 def reason(judged: JudgedRelease) -> str:
@@ -29,12 +46,17 @@ def reason(judged: JudgedRelease) -> str:
 def particular_reasons(judged: JudgedRelease) -> list[str]:
     """What there is to say of a release, beyond that its wheels are for other devices."""
     said = [note.message for note in judged.notes]
-    said += [verdict.message for file in _near_misses(judged) for verdict in file.rejected]
+    rejections = [verdict for file in _near_misses(judged) for verdict in file.rejected]
+    said += [verdict.message for verdict in rejections if verdict.cause is not Cause.NEEDS_BUILD]
     return list(dict.fromkeys(said))
 
 
 def _near_misses(judged: JudgedRelease) -> list[JudgedFile]:
-    return [file for file in judged.files if file.file.is_wheel and not file.causes & _SUMMED_UP]
+    return [
+        file
+        for file in judged.files
+        if _is_only_forbidden(file) or (file.file.is_wheel and not file.causes & _SUMMED_UP)
+    ]
 
 
 def _what_there_is(files: Sequence[JudgedFile]) -> str:

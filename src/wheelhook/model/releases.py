@@ -42,6 +42,8 @@ class DistFile:
     role: Role = Role.MAIN
     #: A hash of another kind that its source lists, such as "sha512:…". It is checked too.
     other_hash: str = ""
+    #: Only the builder sets it, so no listing and no lock can.
+    _is_built: bool = field(default=False, repr=False, kw_only=True)
     _parsed: FileName = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -81,6 +83,14 @@ class DistFile:
     @property
     def is_native(self) -> bool:
         return self.is_wheel and "any" not in self._parsed.platforms
+
+    @property
+    def is_built(self) -> bool:
+        """Whether wheelhook made this wheel itself, from an sdist that the rules had accepted.
+
+        What comes from a path or a URL is not, since no rule has seen its source code.
+        """
+        return self._is_built
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,6 +36,8 @@ class Cause(enum.Enum):
     PYTHON_VERSION = "python-version"
     #: It is source code, and a build is the cure.
     NEEDS_BUILD = "needs-build"
+    #: It might run, but the user's own policy doesn't allow it, on any device.
+    FORBIDDEN = "forbidden"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +76,8 @@ class Verdict:
 
         `hint` is shown as the next step when this is all that stands in the way.
         `every_build` says that no other file of the version could do better.
-        `cause` says whether another device could use it, or a build would cure it.
+        `cause` says whether another device could use it, a build would cure it, or a policy
+        forbids it.
         """
         return cls(rule, message, Effect.REJECT, hint, every_build, cause)
 

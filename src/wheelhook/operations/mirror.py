@@ -38,6 +38,7 @@ from wheelhook.model.explanation import JudgedFile, JudgedRelease
 from wheelhook.model.frozen import frozen
 from wheelhook.model.plan import Package, Plan
 from wheelhook.model.policy import Policy
+from wheelhook.model.reasons import refusal
 from wheelhook.model.releases import DistFile, Release, Role
 from wheelhook.model.requirements import ANY_VERSION, Request, Requirement
 from wheelhook.model.urls import index_name, is_local
@@ -197,8 +198,8 @@ class Mirror:
             judged = _verified(verifier, listed)
         if judged.rejected:
             raise RelistedError(
-                f"{listed.file.filename} can't be used on {self.device}: "
-                f"{judged.rejected[0].message}. It is no longer listed."
+                f"{listed.file.filename} {refusal(judged.rejected, self.device)}. "
+                "It is no longer listed."
             )
         return judged
 

@@ -16,7 +16,8 @@ from wheelhook.model.errors import (
     SourceError,
     VerificationError,
 )
-from wheelhook.model.reasons import particular_reasons
+from wheelhook.model.explanation import JudgedRelease
+from wheelhook.model.reasons import is_forbidden, particular_reasons
 from wheelhook.model.requirements import Request
 from wheelhook.model.systems import SYSTEMS
 from wheelhook.model.text import counted
@@ -35,19 +36,26 @@ def blocked(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> NoFitEr
     requests = {
         blocker.name: request_for(blocker.name, resolution, goal, finder) for blocker in blockers
     }
-    verb = "have" if blockers[1:] else "has"
-    lines = [f"{counted(len(blockers), 'package')} {verb} no wheel for {finder.device}"]
+    releases = {
+        blocker.name: finder.judge(
+            finder.project(blocker.name, complete=True).release(blocker.version),
+            requests[blocker.name],
+        )
+        for blocker in blockers
+    }
+    lines = [_headline(list(releases.values()), finder)]
     width = max(len(str(blocker)) for blocker in blockers)
     for blocker in blockers:
-        first, *others = _facts(blocker, requests[blocker.name], resolution, finder)
+        name = blocker.name
+        first, *others = _facts(blocker, releases[name], requests[name], resolution, finder)
         lines.append(f"  {blocker!s:{width}}   {first}")
         lines += [f"  {'':{width}}   {fact}" for fact in others]
 
     apt = sorted({name for blocker in blockers for name in _build_packages(blocker, verifier)})
     afterword = [f"That first installs, with apt: {' '.join(apt)}"] if apt else []
     afterword += _debians(requests, blockers, finder)
-    for blocker in blockers:
-        afterword += _other_steps(blocker, requests[blocker.name], finder)
+    for name, release in releases.items():
+        afterword += other_steps([release], finder, requests[name], with_builds=False)
     return BlockedError("\n".join(lines), requests, apt=apt, afterword="\n".join(afterword))
 
 
@@ -58,8 +66,20 @@ def request_for(name: str, resolution: Resolution, goal: Goal, finder: Finder) -
     return Request.of(name, own, (line.specifier for line in resolution.asked[name]))
 
 
+def _headline(releases: list[JudgedRelease], finder: Finder) -> str:
+    verb = "have" if releases[1:] else "has"
+    forbidden = [is_forbidden(release) for release in releases]
+    where = "" if all(forbidden) else f" for {finder.device}"
+    allowed = " that policy allows" if any(forbidden) else ""
+    return f"{counted(len(releases), 'package')} {verb} no wheel{where}{allowed}"
+
+
 def _facts(
-    blocker: Candidate, request: Request, resolution: Resolution, finder: Finder
+    blocker: Candidate,
+    release: JudgedRelease,
+    request: Request,
+    resolution: Resolution,
+    finder: Finder,
 ) -> list[str]:
     """Who needs it, what its newest wheel is, and anything else that the rules said."""
     name, facts = blocker.name, []
@@ -71,8 +91,7 @@ def _facts(
         version = wheel.file.version
         if age := staleness(finder, name, version, blocker.version):
             facts.append(f"the newest wheel, {version}, is {in_words(age)} older")
-    release = finder.project(name, complete=True).release(blocker.version)
-    facts += particular_reasons(finder.judge(release, request))
+    facts += particular_reasons(release)
     assert blocker.listed
     facts += [verdict.message for verdict in having(blocker.listed.verdicts, Effect.WARN)]
     return list(dict.fromkeys(facts)) or ["you asked for it"]
@@ -103,9 +122,3 @@ def _debians(
         which = "" if len(packages) == len(blockers) else " for some"
         yield f"Or use Debian's{which}, in a venv made with --system-site-packages:"
         yield f"  sudo apt install {' '.join(dict.fromkeys(packages))}"
-
-
-def _other_steps(blocker: Candidate, request: Request, finder: Finder) -> list[str]:
-    """What else would give this version a wheel."""
-    release = finder.project(blocker.name, complete=True).release(blocker.version)
-    return other_steps([finder.judge(release, request)], finder, request, with_builds=False)

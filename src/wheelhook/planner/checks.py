@@ -15,6 +15,7 @@ from wheelhook.model import limits
 from wheelhook.model.errors import NoFitError
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.plan import Plan
+from wheelhook.model.reasons import refusal
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.verdict import Verdict
 from wheelhook.operation import Operation
@@ -252,10 +253,7 @@ def _lesson_of(round: Round, rejections: Mapping[str, Verdict]) -> Learned | Non
 
 def _report_misfit(round: Round, distribution: Distribution, rejection: Verdict) -> None:
     name, device = distribution.name, round.operation.device
-    misfit = (
-        f"the installed {name} {distribution.version} does not fit {device.name}: "
-        f"{rejection.message}"
-    )
+    misfit = f"the installed {name} {distribution.version} {refusal([rejection], device.name)}"
     # An index's project of the same name is not the user's own code.
     origin = distribution.read_json("direct_url.json").get("url")
     if origin and not any(line.url and line.name == name for line in round.goal.requirements):

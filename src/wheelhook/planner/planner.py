@@ -24,6 +24,7 @@ from wheelhook.model.errors import (
 )
 from wheelhook.model.imports import SearchPath
 from wheelhook.model.plan import Plan
+from wheelhook.model.reasons import refusal
 from wheelhook.model.releases import Source
 from wheelhook.model.requirements import Requirement, pin_of
 from wheelhook.operation import Operation
@@ -166,17 +167,19 @@ class _Planner:
 
 def _replayed(earlier: Plan, artifacts: Artifacts) -> Resolution:
     """An earlier plan's choices, as a resolution. There is no other to fall back to."""
-    if artifacts.learned.misfits:
+    device = artifacts.finder.device
+    for name, rejection in artifacts.learned.misfits.items():
         raise InstallError(
-            "the plan counts on an installed package that doesn't fit. Resolve again."
+            f"the plan counts on the installed {name}, which {refusal([rejection], device)}\n"
+            "Resolve again."
         )
     chosen = {name: Candidate(name, version) for name, version in earlier.unchanged.items()}
     for package in earlier.packages:
         listed = artifacts.finder.judge_alone(package.file)
         if listed.rejected:
             raise NoFitError(
-                f"{package.file.filename} does not fit {artifacts.finder.device}: "
-                f"{listed.rejected[0].message}\nNothing was installed. Resolve again."
+                f"{package.file.filename} {refusal(listed.rejected, device)}\n"
+                "Nothing was installed. Resolve again."
             )
         chosen[package.name] = Candidate(package.name, package.version, listed)
     return Resolution(chosen, {}, {}, {}, [])

@@ -235,7 +235,7 @@ class Listings:
             return judged.accepted[:1] if self._rules.best_only else judged.accepted
         by_filename: dict[str, JudgedFile] = {}
         for listed in judged.files:
-            if Cause.UNFIT not in listed.causes:
+            if listed.causes.isdisjoint({Cause.UNFIT, Cause.FORBIDDEN}):
                 by_filename.setdefault(listed.file.filename, listed)
         return list(by_filename.values())
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from wheelhook.finder.reasons import no_fit
 from wheelhook.model.errors import NoFitError
+from wheelhook.model.reasons import refusal
 from wheelhook.model.requirements import Requirement
 from wheelhook.planner.resolver.candidates import Candidate, Candidates
 
@@ -41,11 +42,9 @@ def _hopeless(
     file = candidates.artifacts.direct(named).file
     if not (rejections := finder.judge_alone(file).rejected):
         return None
-    why = "; ".join(verdict.message for verdict in rejections)
-    advice = "Name a file that does, or ask for the project by name."
-    return NoFitError(
-        "\n".join([f"{file.filename} does not fit {finder.device}: {why}", *chain, advice])
-    )
+    headline = f"{file.filename} {refusal(rejections, finder.device)}"
+    advice = "Name another file, or ask for the project by name."
+    return NoFitError("\n".join([headline, *chain, advice]))
 
 
 def _clashes(requirement: Requirement, candidates: Candidates) -> bool:
