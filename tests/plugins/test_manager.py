@@ -12,6 +12,7 @@ from wheelhook import (
     Verdict,
     VerificationError,
     hookimpl,
+    hookspecs,
 )
 from wheelhook.devices.boards import named_device
 from wheelhook.plugins.manager import Plugins
@@ -184,3 +185,61 @@ def test_a_plugin_given_twice_is_registered_once():
     mine = plugin(rank=lambda: (1, 1))
     described = Plugins([mine, mine], discover=False).describe()
     assert [one.name for one in described if one.origin != "built in"] == ["mine"]
+
+
+def resolves_again(make_session, mine, **options):
+    """Whether a second install of the same package gets as far as the resolver."""
+    events = []
+    make_session(plugins=[mine], **options).install("lib")
+    make_session(plugins=[mine], on_event=events.append, **options).install("lib")
+    return "Resolving" in [event.message for event in events]
+
+
+@pytest.mark.parametrize("hook", [name for name in vars(hookspecs) if "wheelhook_" in name])
+def test_only_a_hook_with_a_say_turns_the_shortcut_off(make_session, pypi, hook):
+    pypi.wheel("lib")
+    hook = hook.removeprefix("wheelhook_")
+    no_say = [
+        "devices",
+        "sources",
+        "rank",
+        "fetch",
+        "build",
+        "prepare_source",
+        "toolchain",
+        "remedy",
+        "installed",
+    ]
+    assert resolves_again(make_session, plugin(**{hook: lambda: None})) is (hook not in no_say)
+
+
+def test_a_disabled_judge_leaves_the_shortcut_on_and_judges_once_enabled(make_session, pypi):
+    pypi.wheel("lib")
+    judge = plugin(judge=lambda: Verdict.reject("ban", "banned"))
+    assert not resolves_again(make_session, judge, disable_plugin=["mine"])
+    make_session().install("lib")
+    with pytest.raises(NoFitError, match="banned"):
+        make_session(plugins=[judge]).install("lib")
+
+
+def test_the_shortcut_validates_a_plugin_and_imports_no_built_in_one(indexes, pypi, site):
+    pypi.wheel("lib")
+    source = "from wheelhook import hookimpl\n@hookimpl\ndef wheelhook_rank({}): pass"
+    install_as_entry_point(source.format("file"))
+    command = ["wheelhook", "install", "lib", "--target", site]
+    first, second = (
+        attempt(*command, PYTHONPATH="extra", PYTHONVERBOSE=1).stderr for _ in range(2)
+    )
+    assert "wheelhook.builtins" in first
+    assert "my_plugin" in second and "wheelhook.builtins" not in second
+    install_as_entry_point(source.format("misspelt"))
+    assert attempt(*command, PYTHONPATH="extra").returncode == 2
+
+
+def test_a_test_can_build_without_a_root(make_session, pypi, site, tmp_path):
+    pypi.sdist("lib")
+    seen = []
+    mine = plugin(toolchain=lambda build: seen.append((build.root, build.device.board)))
+    make_session(plugins=[mine], build=["lib"], build_here=True).install("lib")
+    assert installed(site) == {"lib": "1.0 built"} and seen == [(None, "pi4")]
+    assert sum(path.lstat().st_size for path in tmp_path.rglob("*")) < 2**20

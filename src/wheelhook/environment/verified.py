@@ -9,17 +9,30 @@ from wheelhook.environment.installed import Distribution
 from wheelhook.operation import Operation
 from wheelhook.version import __version__
 
+# These find, order, fetch or build new files, or hear of a change. The device is in the key.
+_HOOKS_WITH_NO_SAY = {
+    "wheelhook_devices",
+    "wheelhook_sources",
+    "wheelhook_rank",
+    "wheelhook_fetch",
+    "wheelhook_build",
+    "wheelhook_prepare_source",
+    "wheelhook_toolchain",
+    "wheelhook_remedy",
+    "wheelhook_installed",
+}
+
 
 class VerifiedPackages:
     """The installed packages that need not be verified again for an operation's device.
 
     It is kept in the cache, so losing it only costs time. The OS's own packages always count.
-    A third-party plugin may judge by anything, so nothing is remembered while one is loaded.
+    A third-party plugin may judge by anything, so nothing is remembered while one has a say.
     """
 
     def __init__(self, operation: Operation) -> None:
         self._records = operation.store.fits
-        self._is_usable = not operation.plugins.has_others
+        self._is_usable = operation.plugins.others_hooks <= _HOOKS_WITH_NO_SAY
         disabled = sorted(operation.settings.disable_plugin)
         self._key = f"{__version__} with imports {operation.device!r} {disabled}"
         self._sites: dict[str, dict[str, list[int]]] = {}

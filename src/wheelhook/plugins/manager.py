@@ -75,14 +75,16 @@ class Plugins:
     ) -> None:
         self.owners: dict[int, str] = {}
         self._disabled = set(disabled)
-        self._origins: dict[str, str] = {}
-        self._guarded: list[object] = []
+        self._origins = dict.fromkeys(BUILT_IN, _BUILT_IN_ORIGIN)
         self._others = list(_entry_points()) if discover else []
         for plugin in extra:
             self._add_extra(plugin)
-        self._loaded: Once[None, pluggy.HookRelay] = Once()
+        #: A guarded copy of each of the others, and the hooks that they implement between them.
+        self._copies: dict[str, ModuleType] = {}
+        self.others_hooks: set[str] = set()
         if self._others:  # their faults show at once; ours can wait until a hook is called
-            self._loaded.get(None, self._load)
+            self._validate_others()
+        self._loaded: Once[None, pluggy.HookRelay] = Once()
 
     @property
     def hook(self) -> pluggy.HookRelay:
@@ -95,15 +97,10 @@ class Plugins:
         self._loaded.get(None, self._load)
         described = []
         for name, origin in self._origins.items():
-            hooks = tuple(hook.name for hook in self._hooks_of(name))
+            hooks = tuple(hook.name for hook in _hooks_of(self._manager, name))
             described.append(PluginInfo(name, origin, hooks, name not in self._disabled))
         described.sort(key=lambda plugin: (plugin.origin != _BUILT_IN_ORIGIN, plugin.name))
         return tuple(described)
-
-    @property
-    def has_others(self) -> bool:
-        """Whether there is any plugin but the built-in ones."""
-        return bool(self._others)
 
     def require(self, names: Iterable[str]) -> None:
         """Raise PluginError unless these plugins are all present and enabled."""
@@ -160,21 +157,13 @@ class Plugins:
         self._others.append(_Found(name, "passed to Session", lambda: plugin))
 
     def _load(self) -> pluggy.HookRelay:
-        import pluggy
-
-        from wheelhook import hookspecs
-
-        self._manager = pluggy.PluginManager(_GROUP)
-        self._manager.add_hookspecs(hookspecs)
+        self._manager = _new_manager()
         for name, module in BUILT_IN.items():
-            self._claim_name(name, _BUILT_IN_ORIGIN)
             if name not in self._disabled:
                 plugin = importlib.import_module(f"wheelhook.builtins.{module}")
                 self._manager.register(plugin, name)
-        for found in self._others:
-            self._claim_name(found.name, found.origin)
-            if found.name not in self._disabled:
-                self._register_guarded(found)
+        for name, copy in self._copies.items():
+            self._manager.register(copy, name)
         return self._manager.hook
 
     def _claim_name(self, name: str, origin: str) -> None:
@@ -185,34 +174,38 @@ class Plugins:
             )
         self._origins[name] = origin
 
-    def _register_guarded(self, found: _Found) -> None:
-        """Have pluggy validate the plugin, then register a guarded copy in its place."""
+    def _validate_others(self) -> None:
+        """Have pluggy validate each in a manager without the built-in ones, and keep a copy."""
         from wheelhook.plugins.guards import blame
 
-        name, manager = found.name, self._manager
-        try:
-            plugin = found.load()
-            if plugin in self._guarded or manager.is_registered(plugin):
-                del self._origins[name]  # installed, and passed to Session too
-                return
-            if isinstance(plugin, type):
-                plugin = plugin()
-            manager.register(plugin, name)
-            manager.check_pending()
-            copy = self._guarded_copy(name)
-            manager.unregister(name=name)
-            manager.register(copy, name)
-        except (Exception, SystemExit) as error:
-            raise blame(name, f"({found.origin}) can't be loaded", error) from error
-        self._guarded.append(plugin)
+        manager, seen = _new_manager(), []
+        for name, origin, load in self._others:
+            self._claim_name(name, origin)
+            if name in self._disabled:
+                continue
+            try:
+                plugin = load()
+                if plugin in seen:
+                    del self._origins[name]  # installed, and passed to Session too
+                    continue
+                if isinstance(plugin, type):
+                    plugin = plugin()
+                manager.register(plugin, name)
+                manager.check_pending()
+                hooks = _hooks_of(manager, name)
+                self._copies[name] = self._guarded_copy(name, hooks)
+            except (Exception, SystemExit) as error:
+                raise blame(name, f"({origin}) can't be loaded", error) from error
+            self.others_hooks.update(hook.name for hook in hooks)
+            seen.append(plugin)
 
-    def _guarded_copy(self, name: str) -> ModuleType:
+    def _guarded_copy(self, name: str, hooks: Iterable[pluggy.HookCaller]) -> ModuleType:
         """A plugin with the same implementations as a registered one, each of them guarded."""
         from wheelhook.hookspecs import hookimpl
         from wheelhook.plugins.guards import guarded
 
         copy = ModuleType(name)
-        for hook in self._hooks_of(name):
+        for hook in hooks:
             own = [impl for impl in hook.get_hookimpls() if impl.plugin_name == name]
             # pluggy registers in order of name, and puts each `trylast` before all the others.
             late = [impl for impl in reversed(own) if impl.trylast]
@@ -224,11 +217,22 @@ class Plugins:
                 setattr(copy, f"{hook.name}_{number:04}", hookimpl(function, **options))
         return copy
 
-    def _hooks_of(self, name: str) -> list[pluggy.HookCaller]:
-        plugin = self._manager.get_plugin(name)
-        if plugin is None:
-            return []
-        return self._manager.get_hookcallers(plugin) or []
+
+def _new_manager() -> pluggy.PluginManager:
+    import pluggy
+
+    from wheelhook import hookspecs
+
+    manager = pluggy.PluginManager(_GROUP)
+    manager.add_hookspecs(hookspecs)
+    return manager
+
+
+def _hooks_of(manager: pluggy.PluginManager, name: str) -> list[pluggy.HookCaller]:
+    plugin = manager.get_plugin(name)
+    if plugin is None:
+        return []
+    return manager.get_hookcallers(plugin) or []
 
 
 def _entry_points() -> Iterator[_Found]:

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 from pytest_httpserver import HTTPServer
 
+from wheelhook.model.device import THIS_MACHINE
 from wheelhook.session import Session
 from wheelhook.testing.index import Index
 
@@ -56,9 +58,13 @@ def make_session(pypi: Index, piwheels: Index, tmp_path: Path) -> Callable[..., 
     """Makes a `Session`, and takes its arguments.
 
     The default is a 32-bit Pi 4, both indexes, and the target `tmp_path / "site"`.
+    With `build_here`, the device keeps only its name and board, and is otherwise this machine,
+    so a build needs no Debian root.
     """
 
-    def make(device: Any = "pi4:bookworm-32", **options: Any) -> Session:
+    def make(
+        device: Any = "pi4:bookworm-32", *, build_here: bool = False, **options: Any
+    ) -> Session:
         defaults: dict[str, Any] = {
             "read_config": False,
             "index_url": pypi.simple,
@@ -67,6 +73,10 @@ def make_session(pypi: Index, piwheels: Index, tmp_path: Path) -> Callable[..., 
         }
         if "python" not in options and "environment" not in options:
             defaults["target"] = tmp_path / "site"
-        return Session(device, **(defaults | options))
+        options = defaults | options
+        if build_here:
+            named, here = Session(device, **options).device, Session(THIS_MACHINE, **options).device
+            device = replace(here, name=named.name, board=named.board)
+        return Session(device, **options)
 
     return make
