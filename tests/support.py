@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from werkzeug import Response
+
 from wheelhook.devices.boards import named_device
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
@@ -82,6 +84,13 @@ def make_venv(folder, *options):
     return Path(folder, "bin/python").absolute()
 
 
+def install_plugin(project, monkeypatch, folder="plugins"):
+    """Build and install a plugin where the commands that a test runs will find it."""
+    options = "--no-build-isolation", "--no-index", "--no-deps"
+    run(BIN / "pip", "install", "-q", *options, "--target", folder, project)
+    monkeypatch.setenv("PYTHONPATH", str(Path(folder).absolute()))
+
+
 def site_of(python):
     return next(python.parent.parent.glob("lib/*/site-packages"))
 
@@ -92,6 +101,15 @@ def downloads(index):
         for request in index.requests
         if request.path.endswith(".whl")
     ]
+
+
+def demand_login(index, header):
+    """Have an index refuse every request that lacks this Authorization header."""
+
+    def refuse(request):
+        return None if request.headers.get("Authorization") == header else Response(status=401)
+
+    index.intercept = refuse
 
 
 def on_board(device, site, code, apt=(), *, cache):

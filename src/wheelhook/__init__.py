@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from wheelhook.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from wheelhook.builtins.sources.indexes import SimpleIndex as SimpleIndex
     from wheelhook.hookspecs import Page as Page
     from wheelhook.hookspecs import Web as Web
     from wheelhook.hookspecs import hookimpl as hookimpl
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     from wheelhook.session import Session as Session
 
 _HOMES = {
+    "builtins.sources.indexes": ("SimpleIndex",),
     "hookspecs": ("Page", "Web", "hookimpl"),
     "model.asked": ("Requirements",),
     "model.build": ("Build", "BuildFailure", "Remedy", "Root"),

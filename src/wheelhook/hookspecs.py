@@ -57,13 +57,20 @@ class Web(Protocol):
         caller gives a host that is not known to work one short try.
         """
 
+    def log_in(self, url: str, login: tuple[str, str] | str) -> None:
+        """Send a login with every request to the URL's scheme, host and port, and to no other.
+
+        A user and a password are sent as Basic, and a string as a Bearer token. It is kept only
+        in memory, in place of any earlier login for that host.
+        """
+
     def warn(self, rule: str, message: str) -> None:
         """Tell the user something about a source."""
 
 
 @hookspec
 def wheelhook_sources(settings: Settings, device: Device, web: Web) -> Iterable[Source] | None:
-    """Return the places to look for packages. Called once per operation and device.
+    """Return the places to look for packages. It may be called many times.
 
     Each `Source` declares its role and what its failure means. Do no I/O here:
     an install that has nothing to do never asks a source anything.

@@ -120,7 +120,11 @@ def python_surface():
             if inspect.isclass(value) and issubclass(value, wheelhook.WheelhookError):
                 yield f"{label} {value.kind} {value.exit_status}"
             for member, item in vars(value).items() if inspect.isclass(value) else ():
-                is_constructor = member == "__init__" and name in ("Session", "Index")
+                is_constructor = member == "__init__" and name in (
+                    "Session",
+                    "Index",
+                    "SimpleIndex",
+                )
                 if (member[0] != "_" or is_constructor) and member not in getattr(
                     value, "__dataclass_fields__", ()
                 ):

@@ -86,6 +86,11 @@ class Finder:
     def _sources_of(self, name: str) -> Sources:
         return self._fresh_sources if name in self._relisted else self._sources
 
+    def log_in(self) -> None:
+        """Have the plugins make their sources, which give their logins, if a lock stood in."""
+        if self._fixed:
+            _ = self._fresh_sources
+
     def relist(self, name: str) -> bool:
         """List a project past every cache from now on. False if that can change nothing."""
         if self._fixed or self.settings.refresh or self.settings.offline or name in self._relisted:

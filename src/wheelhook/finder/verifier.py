@@ -19,7 +19,7 @@ from wheelhook.model.errors import (
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.reasons import refusal
 from wheelhook.model.releases import DistFile
-from wheelhook.model.urls import is_local
+from wheelhook.model.urls import is_local, is_web
 from wheelhook.model.verdict import Cause, Effect, Verdict, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.store.download import digest_of
@@ -50,6 +50,8 @@ class Verifier:
         chunks: Iterable[bytes] | None = self._operation.hook.wheelhook_fetch(
             file=file, offset=offset, settings=self._operation.settings
         )
+        if chunks is None and is_web(file.url):
+            self.finder.log_in()
         return chunks
 
     # The bytes

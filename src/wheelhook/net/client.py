@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -52,7 +53,7 @@ class Client:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._logins = dict(settings._logins)
+        self._logins: dict[str, Login | str] = dict(settings._logins)
         self._lock = threading.Lock()
         self._session: requests.Session | None = None
         self._options: dict[str, dict[str, Any]] = {}
@@ -66,6 +67,19 @@ class Client:
         if login:
             self._logins[origin(url)] = login
         return url
+
+    def log_in(self, url: str, login: Login | str) -> None:
+        """Keep a user and a password, or a token, for the URL's origin. No error repeats them."""
+        match login:
+            case str() if re.fullmatch("[!-~]+", login.strip()):
+                self._logins[origin(url)] = login.strip()
+            case (str(user), str(password)):
+                self._logins[origin(url)] = user, password
+            case _:
+                raise InputError(
+                    f"the login for {host_of(url)} is neither a user and a password, "
+                    "nor a token of one ASCII word. Check what its plugin was given."
+                )
 
     def close(self) -> None:
         if self._session:
@@ -150,9 +164,10 @@ class Client:
         self, url: str, headers: Mapping[str, str], impatient: bool
     ) -> requests.Response:
         """Send a request. The keyring is asked for a missing password, or after a refusal."""
-        if self.settings.keyring_provider == "disabled":
+        login = self._logins.get(origin(url), ("", ""))
+        if self.settings.keyring_provider == "disabled" or isinstance(login, str):
             return self._send(url, headers, impatient)
-        user, password = self._logins.get(origin(url), ("", ""))
+        user, password = login
         if user and not password:
             self._ask_keyring(url, user)
         response = self._send(url, headers, impatient)

@@ -16,7 +16,7 @@ from wheelhook.hookspecs import Page
 from wheelhook.model import limits
 from wheelhook.model.errors import SourceError, UnreachableError
 from wheelhook.model.events import Reporter
-from wheelhook.model.urls import file_url, index_name, is_local, local_path
+from wheelhook.model.urls import Login, file_url, index_name, is_local, local_path
 from wheelhook.net.client import Client, CutError, back_off
 
 _LONGEST_FRESH_SECONDS = 600
@@ -38,6 +38,9 @@ class Pages:
         self._client, self._cache, self._reporter = client, cache, reporter
         self._went_online = went_online or Latch()
         self._refresh = refresh or client.settings.refresh
+
+    def log_in(self, url: str, login: Login | str) -> None:
+        self._client.log_in(url, login)
 
     def warn(self, rule: str, message: str) -> None:
         self._reporter.warn(rule, message)

@@ -15,7 +15,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InsecureRequestWarning
 from urllib3.util import create_urllib3_context
 
-from wheelhook.model.urls import split_login
+from wheelhook.model.urls import Login, split_login
 from wheelhook.version import __version__
 
 
@@ -34,8 +34,7 @@ class _PerHopAdapter(HTTPAdapter):
         options = self._options_for(request.url)
         request.headers.pop("Authorization", None)
         if login := options.pop("login"):
-            credentials = base64.b64encode(":".join(login).encode()).decode()
-            request.headers["Authorization"] = f"Basic {credentials}"
+            request.headers["Authorization"] = _authorization(login)
         if not options["verify"] and request.url.startswith("https:"):
             self._silence_warning(urlsplit(request.url).hostname or "")
         return super().send(request, *args, **{**kwargs, **options})
@@ -71,6 +70,13 @@ class _PerHopAdapter(HTTPAdapter):
             if host not in self._silenced:
                 warnings.filterwarnings("ignore", f".*'{re.escape(host)}'", InsecureRequestWarning)
                 self._silenced.add(host)
+
+
+def _authorization(login: Login | str) -> str:
+    if isinstance(login, str):
+        return f"Bearer {login}"
+    credentials = base64.b64encode(":".join(login).encode()).decode()
+    return f"Basic {credentials}"
 
 
 def new_session(connections: int, options_for: Callable[[str], dict[str, Any]]) -> requests.Session:
