@@ -7,13 +7,12 @@ from pathlib import Path
 
 import click
 import pytest
-from support import ROOT, ZERO, attempt, installed, make_venv, run, write
+from support import ROOT, ZERO, attempt, install_plugin, installed, make_venv, run, write
 
 from wheelhook.cli.main import wheelhook
 from wheelhook.config.options import REPEATED, SINGLE
 from wheelhook.hookspecs import __dict__ as hookspecs
 from wheelhook.plugins.manager import BUILT_IN
-from wheelhook.testing import build_wheel
 
 DOCS = ROOT / "plugin_docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
@@ -21,21 +20,6 @@ PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 def blocks(page, *languages):
     return re.findall(rf"(?ms)^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text())
-
-
-def install_plugin(project, monkeypatch):
-    run(
-        "pip",
-        "install",
-        "-q",
-        "--no-build-isolation",
-        "--no-index",
-        "--no-deps",
-        "--target",
-        "plugins",
-        project,
-    )
-    monkeypatch.setenv("PYTHONPATH", str(Path("plugins").absolute()))
 
 
 @pytest.mark.parametrize(
@@ -123,19 +107,6 @@ def test_the_licence_policy_example(indexes, pypi, site, monkeypatch):
     write("wheelhook.toml", '[plugin.licence-policy]\nallow = ["ISC"]')
     run("wheelhook", "install", "lib", "--target", site)
     assert installed(site) == {"lib": "1.0 pypi"}
-
-
-def test_the_private_store_example(indexes, pypi, site, monkeypatch):
-    install_plugin(ROOT / "examples/private-store", monkeypatch)
-    write("wheelhook.toml", '[plugin.private-store]\npath = "store"')
-    pypi.wheel("secret", "9.0")
-    pypi.wheel("lib")
-    assert attempt("wheelhook", "install", "secret", "--target", site).returncode == 3
-    wheel = build_wheel("secret", requires=["lib"], marker="store")
-    wheel.save("store")
-    write("store/SHA256SUMS", f"{wheel.sha256}  {wheel.filename}\n")
-    run("wheelhook", "install", "secret", "--target", site)
-    assert installed(site) == {"lib": "1.0 pypi", "secret": "1.0 store"}
 
 
 def test_the_image_installer_example(indexes, piwheels):

@@ -1,0 +1,40 @@
+"""A company's own index, and a list of the public projects that may be used beside it.
+
+The index's token is in COMPANY_INDEX_TOKEN. Build requirements have to be allowed too.
+
+require-plugin = ["company-index"]
+
+[plugin.company-index]
+url = "https://packages.example.com/simple"
+allow = ["requests", "setuptools"]
+"""
+
+import os
+
+from wheelhook import Cause, DistFile, InputError, Settings, SimpleIndex, Verdict, Web, hookimpl
+from wheelhook.toolkit import normalise
+
+NAME = "company-index"
+
+
+@hookimpl
+def wheelhook_sources(settings: Settings, web: Web) -> list[SimpleIndex]:
+    """The index is exclusive: a name that it has never comes from PyPI."""
+    url = settings.plugin.get(NAME, {}).get("url")
+    if not url:
+        raise InputError(f"[plugin.{NAME}] has no url. Add the index's address.")
+    return [SimpleIndex(url, web, name=NAME, login=os.environ.get("COMPANY_INDEX_TOKEN"))]
+
+
+@hookimpl
+def wheelhook_judge(file: DistFile, settings: Settings) -> Verdict | None:
+    """A built wheel passes, because its sdist has been judged here already."""
+    allowed = map(normalise, settings.plugin.get(NAME, {}).get("allow", []))
+    if file.source == NAME or file.is_built or file.name in allowed:
+        return None
+    return Verdict.reject(
+        NAME,
+        "not on the company's allow-list",
+        hint=f"Once {file.name} is approved, add it to `allow` in [plugin.{NAME}].",
+        cause=Cause.FORBIDDEN,
+    )
