@@ -45,6 +45,8 @@ class Attempt(Build):
     """The Build that plugins are given."""
 
     root: BuildRoot | None = None
+    #: The Debian packages that it needs, and that this machine lacks.
+    missing_apt: tuple[str, ...] = ()
 
     def __init__(
         self, operation: Operation, source: SourceCode, survey: Survey, recipe: Recipe, place: Place
@@ -82,7 +84,9 @@ class Attempt(Build):
             self.root.add(recipe.build_packages)
         else:
             label = self._source.label
-            provide_build_packages(operation, label, recipe, is_compiled=self.is_compiled)
+            self.missing_apt = provide_build_packages(
+                operation, label, recipe, is_compiled=self.is_compiled
+            )
         config, editable = recipe.config_settings, self._source.editable
         return Backend(str(self.project), self.venv.shebang, config, self._run, editable=editable)
 

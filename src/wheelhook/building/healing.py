@@ -54,7 +54,9 @@ class Healing:
             if remedy.recipe
         ]
 
-    def next_after(self, failure: BuildFailure, proposed: Sequence[Remedy]) -> Remedy:
+    def next_after(
+        self, failure: BuildFailure, proposed: Sequence[Remedy], missing_apt: Sequence[str] = ()
+    ) -> Remedy:
         """Take up the best of the proposed remedies, or raise BuildFailedError."""
         if self._guess:
             self._in_vain.append(f"With {self._guess.message}, it failed too: {failure.cause}")
@@ -76,7 +78,7 @@ class Healing:
             if remedy.is_older_version:
                 raise TooNewError(self._message(f"It {remedy.message}."), remedy.message)
         if not self._guesses:
-            raise BuildFailedError(self._message())
+            raise BuildFailedError(self._message(), apt=missing_apt)
         self._guess = self._guesses.pop(0)
         return self._guess
 

@@ -17,25 +17,27 @@ from wheelhook.store.fetcher import Fetcher
 
 def provide_build_packages(
     operation: Operation, label: str, recipe: Recipe, *, is_compiled: bool
-) -> None:
-    """Have the missing packages installed if that is allowed, or else name them.
+) -> tuple[str, ...]:
+    """Have the missing packages installed if that is allowed, or else name and return them.
 
     The build is tried either way, since Debian's lists can be too generous.
     """
     if not uses_dpkg(operation):
-        return
+        return ()
     wanted = list(recipe.build_packages)
     if wanted or is_compiled:
         wanted += _missing_toolchain(operation)
     missing = missing_packages(operation.device, wanted)
     if missing and operation.install_apt:
         operation.install_apt(missing)
-    elif missing:
+        return ()
+    if missing:
         operation.reporter.warn(
             "build",
             f"building {label} needs packages that are missing; "
             f"pass --apt, or run: sudo apt install {' '.join(missing)}",
         )
+    return missing
 
 
 def missing_for_build(operation: Operation, sdist: DistFile, fetcher: Fetcher) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ import click
 
 from wheelhook.cli.interrupts import INTERRUPTED, handle_interrupts
 from wheelhook.cli.suggestion import RunInsteadError
-from wheelhook.model.errors import OutOfMemoryError, is_out_of_memory
+from wheelhook.model.errors import InputError, OutOfMemoryError, is_out_of_memory
 from wheelhook.version import __version__
 
 # Listed here so that --help imports none of them. name: (module, summary)
@@ -111,7 +111,7 @@ def run(arguments: Sequence[str]) -> int:
             raise
         from wheelhook.cli.output import show_failure
 
-        show_failure(OutOfMemoryError.kind, str(OutOfMemoryError()), as_json=as_json)
+        show_failure(OutOfMemoryError(), as_json=as_json)
         return OutOfMemoryError.exit_status
 
 
@@ -123,7 +123,7 @@ def _show_usage_error(error: click.ClickException, *, as_json: bool) -> None:
         return
     context = getattr(error, "ctx", None)
     path = context.command_path if context else "wheelhook"
-    show_failure("input", f"{error.format_message()}\nSee `{path} --help`.", as_json=as_json)
+    show_failure(InputError(f"{error.format_message()}\nSee `{path} --help`."), as_json=as_json)
 
 
 def main() -> NoReturn:

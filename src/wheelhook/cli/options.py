@@ -269,7 +269,7 @@ def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
             yield made, output
     except BlockedError as error:
         arguments = suggestion.with_builds(error, typed_arguments())
-        output.fail(error.with_command(suggestion.as_command(error, arguments)))
+        output.fail(error.amended(command=suggestion.as_command(error, arguments)))
         if output.may_offer:
             suggestion.offer(error, arguments)
         raise click.exceptions.Exit(error.exit_status) from None

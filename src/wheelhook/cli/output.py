@@ -40,10 +40,10 @@ def _print_json(data: Mapping[str, Any]) -> None:
     click.echo(json.dumps(data, indent=2))
 
 
-def show_failure(kind: str, message: str, *, as_json: bool) -> None:
-    click.echo(_labelled("error", message), err=True)
+def show_failure(error: WheelhookError, *, as_json: bool) -> None:
+    click.echo(_labelled("error", str(error)), err=True)
     if as_json:
-        _print_json({"format": 1, "error": {"kind": kind, "message": printable(message)}})
+        _print_json({"format": 1, "error": error.to_json()})
 
 
 class Output:
@@ -154,7 +154,7 @@ class Output:
 
     def fail(self, error: WheelhookError) -> None:
         self._end_progress()
-        show_failure(error.kind, str(error), as_json=self.as_json)
+        show_failure(error, as_json=self.as_json)
 
     def result(self, data: Mapping[str, Any], lines: list[str], *, always: bool = False) -> None:
         """Print the command's result. With `always`, --quiet doesn't hide it."""

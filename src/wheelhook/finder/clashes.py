@@ -12,7 +12,7 @@ from wheelhook.model.errors import NoFitError
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement
-from wheelhook.model.verdict import Effect, Verdict, having
+from wheelhook.model.verdict import Effect, Verdict, having, refused
 from wheelhook.model.wheel import Wheel
 
 
@@ -31,10 +31,11 @@ class Clash(NamedTuple):
 
     def error(self) -> NoFitError:
         name = self.constraint.name
-        return NoFitError(
+        message = (
             f"{self}\nIt can't run beside {name} {self.version}. Ask for '{self.constraint}' too, "
             f"or do without {self.file.name}."
         )
+        return refused(message, self.file.name, self.file.version, [self.verdict])
 
 
 def clashes(judged: JudgedFile, versions: Mapping[str, Version]) -> Iterator[Clash]:

@@ -9,9 +9,9 @@ from packaging.version import Version
 
 from wheelhook.finder.finder import Finder, is_ruled_out, matching
 from wheelhook.finder.sources import Project
-from wheelhook.model.errors import NoFitError
+from wheelhook.model.errors import Blocker, NoFitError
 from wheelhook.model.explanation import JudgedRelease
-from wheelhook.model.reasons import grouped, is_forbidden, reason
+from wheelhook.model.reasons import grouped, is_forbidden, reason, rejections_in
 from wheelhook.model.requirements import Request, Requirement
 from wheelhook.model.verdict import Effect, Verdict, having
 
@@ -66,15 +66,19 @@ def passed_over(
     return None
 
 
-def no_fit(finder: Finder, request: Request, chain: Sequence[str] = ()) -> NoFitError:
+def no_fit(
+    finder: Finder, request: Request, chain: Sequence[str] = (), required_by: Sequence[str] = ()
+) -> NoFitError:
     """Why a request has no file: the cause, versions by reason, who asked, and the next step."""
     name, asked = request.name, f"{request.name}{request.specifier}"
     project = finder.project(name, complete=True)
+    blockers = [Blocker(name, None, tuple(required_by))]
     if not project.versions:
         sources = ", ".join(finder.source_names) or "none is configured"
         state = "lists no files" if project.sources else "was not found"
         advice = "Check its spelling, and the index that it should come from."
-        return NoFitError("\n".join([f"{name} {state} (sources: {sources})", *chain, advice]))
+        lines = [f"{name} {state} (sources: {sources})", *chain, advice]
+        return NoFitError("\n".join(lines), blockers=blockers)
 
     versions = matching(project.versions, request.specifier)
     releases = [finder.judge(project.release(version), request) for version in versions]
@@ -86,7 +90,7 @@ def no_fit(finder: Finder, request: Request, chain: Sequence[str] = ()) -> NoFit
             f"no version of {name} matches {asked}",
             f"  {' and '.join(project.sources)}: {newest}",
         ]
-        return NoFitError("\n".join([*lines, *chain, "Ask for one of those."]))
+        return NoFitError("\n".join([*lines, *chain, "Ask for one of those."]), blockers=blockers)
 
     steps = other_steps(releases, finder, request, with_builds=True)
     headline = f"no wheel of {asked} fits {finder.device}"
@@ -95,7 +99,12 @@ def no_fit(finder: Finder, request: Request, chain: Sequence[str] = ()) -> NoFit
     lines = [headline, *grouped(releases, _MOST_GROUPS), *chain]
     lines += steps or [f"`wheelhook explain {name} --all` shows every file."]
     can_be_built = any(file.needs_build for judged in releases for file in judged.files)
-    return NoFitError("\n".join(lines), [name] if can_be_built else [])
+    return NoFitError(
+        "\n".join(lines),
+        [name] if can_be_built else [],
+        blockers=blockers,
+        rejections=rejections_in(name, releases),
+    )
 
 
 def other_steps(

@@ -20,7 +20,7 @@ from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.reasons import refusal
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import is_local, is_web
-from wheelhook.model.verdict import Cause, Effect, Verdict, having
+from wheelhook.model.verdict import Cause, Effect, Verdict, having, refused
 from wheelhook.model.wheel import Wheel
 from wheelhook.store.download import digest_of
 from wheelhook.store.fetcher import Fetcher
@@ -152,7 +152,8 @@ class Verifier:
 def built_in_vain(wheel: DistFile, device: Device, rejection: Verdict) -> NoFitError:
     cure = "" if rejection.cause is Cause.FORBIDDEN else ", or give it a recipe"
     advice = rejection.hint or f"Ask for another version{cure}."
-    return NoFitError(f"{wheel.filename} was built, but {refusal([rejection], device)}\n{advice}")
+    message = f"{wheel.filename} was built, but {refusal([rejection], device)}\n{advice}"
+    return refused(message, wheel.name, wheel.version, [rejection])
 
 
 def _with_suspicions_settled(verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]:

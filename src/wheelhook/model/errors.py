@@ -2,13 +2,52 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from wheelhook.model.text import printable
 
 if TYPE_CHECKING:
+    from packaging.version import Version
+
     from wheelhook.model.releases import DistFile
+
+
+class Cause(enum.Enum):
+    """What kind of rejection it is. The core acts on this, never on a rule's name or words."""
+
+    #: Nobody should be given the file.
+    UNFIT = "unfit"
+    #: It is meant for another CPU, libc or OS.
+    OTHER_PLATFORM = "other-platform"
+    #: It was compiled for another Python.
+    OTHER_ABI = "other-abi"
+    #: Its project doesn't support this version of Python.
+    PYTHON_VERSION = "python-version"
+    #: It is source code, and a build is the cure.
+    NEEDS_BUILD = "needs-build"
+    #: It might run, but the user's own policy doesn't allow it, on any device.
+    FORBIDDEN = "forbidden"
+
+
+class Blocker(NamedTuple):
+    """A package that stands in the way. `version` is None if no one version is at fault."""
+
+    name: str
+    version: Version | None
+    #: The names of the packages that need it.
+    required_by: tuple[str, ...] = ()
+
+
+class Rejection(NamedTuple):
+    """What a rule had against a version. A veto that names no package has "" and None."""
+
+    name: str
+    version: Version | None
+    rule: str
+    cause: Cause
+    message: str
 
 
 class WheelhookError(Exception):
@@ -20,6 +59,10 @@ class WheelhookError(Exception):
     def __init__(self, message: str) -> None:
         super().__init__(printable(message))
 
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints under "error"."""
+        return {"kind": self.kind, "message": str(self)}
+
 
 class NoFitError(WheelhookError):
     """Nothing satisfies the requirements on this device."""
@@ -27,10 +70,51 @@ class NoFitError(WheelhookError):
     kind = "no-fit"
     exit_status = 1
 
-    def __init__(self, message: str, builds: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        message: str,
+        builds: Iterable[str] = (),
+        *,
+        blockers: Iterable[Blocker] = (),
+        rejections: Iterable[Rejection] = (),
+        apt: Iterable[str] = (),
+    ) -> None:
         super().__init__(message)
         #: The projects whose source, if it were built, would cure it.
-        self.builds = tuple(builds)
+        self.builds = tuple(dict.fromkeys(builds))
+        self.blockers = tuple(dict.fromkeys(blockers))
+        self.rejections = tuple(dict.fromkeys(rejections))
+        #: The Debian packages that a build needs, and that this machine lacks.
+        self.apt = tuple(sorted(set(apt)))
+
+    def to_json(self) -> dict[str, Any]:
+        def fields(value: Blocker | Rejection) -> dict[str, Any]:
+            return {**value._asdict(), "version": value.version and str(value.version)}
+
+        return {
+            **super().to_json(),
+            "builds": list(self.builds),
+            "blockers": [
+                {**fields(blocker), "required_by": list(blocker.required_by)}
+                for blocker in self.blockers
+            ],
+            "rejections": [
+                {**fields(rejection), "cause": rejection.cause.value}
+                for rejection in self.rejections
+            ],
+            "apt": list(self.apt),
+        }
+
+
+def reworded(message: str, *errors: NoFitError) -> NoFitError:
+    """An error with other words, and the fields of all of these."""
+    return NoFitError(
+        message,
+        [name for error in errors for name in error.builds],
+        blockers=[blocker for error in errors for blocker in error.blockers],
+        rejections=[rejection for error in errors for rejection in error.rejections],
+        apt=[package for error in errors for package in error.apt],
+    )
 
 
 class InputError(WheelhookError):
@@ -127,8 +211,8 @@ class UnpinnedError(VerificationError):
 class VetoError(NoFitError):
     """A plugin rejected a whole plan. `reasons` is the message without its first line."""
 
-    def __init__(self, reasons: str) -> None:
-        super().__init__(f"the plan was vetoed; nothing was installed\n{reasons}")
+    def __init__(self, reasons: str, **fields: Any) -> None:
+        super().__init__(f"the plan was vetoed; nothing was installed\n{reasons}", **fields)
         self.reasons = printable(reasons)
 
 
@@ -137,23 +221,19 @@ class RelistedError(NoFitError):
 
 
 class BlockedError(NoFitError):
-    """Only builds stand in the way.
-
-    The message is `cause`, a command, then `afterword`. `apt` are the Debian packages that the
-    builds need and this machine lacks.
-    """
+    """Only builds stand in the way. The message is `cause`, a command, then `afterword`."""
 
     def __init__(
         self,
         cause: str,
         builds: Iterable[str],
         *,
-        apt: Iterable[str] = (),
         afterword: str = "",
         command: str = "",
+        **fields: Any,
     ) -> None:
         builds = tuple(builds)
-        self.cause, self.apt, self.afterword = cause, tuple(apt), afterword
+        self.cause, self.afterword = cause, afterword
         command = command or "install with " + " ".join(f"--build {name}" for name in builds)
         lines = [
             cause,
@@ -161,10 +241,16 @@ class BlockedError(NoFitError):
             f"  {command}",
             afterword,
         ]
-        super().__init__("\n".join(filter(None, lines)), builds)
+        super().__init__("\n".join(filter(None, lines)), builds, **fields)
 
-    def with_command(self, command: str) -> BlockedError:
-        """The same error, for a caller that knows the whole command to suggest."""
+    def amended(self, *, cause: str = "", afterword: str = "", command: str = "") -> BlockedError:
+        """As `reworded`, for the parts of this message. `command` is the whole one to suggest."""
         return BlockedError(
-            self.cause, self.builds, apt=self.apt, afterword=self.afterword, command=command
+            cause or self.cause,
+            self.builds,
+            afterword=afterword or self.afterword,
+            command=command,
+            blockers=self.blockers,
+            rejections=self.rejections,
+            apt=self.apt,
         )

@@ -11,12 +11,12 @@ from urllib.parse import parse_qsl, urlsplit
 
 from packaging.version import Version
 
-from wheelhook.model.errors import InputError, NoFitError, VerificationError
+from wheelhook.model.errors import InputError, VerificationError
 from wheelhook.model.names import project_and_version
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Request, Requirement
 from wheelhook.model.urls import last_segment
-from wheelhook.model.verdict import Verdict
+from wheelhook.model.verdict import Verdict, refused
 
 _HASHES_ARE_REQUIRED = (
     "hashes are being checked, so every package must be pinned with == and have a --hash"
@@ -83,10 +83,11 @@ class Policy:
 
     def require_allowed(self, name: str, version: Version) -> None:
         if objection := self.objection(name, version):
-            raise NoFitError(
+            message = (
                 f"{name} {version} can't be used: {objection.message}. "
                 "Ask for a version that it allows, or change the constraint."
             )
+            raise refused(message, name, version, [objection])
 
     def require_pins(self, requirements: Iterable[Requirement], origin: str) -> None:
         """If hashes are required, refuse all the requirements that lack one, in one error.

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from packaging.version import Version
 
+from wheelhook.model.errors import Rejection
 from wheelhook.model.explanation import JudgedFile, JudgedRelease
 from wheelhook.model.urls import is_local
-from wheelhook.model.verdict import Cause, Verdict
+from wheelhook.model.verdict import Cause, Verdict, as_rejections
 
 # Such files are summed up by source; a popular project has dozens for each release.
 _SUMMED_UP = {Cause.OTHER_PLATFORM, Cause.OTHER_ABI}
@@ -57,6 +58,19 @@ def _near_misses(judged: JudgedRelease) -> list[JudgedFile]:
         for file in judged.files
         if _is_only_forbidden(file) or (file.file.is_wheel and not file.causes & _SUMMED_UP)
     ]
+
+
+def rejections_in(name: str, releases: Iterable[JudgedRelease]) -> list[Rejection]:
+    """One rejection for each version and rule. Another device's file gives only that reason."""
+    found = []
+    for judged in releases:
+        by_rule: dict[tuple[str, Cause], Verdict] = {}
+        for file in sorted(judged.files, key=lambda file: bool(file.causes & _SUMMED_UP)):
+            foreign = [verdict for verdict in file.rejected if verdict.cause in _SUMMED_UP]
+            for verdict in foreign or file.rejected:
+                by_rule.setdefault((verdict.rule, verdict.cause), verdict)
+        found += as_rejections(name, judged.release.version, by_rule.values())
+    return found
 
 
 def _what_there_is(files: Sequence[JudgedFile]) -> str:

@@ -6,6 +6,10 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from packaging.version import Version
+
+from wheelhook.model.errors import Blocker, NoFitError, Rejection
+from wheelhook.model.errors import Cause as Cause
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.text import one_line
 
@@ -21,23 +25,6 @@ class Effect(enum.Enum):
     CLEAR = "clear"
     CONSTRAIN = "constrain"
     NEEDS_FILES = "needs-files"
-
-
-class Cause(enum.Enum):
-    """What kind of rejection it is. The core acts on this, never on a rule's name or words."""
-
-    #: Nobody should be given the file.
-    UNFIT = "unfit"
-    #: It is meant for another CPU, libc or OS.
-    OTHER_PLATFORM = "other-platform"
-    #: It was compiled for another Python.
-    OTHER_ABI = "other-abi"
-    #: Its project doesn't support this version of Python.
-    PYTHON_VERSION = "python-version"
-    #: It is source code, and a build is the cure.
-    NEEDS_BUILD = "needs-build"
-    #: It might run, but the user's own policy doesn't allow it, on any device.
-    FORBIDDEN = "forbidden"
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,3 +116,23 @@ def having(verdicts: Iterable[Verdict], *effects: Effect) -> tuple[Verdict, ...]
     if not verdicts:  # as for most files, many times over
         return ()
     return tuple(verdict for verdict in verdicts if verdict.effect in effects)
+
+
+def as_rejections(
+    name: str, version: Version | None, verdicts: Iterable[Verdict]
+) -> list[Rejection]:
+    return [Rejection(name, version, said.rule, said.cause, said.message) for said in verdicts]
+
+
+def refused(
+    message: str,
+    name: str,
+    version: Version,
+    verdicts: Iterable[Verdict],
+    required_by: Iterable[str] = (),
+) -> NoFitError:
+    """The error for one version that the rules rejected, when no other can be tried."""
+    blocker = Blocker(name, version, tuple(required_by))
+    return NoFitError(
+        message, blockers=[blocker], rejections=as_rejections(name, version, verdicts)
+    )

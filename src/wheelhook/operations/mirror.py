@@ -22,6 +22,7 @@ from wheelhook.finder.verifier import UNPINNED, Verifier
 from wheelhook.inputs.requirements_file import Inputs
 from wheelhook.model.errors import (
     BlockedError,
+    Blocker,
     GoneError,
     HashMismatchError,
     InputError,
@@ -42,7 +43,7 @@ from wheelhook.model.reasons import refusal
 from wheelhook.model.releases import DistFile, Release, Role
 from wheelhook.model.requirements import ANY_VERSION, Request, Requirement
 from wheelhook.model.urls import index_name, is_local
-from wheelhook.model.verdict import Effect, Verdict, having
+from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.operation import Operation
 from wheelhook.operations.built_offers import BuiltOffers
@@ -197,9 +198,11 @@ class Mirror:
                 return listed
             judged = _verified(verifier, listed)
         if judged.rejected:
+            file = listed.file
             raise RelistedError(
-                f"{listed.file.filename} {refusal(judged.rejected, self.device)}. "
-                "It is no longer listed."
+                f"{file.filename} {refusal(judged.rejected, self.device)}. It is no longer listed.",
+                blockers=[Blocker(file.name, file.version)],
+                rejections=as_rejections(file.name, file.version, judged.rejected),
             )
         return judged
 
@@ -248,7 +251,8 @@ class Mirror:
             plan = Plan(self.device, packages, warnings=operation.reporter.warnings)
             found = review(operation, self._package_set(versions, new, is_installed), plan)
             if found.clashes:
-                raise VetoError(str(found.clashes[0].error()))
+                clash = found.clashes[0].error()
+                raise VetoError(str(clash), blockers=clash.blockers, rejections=clash.rejections)
             return approved(operation, plan, found)
 
     def _package_set(

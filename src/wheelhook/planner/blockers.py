@@ -12,12 +12,13 @@ from wheelhook.finder.staleness import in_words, staleness
 from wheelhook.finder.verifier import Verifier
 from wheelhook.model.errors import (
     BlockedError,
+    Blocker,
     NoFitError,
     SourceError,
     VerificationError,
 )
 from wheelhook.model.explanation import JudgedRelease
-from wheelhook.model.reasons import is_forbidden, particular_reasons
+from wheelhook.model.reasons import is_forbidden, particular_reasons, rejections_in
 from wheelhook.model.requirements import Request
 from wheelhook.model.systems import SYSTEMS
 from wheelhook.model.text import counted
@@ -56,7 +57,19 @@ def blocked(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> NoFitEr
     afterword += _debians(requests, blockers, finder)
     for name, release in releases.items():
         afterword += other_steps([release], finder, requests[name], with_builds=False)
-    return BlockedError("\n".join(lines), requests, apt=apt, afterword="\n".join(afterword))
+    return BlockedError(
+        "\n".join(lines),
+        requests,
+        afterword="\n".join(afterword),
+        blockers=[
+            Blocker(blocker.name, blocker.version, resolution.required_by[blocker.name])
+            for blocker in blockers
+        ],
+        rejections=[
+            rejection for name in releases for rejection in rejections_in(name, [releases[name]])
+        ],
+        apt=apt,
+    )
 
 
 def request_for(name: str, resolution: Resolution, goal: Goal, finder: Finder) -> Request:

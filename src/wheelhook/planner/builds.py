@@ -21,8 +21,9 @@ from wheelhook.finder.staleness import release_date
 from wheelhook.finder.verifier import Verifier
 from wheelhook.inputs.requirement_text import parse_requirement
 from wheelhook.model.build import BuildFailure, Remedy
-from wheelhook.model.errors import BlockedError, NoFitError, SourceError
+from wheelhook.model.errors import BlockedError, Blocker, NoFitError, SourceError, reworded
 from wheelhook.model.events import Event, Reporter
+from wheelhook.model.names import parse_version
 from wheelhook.model.plan import Plan
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Request, Requirement
@@ -102,6 +103,19 @@ class Builds:
         return self._build(Builder(self._operation, self._verifier.fetcher, source))
 
     def _build(self, builder: Builder) -> DistFile:
+        """The wheel. A failure names the package as a blocker, before any tool that it needs."""
+        try:
+            return self._build_with_remedies(builder)
+        except NoFitError as error:
+            if name := builder.survey.name:
+                tools = [
+                    tool._replace(required_by=tool.required_by or (name,))
+                    for tool in error.blockers
+                ]
+                error.blockers = (Blocker(name, parse_version(builder.survey.version)), *tools)
+            raise
+
+    def _build_with_remedies(self, builder: Builder) -> DistFile:
         from wheelhook.building.backend import StepFailedError
 
         source = builder.source
@@ -146,7 +160,8 @@ class Builds:
         answers = operation.hook.wheelhook_remedy(
             build=attempt, failure=failure, settings=operation.settings
         )
-        return healing.next_after(failure, [remedy for answer in answers for remedy in answer])
+        proposed = [remedy for answer in answers for remedy in answer]
+        return healing.next_after(failure, proposed, attempt.missing_apt)
 
     def _provide(self, attempt: Attempt, lines: Collection[str], source: SourceCode) -> None:
         """Install a build's requirements. Wheels come first, whatever may be built."""
@@ -175,7 +190,7 @@ class Builds:
                 requirements = [line for line in requirements if line.name not in programs]
                 to_build += others
             except NoFitError as error:
-                raise NoFitError(f"{source.label} can't be built: {error}") from None
+                raise reworded(f"{source.label} can't be built: {error}", error) from None
 
     def _install(
         self, attempt: Attempt, requirements: list[Requirement], to_build: list[str], label: str

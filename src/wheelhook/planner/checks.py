@@ -12,12 +12,11 @@ from wheelhook.finder.clashes import Clash
 from wheelhook.finder.finder import identity
 from wheelhook.finder.verifier import built_in_vain
 from wheelhook.model import limits
-from wheelhook.model.errors import NoFitError
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.plan import Plan
 from wheelhook.model.reasons import refusal
 from wheelhook.model.requirements import Requirement
-from wheelhook.model.verdict import Verdict
+from wheelhook.model.verdict import Verdict, refused
 from wheelhook.operation import Operation
 from wheelhook.planner import replacements
 from wheelhook.planner.artifacts import Artifacts
@@ -257,9 +256,8 @@ def _report_misfit(round: Round, distribution: Distribution, rejection: Verdict)
     # An index's project of the same name is not the user's own code.
     origin = distribution.read_json("direct_url.json").get("url")
     if origin and not any(line.url and line.name == name for line in round.goal.requirements):
-        raise NoFitError(
-            f"{misfit}\nIt came from {origin}. Name that again, or pass --reinstall {name}."
-        )
+        message = f"{misfit}\nIt came from {origin}. Name that again, or pass --reinstall {name}."
+        raise refused(message, name, distribution.version, [rejection])
     round.operation.reporter.tell(Verdict.note("installed", misfit))
 
 
@@ -285,10 +283,11 @@ def _failed_imports(round: Round) -> dict[str, str]:
         member = round.packages.new.get(name) or round.packages.staying[name]
         file = member.wheel.file
         if earlier.count(name) + 1 >= limits.FAILED_IMPORTS:
-            raise NoFitError(
+            message = (
                 f"{limits.FAILED_IMPORTS} wheels of {name} were tried, and none imports on "
                 f"{round.operation.device}\n  {file.filename}: {rejection.message}\n"
                 f"Ask for a version that you know to work, as in '{name}<{file.version}'."
             )
+            raise refused(message, name, file.version, [rejection])
         failed[file.url] = name
     return failed

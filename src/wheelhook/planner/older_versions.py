@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from wheelhook.building.healing import TooNewError
 from wheelhook.finder.finder import Finder, identity
 from wheelhook.finder.staleness import in_words, staleness
-from wheelhook.model.errors import NoFitError
+from wheelhook.model.errors import NoFitError, reworded
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Request
 from wheelhook.model.verdict import Verdict
@@ -34,8 +34,11 @@ def build_or_go_back(
                 del failures[sdist]
             except NoFitError as final:
                 failures[sdist] = final
-    if len(failures) > 1 and all(isinstance(error, NoFitError) for error in failures.values()):
-        raise NoFitError("\n".join(sorted(set(map(str, failures.values())))))
+    errors = sorted(
+        (error for error in failures.values() if isinstance(error, NoFitError)), key=str
+    )
+    if len(errors) == len(failures) > 1:
+        raise reworded("\n".join(dict.fromkeys(map(str, errors))), *errors)
     if failures:
         raise next(iter(failures.values()))
     return lesson
@@ -68,14 +71,16 @@ def _go_back(
     found = _newest(older, is_old_enough)
     if found is None:
         reason = f"No older version that fits '{name}{request.specifier}' does without that."
-        raise NoFitError(f"{error}\n{reason} Loosen the requirement, or use a newer OS.")
+        raise reworded(f"{error}\n{reason} Loosen the requirement, or use a newer OS.", error)
     why = f"{name} {sdist.version} {error.need}"
     if found in failures:
-        raise NoFitError(f"{why}, so {found.version} was tried, but {failures[found]}")
+        message = f"{why}, so {found.version} was tried, but {failures[found]}"
+        raise reworded(message, error, failures[found])
     if age := staleness(finder, name, found.version, sdist.version):
-        raise NoFitError(
+        raise reworded(
             f"{why}. The newest version that builds, {found.version}, is {in_words(age)} older.\n"
-            f"To take it all the same, ask for '{name}=={found.version}'."
+            f"To take it all the same, ask for '{name}=={found.version}'.",
+            error,
         )
     rejection = Verdict.reject("too-new-to-build", f"its build {error.need}", every_build=True)
     newer = [sdist, *older[: older.index(found)]]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from wheelhook.environment.installed import Distribution
 from wheelhook.finder.finder import identity
 from wheelhook.model import limits
-from wheelhook.model.errors import NoFitError
+from wheelhook.model.errors import Blocker, NoFitError
 from wheelhook.model.plan import BUILD_RECORD, Package, Plan
 from wheelhook.model.requested import Requested
 from wheelhook.model.verdict import Verdict
@@ -150,5 +150,6 @@ def _require_complete(
         if missing := unmet(wheel.metadata, versions, plan.device, in_force):
             raise NoFitError(
                 f"the lock was not made for {plan.device}, where {name} requires {missing[0]}. "
-                "Lock again with this --device."
+                "Lock again with this --device.",
+                blockers=[Blocker(missing[0].name, None, (name,))],
             )

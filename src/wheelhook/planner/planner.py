@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from wheelhook.environment.installation import Installation
@@ -21,12 +21,14 @@ from wheelhook.model.errors import (
     UnpinnedError,
     VerificationError,
     VetoError,
+    reworded,
 )
 from wheelhook.model.imports import SearchPath
 from wheelhook.model.plan import Plan
 from wheelhook.model.reasons import refusal
 from wheelhook.model.releases import Source
 from wheelhook.model.requirements import Requirement, pin_of
+from wheelhook.model.verdict import refused
 from wheelhook.operation import Operation
 from wheelhook.planner import replacements
 from wheelhook.planner.artifacts import Artifacts, UnopenedError
@@ -135,7 +137,8 @@ class _Planner:
         """One round: its outcome if every check passes, or else the first lesson."""
         try:
             round = self._resolve(goal, learned)
-            return first_lesson(round) or _outcome(round)
+            with _naming_parents(round.resolution):
+                return first_lesson(round) or _outcome(round)
         except UnopenedError as unopened:
             return self._opened(unopened.requirement)
         except UnpinnedError as error:
@@ -165,6 +168,21 @@ class _Planner:
         return Round(operation, goal, resolution, *tools, self._earlier)
 
 
+@contextlib.contextmanager
+def _naming_parents(resolution: Resolution) -> Iterator[None]:
+    """A check knows which package is at fault, but only the resolution knows who needs it."""
+    try:
+        yield
+    except NoFitError as error:
+        error.blockers = tuple(
+            blocker._replace(
+                required_by=blocker.required_by or resolution.required_by.get(blocker.name, ())
+            )
+            for blocker in error.blockers
+        )
+        raise
+
+
 def _replayed(earlier: Plan, artifacts: Artifacts) -> Resolution:
     """An earlier plan's choices, as a resolution. There is no other to fall back to."""
     device = artifacts.finder.device
@@ -177,12 +195,16 @@ def _replayed(earlier: Plan, artifacts: Artifacts) -> Resolution:
     for package in earlier.packages:
         listed = artifacts.finder.judge_alone(package.file)
         if listed.rejected:
-            raise NoFitError(
+            message = (
                 f"{package.file.filename} {refusal(listed.rejected, device)}\n"
                 "Nothing was installed. Resolve again."
             )
+            raise refused(
+                message, package.name, package.version, listed.rejected, package.required_by
+            )
         chosen[package.name] = Candidate(package.name, package.version, listed)
-    return Resolution(chosen, {}, {}, {}, [])
+    required_by = {package.name: package.required_by for package in earlier.packages}
+    return Resolution(chosen, {}, required_by, {}, [])
 
 
 def _outcome(round: Round) -> Outcome:
@@ -233,7 +255,7 @@ def _explained(error: NoFitError, goal: Goal, learned: Learned) -> Exception:
         lines = [*dict.fromkeys(map(why_added, learned.added.values()))]
         advice = "\n".join([*lines, "To do without what was added, pass --no-undeclared-deps."])
     if isinstance(error, BlockedError):
-        afterword = "\n".join(filter(None, [advice, error.afterword]))
-        return BlockedError(error.cause, error.builds, apt=error.apt, afterword=afterword)
-    clashes = dict.fromkeys(map(str, learned.clashes.values()))
-    return NoFitError("\n".join(filter(None, [*clashes, str(error), advice])), error.builds)
+        return error.amended(afterword="\n".join(filter(None, [advice, error.afterword])))
+    clashes = {str(clash): clash.error() for clash in learned.clashes.values()}
+    message = "\n".join(filter(None, [*clashes, str(error), advice]))
+    return reworded(message, error, *clashes.values())

@@ -14,13 +14,13 @@ from packaging.version import Version
 from wheelhook.devices.system import missing_packages
 from wheelhook.finder.clashes import Clash, clashes, missing_file
 from wheelhook.imports.modules import Importable
-from wheelhook.model.errors import VetoError
+from wheelhook.model.errors import Blocker, VetoError
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.imports import SearchPath
-from wheelhook.model.names import is_debian_package
+from wheelhook.model.names import is_debian_package, normalise
 from wheelhook.model.plan import Package, Plan
 from wheelhook.model.requirements import Requirement
-from wheelhook.model.verdict import Effect, Verdict, having
+from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.operation import Operation
 from wheelhook.planner import replacements
@@ -167,12 +167,22 @@ def approved(operation: Operation, plan: Plan, found: Review) -> Plan:
     plan = found.completed(plan)
     for warning in plan.warnings:
         operation.reporter.tell(warning)
-    if vetoes := having(map(_in_full, found.verdicts), Effect.REJECT):
-        lines = [f"  {veto.rule}: {veto.message}" for veto in vetoes]
-        hints = [veto.hint for veto in vetoes if veto.hint]
-        lines += hints or ["Change the requirements, or that plugin's settings."]
-        raise VetoError("\n".join(lines))
+    if vetoes := having(found.verdicts, Effect.REJECT):
+        raise _vetoed(plan, vetoes)
     return replace(plan, warnings=operation.reporter.warnings)
+
+
+def _vetoed(plan: Plan, vetoes: Sequence[Verdict]) -> VetoError:
+    lines = [f"  {veto.rule}: {_in_full(veto).message}" for veto in vetoes]
+    hints = [veto.hint for veto in vetoes if veto.hint]
+    lines += hints or ["Change the requirements, or that plugin's settings."]
+    versions = {**plan.unchanged, **{package.name: package.version for package in plan.packages}}
+    rejections = []
+    for veto in vetoes:
+        name = normalise(veto.project)
+        rejections += as_rejections(name, versions.get(name), [veto])
+    blockers = [Blocker(said.name, said.version) for said in rejections if said.name]
+    return VetoError("\n".join(lines), blockers=blockers, rejections=rejections)
 
 
 def _apt_needs(

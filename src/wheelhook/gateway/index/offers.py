@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from packaging.version import Version
 
 from wheelhook.disk.workers import Once
-from wheelhook.model.errors import BlockedError, InputError, NoFitError, RelistedError
+from wheelhook.model.errors import BlockedError, InputError, NoFitError, RelistedError, reworded
 from wheelhook.model.explanation import JudgedFile, JudgedRelease
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement
@@ -247,5 +247,5 @@ def stale_warning(offer: Offer, stop: NoFitError) -> NoFitError:
         f"{taken} was taken, which is far from the newest. Unless you asked for it, the cause is:"
     )
     if isinstance(stop, BlockedError):
-        return BlockedError(f"{headline}\n{stop.cause}", stop.builds, afterword=stop.afterword)
-    return NoFitError(f"{headline}\n{stop}", stop.builds)
+        return stop.amended(cause=f"{headline}\n{stop.cause}")
+    return reworded(f"{headline}\n{stop}", stop)

@@ -15,7 +15,13 @@ from wheelhook.gateway.index.offers import ListingRules, Listings, Offer
 from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.gateway.installers.downloads import Downloads
 from wheelhook.gateway.installers.fallbacks import FallbackGuard
-from wheelhook.model.errors import InputError, NoFitError, RelistedError, VetoError, WheelhookError
+from wheelhook.model.errors import (
+    InputError,
+    RelistedError,
+    VetoError,
+    WheelhookError,
+    reworded,
+)
 from wheelhook.model.releases import DistFile
 
 if TYPE_CHECKING:
@@ -136,7 +142,7 @@ class PrivateIndex(Observer):
                 apt.update(listings.mirror.review(downloads.files(), is_installed=is_installed).apt)
             except VetoError as veto:
                 headline = "the plan was vetoed, but the installer had finished by then"
-                problems.append(NoFitError(f"{headline}\n{veto.reasons}"))
+                problems.append(reworded(f"{headline}\n{veto.reasons}", veto))
                 status = 1
         return Report(status, problems, tuple(sorted(apt)))
 

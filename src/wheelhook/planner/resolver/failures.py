@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from wheelhook.finder.reasons import no_fit
-from wheelhook.model.errors import NoFitError
+from wheelhook.model.errors import Blocker, NoFitError
 from wheelhook.model.reasons import refusal
 from wheelhook.model.requirements import Requirement
+from wheelhook.model.verdict import refused
 from wheelhook.planner.resolver.candidates import Candidate, Candidates
 
 #: A requirement that could not be met, and who has it; None is the user.
@@ -23,13 +24,14 @@ def impossible(
         by_name.setdefault(requirement.name, []).append((requirement, parent))
     for group in by_name.values():
         for requirement, parent in group:
-            if error := _hopeless(requirement, candidates, _chain(parent, first_parents)):
+            chain = _chain(parent, first_parents)
+            if error := _hopeless(requirement, candidates, chain, _parents(group)):
                 return error
     return _conflict(by_name, candidates)
 
 
 def _hopeless(
-    requirement: Requirement, candidates: Candidates, chain: list[str]
+    requirement: Requirement, candidates: Candidates, chain: list[str], parents: Sequence[str]
 ) -> NoFitError | None:
     name, finder = requirement.name, candidates.finder
     if next(candidates.usable(name, [requirement], ""), None):
@@ -38,13 +40,20 @@ def _hopeless(
     if not named:
         if _clashes(requirement, candidates):
             return None
-        return no_fit(finder, candidates.request(name, [requirement]), chain)
+        return no_fit(finder, candidates.request(name, [requirement]), chain, parents)
     file = candidates.artifacts.direct(named).file
     if not (rejections := finder.judge_alone(file).rejected):
         return None
     headline = f"{file.filename} {refusal(rejections, finder.device)}"
     advice = "Name another file, or ask for the project by name."
-    return NoFitError("\n".join([headline, *chain, advice]))
+    message = "\n".join([headline, *chain, advice])
+    return refused(message, file.name, file.version, rejections, parents)
+
+
+def _parents(group: Sequence[Unmet]) -> tuple[str, ...]:
+    """The other packages that have these requirements. An extra requires its own project."""
+    names = {parent.name for line, parent in group if parent and parent.name != line.name}
+    return tuple(sorted(names))
 
 
 def _clashes(requirement: Requirement, candidates: Candidates) -> bool:
@@ -79,7 +88,10 @@ def _conflict(by_name: Mapping[str, list[Unmet]], candidates: Candidates) -> NoF
     names = ", ".join(list(by_name)[:4])
     cause = f"the requirements on {names} conflict: no version that fits satisfies them all"
     advice = "Loosen one of them, or drop a package that asks for it."
-    return NoFitError("\n".join([cause, *(f"  {line}" for line in lines), advice]))
+    blockers = [Blocker(name, None, _parents(group)) for name, group in by_name.items()]
+    return NoFitError(
+        "\n".join([cause, *(f"  {line}" for line in lines), advice]), blockers=blockers
+    )
 
 
 def _askers(group: Sequence[Unmet]) -> list[str]:
