@@ -31,6 +31,8 @@ nav:
   - A first plugin: first-plugin.md
   - Reference:
       - Hooks: reference/hooks.md
+      - Types: reference/types.md
+      - Test fixtures: reference/testing.md
       - API: reference/api.md
       - Commands: reference/commands.md
       - Settings: reference/settings.md

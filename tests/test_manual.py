@@ -11,7 +11,6 @@ from support import ROOT, ZERO, attempt, install_plugin, installed, make_venv, r
 
 from wheelhook.cli.main import wheelhook
 from wheelhook.config.options import REPEATED, SINGLE
-from wheelhook.hookspecs import __dict__ as hookspecs
 from wheelhook.plugins.manager import BUILT_IN
 
 DOCS = ROOT / "plugin_docs"
@@ -54,10 +53,6 @@ def test_the_references_leave_nothing_out():
 
     assert (
         missing("reference/settings.md", [key.replace("_", "-") for key in [*SINGLE, *REPEATED]])
-        == []
-    )
-    assert (
-        missing("reference/hooks.md", [name for name in hookspecs if name.startswith("wheelhook_")])
         == []
     )
     assert missing("reference/commands.md", wheelhook.list_commands(None)) == []

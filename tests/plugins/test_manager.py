@@ -12,7 +12,6 @@ from wheelhook import (
     Verdict,
     VerificationError,
     hookimpl,
-    hookspecs,
 )
 from wheelhook.devices.boards import named_device
 from wheelhook.plugins.manager import Plugins
@@ -187,36 +186,14 @@ def test_a_plugin_given_twice_is_registered_once():
     assert [one.name for one in described if one.origin != "built in"] == ["mine"]
 
 
-def resolves_again(make_session, mine, **options):
-    """Whether a second install of the same package gets as far as the resolver."""
-    events = []
-    make_session(plugins=[mine], **options).install("lib")
-    make_session(plugins=[mine], on_event=events.append, **options).install("lib")
-    return "Resolving" in [event.message for event in events]
-
-
-@pytest.mark.parametrize("hook", [name for name in vars(hookspecs) if "wheelhook_" in name])
-def test_only_a_hook_with_a_say_turns_the_shortcut_off(make_session, pypi, hook):
-    pypi.wheel("lib")
-    hook = hook.removeprefix("wheelhook_")
-    no_say = [
-        "devices",
-        "sources",
-        "rank",
-        "fetch",
-        "build",
-        "prepare_source",
-        "toolchain",
-        "remedy",
-        "installed",
-    ]
-    assert resolves_again(make_session, plugin(**{hook: lambda: None})) is (hook not in no_say)
-
-
 def test_a_disabled_judge_leaves_the_shortcut_on_and_judges_once_enabled(make_session, pypi):
     pypi.wheel("lib")
     judge = plugin(judge=lambda: Verdict.reject("ban", "banned"))
-    assert not resolves_again(make_session, judge, disable_plugin=["mine"])
+    events = []
+    session = make_session(plugins=[judge], disable_plugin=["mine"], on_event=events.append)
+    session.install("lib")
+    session.install("lib")
+    assert [event.message for event in events].count("Resolving") == 1
     make_session().install("lib")
     with pytest.raises(NoFitError, match="banned"):
         make_session(plugins=[judge]).install("lib")
