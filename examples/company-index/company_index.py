@@ -10,6 +10,7 @@ allow = ["requests", "setuptools"]
 """
 
 import os
+from urllib.parse import urljoin
 
 from wheelhook import Cause, DistFile, InputError, Settings, SimpleIndex, Verdict, Web, hookimpl
 from wheelhook.toolkit import normalise
@@ -17,20 +18,27 @@ from wheelhook.toolkit import normalise
 NAME = "company-index"
 
 
-@hookimpl
-def wheelhook_sources(settings: Settings, web: Web) -> list[SimpleIndex]:
-    """The index is exclusive: a name that it has never comes from PyPI."""
+def _index_url(settings: Settings) -> str:
     url = settings.plugin.get(NAME, {}).get("url")
     if not url:
         raise InputError(f"[plugin.{NAME}] has no url. Add the index's address.")
-    return [SimpleIndex(url, web, name=NAME, login=os.environ.get("COMPANY_INDEX_TOKEN"))]
+    return str(url)
+
+
+@hookimpl
+def wheelhook_sources(settings: Settings, web: Web) -> list[SimpleIndex]:
+    """The index is exclusive: a name that it has never comes from PyPI."""
+    token = os.environ.get("COMPANY_INDEX_TOKEN")
+    return [SimpleIndex(_index_url(settings), web, name=NAME, login=token)]
 
 
 @hookimpl
 def wheelhook_judge(file: DistFile, settings: Settings) -> Verdict | None:
     """A built wheel passes, because its sdist has been judged here already."""
     allowed = map(normalise, settings.plugin.get(NAME, {}).get("allow", []))
-    if file.source == NAME or file.is_built or file.name in allowed:
+    # Another tool's lock has a file's address, but not our name for its source.
+    is_ours = file.source == NAME or file.url.startswith(urljoin(_index_url(settings), "/"))
+    if is_ours or file.is_built or file.name in allowed:
         return None
     return Verdict.reject(
         NAME,

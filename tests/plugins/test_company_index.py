@@ -76,6 +76,13 @@ def test_a_sync_logs_in_and_holds_an_older_lock_to_todays_list(private):
     assert installed("venv") == {"app": "1.0 private", "lib": "1.0 pypi"}
 
 
+def test_a_lock_of_uvs_can_be_synced(private):
+    write("pyproject.toml", '[project]\nname = "mine"\nversion = "1"\ndependencies = ["app"]')
+    wheelhook("uv", "lock")
+    wheelhook("sync", "uv.lock")
+    assert installed("venv") == {"app": "1.0 private", "lib": "1.0 pypi"}
+
+
 def test_our_own_source_is_built_and_kept_and_a_strangers_never_runs(private, pypi):
     private.sdist("driver")
     pypi.sdist("other", before=f"open({str(Path('ran').absolute())!r}, 'w')")
