@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from wheelhook.model.build import Root as Root
     from wheelhook.model.device import Device as Device
     from wheelhook.model.environment import Environment as Environment
+    from wheelhook.model.errors import CancelledError as CancelledError
     from wheelhook.model.errors import InputError as InputError
     from wheelhook.model.errors import InstallError as InstallError
     from wheelhook.model.errors import NoFitError as NoFitError
@@ -69,6 +70,7 @@ _HOMES = {
     "model.device": ("Device",),
     "model.environment": ("Environment",),
     "model.errors": (
+        "CancelledError",
         "InputError",
         "InstallError",
         "NoFitError",

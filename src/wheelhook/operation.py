@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from packaging.version import Version
 
+from wheelhook.disk.cancelling import Work, library_call
 from wheelhook.disk.durable import disk_errors
 from wheelhook.disk.workers import Latch
 from wheelhook.model.device import Device
@@ -44,6 +45,8 @@ class Operation:
     policy_for: Callable[[Device], Policy]
     #: Installs Debian packages on this machine, if the user has allowed that.
     install_apt: Callable[[Sequence[str]], object] | None = None
+    #: The session's work, which `Session.cancel` cancels.
+    work: Work = field(default_factory=Work)
     #: Released by the first request. Threads pay off only when there is a network to wait for.
     went_online: Latch = field(default_factory=Latch)
     #: The listings and wheels that the devices share, in a call that has several.
@@ -82,15 +85,17 @@ class Operation:
 
     @contextlib.contextmanager
     def running(self, *, keep_used: bool = False) -> Iterator[None]:
-        """Hold the cache, and turn a failing disk into one of our errors.
+        """Hold the cache, and turn a failing disk or a cancellation into one of our errors.
 
         Afterwards the cache is cut to its limit; `keep_used` spares what was just used.
         """
-        with disk_errors(), self.store.in_use(self.settings.cache_limit, keep_used=keep_used):
+        limit = self.settings.cache_limit
+        with library_call(self.work), disk_errors(), self.store.in_use(limit, keep_used=keep_used):
             yield
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
         """As `running`, for one of a gateway's many requests."""
-        with disk_errors(), self.store.tally.request(self.settings.cache_limit):
+        limit = self.settings.cache_limit
+        with library_call(self.work), disk_errors(), self.store.tally.request(limit):
             yield

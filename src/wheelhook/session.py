@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from wheelhook.disk.cancelling import library_call
 from wheelhook.disk.durable import disk_errors
 from wheelhook.environment.location import StrPath
 from wheelhook.inputs.reading import LOCK_NAME
@@ -92,6 +93,13 @@ class Session:
     def close(self) -> None:
         """Close idle connections."""
         self._setup.client.close()
+
+    def cancel(self) -> None:
+        """Stop this session's calls, now and from now on. Any thread or signal handler may.
+
+        It doesn't wait. Each call raises CancelledError, unless it is making its change already.
+        """
+        self._setup.work.cancel()
 
     @property
     def device(self) -> Device:
@@ -274,7 +282,7 @@ class Session:
         """
         from wheelhook.operations.make_venv import make_venv_for
 
-        with disk_errors():
+        with library_call(self._setup.work), disk_errors():
             return make_venv_for(self._setup, None if folder is None else Path(folder))
 
     def lock(
@@ -350,7 +358,7 @@ class Session:
 
     def recover(self) -> None:
         """Finish or undo a change that was killed. Each verb does so first."""
-        with disk_errors():
+        with library_call(self._setup.work), disk_errors():
             self._setup.recover(Reporter(self._setup.on_event))
 
     def known_devices(self) -> tuple[Device, ...]:

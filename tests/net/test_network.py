@@ -5,7 +5,6 @@ import time
 import warnings
 from datetime import UTC, datetime
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -76,9 +75,7 @@ def test_a_stall_is_given_up_on(make_session, pypi):
 def test_retry_after_is_honoured_up_to_a_limit(make_session, pypi, monkeypatch):
     pypi.wheel("lib")
     pauses, busy = [], [Response(status=429, headers={"Retry-After": "7"})]
-    monkeypatch.setattr(
-        "wheelhook.net.client.time", SimpleNamespace(sleep=pauses.append, monotonic=time.monotonic)
-    )
+    monkeypatch.setattr("wheelhook.net.client.sleep", pauses.append)
     pypi.intercept = lambda request: busy.pop() if busy else None
     assert make_session().explain("lib").chosen and pauses == [7]
     busy.append(Response(status=503, headers={"Retry-After": "3600"}))

@@ -13,7 +13,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from wheelhook.disk.workers import Cancelled, cancellable, map_in_threads
+from wheelhook.disk.cancelling import Cancelled, cancellable
+from wheelhook.disk.workers import map_in_threads
 from wheelhook.model.errors import InstallError
 from wheelhook.store.layout import Store
 from wheelhook.systems.machine import Command, ThisMachine
@@ -149,9 +150,9 @@ def test_another_thread_can_cancel_one_piece_of_work(here):
 
     def cancel():
         wait_until(lambda: len(noted()) == 4)
-        latch.release()
+        work.cancel()
 
-    with cancellable() as latch:
+    with cancellable() as work:
         threading.Thread(target=cancel).start()
         with pytest.raises(Cancelled):
             map_in_threads(build, [1, 2], 2)

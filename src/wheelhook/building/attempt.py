@@ -118,7 +118,7 @@ class Attempt(Build):
         return affordable_workers(bytes_each)
 
     def report(self, message: str) -> None:
-        self._operation.reporter.step(message, is_slow=True)
+        self._operation.reporter.step(message, is_slow=True, package=self.name, phase="build")
 
     def package_with(self, patterns: Sequence[str]) -> str | None:
         operation, machine, device = self._operation, self.machine, self.device

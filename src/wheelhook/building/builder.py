@@ -161,7 +161,9 @@ class Builder:
                 "so its code runs with your files and your network",
             )
         target = f" for {device.name}" if self._is_in_root else ""
-        reporter.step(f"Building {label}{target}", is_slow=True)
+        reporter.step(
+            f"Building {label}{target}", is_slow=True, package=self.survey.name, phase="build"
+        )
         title = re.sub(r"[^\w.]+", "-", f"{os.path.basename(label)} {device.name}")
         self.log = BuildLog(Path(operation.store.logs, f"{title[-120:]}.log"))
         earlier = None if operation.settings.refresh else self._recall("built")
@@ -191,9 +193,7 @@ class Builder:
     def finish(self, attempt: Attempt, path: str, healing: Healing) -> DistFile:
         """Move a new wheel into the cache, with a record of how it was made."""
         operation, root = self._operation, attempt.root
-        operation.reporter.step(
-            f"Built {self.source.label}; its log is {self.log.path}", is_slow=True
-        )
+        attempt.report(f"Built {self.source.label}; its log is {self.log.path}")
         if self._must_be_pure and not path.endswith("-any.whl"):
             raise self._needs_root()
         if not (root or self.source.identity):

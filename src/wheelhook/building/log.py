@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import functools
 import itertools
 import re
 import threading
@@ -10,6 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from wheelhook.disk.cancelling import Cancelled
 from wheelhook.disk.workers import start_thread
 from wheelhook.model.events import Event, Reporter
 from wheelhook.model.text import one_line
@@ -72,26 +75,22 @@ class BuildLog:
     @contextlib.contextmanager
     def shown(self, label: str, package: str, reporter: Reporter) -> Iterator[None]:
         """Report the time and the last line every second, for the length of the block."""
-        start, is_over, failures = time.monotonic(), threading.Event(), []
+        start, is_over = time.monotonic(), threading.Event()
 
         def tick() -> None:
-            try:
+            with contextlib.suppress(Cancelled):
                 for seconds in itertools.count(1):
                     if is_over.wait(start + seconds - time.monotonic()):
                         return
                     reporter.emit(self._progress(label, package, seconds))
-            except Exception as error:  # from the caller's on_event
-                failures.append(error)
 
-        thread = start_thread(tick)
+        thread = start_thread(functools.partial(contextvars.copy_context().run, tick))
         try:
             yield
         finally:
             is_over.set()
             if thread:
                 thread.join()
-        if failures:
-            raise failures[0]
 
     def _progress(self, label: str, package: str, seconds: int) -> Event:
         lines = self._tail[-4096:].decode(errors="replace").strip().splitlines()

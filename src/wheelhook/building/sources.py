@@ -1,5 +1,6 @@
 """Puts source code into a folder: from an archive, or from git."""
 
+import contextlib
 import glob
 import os
 import shutil
@@ -13,12 +14,15 @@ from urllib.parse import urlsplit
 
 from packaging.direct_url import DirectUrl, VcsInfo
 
+from wheelhook.disk.cancelling import raise_if_cancelled
 from wheelhook.model import limits
 from wheelhook.model.errors import InputError, SourceError, VerificationError
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import split_login
 
 _PRIVATE = (".env", ".netrc", ".pypirc")
+
+_POLL_SECONDS = 0.1
 
 
 class SourceCode(NamedTuple):
@@ -159,15 +163,22 @@ def clone(url: str, folder: str) -> DirectUrl:
 
 def _git(address: str, *arguments: str) -> str:
     environment = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+    pipe = subprocess.PIPE
     try:
-        done = subprocess.run(
-            ["git", *arguments], capture_output=True, text=True, errors="replace", env=environment
+        git = subprocess.Popen(
+            ["git", *arguments], stdout=pipe, stderr=pipe, errors="replace", env=environment
         )
     except FileNotFoundError:
         raise InputError(f"git is needed for {address}. Install it: sudo apt install git") from None
-    if done.returncode:
+    with git, contextlib.ExitStack() as stack:
+        stack.callback(git.terminate)
+        output = None
+        while output is None:
+            raise_if_cancelled()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                output, errors = git.communicate(timeout=_POLL_SECONDS)
+    if git.returncode:
         raise SourceError(
-            f"git failed on {address}:\n  {done.stderr.strip()}\n"
-            "Check the address and the revision."
+            f"git failed on {address}:\n  {errors.strip()}\nCheck the address and the revision."
         )
-    return done.stdout.strip()
+    return output.strip()

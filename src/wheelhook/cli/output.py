@@ -121,7 +121,7 @@ class Output:
         if event.kind in ("step", "download"):
             self._show_progress(event)
         elif event.kind == "detail":
-            if self._verbose:
+            if self._verbose and not event.phase:
                 click.echo(event.message, err=True)
         elif event.kind == "warning" or not self._quiet:
             self.tell(event.kind, event.message)

@@ -8,6 +8,11 @@ import fcntl
 import os
 from collections.abc import Callable, Iterator
 
+from wheelhook.disk.cancelling import sleep
+
+# A blocking `flock` could not be cancelled.
+_POLL_SECONDS = 0.02
+
 
 class InUseError(Exception):
     """Someone else has the lock."""
@@ -28,15 +33,22 @@ def folder_lock(
         os.makedirs(folder, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            try:
-                fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not _try_to_lock(descriptor, mode):
                 if on_wait:
                     on_wait()
-                fcntl.flock(descriptor, mode)
+                while not _try_to_lock(descriptor, mode):
+                    sleep(_POLL_SECONDS)
             # The last holder may have removed the folder.
             if os.path.isdir(folder) and os.path.samestat(os.fstat(descriptor), os.stat(folder)):
                 yield
                 return
         finally:
             os.close(descriptor)
+
+
+def _try_to_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,4 +1,4 @@
-"""Background threads that never delay an exit, work that is done once, and cancelling it."""
+"""Background threads that never delay an exit, and work that is done once."""
 
 from __future__ import annotations
 
@@ -8,47 +8,13 @@ import contextvars
 import functools
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, TypeVar
+
+from wheelhook.disk.cancelling import Cancelled, cancellable, current_work, raise_if_cancelled
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
-
-_cancellation: contextvars.ContextVar[Latch] = contextvars.ContextVar("cancellation")
-
-
-class Cancelled(KeyboardInterrupt):
-    """The work that this thread is part of was interrupted in another thread."""
-
-
-@contextlib.contextmanager
-def cancellable() -> Iterator[Latch]:
-    """A block of work, with the threads that `map_in_threads` starts for it.
-
-    It is cancelled when any thread releases the latch, or it raises, or a block around it is.
-    """
-    latch = Latch()
-    on_cancel(latch.release)
-    token = _cancellation.set(latch)
-    try:
-        yield latch
-    except BaseException:
-        latch.release()
-        raise
-    finally:
-        _cancellation.reset(token)
-
-
-def on_cancel(callback: Callable[[], object]) -> None:
-    """Have the thread that cancels this work run `callback`."""
-    if latch := _cancellation.get(None):
-        latch.then(callback)
-
-
-def raise_if_cancelled() -> None:
-    latch = _cancellation.get(None)
-    if latch and latch.is_released:
-        raise Cancelled
 
 
 class Once(Generic[K, V]):
@@ -87,7 +53,7 @@ class Pool:
 
     Unlike ThreadPoolExecutor's they are daemons, so Ctrl-C doesn't wait for a download. Where no
     more can start it makes do with fewer, and with none a job runs in the thread that submits it,
-    unless the pool's work `is_optional`.
+    unless the pool's work `is_optional`. Its jobs are cancelled with the work that made it.
     """
 
     def __init__(self, size: int, *, is_optional: bool = False) -> None:
@@ -96,6 +62,7 @@ class Pool:
         self._jobs: collections.deque[Callable[[], object]] = collections.deque()
         self._lock = threading.Lock()
         self._closed = False
+        self._context = contextvars.copy_context()
 
     def submit(self, job: Callable[[], object], *, is_urgent: bool = False) -> None:
         """Queue a job, which must not raise. If it `is_urgent`, it goes to the front."""
@@ -106,7 +73,9 @@ class Pool:
             if not self._idle:
                 return
             self._idle -= 1
-        if start_thread(self._work):
+        if thread := start_thread(functools.partial(self._context.copy().run, self._work)):
+            if work := self._context.get(current_work):
+                work.adopt(thread)
             return
         with self._lock:
             has_a_worker = self._idle + 1 < self._size
@@ -122,7 +91,8 @@ class Pool:
                     self._idle += 1
                     return
                 job = self._jobs.popleft()
-            job()
+            with contextlib.suppress(Cancelled):
+                job()
 
     def close(self) -> None:
         """Drop the jobs that haven't started."""
@@ -141,13 +111,13 @@ def map_in_threads(function: Callable[[K], V], items: Sequence[K], threads: int)
         return results.get(item, lambda: function(item))
 
     def attempt(item: K) -> None:
-        with contextlib.suppress(Exception, Cancelled):  # `result` will raise it again
+        with contextlib.suppress(Exception):  # `result` will raise it again
             result(item)
 
     # This thread is one of the workers, and starts from the other end.
     with cancellable(), contextlib.closing(Pool(threads - 1)) as pool:
         for item in reversed(items):
-            pool.submit(functools.partial(contextvars.copy_context().run, attempt, item))
+            pool.submit(functools.partial(attempt, item))
         for item in items:
             attempt(item)
     return list(map(result, items))

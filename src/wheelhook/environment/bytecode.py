@@ -78,11 +78,13 @@ class BytecodeSupply:
         """Wait for the compiler, and return the bytecode of those wheels that have any."""
         reporter, by_entry = self._operation.reporter, dict(self._unpacked)
         if self._compiler:
-            reporter.step("Compiling bytecode")
+            reporter.step("Compiling bytecode", phase="compile")
             if self._compiler.is_busy:
                 # We would only wait, and the commit then has less to flush.
                 flush_file_system(self._operation.store.root)
-            by_entry |= self._compiler.finish()
+            by_entry |= self._compiler.finish(
+                lambda name, done, total: reporter.progress(name, "compile", done, total)
+            )
         lacking = [name for name, wheel in wheels.items() if wheel.entry not in by_entry]
         if lacking and self._compiler:
             message = f"no bytecode could be written for {', '.join(lacking)}; Python will make it"
@@ -93,4 +95,4 @@ class BytecodeSupply:
 
     def cancel(self) -> None:
         if self._compiler:
-            self._compiler.cancel()
+            self._compiler.close()

@@ -78,7 +78,7 @@ class Installation:
             self._warn_of_stale_record(wheel)
         bytecode = self._bytecode.finish(wheels) if self._bytecode else {}
 
-        operation.reporter.step("Installing")
+        operation.reporter.step("Installing", phase="install")
         going = {*plan.removed, *wheels}
         own = [package for package in all_distributions(environment) if not package.inherited]
         leaving = [package for package in [*own, *nameless(environment)] if package.name in going]

@@ -36,7 +36,8 @@ def locked(environment: Environment, reporter: Reporter) -> Iterator[None]:
     made = [path for path in (Path(site), *Path(site).parents) if not os.path.exists(path)]
 
     def announce_wait() -> None:
-        reporter.step(f"Waiting for another wheelhook to finish with {site}", is_slow=True)
+        message = f"Waiting for another wheelhook to finish with {site}"
+        reporter.step(message, is_slow=True, phase="wait")
 
     with folder_lock(site, on_wait=announce_wait):
         try:

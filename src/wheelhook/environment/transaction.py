@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from wheelhook.disk.cancelling import raise_if_cancelled
 from wheelhook.disk.durable import NO_LINKS, describe_disk_error, require_space
 from wheelhook.disk.ownership import hand_over, let_all_read, other_owner
 from wheelhook.disk.signals import uninterrupted
@@ -22,6 +24,7 @@ from wheelhook.model.events import Reporter
 from wheelhook.store.record_file import hash_of_file
 
 _BLOCK_BYTES = 4096
+_FILES_AN_EVENT = 200
 
 
 def commit(
@@ -47,7 +50,7 @@ def commit(
 
     with _undoing_on_failure(workspace):
         os.mkdir(workspace)
-        _stage(changes, workspace, link)
+        _stage(changes, workspace, link, reporter)
         if is_image:  # the board's users are not the one whose umask this is
             public = [path for path, file in changes.files.items() if not file.keeps_mode]
             for path in *changes.folders, *public:
@@ -55,6 +58,7 @@ def commit(
         _write_notes(changes, workspace, update)
         if owner:  # before the swap, so that the owner can recover if it is interrupted
             hand_over(workspace, owner)
+        raise_if_cancelled()  # the last chance
         with uninterrupted(tell_of_delay):
             with _undoing_on_failure(workspace):
                 journal.write(workspace)
@@ -102,16 +106,21 @@ def _space_needed(changes: Changes, link: bool) -> int:
     return sum(sizes) + _BLOCK_BYTES * (len(sizes) + len(changes.folders))
 
 
-def _stage(changes: Changes, workspace: str, link: bool) -> None:
+def _stage(changes: Changes, workspace: str, link: bool, reporter: Reporter) -> None:
     """Build every new file under the workspace's `new/`."""
     os.mkdir(f"{workspace}/old")
     os.mkdir(f"{workspace}/new")
     for folder in changes.folders:
         os.mkdir(f"{workspace}/new/{folder}")
-    for path, file in changes.files.items():
-        target = f"{workspace}/new/{path}"
-        if not (link and file.may_link and _try_to_link(file, target)):
-            _write(target, file)
+    for owner, group in itertools.groupby(changes.files.items(), key=lambda item: item[1].owner):
+        files = list(group)
+        for done, (path, file) in enumerate(files, start=1):
+            raise_if_cancelled()
+            target = f"{workspace}/new/{path}"
+            if not (link and file.may_link and _try_to_link(file, target)):
+                _write(target, file)
+            if done == len(files) or not done % _FILES_AN_EVENT:
+                reporter.progress(owner, "install", done, len(files))
 
 
 def _try_to_link(file: NewFile, target: str) -> bool:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from wheelhook.disk.cancelling import raise_if_cancelled
 from wheelhook.finder.sources import Project, Sources, plugins_sources, shared_sources
 from wheelhook.model.device import Device
 from wheelhook.model.errors import SourceError, WheelhookError
@@ -81,6 +82,7 @@ class Finder:
 
     def project(self, name: str, *, complete: bool = False, lenient: bool = False) -> Project:
         """What the sources list for a project. See `Sources.project`."""
+        raise_if_cancelled()
         return self._sources_of(name).project(name, complete=complete, lenient=lenient)
 
     def _sources_of(self, name: str) -> Sources:

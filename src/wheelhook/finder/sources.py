@@ -207,7 +207,7 @@ class Sources:
 
     def _wait_for(self, source: Source, name: str) -> list[Release] | None:
         message = f"Waiting for {source.name}, which may have a wheel of {name}"
-        self._operation.reporter.step(message, is_slow=True)
+        self._operation.reporter.step(message, is_slow=True, package=name, phase="resolve")
         try:
             return self._ask(source, name, patient=True)
         except UnreachableError:

@@ -156,6 +156,16 @@ class InstallError(WheelhookError):
     exit_status = 5
 
 
+class CancelledError(WheelhookError):
+    """`Session.cancel` stopped the call."""
+
+    kind = "cancelled"
+    exit_status = 130
+
+    def __init__(self, message: str = "it was cancelled. To go on, make a new Session.") -> None:
+        super().__init__(message)
+
+
 class OutOfMemoryError(InstallError):
     """The machine, or a limit on this process, gives no more memory."""
 

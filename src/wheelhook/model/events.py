@@ -15,8 +15,9 @@ from wheelhook.model.verdict import Effect, Verdict
 class Event:
     """Something that an operation is doing, or has to say.
 
-    For a "download", `message` is the file's name and `done` and `total` count bytes. A step
-    that `is_slow` may take minutes, so it deserves a line even where no progress is drawn.
+    `done` and `total` say how far the `package` is in its `phase`. For a "download" they count
+    bytes, and `message` is the file's name. A step that `is_slow` may take minutes, so it
+    deserves a line even where no progress is drawn.
     """
 
     kind: Literal["step", "download", "note", "warning", "detail"]
@@ -47,8 +48,15 @@ class Reporter:
             with self._lock:
                 self._callback(event)
 
-    def step(self, message: str, *, is_slow: bool = False) -> None:
-        self.emit(Event("step", printable(message), is_slow=is_slow))
+    def step(
+        self, message: str, *, is_slow: bool = False, package: str = "", phase: str = ""
+    ) -> None:
+        self.emit(Event("step", printable(message), is_slow=is_slow, package=package, phase=phase))
+
+    def progress(self, package: str, phase: str, done: int = 0, total: int | None = None) -> None:
+        """Report how far one package has come, within the current step."""
+        message = printable(f"{phase} {package}")
+        self.emit(Event("detail", message, done, total, package=package, phase=phase))
 
     def detail(self, message: str) -> None:
         self.emit(Event("detail", printable(message)))

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from wheelhook.disk.cancelling import on_cancel, raise_if_cancelled, sleep
 from wheelhook.disk.workers import Once
 from wheelhook.model import limits
 from wheelhook.model.errors import InputError, SourceError, UnreachableError
@@ -150,9 +151,13 @@ class Client:
             raise SourceError(
                 f"nothing can fetch {url}: it is not http(s), and no plugin takes it."
             )
+        raise_if_cancelled()
         impatient = impatient and origin(url) not in self._answered
         url = self.learn(url)
-        with self._send_logged_in(url, headers, impatient) as response:
+        with (
+            self._send_logged_in(url, headers, impatient) as response,
+            on_cancel(lambda: _hang_up(response)),
+        ):
             codes = (*_KNOWN_MISSING_CODES, *self.settings.ignore_error_codes)
             if is_page and (host_of(url), response.status_code) in codes:
                 response.status_code = 404
@@ -223,7 +228,7 @@ class Client:
                 self._answered.discard(server)
                 self._down[server] = (time.monotonic(), str(failure))
                 raise failure
-            time.sleep(pause)
+            sleep(pause)
             attempt += 1
 
     def chunks(self, response: requests.Response, *, decode: bool = False) -> Iterator[bytes]:
@@ -234,6 +239,7 @@ class Client:
         window_start, window_bytes = time.monotonic(), 0
         try:
             while chunk := response.raw.read1(_CHUNK_BYTES, decode_content=decode):
+                raise_if_cancelled()  # after a hang-up, TLS may give undecrypted bytes
                 yield chunk
                 window_bytes += len(chunk)
                 if window_bytes >= _STALL_BYTES:
@@ -258,6 +264,11 @@ class Client:
             if len(data) > limit:
                 raise too_large
         return bytes(data)
+
+
+def _hang_up(response: requests.Response) -> None:
+    with contextlib.suppress(OSError, RuntimeError, ValueError):  # it has ended already
+        response.raw.shutdown()
 
 
 def content_length(response: requests.Response) -> int | None:

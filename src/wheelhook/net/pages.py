@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from wheelhook.disk.cancelling import sleep
 from wheelhook.disk.records import Records
 from wheelhook.disk.workers import Latch
 from wheelhook.hookspecs import Page
@@ -71,7 +72,7 @@ class Pages:
                     raise UnreachableError(
                         f"{url} was cut short: {error}. Check the network and try again."
                     ) from None
-                time.sleep(back_off(attempt))
+                sleep(back_off(attempt))
                 attempt += 1
             else:
                 self._cache.put(key, record)

@@ -16,6 +16,7 @@ from urllib3.exceptions import InsecureRequestWarning
 from urllib3.util import create_urllib3_context
 
 from wheelhook.model.urls import Login, split_login
+from wheelhook.net.connections import cancellable_class
 from wheelhook.version import __version__
 
 
@@ -38,6 +39,11 @@ class _PerHopAdapter(HTTPAdapter):
         if not options["verify"] and request.url.startswith("https:"):
             self._silence_warning(urlsplit(request.url).hostname or "")
         return super().send(request, *args, **{**kwargs, **options})
+
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        pool.ConnectionCls = cancellable_class(type(pool).ConnectionCls)
+        return pool
 
     def build_connection_pool_key_attributes(
         self, request: requests.PreparedRequest, verify: Any, cert: Any = None

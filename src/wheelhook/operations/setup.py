@@ -17,6 +17,7 @@ from wheelhook.config import uv_config
 from wheelhook.config.options import describe, merge, own_choice
 from wheelhook.config.places import configured_choices
 from wheelhook.devices.boards import named_device
+from wheelhook.disk.cancelling import Work, callers_code, library_call
 from wheelhook.disk.durable import disk_errors, temporary_folder
 from wheelhook.disk.text import decode, read_text
 from wheelhook.environment.location import Location, StrPath, find_python
@@ -70,7 +71,8 @@ class Setup:
         install_apt: Callable[[Sequence[str]], object] | None = None,
         options: Mapping[str, object],
     ) -> None:
-        self.on_event, self._install_apt = on_event, install_apt
+        self.on_event = on_event and callers_code()(on_event)
+        self._install_apt, self.work = install_apt, Work()
         self._python = None
         with contextlib.suppress(InputError):  # it is reported when the environment is needed
             self._python = environment.interpreter if environment else find_python(python)
@@ -98,7 +100,7 @@ class Setup:
 
     def read(self, asked: Requirements, *, strict: bool = True) -> Reading:
         """Read the requirements, their files, and the constraints that the settings name."""
-        with disk_errors():
+        with library_call(self.work), disk_errors():
             inputs, lock = read_inputs(asked, (), self._read_url, strict=strict)
             if lock:
                 inputs.choices += _credentials_beside(lock)
@@ -137,6 +139,7 @@ class Setup:
             python=self._python or Path(sys.executable),
             policy_for=functools.partial(self._policy, reading),
             install_apt=self._install_apt,
+            work=self.work,
         )
 
     def _policy(self, reading: Reading | None, device: Device) -> Policy:

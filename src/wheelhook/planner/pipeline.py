@@ -7,6 +7,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
+from wheelhook.disk.cancelling import raise_if_cancelled
 from wheelhook.disk.workers import Once, Pool, affordable_workers
 from wheelhook.environment.installation import Installation
 from wheelhook.finder.finder import FileId, identity
@@ -43,17 +44,14 @@ class Pipeline:
         # Unpacking is mostly Python, and more threads only slow it. Inspecting is mostly zlib.
         count = 1 if installation else affordable_workers(_INSPECTION_BYTES)
         self._inspections, self._workers = Pool(count), threading.Semaphore(count)
-        self._is_closed = False
 
     def close(self) -> None:
-        self._is_closed = True
         self._downloads.close()
         self._inspections.close()
-        self._verifier.fetcher.stop()
 
     def finished(self, files: Sequence[JudgedFile], fetch: Fetch) -> Iterator[Inspected]:
         """The result for each file, as it is done. The first error is raised."""
-        self._operation.reporter.step(f"Fetching {counted(len(files), 'wheel')}")
+        self._operation.reporter.step(f"Fetching {counted(len(files), 'wheel')}", phase="download")
         store = self._operation.store
         remote = [listed for listed in files if not store.has(listed.file.sha256)]
         remote_names = {listed.file.name for listed in remote}
@@ -93,8 +91,8 @@ class Pipeline:
     def _process(self, listed: JudgedFile, fetch: Fetch) -> Inspected:
         wheel = fetch(listed.file)
         with self._workers:
-            if self._is_closed:
-                return Inspected(listed, wheel)
+            raise_if_cancelled()
+            self._operation.reporter.progress(wheel.file.name, "inspect")
             if self._installation:
                 self._installation.unpack(wheel)
             judged = self._verifier.verify(listed, wheel)

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from wheelhook.disk.cancelling import cancellable
 from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import Distribution
 from wheelhook.finder.clashes import depends_on_others
@@ -70,7 +71,7 @@ def plan(
     verifier = Verifier(finder_for(operation, goal))
     if installation:
         installation.finder = verifier.finder
-    with contextlib.closing(Pipeline(verifier, installation)) as pipeline:
+    with cancellable(), contextlib.closing(Pipeline(verifier, installation)) as pipeline:
         packages = InstalledPackages(verifier, installed, former, search_path)
         builds = Builds(verifier, plan, waiting)
         return _Planner(verifier, packages, pipeline, builds, earlier).plan(goal)
@@ -147,7 +148,7 @@ class _Planner:
 
     def _resolve(self, goal: Goal, learned: Learned) -> Round:
         operation, installed = self._operation, self._installed
-        operation.reporter.step("Resolving")
+        operation.reporter.step("Resolving", phase="resolve")
         artifacts = self._artifacts.knowing(learned)
         # Another file of the same version may match the pin, but no other version will do.
         same_versions = [

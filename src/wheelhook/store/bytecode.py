@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import json
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from wheelhook.devices.probe import Interpreter
+from wheelhook.disk.cancelling import raise_if_cancelled
 from wheelhook.disk.workers import affordable_workers, start_thread
 from wheelhook.store import filesets
 from wheelhook.store.filesets import FileSet
@@ -31,7 +33,7 @@ class Bytecode(NamedTuple):
 class _Batch(NamedTuple):
     """Source files for one worker to compile. Their bytecode's rows are added to `result`."""
 
-    tree: str
+    wheel: StoredWheel
     paths: list[str]
     result: Bytecode
 
@@ -49,6 +51,9 @@ class Compiler:
         self._store, self._python, self._rehash = store, python.command, rehash
         self._flavour, self._is_portable = f"{python.cache_tag}-{python.magic}", is_portable
         self._batches: queue.SimpleQueue[_Batch | None] = queue.SimpleQueue()
+        self._ended: queue.SimpleQueue[_Batch] = queue.SimpleQueue()
+        #: How many sources each project has to compile.
+        self._totals: collections.Counter[str] = collections.Counter()
         self._threads: list[threading.Thread] = []
         self._compiled: dict[str, Bytecode] = {}
         self._new: list[FileSet] = []
@@ -83,13 +88,14 @@ class Compiler:
         self._compiled[wheel.entry] = result
         self._new.append(result.files)
         for paths in _in_batches(sources):
-            self._submit(_Batch(wheel.tree, paths, result))
+            self._submit(_Batch(wheel, paths, result))
 
     def _submit(self, batch: _Batch) -> None:
         if not self._threads:
             count = affordable_workers(_WORKER_BYTES)
             started = [start_thread(self._drive_worker) for _ in range(count)]
             self._threads = list(filter(None, started))
+        self._totals[batch.wheel.file.name] += len(batch.paths)
         self._batches.put(batch)
 
     def _drive_worker(self) -> None:
@@ -107,21 +113,35 @@ class Compiler:
                 assert worker.stdin and worker.stdout
                 while batch and not self._cancelled:
                     output, files = batch.result
-                    request = json.dumps([batch.tree, output, files.mtime, batch.paths])
+                    request = json.dumps([batch.wheel.tree, output, files.mtime, batch.paths])
                     worker.stdin.write(request.encode() + b"\n")
                     worker.stdin.flush()
                     files.rows.extend(json.loads(worker.stdout.readline()))
+                    self._ended.put(batch)
                     batch = self._batches.get()
             if batch:  # it died, of a full disk or too little memory; the next batch gets a new one
                 self._failed.add(batch.result.files.manifest)
+                self._ended.put(batch)
                 batch = self._batches.get()
 
-    def finish(self) -> dict[str, Bytecode]:
-        """Wait for the workers. Returns the bytecode that could be compiled, by cache entry."""
+    def finish(self, on_progress: Callable[[str, int, int], object]) -> dict[str, Bytecode]:
+        """Wait for the workers. Returns the bytecode that could be compiled, by cache entry.
+
+        `on_progress` gets a project, and how many of how many of its sources are done.
+        """
         self._stop()
-        if self.is_busy:  # no thread could start
+        if not self._threads:  # none could start
             self._batches.put(None)
             self._drive_worker()
+        left = self._totals.copy()
+        due = left.total()
+        while due:
+            raise_if_cancelled()
+            wheel, paths, _ = self._ended.get()
+            name = wheel.file.name
+            left[name] -= len(paths)
+            due -= len(paths)
+            on_progress(name, self._totals[name] - left[name], self._totals[name])
         for files in self._new:
             if files.manifest not in self._failed:
                 files.rows.sort()
@@ -132,17 +152,18 @@ class Compiler:
             if bytecode.files.manifest not in self._failed
         }
 
-    def cancel(self) -> None:
+    def close(self) -> None:
+        """Drop the batches that haven't started, and end the workers."""
         self._cancelled = True
         self._stop()
+        while self._threads:
+            self._threads.pop().join()
 
     def _stop(self) -> None:
         with self._lock:
             self._is_stopped = True
         for _ in self._threads:
             self._batches.put(None)
-        while self._threads:
-            self._threads.pop().join()
 
 
 def _in_batches(sources: FileSet) -> Iterator[list[str]]:

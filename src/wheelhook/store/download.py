@@ -6,11 +6,11 @@ import contextlib
 import hashlib
 import os
 import re
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import IO
 
+from wheelhook.disk.cancelling import raise_if_cancelled, sleep
 from wheelhook.disk.durable import require_space
 from wheelhook.model import limits
 from wheelhook.model.errors import GoneError, HashMismatchError, SourceError, VerificationError
@@ -53,9 +53,9 @@ class Download:
         self._client, self._plugins, self._reporter = client, plugins, reporter
         self._total = file.size
 
-    def run(self, stopped: threading.Event) -> str:
+    def run(self) -> str:
         """The SHA-256 of the complete file, which is the listed one if there is one."""
-        file, self._stopped = self._file, stopped
+        file = self._file
         if (file.size or 0) > limits.ARCHIVE_BYTES:
             raise self._too_large(limits.ARCHIVE_BYTES)
         require_space(os.path.dirname(self._path), file.size or 0, file.filename)
@@ -92,7 +92,7 @@ class Download:
                             f"{self._file.filename} was cut short at {furthest:,}{of_total} bytes: "
                             f"{error}. Run the command again to resume."
                         ) from None
-                    time.sleep(back_off(failures - 1) if failures else 0)
+                    sleep(back_off(failures - 1) if failures else 0)
 
     def _append(self, out: IO[bytes]) -> None:
         file = self._file
@@ -100,17 +100,15 @@ class Download:
         chunks = self._plugins(file, out.tell())
         if chunks is None:
             chunks = self._from_disk(out.tell()) if is_local(file.url) else self._from_web(out)
+        event = Event("download", file.filename, package=file.name, phase="download")
         for chunk in chunks:
             out.write(chunk)
             self._hash.update(chunk)
-            if self._stopped.is_set():
-                raise SourceError(
-                    f"the download of {file.filename} was stopped. Run the command again to resume."
-                )
+            raise_if_cancelled()
             if out.tell() > limit:
                 os.unlink(self._path)
                 raise self._too_large(limit)
-            self._reporter.emit(Event("download", file.filename, out.tell(), self._total))
+            self._reporter.emit(replace(event, done=out.tell(), total=self._total))
 
     def _from_disk(self, offset: int) -> Iterator[bytes]:
         path = local_path(self._file.url)

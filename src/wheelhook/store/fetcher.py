@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import IO, cast
@@ -56,12 +55,6 @@ class Fetcher:
         self._opened = opened
         self._claimed: Once[str, bool] = Once()
         self._offered: dict[str, Iterable[bytes]] = {}
-        self._stopped = threading.Event()
-
-    def stop(self) -> None:
-        """End the downloads that are under way. They are resumed when they are needed."""
-        self._stopped.set()
-        self._stopped = threading.Event()
 
     def with_hash(self, file: DistFile) -> DistFile:
         """`file`, with the hash that its bytes have if its source gave none."""
@@ -141,8 +134,7 @@ class Fetcher:
         return sha256
 
     def _receive(self, file: DistFile, partial: str) -> str:
-        download = Download(file, partial, self._client, self._fetch_by_plugin, self._reporter)
-        return download.run(self._stopped)
+        return Download(file, partial, self._client, self._fetch_by_plugin, self._reporter).run()
 
     def _is_for_a_plugin(self, file: DistFile) -> bool:
         """Whether a plugin fetches it. Its answer is kept for the download that follows."""

@@ -16,6 +16,7 @@ from installer.scripts import Script
 from installer.sources import WheelContentElement, WheelSource
 from installer.utils import Scheme
 
+from wheelhook.disk.cancelling import raise_if_cancelled
 from wheelhook.store.archive import destination, read_member
 from wheelhook.store.filesets import Row
 from wheelhook.store.record_file import encode_digest, parse_record
@@ -118,6 +119,7 @@ class Tree(WheelDestination):
         descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         try:
             for chunk in chunks:
+                raise_if_cancelled()
                 hasher.update(chunk)
                 while chunk:
                     written = os.write(descriptor, chunk)

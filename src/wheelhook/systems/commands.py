@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from wheelhook.disk.workers import on_cancel, raise_if_cancelled
+from wheelhook.disk.cancelling import on_cancel, raise_if_cancelled
 from wheelhook.model.errors import InstallError
 
 #: Where a root shows a command's `build_folder`.
@@ -72,20 +72,15 @@ def execute(command: Command, output: Output, *, is_32_bit: bool = False) -> int
         stderr=subprocess.STDOUT,
         start_new_session=True,
     ) as supervisor:
-
-        def end() -> None:
+        assert supervisor.stdin
+        try:
+            with on_cancel(supervisor.terminate):
+                with contextlib.suppress(BrokenPipeError), supervisor.stdin:
+                    supervisor.stdin.write(json.dumps(plan, default=os.fspath).encode())
+                _relay(supervisor, output, command)
+        finally:
             supervisor.terminate()
             supervisor.wait()
-
-        try:
-            on_cancel(end)
-            assert supervisor.stdin
-            with contextlib.suppress(BrokenPipeError), supervisor.stdin:
-                supervisor.stdin.write(json.dumps(plan, default=os.fspath).encode())
-            _relay(supervisor, output, command)
-        finally:
-            end()
-    raise_if_cancelled()
     if supervisor.returncode < 0:
         raise InstallError(
             f"another program stopped {command.arguments[0]}, with signal "

@@ -126,7 +126,8 @@ class _Trial:
         results = {name: known for name in names if (known := self._remembered(name))}
         due = sorted(set(names) - results.keys())
         if due:
-            self._operation.reporter.step(f"Trying {counted(len(due), 'package')}", is_slow=True)
+            message = f"Trying {counted(len(due), 'package')}"
+            self._operation.reporter.step(message, is_slow=True, phase="try")
             self._lay_out()
             results |= self._import_all(due)
             for name in due:
@@ -176,6 +177,7 @@ class _Trial:
 
     def _import(self, name: str) -> Failure | None:
         """The worst failure among a package's modules."""
+        self._operation.reporter.progress(name, "try")
         modules = modules_to_import(self._wheels[name].members)
         failures = self._run_script(modules) if modules else []
         # An inner module may simply not be meant to be imported first.

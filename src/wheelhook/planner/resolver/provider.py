@@ -150,6 +150,7 @@ class Provider(AbstractProvider[Dependency, Candidate, Key]):
         return self._dependencies[key]
 
     def _dependencies_of(self, candidate: Candidate) -> list[Dependency]:
+        self._candidates.finder.operation.reporter.progress(candidate.name, "resolve")
         requirements = self._candidates.requirements(candidate)
         # An installed package's URLs were honoured when it was installed.
         if not candidate.listed or candidate.needs_build:
