@@ -127,14 +127,9 @@ class Session:
 
         Wheels are fetched and inspected; the environment is only read.
         """
-        with goal_for(
-            self._setup,
-            as_requirements(requirements),
-            upgrade=_names(upgrade),
-            reinstall=as_tuple(reinstall),
-            no_deps=no_deps,
-        ) as (operation, goal):
-            return dry_install(operation, goal, self._setup.location)
+        return self.install(
+            requirements, upgrade=upgrade, reinstall=reinstall, no_deps=no_deps, dry_run=True
+        )
 
     def download(self, requirements: Asked | Plan, folder: StrPath) -> tuple[Path, ...]:
         """Copy into `folder` the verified wheels of a plan, or all that requirements need."""
@@ -152,10 +147,11 @@ class Session:
         no_deps: bool = False,
         bytecode: bool = True,
         break_system_packages: bool = False,
+        dry_run: bool = False,
     ) -> Plan:
-        """Install requirements, or a plan from `resolve`, whole or not at all.
+        """Install requirements, or an earlier plan, whole or not at all.
 
-        Returns what was done.
+        Returns what was done, or with `dry_run` what would be.
         """
         asked = _requirements_or_plan(requirements)
         with goal_for(
@@ -165,6 +161,8 @@ class Session:
             reinstall=as_tuple(reinstall),
             no_deps=no_deps,
         ) as (operation, goal):
+            if dry_run:
+                return dry_install(operation, goal, self._setup.location)
             return install(
                 operation,
                 goal,

@@ -161,7 +161,7 @@ def command_surface():
 def keys(value, path):
     yield path
     if isinstance(value, dict) and not path.endswith(
-        ("evidence", ".device", "plans[]", "devices[]")
+        ("evidence", ".device", ".replay", "plans[]", "devices[]")
     ):
         yield from (line for key, inner in value.items() for line in keys(inner, f"{path}.{key}"))
     elif isinstance(value, list):

@@ -47,7 +47,7 @@ def install(dry_run: bool, no_compile: bool, apt: bool, venv: bool, **given: Any
         how["reinstall"] += (":all:",)
     with session_with_apt(given, wanted=apt and not dry_run) as (session, output, provide):
         if dry_run:
-            output.plan(session.resolve(asked, **how), dry_run=True)
+            output.plan(session.install(asked, **how, dry_run=True), dry_run=True)
             return
         if venv:
             output.new_venv(session.make_venv())

@@ -11,13 +11,16 @@ from packaging.version import Version
 from wheelhook.model.device import Device
 from wheelhook.model.frozen import frozen, settle
 from wheelhook.model.names import is_debian_package
-from wheelhook.model.verdict import Verdict
+from wheelhook.model.urls import is_web, split_login
+from wheelhook.model.verdict import Effect, Verdict
 
 if TYPE_CHECKING:
     from wheelhook.model.releases import DistFile
 
 #: The file in a built wheel's .dist-info folder that says how it was made.
 BUILD_RECORD = "wheelhook-build.json"
+#: The version of what a plan's JSON has under "replay".
+REPLAY_FORMAT = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,12 +67,35 @@ class Package:
             "name": file.name,
             "version": str(file.version),
             "filename": file.filename,
-            "url": file.url,
+            "url": split_login(file.url)[0] if is_web(file.url) else file.url,
             "sha256": file.sha256,
             "source": file.source,
             "apt": list(self.apt),
             "required_by": list(self.required_by),
             "built": self.built,
+        }
+
+    def _replay(self) -> dict[str, Any]:
+        """What the rules and the installed records need, beyond `to_json`."""
+        file = self.file
+        return {
+            "filename": file.filename,
+            "size": file.size,
+            "requires_python": file.requires_python,
+            "upload_time": file.upload_time and file.upload_time.isoformat(),
+            "yanked": bool(file.yanked),
+            "has_metadata": bool(file.has_metadata),
+            "builder_abi": file.builder_abi,
+            "apt": list(file.apt),
+            "likely_needs": list(file.likely_needs),
+            "role": file.role.value,
+            "other_hash": file.other_hash,
+            "requested": self.requested,
+            "direct_url": self.direct_url,
+            "replaces": list(self.replaces),
+            "request": self._request,
+            "added": self._added,
+            "pinned": self._is_pinned,
         }
 
 
@@ -105,6 +131,7 @@ class Plan:
         settle(self, warnings=tuple(self.warnings), _requests=frozen(self._requests))
 
     def to_json(self) -> dict[str, Any]:
+        """All of the plan. `read_plan` reads it back, and is the only reader of "replay"."""
         return {
             "format": 1,
             "device": self.device.to_json(),
@@ -113,4 +140,14 @@ class Plan:
             "removed": versions_to_json(self.removed),
             "apt": list(self.apt),
             "warnings": [warning.to_json() for warning in self.warnings],
+            "replay": {
+                "format": REPLAY_FORMAT,
+                "packages": [package._replay() for package in self.packages],
+                "requests": self._requests,
+                "notes": [
+                    place
+                    for place, warning in enumerate(self.warnings)
+                    if warning.effect is Effect.NOTE
+                ],
+            },
         }

@@ -95,6 +95,8 @@ def dry_install(
 
     from wheelhook.planner import planner
 
+    if isinstance(goal, Plan):
+        _check_still_true(goal, operation, installed)
     search_path = location.search_path(environment) if environment else None
     return planner.plan(operation, goal, installed, former=stranded, search_path=search_path).plan
 

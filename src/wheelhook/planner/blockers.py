@@ -76,7 +76,7 @@ def request_for(name: str, resolution: Resolution, goal: Goal, finder: Finder) -
     """All that the user and the chosen packages ask of a project."""
     users = [*goal.requirements, *goal.constraints, *finder.operation.policy.constraints]
     own = [line for line in users if line.name == name]
-    return Request.of(name, own, (line.specifier for line in resolution.asked[name]))
+    return Request.of(name, own, (line.specifier for line in resolution.asked.get(name, ())))
 
 
 def _headline(releases: list[JudgedRelease], finder: Finder) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from wheelhook.disk.cancelling import cancellable
+from wheelhook.disk.text import table
 from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import Distribution
 from wheelhook.finder.clashes import depends_on_others
@@ -25,7 +26,7 @@ from wheelhook.model.errors import (
     reworded,
 )
 from wheelhook.model.imports import SearchPath
-from wheelhook.model.plan import Plan
+from wheelhook.model.plan import Package, Plan
 from wheelhook.model.reasons import refusal
 from wheelhook.model.releases import Source
 from wheelhook.model.requirements import Requirement, pin_of
@@ -65,7 +66,12 @@ def plan(
     """
     earlier = None
     if isinstance(goal, Plan):
-        earlier, goal = goal, Goal(requirements=(), no_deps=True, lock=LockFacts())
+        # The pins keep a build that fails from trying older versions, which nobody approved.
+        pins = [pin_of(package.name, package.version) for package in goal.packages]
+        earlier, goal = (
+            goal,
+            Goal(requirements=(), constraints=pins, no_deps=True, lock=LockFacts()),
+        )
     # A build uses only a part of each tool, and says for itself if that fails.
     search_path = None if waiting else search_path or SearchPath()
     verifier = Verifier(finder_for(operation, goal))
@@ -203,9 +209,23 @@ def _replayed(earlier: Plan, artifacts: Artifacts) -> Resolution:
             raise refused(
                 message, package.name, package.version, listed.rejected, package.required_by
             )
+        _require_still_cached(package, artifacts.verifier)
         chosen[package.name] = Candidate(package.name, package.version, listed)
     required_by = {package.name: package.required_by for package in earlier.packages}
     return Resolution(chosen, {}, required_by, {}, [])
+
+
+def _require_still_cached(package: Package, verifier: Verifier) -> None:
+    """A wheel that was built from a path or URL can't be fetched: its address is the source's."""
+    file, record = package.file, package.direct_url
+    if not (record and file.sha256):
+        return
+    was_built = table(record, "archive_info", "hashes").get("sha256") != file.sha256
+    if was_built and not verifier.fetcher.holds(file.sha256):
+        raise InstallError(
+            f"the plan counts on the wheel that was built from {file.url}, "
+            "which is not in this cache. Resolve again."
+        )
 
 
 def _outcome(round: Round) -> Outcome:
