@@ -21,11 +21,13 @@ if TYPE_CHECKING:
     from wheelhook.model.build import Root as Root
     from wheelhook.model.device import Device as Device
     from wheelhook.model.environment import Environment as Environment
+    from wheelhook.model.errors import Blocker as Blocker
     from wheelhook.model.errors import CancelledError as CancelledError
     from wheelhook.model.errors import InputError as InputError
     from wheelhook.model.errors import InstallError as InstallError
     from wheelhook.model.errors import NoFitError as NoFitError
     from wheelhook.model.errors import PluginError as PluginError
+    from wheelhook.model.errors import Rejection as Rejection
     from wheelhook.model.errors import SourceError as SourceError
     from wheelhook.model.errors import VerificationError as VerificationError
     from wheelhook.model.errors import WheelhookError as WheelhookError
@@ -60,6 +62,7 @@ if TYPE_CHECKING:
     from wheelhook.operations.judge_document import judge_document as judge_document
     from wheelhook.operations.mirror import Mirror as Mirror
     from wheelhook.operations.mirror import Verified as Verified
+    from wheelhook.operations.saved_plan import read_plan as read_plan
     from wheelhook.session import Session as Session
 
 _HOMES = {
@@ -70,11 +73,13 @@ _HOMES = {
     "model.device": ("Device",),
     "model.environment": ("Environment",),
     "model.errors": (
+        "Blocker",
         "CancelledError",
         "InputError",
         "InstallError",
         "NoFitError",
         "PluginError",
+        "Rejection",
         "SourceError",
         "VerificationError",
         "WheelhookError",
@@ -101,6 +106,7 @@ _HOMES = {
     "model.wheel": ("Metadata", "Wheel"),
     "operations.judge_document": ("judge_document",),
     "operations.mirror": ("Mirror", "Verified"),
+    "operations.saved_plan": ("read_plan",),
     "session": ("Session",),
 }
 

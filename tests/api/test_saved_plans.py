@@ -15,8 +15,8 @@ from wheelhook import (
     Remedy,
     VerificationError,
     hookimpl,
+    read_plan,
 )
-from wheelhook.operations.saved_plan import read_plan
 from wheelhook.testing import build_sdist, build_wheel
 
 SAMPLE = DATA / "plan-1"
