@@ -101,4 +101,4 @@ def test_a_command_imports_only_what_it_uses(cli, pypi):
         "install", "lib", "--target", "site"
     )
     warm = imported_by("sync", "--target", "other")
-    assert "resolvelib" in warm and not {"requests", "installer", "elftools"} & warm
+    assert "resolvelib" in warm and not {"requests", "installer"} & warm

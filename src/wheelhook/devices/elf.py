@@ -6,14 +6,19 @@ import itertools
 import os
 import re
 import struct
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, NamedTuple
 
 _MACHINES = {3: "i686", 40: "arm", 62: "x86_64", 183: "aarch64"}
 _HARD_FLOAT, _SOFT_FLOAT = 0x400, 0x200
 _WEAK_VERSION = 2
-_MOST_READS = 100_000  # a large real library takes a few thousand
+_NEEDED, _SONAME = 1, 14
+_MOST_VERSIONS = 10_000  # a damaged table may run in circles; a large real one has a hundred
 _DYNAMIC, _VERSIONS_NEEDED, _ARM_ATTRIBUTES = 6, 0x6FFFFFFE, 0x70000003
 _LOAD, _STACK, _EXECUTE = 1, 0x6474E551, 1
+# The value of Tag_CPU_arch (6), after any other attributes: each a tag, and a text or a number.
+_CPU_ARCH = re.compile(
+    rb"aeabi\0\x01.{4}(?:[\x04\x05\x41\x43][^\0]*\0|[^\x06][\x80-\xff]*.)*+\x06(.)", re.DOTALL
+)
 # Tag_CPU_arch values. ARMv6T2 (8) has Thumb-2, which the Pi's ARMv6 lacks.
 _ARM_LEVELS = {6: 6, 7: 6, 8: 7, 9: 6, 10: 7, 11: 6, 12: 6, 13: 7}
 # Instructions that tell what code was compiled for, as the last bytes of a little-endian word.
@@ -51,19 +56,72 @@ class Binary(NamedTuple):
     has_executable_stack: bool = False
 
 
-class _LimitedStream:
-    """A stream that allows only so many reads: a damaged table can send a parser in circles."""
+class _Section(NamedTuple):
+    name: int
+    kind: int
+    offset: int
+    size: int
+    link: int
+    info: int
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._reads_left = stream, _MOST_READS
-        self.seek, self.tell = stream.seek, stream.tell
-        self._size = stream.seek(0, os.SEEK_END)
 
-    def read(self, size: int = -1) -> bytes:
-        self._reads_left -= 1
-        if self._reads_left < 0:
-            raise EOFError
-        return self._stream.read(min(size, self._size))
+class _Segment(NamedTuple):
+    kind: int
+    flags: int
+    offset: int
+    address: int
+    size: int
+
+
+class _ElfFile:
+    """An ELF file's tables. pyelftools would take a tenth of a dry run to import and to parse."""
+
+    def __init__(self, stream: IO[bytes], start: bytes) -> None:
+        self._stream, self._size = stream, stream.seek(0, os.SEEK_END)
+        self.order, self.is_64_bit = "<" if start[5] == 1 else ">", start[4] != 1
+        layout = "32xQQ8xH2xHH" if self.is_64_bit else "28xII8xH2xHH"
+        segments_at, sections_at, segments, sections, self._names = struct.unpack_from(
+            self.order + layout, start
+        )
+        layout = "II16xQQII16x" if self.is_64_bit else "II8xIIII8x"
+        self.sections = [_Section(*row) for row in self._table(layout, sections_at, sections)]
+        if self.is_64_bit:
+            rows = self._table("IIQQ16xQ8x", segments_at, segments)
+        else:
+            rows = self._table("III8xII4x", segments_at, segments)
+            rows = [(kind, flags, *others) for kind, *others, flags in rows]
+        self.segments = [_Segment(*row) for row in rows]
+
+    def _table(self, layout: str, offset: int, count: int) -> list[tuple[int, ...]]:
+        entry = struct.Struct(self.order + layout)
+        return list(entry.iter_unpack(self._read(offset, count * entry.size)))
+
+    def _read(self, offset: int, size: int) -> bytes:
+        if offset + size > self._size:
+            raise ValueError("a part lies past its end")
+        self._stream.seek(offset)
+        return self._stream.read(size)
+
+    def data(self, section: _Section) -> bytes:
+        return self._read(section.offset, section.size)
+
+    def of_kind(self, kind: int) -> tuple[bytes, bytes]:
+        """The bytes of the section of this kind, and of the string table that it refers to."""
+        for section in self.sections:
+            if section.kind == kind:
+                return self.data(section), self.data(self.sections[section.link])
+        return b"", b""
+
+    def named(self, name: str) -> bytes:
+        names = self.data(self.sections[self._names])
+        for section in self.sections:
+            if _text_at(names, section.name) == name:
+                return self.data(section)
+        return b""
+
+
+def _text_at(strings: bytes, offset: int) -> str:
+    return strings[offset : strings.index(0, offset)].decode(errors="replace")
 
 
 def parse_header(data: bytes) -> Header | None:
@@ -86,79 +144,58 @@ def read_binary(stream: IO[bytes], module_name: str = "") -> Binary | None:
 
     `is_module` says that it exports the function that Python calls to import `module_name`.
     """
-    header = parse_header(stream.read(64))
+    start = stream.read(64)
+    header = parse_header(start)
     if header is None:
         return None
-    from elftools.elf.elffile import ELFFile
-
     try:
-        file = ELFFile(cast("IO[bytes]", _LimitedStream(stream)))
-        return _read_sections(file, header, module_name)
-    except MemoryError:
-        raise
-    except Exception as error:  # pyelftools raises nearly anything on a damaged file
-        raise ValueError(f"its ELF structure is damaged ({type(error).__name__})") from error
+        return _read_sections(_ElfFile(stream, start), header, module_name)
+    except (struct.error, IndexError, OverflowError, ValueError) as error:
+        raise ValueError(f"its ELF structure is damaged ({error})") from error
 
 
-def _read_sections(file: Any, header: Header, module_name: str) -> Binary:
-    soname, level, is_module = None, None, False
-    needed: list[str] = []
-    versions: dict[str, list[str]] = {}
-    for index, kind in enumerate(_section_types(file)):
-        if kind == _DYNAMIC:
-            section = file.get_section(index)
-            for tag in section.iter_tags():
-                if tag.entry.d_tag == "DT_NEEDED":
-                    needed.append(tag.needed)
-                elif tag.entry.d_tag == "DT_SONAME":
-                    soname = tag.soname
-            if module_name:
-                strings = file.get_section(section["sh_link"]).data()
-                is_module = f"PyInit_{module_name}\0".encode() in strings
-        elif kind == _VERSIONS_NEEDED:
-            for library, wanted in file.get_section(index).iter_versions():
-                versions[library.name] = [
-                    version.name for version in wanted if not version["vna_flags"] & _WEAK_VERSION
-                ]
-        elif kind == _ARM_ATTRIBUTES and header.machine == "arm":
-            level = _arm_level(file.get_section(index))
-    if level == 7 and _is_compiled_for_armv6(file):
-        level = 6
-    segments = _segments(file)
+def _read_sections(file: _ElfFile, header: Header, module_name: str) -> Binary:
+    table, strings = file.of_kind(_DYNAMIC)
+    entries = struct.iter_unpack(file.order + ("QQ" if file.is_64_bit else "II"), table)
+    soname, needed = None, []
+    for tag, value in itertools.takewhile(lambda entry: entry[0], entries):
+        if tag == _NEEDED:
+            needed.append(_text_at(strings, value))
+        elif tag == _SONAME:
+            soname = _text_at(strings, value)
     return Binary(
         header.machine,
         header.hard_float,
-        level,
+        _arm_level(file) if header.machine == "arm" else None,
         soname,
         needed,
-        versions,
-        is_module,
-        _largest_page([segment for segment in segments if segment.kind == _LOAD]),
-        _has_executable_stack(segments, header),
+        _versions_needed(file),
+        bool(module_name) and f"PyInit_{module_name}\0".encode() in strings,
+        _largest_page([segment for segment in file.segments if segment.kind == _LOAD]),
+        _has_executable_stack(file.segments, header),
     )
 
 
-class _Segment(NamedTuple):
-    kind: int
-    flags: int
-    offset: int
-    address: int
-    size: int
-
-
-def _segments(file: Any) -> list[_Segment]:
-    """The program headers. As with sections, pyelftools' own objects cost too much."""
-    if not file["e_phnum"]:
-        return []
-    order = "<" if file.little_endian else ">"
-    file.stream.seek(file["e_phoff"])
-    table = file.stream.read(file["e_phnum"] * file["e_phentsize"])
-    if file.elfclass == 64:
-        return [_Segment(*row) for row in struct.iter_unpack(f"{order}IIQQ16xQ8x", table)]
-    return [
-        _Segment(kind, flags, offset, address, size)
-        for kind, offset, address, size, flags in struct.iter_unpack(f"{order}III8xII4x", table)
-    ]
+def _versions_needed(file: _ElfFile) -> dict[str, list[str]]:
+    """The symbol versions, by library. The table is a linked list of linked lists."""
+    table, strings = file.of_kind(_VERSIONS_NEEDED)
+    libraries = next((part.info for part in file.sections if part.kind == _VERSIONS_NEEDED), 0)
+    versions: dict[str, list[str]] = {}
+    offset = seen = 0
+    for _ in range(libraries):
+        count, library, first, step = struct.unpack_from(f"{file.order}2xHIII", table, offset)
+        seen += 1 + count
+        if seen > _MOST_VERSIONS:
+            raise ValueError("its table of versions has no end")
+        wanted = versions[_text_at(strings, library)] = []
+        position = offset + first
+        for _ in range(count):
+            flags, name, to_next = struct.unpack_from(f"{file.order}4xH2xII", table, position)
+            if not flags & _WEAK_VERSION:
+                wanted.append(_text_at(strings, name))
+            position += to_next
+        offset += step
+    return versions
 
 
 def _largest_page(loaded: list[_Segment]) -> int:
@@ -185,40 +222,25 @@ def _has_executable_stack(segments: list[_Segment], header: Header) -> bool:
     return header.machine in ("arm", "i686", "x86_64")
 
 
-def _section_types(file: Any) -> list[int]:
-    """Each section's type. Having pyelftools parse every section costs ten times as much."""
-    size = file["e_shnum"] * file["e_shentsize"]
-    file.stream.seek(file["e_shoff"])
-    table = file.stream.read(size)
-    if len(table) < size:
-        raise EOFError
-    if not table:
-        return []
-    order = "<" if file.little_endian else ">"
-    entry = f"{order}4xI{file['e_shentsize'] - 8}x"
-    return [kind for (kind,) in struct.iter_unpack(entry, table)]
+def _arm_level(file: _ElfFile) -> int | None:
+    found = _CPU_ARCH.search(file.of_kind(_ARM_ATTRIBUTES)[0])
+    if not found:
+        return None
+    value = found[1][0]
+    level = _ARM_LEVELS.get(value, 5 if value < 6 else 8)
+    return 6 if level == 7 and _is_compiled_for_armv6(file) else level
 
 
-def _arm_level(section: Any) -> int | None:
-    for vendor in section.iter_subsections("aeabi"):
-        for scope in vendor.iter_subsubsections():
-            for attribute in scope.iter_attributes("TAG_CPU_ARCH"):
-                return _ARM_LEVELS.get(attribute.value, 5 if attribute.value < 6 else 8)
-    return None
-
-
-def _is_compiled_for_armv6(file: Any) -> bool:
+def _is_compiled_for_armv6(file: _ElfFile) -> bool:
     """Whether a file that is marked as ARMv7 is ARMv6 code all the same.
 
     The linker marks a file with the highest level of its parts. That may be some assembly which
     asks the CPU before it runs, such as the `ring` crate's. The compiled code shows its own target,
     since compilers use the old memory barrier only for ARMv6, and Rust's code is full of barriers.
     """
-    constructors = file.get_section_by_name(".init_array")
-    if constructors and any(byte & 1 for byte in constructors.data()[::4]):
+    if any(byte & 1 for byte in file.named(".init_array")[::4]):
         return False  # Thumb code, as Debian's ARMv7 start-up objects are
-    text = file.get_section_by_name(".text")
-    code = text.data() if text else b""
+    code = file.named(".text")
     barriers = _count(_ARMV6_BARRIER, code)
     if not barriers or _count(_THUMB_2_PROLOGUE, code):
         return False
