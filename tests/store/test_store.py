@@ -297,3 +297,15 @@ def test_no_cache_leaves_nothing_behind(indexes, pypi, site, tmp_path):
     attempt("wheelhook", "install", "lib", "--target", site, "--no-cache", TMPDIR=tmp_path / "tmp")
     assert installed(site) == {"lib": "1.0 pypi"}
     assert not (tmp_path / "cache").exists() and not os.listdir("tmp")
+
+
+def test_a_packages_own_tests_are_compiled_only_on_request(make_session, pypi, python):
+    pypi.wheel("lib", files={"lib/tests/slow.py": "", "lib/testing/api.py": "", "lib/tests.py": ""})
+
+    def compiled(**settings):
+        make_session(None, python=python, **settings).install("lib", reinstall=["lib"])
+        return {path.name.partition(".")[0] for path in python.parent.parent.rglob("*.pyc")}
+
+    assert compiled() == {"__init__", "api", "tests"}
+    assert compiled(compile_tests=True) == {"__init__", "api", "tests", "slow"}
+    assert compiled() == {"__init__", "api", "tests"}

@@ -25,7 +25,7 @@ _Convert = Callable[[Any, Path | None], Any]
 _SWITCHES = """
     break_system_packages fetch_python isolated json no_build_isolation no_cache no_index no_input
     no_piwheels no_undeclared_deps offline pre quiet refresh require_hashes require_virtualenv
-    no_image_archives system try_imports user verbose
+    compile_tests no_image_archives system try_imports user verbose
 """
 SINGLE: dict[str, _Convert] = {
     **dict.fromkeys(_SWITCHES.split(), values.as_switch),

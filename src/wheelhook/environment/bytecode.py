@@ -70,7 +70,11 @@ class BytecodeSupply:
             self._unpacked[wheel.entry] = unpack(store, wheel, shipped, is_portable=is_portable)
         elif self.python:
             self._compiler = self._compiler or Compiler(
-                store, self.python, rehash=self._rehash, is_portable=is_portable
+                store,
+                self.python,
+                rehash=self._rehash,
+                is_portable=is_portable,
+                with_tests=self._operation.settings.compile_tests,
             )
             self._compiler.start(wheel)
 

@@ -116,6 +116,8 @@ class Settings:
     apt_archive: Mapping[str, AptArchive] = field(default_factory=dict)
     #: Whether a root does without the archives that the image lists.
     no_image_archives: bool = False
+    #: Whether packages' own `tests` folders get bytecode too, as they do from pip.
+    compile_tests: bool = False
 
     def __post_init__(self) -> None:
         settle(self, plugin=frozen(self.plugin), recipe=frozen(self.recipe))

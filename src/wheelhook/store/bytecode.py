@@ -7,7 +7,7 @@ import contextlib
 import json
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ from wheelhook.store.wheels import StoredWheel
 
 _WORKER_BYTES = 60 * 2**20
 _BATCH_BYTES = 2**18
+# Not `test` or `testing`, which are often API, as in Django and numpy.
+_TESTS = "/tests/"
 
 
 class Bytecode(NamedTuple):
@@ -42,14 +44,22 @@ class Compiler:
     """Compiles wheels in the background, in worker processes of `python`.
 
     Bytecode that `is_portable` is checked against its source's hash, not its time, so it survives
-    any copying. That costs a little at each import.
+    any copying. That costs a little at each import. Applications don't import a package's own
+    `tests` folders, so those are compiled only `with_tests`.
     """
 
     def __init__(
-        self, store: Store, python: Interpreter, *, rehash: bool, is_portable: bool = False
+        self,
+        store: Store,
+        python: Interpreter,
+        *,
+        rehash: bool,
+        is_portable: bool,
+        with_tests: bool,
     ) -> None:
         self._store, self._python, self._rehash = store, python.command, rehash
         self._flavour, self._is_portable = f"{python.cache_tag}-{python.magic}", is_portable
+        self._with_tests = with_tests
         self._batches: queue.SimpleQueue[_Batch | None] = queue.SimpleQueue()
         self._ended: queue.SimpleQueue[_Batch] = queue.SimpleQueue()
         #: How many sources each project has to compile.
@@ -78,6 +88,10 @@ class Compiler:
             manifest = f"{tree}-files"
         else:
             tree, manifest = wheel.tree, f"{wheel.entry}/bytecode-{self._flavour}"
+        modules = sources.modules
+        if not self._with_tests and any(_TESTS in path for path in modules):
+            modules = {path: size for path, size in modules.items() if _TESTS not in path}
+            manifest += "-no-tests"
         cached = filesets.load_intact(manifest, tree, rehash=self._rehash)
         if cached and cached.mtime == sources.mtime:
             self._compiled[wheel.entry] = Bytecode(tree, cached)
@@ -87,7 +101,7 @@ class Compiler:
         result = Bytecode(tree, FileSet(manifest, sources.mtime, [], {}))
         self._compiled[wheel.entry] = result
         self._new.append(result.files)
-        for paths in _in_batches(sources):
+        for paths in _in_batches(modules):
             self._submit(_Batch(wheel, paths, result))
 
     def _submit(self, batch: _Batch) -> None:
@@ -166,11 +180,11 @@ class Compiler:
             self._batches.put(None)
 
 
-def _in_batches(sources: FileSet) -> Iterator[list[str]]:
-    """The paths of the importable sources, in lists of about equal weight."""
+def _in_batches(modules: Mapping[str, int]) -> Iterator[list[str]]:
+    """The sources' paths, in lists of about equal weight."""
     paths: list[str] = []
     weight = 0
-    for path, size in sources.modules.items():
+    for path, size in modules.items():
         paths.append(path)
         weight += size
         if weight >= _BATCH_BYTES:
