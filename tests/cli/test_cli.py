@@ -97,8 +97,8 @@ def test_a_command_imports_only_what_it_uses(cli, pypi):
     cli("lock", "lib")
     cli("sync", "--target", "site")
     assert "packaging" not in imported_by("--help")
-    assert not {"requests", "resolvelib", "pluggy"} & imported_by(
+    assert not {"requests", "wheelhook.planner.resolver.solver", "pluggy"} & imported_by(
         "install", "lib", "--target", "site"
     )
     warm = imported_by("sync", "--target", "other")
-    assert "resolvelib" in warm and not {"requests", "installer"} & warm
+    assert "wheelhook.planner.resolver.solver" in warm and not {"requests", "installer"} & warm

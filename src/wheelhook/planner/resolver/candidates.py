@@ -23,6 +23,9 @@ from wheelhook.planner.goal import Goal
 from wheelhook.planner.learned import Direct
 from wheelhook.planner.resolver.search import Search
 
+#: A project and one of its extras, or "" for the project itself.
+Key = tuple[str, str]
+
 
 class Candidate(NamedTuple):
     """One version of a project, or of one of its extras. If it is not `listed`, it is installed."""
@@ -36,6 +39,14 @@ class Candidate(NamedTuple):
     @property
     def file(self) -> DistFile | None:
         return self.listed.file if self.listed else None
+
+    @property
+    def key(self) -> Key:
+        return self.name, self.extra
+
+    @property
+    def address(self) -> str:
+        return self.listed.file.url if self.listed else ""
 
     @property
     def needs_build(self) -> bool:
@@ -64,7 +75,7 @@ class Candidates:
         search: Search,
     ) -> None:
         self._search = search
-        self.is_short = search.most_steps is not None
+        self.most_steps = search.most_steps
         #: Whether source that may not be built was among the candidates.
         self.has_met_unbuilt = False
         self.goal, self.artifacts, self.installed = goal, artifacts, installed
@@ -105,7 +116,7 @@ class Candidates:
     def requirements(self, candidate: Candidate) -> list[Requirement]:
         if self.goal.no_deps:
             return []
-        key = candidate.listed.file.url if candidate.listed else "", str(candidate)
+        key = candidate.address, str(candidate)
         if key not in self._requirements:
             self._requirements[key] = self._requirements_of(candidate)
         return self._requirements[key]

@@ -1,6 +1,6 @@
 """Spares the resolver the versions that fail whatever else is chosen.
 
-Under `urllib3<1.25.4`, 1,500 versions of boto3 each need a botocore that can't be had. resolvelib
+Under `urllib3<1.25.4`, 1,500 versions of boto3 each need a botocore that can't be had. The solver
 would pin each one and backjump, and every backjump costs more than the last.
 """
 
@@ -27,7 +27,7 @@ class DeadEnds:
 
     def left_out_of(self, candidates: Iterator[Candidate]) -> Iterator[Candidate]:
         # A short search is bounded by the resolver's own steps.
-        yield from itertools.islice(candidates, None if self._candidates.is_short else _UNCHECKED)
+        yield from itertools.islice(candidates, None if self._candidates.most_steps else _UNCHECKED)
         for candidate in candidates:
             if not self._is_dead_end(candidate, _DEPTH):
                 yield candidate

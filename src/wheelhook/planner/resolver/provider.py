@@ -1,22 +1,30 @@
-"""Answers resolvelib's questions."""
+"""Answers the solver's questions, and keeps what its errors and notes will need."""
 
 from __future__ import annotations
 
+import collections
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from resolvelib import AbstractProvider
+from packaging.version import Version
 
+from wheelhook.model import limits
 from wheelhook.model.errors import VerificationError
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import is_web
-from wheelhook.planner.resolver.candidates import Candidate, Candidates
+from wheelhook.planner.resolver.candidates import Candidate, Candidates, Key
 from wheelhook.planner.resolver.dead_ends import DeadEnds
 from wheelhook.planner.resolver.prefetch import Prefetcher
 
-#: A project and one of its extras, or "" for the project itself.
-Key = tuple[str, str]
+#: Lists some candidates, best first, as often as it is called.
+Matches = Callable[[], Iterator[Candidate]]
+#: By project and version, the requirement that made the resolver drop it.
+GivenUp = dict[tuple[str, Version], Requirement]
+
+
+class TooLongError(Exception):
+    """A search has used up its steps."""
 
 
 class Dependency(NamedTuple):
@@ -30,6 +38,10 @@ class Dependency(NamedTuple):
     extra: str = ""
     exactly: Candidate | None = None
     firmness: int = 0
+
+    @property
+    def key(self) -> Key:
+        return self.requirement.name, self.extra
 
 
 def as_dependencies(requirements: Iterable[Requirement]) -> list[Dependency]:
@@ -46,96 +58,65 @@ def _firmness(requirement: Requirement) -> int:
     return bool(requirement.url) << 2 | ("==" in operators) << 1 | is_capped
 
 
-class Provider(AbstractProvider[Dependency, Candidate, Key]):
+class Provider:
     def __init__(self, candidates: Candidates, prefetcher: Prefetcher) -> None:
         self._candidates, self._prefetcher = candidates, prefetcher
         names = dict.fromkeys(requirement.name for requirement in candidates.goal.requirements)
         self._order = {name: place for place, name in enumerate(names)}
         self._dependencies: dict[tuple[Key, str], list[Dependency]] = {}
         self._matches: dict[tuple[Key, Hashable], Iterator[Candidate]] = {}
-        self._satisfied: dict[tuple[int, int], tuple[bool, Dependency, Candidate]] = {}
+        self._steps_left = candidates.most_steps or limits.RESOLVER_ROUNDS
         self._dead_ends = DeadEnds(candidates, prefetcher)
         #: Who first required each project, for the chain in an error.
         self.first_parents: dict[str, Candidate] = {}
+        self.given_up: GivenUp = {}
+        self.rejections: collections.Counter[str] = collections.Counter()
 
-    def identify(self, requirement_or_candidate: Dependency | Candidate) -> Key:
-        item = requirement_or_candidate
-        return (item.requirement.name if isinstance(item, Dependency) else item.name), item.extra
+    def take_step(self) -> None:
+        self._steps_left -= 1
+        if self._steps_left < 0:
+            raise TooLongError
 
-    def narrow_requirement_selection(
-        self,
-        identifiers: Iterable[Key],
-        resolutions: Mapping[Key, Candidate],
-        candidates: Mapping[Key, Iterator[Candidate]],
-        information: Mapping[Key, Iterator[Any]],
-        backtrack_causes: Sequence[Any],
-    ) -> Iterable[Key]:
-        """Settle whatever clashed last before anything else."""
-        involved = {
-            self.identify(side) for cause in backtrack_causes for side in cause if side is not None
-        }
-        identifiers = list(identifiers)
-        due = [key for key in identifiers if key in involved] or identifiers
-        # Left to choose, resolvelib would build the arguments of `get_preference` for each.
-        return [min(due, key=lambda key: self._preference(key, information))]
+    def reject(
+        self, candidate: Candidate, asks: Sequence[tuple[Dependency, Candidate | None]]
+    ) -> None:
+        """Note that the last of these, which is the candidate's, conflicts with the rest."""
+        dependency, _ = asks[-1]
+        self.given_up.setdefault((candidate.name, candidate.version), dependency.requirement)
+        self.rejections[candidate.name] += 1
+        if all(parent in (None, candidate) for _, parent in asks):
+            self._candidates.mark_dead_end(candidate)
+        self.take_step()
 
-    def get_preference(
-        self,
-        identifier: Key,
-        resolutions: Mapping[Key, Candidate],
-        candidates: Mapping[Key, Iterator[Candidate]],
-        information: Mapping[Key, Iterator[Any]],
-        backtrack_causes: Sequence[Any],
-    ) -> tuple[object, ...]:
-        return self._preference(identifier, information)
-
-    def _preference(
-        self, key: Key, information: Mapping[Key, Iterator[Any]]
-    ) -> tuple[int, int, str, bool]:
+    def preference(self, key: Key, needs: Iterable[Dependency]) -> tuple[int, int, str, bool]:
         """The least free choice first, then the user's order: as pip does."""
         name, extra = key
         firmness = 0
-        for dependency, _ in information[key]:
-            firmness |= dependency.firmness
+        for need in needs:
+            firmness |= need.firmness
         return -firmness, self._order.get(name, len(self._order)), name, not extra
 
-    def find_matches(
-        self,
-        identifier: Key,
-        requirements: Mapping[Key, Iterator[Dependency]],
-        incompatibilities: Mapping[Key, Iterator[Candidate]],
-    ) -> Callable[[], Iterator[Candidate]] | list[Candidate]:
-        name, extra = identifier
-        dependencies = list(requirements[identifier])
-        if extra:
-            dependencies += requirements.get((name, ""), ())
-        refused = set(map(_address, incompatibilities[identifier]))
-        if exact := next((need.exactly for need in dependencies if need.exactly), None):
-            is_allowed = all(self.is_satisfied_by(need, exact) for need in dependencies)
-            is_left = is_allowed and _address(exact) not in refused
-            return [exact._replace(extra=extra)] if is_left else []
+    def matches(self, key: Key, needs: Sequence[Dependency], refused: frozenset[str]) -> Matches:
+        name, extra = key
+        if exact := next((need.exactly for need in needs if need.exactly), None):
+            is_allowed = all(self.satisfies(need, exact) for need in needs)
+            is_left = is_allowed and exact.address not in refused
+            return ([exact._replace(extra=extra)] if is_left else []).__iter__
 
         # Each backjump asks the same question again, with one more version refused.
-        lines = [need.requirement for need in dependencies]
-        question = identifier, frozenset((str(line.specifier), line.url) for line in lines)
+        lines = [need.requirement for need in needs]
+        question = key, frozenset((str(line.specifier), line.url) for line in lines)
         if question not in self._matches:
             usable = self._candidates.usable(name, lines, extra)
             self._matches[question] = self._dead_ends.left_out_of(usable)
 
         def matches() -> Iterator[Candidate]:
             self._matches[question], found = itertools.tee(self._matches[question])
-            return (candidate for candidate in found if _address(candidate) not in refused)
+            return (candidate for candidate in found if candidate.address not in refused)
 
         return matches
 
-    def is_satisfied_by(self, requirement: Dependency, candidate: Candidate) -> bool:
-        # resolvelib asks this of every pin in every round. The value keeps the key's ids in use.
-        key = id(requirement), id(candidate)
-        if key not in self._satisfied:
-            self._satisfied[key] = self._satisfies(requirement, candidate), requirement, candidate
-        return self._satisfied[key][0]
-
-    def _satisfies(self, dependency: Dependency, candidate: Candidate) -> bool:
+    def satisfies(self, dependency: Dependency, candidate: Candidate) -> bool:
         asked, exact = dependency.requirement, dependency.exactly
         if exact:
             return (exact.version, exact.file) == (candidate.version, candidate.file)
@@ -143,8 +124,8 @@ class Provider(AbstractProvider[Dependency, Candidate, Key]):
             return candidate.file == self._candidates.artifacts.direct(asked).file
         return asked.allows(candidate.version)
 
-    def get_dependencies(self, candidate: Candidate) -> list[Dependency]:
-        key = self.identify(candidate), f"{candidate.version} {_address(candidate)}"
+    def dependencies(self, candidate: Candidate) -> list[Dependency]:
+        key = candidate.key, f"{candidate.version} {candidate.address}"
         if key not in self._dependencies:
             self._dependencies[key] = self._dependencies_of(candidate)
         return self._dependencies[key]
@@ -166,10 +147,6 @@ class Provider(AbstractProvider[Dependency, Candidate, Key]):
             project = candidate._replace(extra="")
             dependencies.insert(0, Dependency(Requirement(candidate.name), exactly=project))
         return dependencies
-
-
-def _address(candidate: Candidate) -> str:
-    return candidate.listed.file.url if candidate.listed else ""
 
 
 def _check_origin(requirement: Requirement, parent: Candidate) -> None:

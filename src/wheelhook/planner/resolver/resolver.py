@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import resolvelib
 from packaging.version import Version
 
 from wheelhook.environment.installed import Distribution
@@ -22,14 +20,12 @@ from wheelhook.model.verdict import Verdict
 from wheelhook.model.wheel import Metadata
 from wheelhook.planner.artifacts import Artifacts
 from wheelhook.planner.goal import Goal
-from wheelhook.planner.resolver.candidates import Candidate, Candidates
+from wheelhook.planner.resolver.candidates import Candidate, Candidates, Key
 from wheelhook.planner.resolver.failures import impossible
 from wheelhook.planner.resolver.prefetch import Prefetcher
-from wheelhook.planner.resolver.provider import Dependency, Key, Provider, as_dependencies
+from wheelhook.planner.resolver.provider import GivenUp, Provider, TooLongError, as_dependencies
 from wheelhook.planner.resolver.search import Search
-
-#: By project and version, the requirement that made the resolver drop it.
-GivenUp = dict[tuple[str, Version], Requirement]
+from wheelhook.planner.resolver.solver import ConflictError, Criterion, Solver
 
 
 class Resolution(NamedTuple):
@@ -60,63 +56,38 @@ class UnresolvedError(Exception):
         self.explain, self.has_met_unbuilt = explain, has_met_unbuilt
 
 
-class _Watcher(resolvelib.BaseReporter[Dependency, Candidate, Key]):
-    """Remembers why a version was given up, and stops a search that has gone on too long."""
-
-    def __init__(self, candidates: Candidates, most_steps: int) -> None:
-        self._candidates, self._most_steps = candidates, most_steps
-        self.given_up: GivenUp = {}
-        self.rejections: collections.Counter[str] = collections.Counter()
-        self._steps = 0
-
-    def rejecting_candidate(self, criterion: Any, candidate: Candidate) -> None:
-        dependency, _ = criterion.information[-1]
-        self.given_up.setdefault((candidate.name, candidate.version), dependency.requirement)
-        self.rejections[candidate.name] += 1
-        if all(parent in (None, candidate) for _, parent in criterion.information):
-            self._candidates.mark_dead_end(candidate)
-        self._step()
-
-    def starting_round(self, index: int) -> None:
-        self._step()
-
-    def _step(self) -> None:
-        self._steps += 1
-        if self._steps > self._most_steps:
-            raise resolvelib.ResolutionTooDeep(self._steps)
-
-
 def resolve(
     goal: Goal, artifacts: Artifacts, installed: Mapping[str, Distribution], search: Search
 ) -> Resolution:
     """Choose a version and a file of every project."""
     candidates = Candidates(goal, artifacts, installed, search)
-    watcher = _Watcher(candidates, search.most_steps or limits.RESOLVER_ROUNDS)
     with contextlib.closing(Prefetcher(candidates)) as prefetcher:
         prefetcher.expect(goal.requirements)
         provider = Provider(candidates, prefetcher)
-        roots = as_dependencies(goal.requirements)
         try:
-            result = resolvelib.Resolver(provider, watcher).resolve(roots, limits.RESOLVER_ROUNDS)
-        except resolvelib.ResolutionImpossible as failure:
-            causes = [(need.requirement, by) for need, by in failure.causes if not need.exactly]
+            solution = Solver(provider).solve(as_dependencies(goal.requirements))
+        except ConflictError as conflict:
+            causes = [(need.requirement, by) for need, by in conflict.asks if not need.exactly]
             explain = functools.partial(impossible, causes, candidates, provider.first_parents)
-        except resolvelib.ResolutionTooDeep:
-            explain = functools.partial(_too_long, watcher)
+        except TooLongError:
+            explain = functools.partial(_too_long, provider)
         else:
-            return _resolution(result, candidates, watcher.given_up)
+            return _resolution(solution, candidates, provider.given_up)
     raise UnresolvedError(explain, has_met_unbuilt=candidates.has_met_unbuilt)
 
 
-def _resolution(result: Any, candidates: Candidates, given_up: GivenUp) -> Resolution:
+def _resolution(
+    solution: Mapping[Key, Criterion], candidates: Candidates, given_up: GivenUp
+) -> Resolution:
     resolution = Resolution({}, {}, {}, {}, [])
-    for (name, extra), candidate in sorted(result.mapping.items()):
+    for (name, extra), criterion in sorted(solution.items()):
+        candidate = criterion.pin
+        assert candidate
         if extra:
             resolution.remarks.extend(_unknown_extra(candidate, candidates))
             continue
-        information = result.criteria[name, ""].information
-        parents = {parent.name for _, parent in information if parent and parent.name != name}
-        asked = [dependency.requirement for dependency, _ in information]
+        parents = {parent.name for _, parent in criterion.asks if parent and parent.name != name}
+        asked = [dependency.requirement for dependency, _ in criterion.asks]
         resolution.chosen[name] = candidate
         resolution.asked[name] = asked
         resolution.required_by[name] = tuple(sorted(parents))
@@ -126,8 +97,8 @@ def _resolution(result: Any, candidates: Candidates, given_up: GivenUp) -> Resol
     return resolution
 
 
-def _too_long(watcher: _Watcher) -> NoFitError:
-    worst = ", ".join(name for name, _ in watcher.rejections.most_common(3))
+def _too_long(provider: Provider) -> NoFitError:
+    worst = ", ".join(name for name, _ in provider.rejections.most_common(3))
     return NoFitError(
         f"no solution was found within the limit of {limits.RESOLVER_ROUNDS:,} resolver rounds. "
         f"Narrow the search with a lower bound or a pin on {worst or 'your requirements'}."
