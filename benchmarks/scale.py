@@ -1,6 +1,10 @@
-"""Memory with a huge wheel, and time with ten times the usual releases, packages and files."""
+"""Ten times the usual packages, releases and files, and memory with a huge wheel.
+
+Name the parts to run only those: flat, deep, releases, files, huge.
+"""
 
 import base64
+import functools
 import hashlib
 import random
 import resource
@@ -8,7 +12,7 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rig import (
@@ -27,18 +31,77 @@ from rig import (
 from wheelhook.testing import Built, Index, build_wheel
 
 CAP_BYTES = 150 * 10**6
+PACKAGES = 200, 2000
+#: Ten times the packages may cost this many times the CPU.
+MOST_GROWTH = 13
+
+#: By project, what it requires.
+Graph = dict[str, list[str]]
+
+
+def flat(count: int) -> Graph:
+    """The application requires every library."""
+    names = [f"lib{number}" for number in range(1, count)]
+    return {"app": names} | {name: [] for name in names}
+
+
+def deep(count: int) -> Graph:
+    """Each library requires the next, and all require the last."""
+    names = ["app", *(f"lib{number}" for number in range(1, count))]
+    return {
+        name: [f"{needed}>=1" for needed in sorted({*names[place : place + 1], names[-1]} - {name})]
+        for place, name in enumerate(names, 1)
+    }
+
+
+def every_verb(graph: Graph) -> Iterator[tuple[str, Run]]:
+    """Take one environment through each verb whose work grows with its packages."""
+    with tempfile.TemporaryDirectory() as folder, distant_index(latency=0) as index:
+        home = Path(folder)
+
+        def publish(version: str) -> None:
+            for name, requires in graph.items():
+                index.wheel(name, version, requires=requires)
+
+        def run(*arguments: str) -> Run:
+            options = ["--python", home / "venv/bin/python", "--no-index", "--piwheels-url"]
+            command = [BIN / "wheelhook", *arguments, *options, index.url]
+            return measure(command, clean_variables(home))
+
+        publish("1.0")
+        fresh_venv(home / "venv")
+        yield "install, cold", run("install", "app")
+        fresh_venv(home / "venv")
+        yield "install, warm", run("install", "app")
+        yield "install, no-op", run("install", "app")
+        yield "lock", run("lock", "app")
+        yield "bundle", run("bundle", "app", "--output", "bundle")
+        yield "check", run("check")
+        yield "list", run("list")
+        publish("2.0")
+        yield "upgrade", run("upgrade", "--refresh")
+        yield "rollback", run("rollback")
+        yield "uninstall", run("uninstall", "--unneeded", "app")
+        yield "sync", run("sync", "pylock.toml")
+
+
+def packages(shape: Callable[[int], Graph]) -> None:
+    """One run of each, since CPU time varies little."""
+    few, many = (dict(every_verb(shape(count))) for count in PACKAGES)
+    print(f"{shape.__name__} graph, from {PACKAGES[0]:,} to {PACKAGES[1]:,} packages:")
+    for verb, small in few.items():
+        large = many[verb]
+        growth = large.cpu_seconds / small.cpu_seconds
+        is_met = growth <= MOST_GROWTH and large.megabytes * 1e6 <= CAP_BYTES
+        print(
+            f"  {verb:15}{small.cpu_seconds:5.2f} to {large.cpu_seconds:5.2f} s of CPU, "
+            f"x{growth:<5.1f}{small.megabytes:4.0f} to {large.megabytes:3.0f} MB: {verdict(is_met)}"
+        )
 
 
 def many_releases(index: Index, factor: int) -> None:
     for number in range(300 * factor):
         index.wheel("app", f"1.{number}")
-
-
-def many_packages(index: Index, factor: int) -> None:
-    names = [f"lib{number}" for number in range(50 * factor)]
-    index.wheel("app", requires=names)
-    for name in names:
-        index.wheel(name)
 
 
 def many_files(index: Index, factor: int) -> None:
@@ -85,33 +148,43 @@ def install(index: Index, home: Path, before_exec: Callable[[], None] | None = N
     )
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        home = Path(folder)
-        for stock in many_releases, many_packages, many_files:
-            seconds = []
-            for factor in 1, 10:
-                with distant_index(latency=0) as index:
-                    stock(index, factor)
-                    seconds.append(median([install(index, home) for _ in range(ROUNDS)]).seconds)
-            ratio = seconds[1] / seconds[0]
-            print(
-                f"{stock.__name__}: {seconds[0]:.2f} s to {seconds[1]:.2f} s, x{ratio:.1f}: "
-                f"{verdict(ratio <= 12)}"
-            )
-        with distant_index(latency=0) as index:
-            index.add(huge_wheel(home))
-            run = install(
-                index,
-                home,
-                lambda: resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES)),
-            )
-            print(
-                f"500 MB under a 150 MB data limit: {run.seconds:.1f} s, "
-                f"peak {run.megabytes:.0f} MB: {verdict(run.megabytes < 150)}"
-            )
+def one_package(stock: Callable[[Index, int], None]) -> None:
+    seconds = []
+    for factor in 1, 10:
+        with tempfile.TemporaryDirectory() as folder, distant_index(latency=0) as index:
+            stock(index, factor)
+            runs = [install(index, Path(folder)) for _ in range(min(ROUNDS, 3))]
+            seconds.append(median(runs).seconds)
+    ratio = seconds[1] / seconds[0]
+    print(
+        f"{stock.__name__}: {seconds[0]:.2f} s to {seconds[1]:.2f} s, x{ratio:.1f}: "
+        f"{verdict(ratio <= 12)}"
+    )
 
+
+def huge() -> None:
+    with tempfile.TemporaryDirectory() as folder, distant_index(latency=0) as index:
+        index.add(huge_wheel(Path(folder)))
+        run = install(
+            index,
+            Path(folder),
+            lambda: resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES)),
+        )
+    print(
+        f"500 MB under a 150 MB data limit: {run.seconds:.1f} s, "
+        f"peak {run.megabytes:.0f} MB: {verdict(run.megabytes < 150)}"
+    )
+
+
+PARTS = {
+    "flat": functools.partial(packages, flat),
+    "deep": functools.partial(packages, deep),
+    "releases": functools.partial(one_package, many_releases),
+    "files": functools.partial(one_package, many_files),
+    "huge": huge,
+}
 
 if __name__ == "__main__":
-    main()
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
     sys.exit(exit_status())
