@@ -15,6 +15,7 @@ from wheelhook.inputs.pylock import Entry, Lock, origins, sha256_among, with_sub
 from wheelhook.inputs.requirement_text import is_strong_hash, strong_hashes
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
+from wheelhook.model.grouping import grouped_by
 from wheelhook.model.names import normalise, parse_filename
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement, holds, parse_specifier
@@ -50,9 +51,8 @@ class _Graph:
     def __init__(self, data: Mapping[str, Any], path: Path, lines: Iterator[str]) -> None:
         self._path, self._packages = path, list(data["package"])
         self._manifest = table(data, "manifest")
-        self._by_name: dict[str, list[int]] = {}
-        for node, package in enumerate(self._packages):
-            self._by_name.setdefault(package["name"], []).append(node)
+        nodes = range(len(self._packages))
+        self._by_name = grouped_by(lambda node: self._packages[node]["name"], nodes)
         # A workspace's root may be no project, and then all its members are meant.
         own = [n for n, package in enumerate(self._packages) if _folder_of(package) == "."]
         members = [self._by_name[name][0] for name in self._manifest.get("members", ())]

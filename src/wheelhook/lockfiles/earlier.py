@@ -14,6 +14,7 @@ from wheelhook.lockfiles.pylock_text import implied_page_size
 from wheelhook.lockfiles.requirements_text import APT_LINE, HEADER
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
+from wheelhook.model.grouping import grouped_by
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement
 
@@ -40,6 +41,7 @@ class EarlierLock:
             lines = _pinned_lines(self.text, path)
             self.standing_lines = [line for line in lines if self._is_kept(line.name)]
         entries = self.pylock.entries if self.pylock else ()
+        self._entries = grouped_by(lambda entry: entry.requirement.name, entries)
         files = [file for entry in entries for file in entry.files]
         self._files = {(file.filename, file.source): file for file in files}
 
@@ -61,7 +63,7 @@ class EarlierLock:
         """The Debian packages that it names for a project. A requirements file has one list."""
         if not (self.pylock and twin):
             return (self.text or "").partition(APT_LINE)[2].partition("\n")[0].split()
-        own = [entry for entry in self.pylock.entries if entry.requirement.name == name]
+        own = self._entries.get(name, ())
         return [package for entry in own for package in entry.apt.get(twin.name, ())]
 
     def as_recorded(self, device: Device) -> Device:

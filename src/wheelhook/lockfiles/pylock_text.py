@@ -16,6 +16,7 @@ from wheelhook.inputs.pylock import FORMAT
 from wheelhook.lockfiles.entries import Locked
 from wheelhook.model.bytecode import BYTECODE_FORMAT, Shipped
 from wheelhook.model.device import Device
+from wheelhook.model.grouping import grouped_by
 from wheelhook.model.plan import apt_needs
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import is_local, local_path
@@ -33,7 +34,8 @@ def pylock_text(
         head["packages"] = []
     apt = apt_needs(package for entry in entries for package in entry.packages.values())
     tool = {"format": FORMAT, "apt": apt, "devices": list(map(_device, devices))}
-    packages = [_package_text(_package(entry, folder, bytecode)) for entry in entries]
+    by_wheel = grouped_by(lambda shipped: shipped.wheel, bytecode)
+    packages = [_package_text(_package(entry, folder, by_wheel)) for entry in entries]
     return "\n".join([tomli_w.dumps(head), *packages, tomli_w.dumps({"tool": {"wheelhook": tool}})])
 
 
@@ -57,7 +59,7 @@ def _package_text(package: dict[str, Any]) -> str:
     return tomli_w.dumps({"packages": package}).replace("[packages]", "[[packages]]", 1)
 
 
-def _package(entry: Locked, folder: Path, bytecode: Sequence[Shipped]) -> dict[str, Any]:
+def _package(entry: Locked, folder: Path, bytecode: dict[str, list[Shipped]]) -> dict[str, Any]:
     first = entry.first
     direct = DirectUrl.from_dict(first.direct_url) if first.direct_url else None
     table: dict[str, Any] = {"name": first.name}
@@ -81,8 +83,8 @@ def _package(entry: Locked, folder: Path, bytecode: Sequence[Shipped]) -> dict[s
             file.filename: "local" if file.source.startswith("/") else file.source for file in files
         }
     tool["apt"] = {name: package.apt for name, package in entry.packages.items() if package.apt}
-    filenames = set(tool["devices"].values())
-    tool["bytecode"] = [_bytecode(item, folder) for item in bytecode if item.wheel in filenames]
+    filenames = sorted(bytecode.keys() & tool["devices"].values())
+    tool["bytecode"] = [_bytecode(item, folder) for name in filenames for item in bytecode[name]]
     return {**table, "tool": {"wheelhook": {key: value for key, value in tool.items() if value}}}
 
 

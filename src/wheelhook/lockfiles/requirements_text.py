@@ -12,9 +12,10 @@ from wheelhook.inputs.requirements_file import COMMENT, logical_lines
 from wheelhook.lockfiles.entries import Locked
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
+from wheelhook.model.grouping import grouped_by
 from wheelhook.model.plan import apt_needs
 from wheelhook.model.releases import DistFile, Role, Source
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Requirement, by_project
 from wheelhook.model.settings import Settings
 from wheelhook.model.urls import PYPI, index_name, is_local, local_path
 
@@ -34,8 +35,10 @@ def requirements_text(
     if apt := apt_needs(package for entry in entries for package in entry.packages.values()):
         lines.append(f"{APT_LINE}{' '.join(apt)}")
     lines += options
+    earlier_of = by_project(earlier)
     for entry in entries:
-        kept = {pin for pinned in earlier if _pins(pinned, entry) for pin in pinned.hashes}
+        own = earlier_of.get(entry.first.name, ())
+        kept = {pin for pinned in own if _pins(pinned, entry) for pin in pinned.hashes}
         lines.append(_requirement(entry, _hashes(entry) | kept))
     return "\n".join(lines) + "\n"
 
@@ -49,13 +52,16 @@ def amended_text(
     """The user's own file, comments and all, with what the devices need added."""
     lines = text.removesuffix("\n").split("\n")
     by_line = {int(pinned.origin.rpartition(":")[2]): pinned for pinned in requirements}
-    unplaced = list(entries)
+    entries_of = grouped_by(lambda entry: entry.first.name, entries)
+    unplaced = {id(entry): entry for entry in entries}
     for line in logical_lines(text):
         requirement = by_line.get(line.first)
         if not requirement:
             continue
-        matched = [entry for entry in entries if _pins(requirement, entry)]
-        unplaced = [entry for entry in unplaced if entry not in matched]
+        own = entries_of.get(requirement.name, ())
+        matched = [entry for entry in own if _pins(requirement, entry)]
+        for entry in matched:
+            unplaced.pop(id(entry), None)
         new = {pin for entry in matched for pin in _hashes(entry)} - requirement.hashes
         if new:
             _append_hashes(lines, line.last - 1, new)
@@ -63,7 +69,7 @@ def amended_text(
     present = {line.text for line in logical_lines(text)}
     links = [line for line in options if line.startswith("--find-links") and line not in present]
     head = list(itertools.takewhile(lambda line: line.startswith(_HEAD_STARTS), lines))
-    added = [_requirement(entry, _hashes(entry)) for entry in unplaced]
+    added = [_requirement(entry, _hashes(entry)) for entry in unplaced.values()]
     return "\n".join([*head, *links, *lines[len(head) :], *added]) + "\n"
 
 
@@ -111,9 +117,9 @@ def _links_page(file: DistFile, sources: Mapping[str, Source]) -> str | None:
 
 
 def _pins(requirement: Requirement, entry: Locked) -> bool:
-    first = entry.first
-    is_exact = requirement.is_pinned and requirement.allows(first.version)
-    return requirement.name == first.name and (is_exact or requirement.url is not None)
+    """Whether a requirement on the entry's project is for this very version."""
+    is_exact = requirement.is_pinned and requirement.allows(entry.first.version)
+    return is_exact or requirement.url is not None
 
 
 def _hashes(entry: Locked) -> set[str]:

@@ -14,7 +14,7 @@ from packaging.version import Version
 from wheelhook.model.errors import InputError, VerificationError
 from wheelhook.model.names import project_and_version
 from wheelhook.model.releases import DistFile
-from wheelhook.model.requirements import Request, Requirement
+from wheelhook.model.requirements import Request, Requirement, by_project
 from wheelhook.model.urls import last_segment
 from wheelhook.model.verdict import Verdict, refused
 
@@ -44,10 +44,14 @@ class Policy:
 
     @functools.cached_property
     def _lines(self) -> dict[str, list[Requirement]]:
-        lines: dict[str, list[Requirement]] = {}
-        for line in [*self.pins, *self.constraints]:
-            lines.setdefault(line.name, []).append(line)
-        return lines
+        return by_project([*self.pins, *self.constraints])
+
+    @functools.cached_property
+    def _constraints(self) -> dict[str, list[Requirement]]:
+        return by_project(self.constraints)
+
+    def constraints_on(self, name: str) -> Sequence[Requirement]:
+        return self._constraints.get(name, ())
 
     def _request(self, name: str) -> Request:
         return Request.of(name, self._lines.get(name, ()) if name else ())
@@ -75,8 +79,8 @@ class Policy:
 
     def objection(self, name: str, version: Version) -> Verdict | None:
         """A rejection, if a constraint rules this version out."""
-        for constraint in self.constraints:
-            if constraint.name == name and not constraint.allows(version):
+        for constraint in self.constraints_on(name):
+            if not constraint.allows(version):
                 message = f"{constraint.origin} constrains it to {constraint}"
                 return Verdict.reject("constraint", message, every_build=True)
         return None

@@ -14,6 +14,7 @@ from packaging.version import Version
 
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
+from wheelhook.model.grouping import grouped_by
 from wheelhook.model.names import normalise
 
 ANY_VERSION = SpecifierSet()
@@ -87,6 +88,10 @@ def pin_of(name: str, version: Version, sha256: str | None = None) -> Requiremen
     """The requirement for exactly this version, and for one file of it if a hash is given."""
     hashes = frozenset([f"sha256:{sha256}"] if sha256 else [])
     return Requirement(name, SpecifierSet(f"=={version}"), hashes=hashes)
+
+
+def by_project(requirements: Iterable[Requirement]) -> dict[str, list[Requirement]]:
+    return grouped_by(lambda requirement: requirement.name, requirements)
 
 
 def holds(marker: Marker, environment: Mapping[str, str], where: str) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.inputs.pylock import Lock
 from wheelhook.model.bytecode import Shipped
+from wheelhook.model.grouping import grouped_by
 from wheelhook.model.verdict import Verdict
 from wheelhook.operation import Operation
 from wheelhook.planner.outcome import Outcome
@@ -28,9 +29,7 @@ def write_bytecode(
     """Write a zip of bytecode for each wheel and each Python. `wheels` are by file name."""
     # Compiling twice may give other bytes, which every board would then be sent again.
     kept = {(archive.wheel, archive.tag): archive for archive in _still_sound(earlier, wheels)}
-    by_tag: dict[str, list[Outcome]] = {}
-    for outcome in outcomes:
-        by_tag.setdefault(cache_tag_of(outcome.plan.device), []).append(outcome)
+    by_tag = grouped_by(lambda outcome: cache_tag_of(outcome.plan.device), outcomes)
     shipped = []
     for tag, alike in by_tag.items():
         names = {wheel.file.filename for outcome in alike for wheel in outcome.wheels.values()}

@@ -31,7 +31,7 @@ def explain(setup: Setup, text: str) -> Explanation:
 def explanation(finder: Finder, requirement: Requirement, reach: Reach) -> Explanation:
     """What an install of one requirement would take, with every verdict."""
     name, reporter = requirement.name, finder.operation.reporter
-    constraints = [line for line in finder.operation.policy.constraints if line.name == name]
+    constraints = finder.operation.policy.constraints_on(name)
     request, goal = Request.of(name, [requirement, *constraints]), Goal(requirements=[requirement])
     choice, failure = None, ""
     try:

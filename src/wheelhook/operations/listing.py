@@ -71,15 +71,15 @@ def why(operation: Operation, environment: Environment, name: str) -> Why:
     ways: dict[str, tuple[str, ...]] = {name: ()}
     waiting = [name]
     for reached in waiting:
-        for parent in inventory.required_by(reached):
+        for parent in inventory.required_by[reached]:
             if parent not in ways:
                 ways[parent] = (str(inventory.requires[parent][reached]), *ways[reached])
                 waiting.append(parent)
-    ends = [end for end in ways if end in inventory.requested or not inventory.required_by(end)]
+    ends = [end for end in ways if end in inventory.requested or not inventory.required_by[end]]
     chains = tuple((end, *ways[end]) for end in sorted(ends) if end != name)
     reasons = [
         f"{parent} {reason}"
-        for parent in inventory.required_by(name)
+        for parent in inventory.required_by[name]
         for line, reason in inventory.installed[parent].added.items()
         if line == str(inventory.requires[parent][name])
     ]
@@ -132,7 +132,7 @@ def _described(inventory: Inventory, name: str) -> Installed:
         requested=distribution.is_requested,
         inherited=distribution.inherited,
         requires=tuple(sorted(inventory.requires[name])),
-        required_by=tuple(inventory.required_by(name)),
+        required_by=tuple(inventory.required_by[name]),
         asked=str(request.on(name)) if request and not distribution.inherited else None,
         url=origin.url if origin else None,
         editable=bool(origin and origin.editable),

@@ -21,6 +21,7 @@ from wheelhook.lockfiles.pylock_text import pylock_text
 from wheelhook.lockfiles.requirements_text import amended_text, requirements_text, source_options
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, VerificationError
+from wheelhook.model.grouping import grouped_by
 from wheelhook.model.plan import Package, Plan
 from wheelhook.model.policy import Policy, without_hashes
 from wheelhook.model.releases import DistFile, Role
@@ -142,9 +143,8 @@ def _compare_with_pins(
     # piwheels' builds share their names with PyPI's files, and are rebuilt now and then.
     if file.role is not Role.SUPPLEMENT:
         if isinstance(asked, Lock):
-            is_replaced = any(
-                file.filename in own.filenames for own in _entries_like(asked, package)
-            )
+            alike = _entries_like(asked, package)
+            is_replaced = any(file.filename in own.filenames for own in alike)
             where, advice = str(asked.path), "write that lock afresh"
         else:
             is_replaced = _has_replaced_a_pin(finder_for(operation, goal), file, pinned)
@@ -192,8 +192,9 @@ def _entries_like(lock: Lock, package: Package) -> list[Entry]:
 def _with_its_other_files(operation: Operation, lock: Lock, locked: Locked) -> Locked:
     """Carry over the files that the input has for other machines, such as the PC."""
     first = locked.first
-    files = [file for entry in _entries_like(lock, first) for file in entry.files]
-    hashes = {pin for entry in _entries_like(lock, first) for pin in entry.requirement.hashes}
+    alike = _entries_like(lock, first)
+    files = [file for entry in alike for file in entry.files]
+    hashes = {pin for entry in alike for pin in entry.requirement.hashes}
     if hashes and not files:  # only the index knows their addresses
         finder = finder_for(operation, completing_goal(operation, lock))
         project = finder.project(first.name, complete=True)
@@ -232,9 +233,7 @@ def _text(
 
 def _amendable(given: Sequence[Requirement], output: Path) -> tuple[Path, list[Requirement]] | None:
     """The file that was asked for, with its lines, if its text can carry over to the output."""
-    by_file: dict[str, list[Requirement]] = {}
-    for requirement in given:
-        by_file.setdefault(requirement.origin.rpartition(":")[0], []).append(requirement)
+    by_file = grouped_by(lambda line: line.origin.rpartition(":")[0], given)
     for file, lines in by_file.items():
         if not os.path.isfile(file):
             continue

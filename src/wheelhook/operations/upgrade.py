@@ -42,7 +42,7 @@ def upgrade_goal(
         requirements=roots,
         constraints=pins,
         upgrade=set(inventory.own) - set(from_elsewhere),
-        implied=inventory.own,
+        implied=set(inventory.own),
     )
 
 

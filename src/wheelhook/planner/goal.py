@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Collection, Container, Iterable, KeysView, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from wheelhook.model.bytecode import Shipped
 from wheelhook.model.device import Device
 from wheelhook.model.names import parse_version
 from wheelhook.model.releases import DistFile
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Requirement, by_project
 
 ALL = ":all:"
 #: Debian's and venv's own tools, which nothing removes unless they are named.
@@ -85,10 +86,14 @@ class Goal:
     exact: bool = False
     lock: LockFacts | None = None
 
+    @functools.cached_property
+    def required(self) -> dict[str, list[Requirement]]:
+        return by_project(self.requirements)
+
     @property
-    def names(self) -> set[str]:
+    def names(self) -> KeysView[str]:
         """The projects that are required directly."""
-        return {requirement.name for requirement in self.requirements}
+        return self.required.keys()
 
     def reinstalls(self, name: str) -> bool:
         return name in self.reinstall or ALL in self.reinstall

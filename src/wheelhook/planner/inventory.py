@@ -24,7 +24,7 @@ class Inventory:
         self._device, self.installed = operation.device, installed
         self._replacements = replacements.in_force(operation, installed)
         self.own = sorted(name for name in installed if not installed[name].inherited)
-        self.requested = [name for name in self.own if installed[name].is_requested]
+        self.requested = {name for name in self.own if installed[name].is_requested}
 
     def _declared(self, name: str, extra: str) -> list[Requirement]:
         with contextlib.suppress(ValueError):
@@ -68,8 +68,13 @@ class Inventory:
         reachable(self._steps_from(self.installed), follow)
         return found
 
-    def required_by(self, name: str) -> list[str]:
-        return sorted(other for other, needs in self.requires.items() if name in needs)
+    @functools.cached_property
+    def required_by(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {name: [] for name in self.installed}
+        for parent in sorted(self.requires):
+            for name in self.requires[parent]:
+                found[name].append(parent)
+        return found
 
     def unneeded(self, going: Collection[str] = ()) -> list[str]:
         """The packages that nothing requested depends on, once those that are `going` have gone."""
@@ -87,7 +92,7 @@ class Inventory:
 
     def roots(self) -> list[str]:
         """The packages that would not come back as dependencies of the others."""
-        needed = reachable(self._steps_from(self.requested), self._plain_or_met_steps)
+        needed = set(reachable(self._steps_from(self.requested), self._plain_or_met_steps))
         return [name for name in self.own if name in self.requested or name not in needed]
 
     def _plain_or_met_steps(self, name: str, extra: str) -> list[tuple[str, str]]:

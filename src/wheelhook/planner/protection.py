@@ -81,7 +81,7 @@ def _at_risk(
 
     for name, version in replaced.items():
         request = installed[name].request
-        is_named = name in {*goal.names, *goal.upgrade} and name not in goal.implied
+        is_named = (name in goal.names or name in goal.upgrade) and name not in goal.implied
         if request and not (
             is_named or installed[name].inherited or request.on(name).allows(version)
         ):

@@ -29,7 +29,7 @@ def request_after(
     if goal.lock:  # its pins are the lock's, and it doesn't say who wanted what
         return before or Requested()
 
-    lines = [line._replace(hashes=frozenset()) for line in goal.requirements if line.name == name]
+    lines = [line._replace(hashes=frozenset()) for line in goal.required[name]]
     extras = frozenset(extra for line in lines for extra in line.extras)
     specifier = Request.of(name, lines).specifier
     if before is None:

@@ -111,7 +111,8 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
     judged |= {name: inspected.judged for name, inspected in sorted(packages.new.items())}
     wheels: dict[str, Wheel] = {name: present.wheel for name, present in packages.staying.items()}
     wheels |= {name: inspected.wheel for name, inspected in packages.new.items()}
-    subjects = [name for name in judged if name in packages.new or name in packages.kept]
+    must_work = {*packages.new, *packages.kept}
+    subjects = [name for name in judged if name in must_work]
 
     broken = [clash for file in judged.values() for clash in clashes(file, packages.versions)]
     rejections = {}

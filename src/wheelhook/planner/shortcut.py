@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from wheelhook.environment.installed import Distribution
 from wheelhook.environment.verified import VerifiedPackages
 from wheelhook.model.names import normalise
+from wheelhook.model.requirements import by_project
 from wheelhook.operation import Operation
 from wheelhook.planner.dependencies import requirements_of
 from wheelhook.planner.goal import Goal
@@ -27,7 +28,7 @@ def already_met(
         return None
     device, verified = operation.device, VerifiedPackages(operation)
     goal = goal.on(device)
-    constraints = [*goal.constraints, *operation.policy.constraints]
+    constraints = by_project([*goal.constraints, *operation.policy.constraints])
     waiting = list(goal.requirements)
     expanded: set[tuple[str, str]] = set()
     while waiting:
@@ -44,7 +45,7 @@ def already_met(
             if not extra:
                 if present not in verified or not present.metadata.fields:
                     return None
-                waiting += [constraint for constraint in constraints if constraint.name == name]
+                waiting += constraints.get(name, ())
             try:
                 waiting += requirements_of(present.metadata, device, extra)
             except ValueError:

@@ -13,7 +13,7 @@ from wheelhook.environment.installed import Distribution
 from wheelhook.finder.finder import FileId, identity
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.releases import DistFile
-from wheelhook.model.requirements import Request, Requirement
+from wheelhook.model.requirements import Request, Requirement, by_project
 from wheelhook.model.verdict import Effect, Verdict, having
 from wheelhook.model.wheel import Metadata
 from wheelhook.planner import replacements
@@ -84,9 +84,7 @@ class Candidates:
         self.upgraded = set(goal.upgrade)
         if goal.upgrade_all:
             self.upgraded.update(name for name in installed if not installed[name].inherited)
-        self._users: dict[str, list[Requirement]] = {}
-        for requirement in [*goal.requirements, *self.constraints]:
-            self._users.setdefault(requirement.name, []).append(requirement)
+        self._users = by_project([*goal.requirements, *self.constraints])
         self._metadata: dict[FileId, Metadata] = {}
         self._requirements: dict[tuple[str, str], list[Requirement]] = {}
         self._is_usable: dict[tuple[FileId, str], bool] = {}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from wheelhook.finder.reasons import no_fit
 from wheelhook.model.errors import Blocker, NoFitError
+from wheelhook.model.grouping import grouped_by
 from wheelhook.model.reasons import refusal
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.verdict import refused
@@ -19,9 +20,7 @@ def impossible(
     causes: Sequence[Unmet], candidates: Candidates, first_parents: Mapping[str, Candidate]
 ) -> NoFitError:
     """The first requirement that nothing satisfies even alone, else the conflict."""
-    by_name: dict[str, list[Unmet]] = {}
-    for requirement, parent in causes:
-        by_name.setdefault(requirement.name, []).append((requirement, parent))
+    by_name = grouped_by(lambda cause: cause[0].name, causes)
     for group in by_name.values():
         for requirement, parent in group:
             chain = _chain(parent, first_parents)

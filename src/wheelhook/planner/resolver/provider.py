@@ -61,8 +61,7 @@ def _firmness(requirement: Requirement) -> int:
 class Provider:
     def __init__(self, candidates: Candidates, prefetcher: Prefetcher) -> None:
         self._candidates, self._prefetcher = candidates, prefetcher
-        names = dict.fromkeys(requirement.name for requirement in candidates.goal.requirements)
-        self._order = {name: place for place, name in enumerate(names)}
+        self._order = {name: place for place, name in enumerate(candidates.goal.names)}
         self._dependencies: dict[tuple[Key, str], list[Dependency]] = {}
         self._matches: dict[tuple[Key, Hashable], Iterator[Candidate]] = {}
         self._steps_left = candidates.most_steps or limits.RESOLVER_ROUNDS
