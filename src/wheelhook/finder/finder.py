@@ -132,9 +132,7 @@ class Finder:
             places.append(self._fresh_sources)
         for place in places:
             with contextlib.suppress(WheelhookError):
-                project = place.patiently(file.name)
-                if file.version in project:
-                    yield from project.release(file.version).files
+                yield from place.patiently(file.name).files_of(file.version)
 
     @functools.cached_property
     def _fresh_sources(self) -> Sources:

@@ -50,6 +50,9 @@ class Project:
     def __contains__(self, version: Version) -> bool:
         return version in self._parts
 
+    def files_of(self, version: Version) -> Sequence[DistFile]:
+        return self.release(version).files if version in self else ()
+
     def release(self, version: Version) -> Release:
         """One version, with every source's files and facts."""
         if version not in self._merged:

@@ -18,7 +18,7 @@ from wheelhook.inputs.pylock import Entry, Lock, origins, with_subdirectory
 from wheelhook.inputs.requirement_text import parse_hash
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
-from wheelhook.model.names import normalise
+from wheelhook.model.names import normalise, project_in
 from wheelhook.model.requirements import Requirement, holds, parse_specifier
 from wheelhook.model.urls import PYPI, file_url
 
@@ -101,7 +101,7 @@ class _Graph:
     def _edges(self, node: int, extra: str, device: Device) -> list[tuple[int, str]]:
         package = self._packages[node]
         listed = by_normal_name(table(package, "extras")).get(extra, ())
-        names = {normalise(re.split(r"[^\w.-]", text)[0]) for text in listed}
+        names = {project_in(text) for text in listed}
         declared = declared_in(table(package, "dependencies"), self._path.parent)
         if extra:
             due = [dependency for dependency in declared if dependency.name in names]

@@ -37,6 +37,11 @@ def normalise(name: str) -> str:
     return canonicalize_name(name)
 
 
+def project_in(line: str) -> str:
+    """The project that a requirement names, without the cost of parsing the rest."""
+    return normalise(re.split(r"[^\w.-]", line)[0])
+
+
 def is_project_name(name: str) -> bool:
     return bool(_PROJECT.fullmatch(name))
 

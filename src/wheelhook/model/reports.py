@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,20 @@ from packaging.version import Version
 from wheelhook.model.frozen import frozen, settle
 from wheelhook.model.plan import Plan, versions_to_json
 from wheelhook.model.verdict import Verdict
+
+
+def _fields(report: Any, *, without: Collection[str] = ()) -> dict[str, Any]:
+    """A report's fields as JSON, in order. So a new field is a new key, unless it is left out."""
+    names = [field.name for field in fields(report) if field.name not in without]
+    return {name: _plain(getattr(report, name)) for name in names}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return list(map(_plain, value))
+    if isinstance(value, Path | Version):
+        return str(value)
+    return value.to_json() if hasattr(value, "to_json") else value
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,13 +39,7 @@ class LockResult:
     warnings: tuple[Verdict, ...]
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "format": 1,
-            "path": str(self.path),
-            "changed": self.changed,
-            "plans": [plan.to_json() for plan in self.plans],
-            "warnings": [warning.to_json() for warning in self.warnings],
-        }
+        return {"format": 1, **_fields(self)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +52,7 @@ class Finding:
     fix: str
 
     def to_json(self) -> dict[str, str]:
-        return {
-            "package": self.package,
-            "rule": self.rule,
-            "message": self.message,
-            "fix": self.fix,
-        }
+        return _fields(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +63,7 @@ class PluginInfo:
     enabled: bool = True
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "origin": self.origin,
-            "hooks": list(self.hooks),
-            "enabled": self.enabled,
-        }
+        return _fields(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,15 +84,8 @@ class CacheInfo:
         settle(self, roots=frozen(self.roots))
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "format": 1,
-            "path": str(self.path),
-            "wheels": self.wheels,
-            "size": self.size,
-            "limit": self.limit,
-            "freed": self.freed,
-            "roots": [{"name": name, "size": size} for name, size in self.roots.items()],
-        }
+        roots = [{"name": name, "size": size} for name, size in self.roots.items()]
+        return {"format": 1, **_fields(self), "roots": roots}
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,25 +111,8 @@ class Installed:
     latest_source: Version | None = None
 
     def to_json(self) -> dict[str, Any]:
-        data = {
-            "name": self.name,
-            "version": str(self.version),
-            "requested": self.requested,
-            "inherited": self.inherited,
-            "requires": list(self.requires),
-            "required_by": list(self.required_by),
-            "asked": self.asked,
-            "url": self.url,
-            "editable": self.editable,
-        }
-        if self.latest:
-            source = self.latest_source and str(self.latest_source)
-            data |= {
-                "latest": str(self.latest),
-                "needs_build": self.needs_build,
-                "latest_source": source,
-            }
-        return data
+        unknown = () if self.latest else ("latest", "needs_build", "latest_source")
+        return _fields(self, without=unknown)
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,8 +128,7 @@ class Why:
     reasons: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        chains, reasons = list(map(list, self.chains)), list(self.reasons)
-        return {"format": 1, **self.package.to_json(), "chains": chains, "reasons": reasons}
+        return {"format": 1, **self.package.to_json(), **_fields(self, without=["package"])}
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,17 +149,7 @@ class Details:
     files: tuple[str, ...]
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            **self.package.to_json(),
-            "summary": self.summary,
-            "home_page": self.home_page,
-            "license": self.license,
-            "location": str(self.location),
-            "wheel": self.wheel,
-            "apt": list(self.apt),
-            "commands": list(self.commands),
-            "files": list(self.files),
-        }
+        return {**self.package.to_json(), **_fields(self, without=["package"])}
 
 
 @dataclass(frozen=True, slots=True)

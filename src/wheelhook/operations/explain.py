@@ -77,7 +77,7 @@ def _choice(finder: Finder, goal: Goal, reach: Reach) -> JudgedFile:
 def _shown(judged: JudgedRelease, request: Request, is_last_resort: bool) -> JudgedRelease:
     """Add what the choice leaves implicit: the specifier, and last resorts that weren't needed."""
     outside: tuple[Verdict, ...] = ()
-    if not request.specifier.contains(judged.release.version, prereleases=True):
+    if not request.allows(judged.release.version):
         outside = (Verdict.reject("specifier", f"doesn't match {request.specifier}"),)
 
     def hardened(verdict: Verdict) -> Verdict:

@@ -197,8 +197,7 @@ def _with_its_other_files(operation: Operation, lock: Lock, locked: Locked) -> L
     hashes = {pin for entry in alike for pin in entry.requirement.hashes}
     if hashes and not files:  # only the index knows their addresses
         finder = finder_for(operation, completing_goal(operation, lock))
-        project = finder.project(first.name, complete=True)
-        listed = project.release(first.version).files if first.version in project else ()
+        listed = finder.project(first.name, complete=True).files_of(first.version)
         files = [file for file in listed if f"sha256:{file.sha256}" in hashes]
     carried = [replace(file, url=split_login(file.url)[0]) for file in files if file.sha256]
     return locked._replace(other_files=tuple(carried))

@@ -17,8 +17,7 @@ def estimated_metadata(
     file: DistFile, verifier: Verifier, *, must_be_exact: bool = False
 ) -> Metadata | None:
     """The metadata of another platform's wheel of the release, else its sdist's PKG-INFO."""
-    project = verifier.finder.project(file.name)
-    siblings = project.release(file.version).files if file.version in project else ()
+    siblings = verifier.finder.project(file.name).files_of(file.version)
     for other in _files_to_read([file, *siblings]):
         # An estimate that fails leaves the failure to whoever needs the file.
         with contextlib.suppress(SourceError, VerificationError):

@@ -23,7 +23,7 @@ def board_requirements(chosen: Inspected, artifacts: Artifacts, *, ask: bool) ->
         return []
     with contextlib.suppress(SourceError, VerificationError):  # it is only a second opinion
         project = artifacts.finder.project(file.name, complete=ask, lenient=True)
-        for twin in project.release(file.version).files if file.version in project else ():
+        for twin in project.files_of(file.version):
             # Under another Python, the difference may be backports that would do harm here.
             is_alike = twin.builder_abi == f"cp{device.python.major}{device.python.minor}"
             if twin.role is not Role.SUPPLEMENT or twin.is_native or not is_alike:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from wheelhook.imports.certain import certain_imports
 from wheelhook.imports.modules import Importable, prefixes
 from wheelhook.imports.stdlib import standard_library
 from wheelhook.model.imports import TYPELIB, Import, SearchPath
-from wheelhook.model.names import is_debian_package, normalise
+from wheelhook.model.names import is_debian_package, normalise, project_in
 from wheelhook.model.recipe import ModuleProvider
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.verdict import Effect, Verdict
@@ -186,7 +185,7 @@ def in_words(lack: Lack, search_path: SearchPath, *, is_by_apt: bool) -> Verdict
 def _is_for_an_extra(wheel: Wheel, module: str) -> bool:
     """Whether an extra requires a project of the module's name, so its author knows."""
     lines = [line for line in wheel.metadata.get_all("Requires-Dist") if "extra" in line]
-    names = {normalise(re.split(r"[^\w.-]", line)[0]) for line in lines}
+    names = {project_in(line) for line in lines}
     return not names.isdisjoint([normalise(module), f"py{module}", f"python-{module}"])
 
 

@@ -19,10 +19,11 @@ from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import Distribution
 from wheelhook.environment.installed_wheel import InstalledWheel
+from wheelhook.inputs.graph import reachable
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError, InstallError
 from wheelhook.model.events import Reporter
-from wheelhook.model.names import is_debian_package, normalise
+from wheelhook.model.names import is_debian_package, project_in
 from wheelhook.model.plan import Package, Plan
 from wheelhook.model.systems import SYSTEMS
 from wheelhook.model.text import counted
@@ -221,14 +222,12 @@ class _Trial:
 
     def _closure(self, name: str) -> frozenset[str]:
         """The package and its dependencies that are present, under any extra."""
-        found, waiting = set(), [name]
-        while waiting:
-            project = waiting.pop()
-            if project in self._wheels and project not in found:
-                found.add(project)
-                lines = self._wheels[project].metadata.get_all("Requires-Dist")
-                waiting += [normalise(re.split(r"[^\w.-]", line)[0]) for line in lines]
-        return frozenset(found)
+
+        def dependencies(project: str, extra: str) -> list[tuple[str, str]]:
+            names = map(project_in, self._wheels[project].metadata.get_all("Requires-Dist"))
+            return [(needed, "") for needed in names if needed in self._wheels]
+
+        return frozenset(reachable([(name, "")], dependencies))
 
     def _key(self, name: str) -> str:
         files = sorted(map(self._identity, self.closure(name)))
