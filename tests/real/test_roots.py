@@ -1,14 +1,18 @@
 """What a command sees in a Debian root."""
 
 import fcntl
+import inspect
 import io
+import json
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from support import PI4, PI5, ZERO, write
 
+from wheelhook.devices import probe_script
 from wheelhook.devices.boards import named_device
+from wheelhook.devices.facts import device_from_facts
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
 from wheelhook.store.layout import Store
@@ -121,3 +125,8 @@ print(open("/proc/cpuinfo").read().rpartition(": ")[2])
     said_machine, *models = said(start(device, as_the_board), code).splitlines()
     assert said_machine == machine
     assert [text.partition(" Rev")[0] for text in models] == [f"Raspberry Pi {model}"] * 3
+
+
+def test_the_probe_sees_the_python_and_not_its_emulator(start):
+    facts = json.loads(said(start(), inspect.getsource(probe_script)))
+    assert device_from_facts(facts).machine == "armv7l"

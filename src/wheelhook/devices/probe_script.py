@@ -50,13 +50,19 @@ def glibcxx(libc_folder: str) -> str:
     return ""
 
 
+def own_binary() -> str:
+    """The running program. sys.executable may be a shell wrapper; /proc/self/exe never is."""
+    try:
+        # Asked by this very name, or qemu would answer with its own path.
+        return os.readlink("/proc/self/exe")
+    except OSError:
+        return os.path.realpath(sys.executable)
+
+
 def facts() -> dict[str, object]:
     from importlib.util import MAGIC_NUMBER
 
-    # sys.executable may be a shell wrapper; /proc/self/exe never is.
-    binary = os.path.realpath(
-        "/proc/self/exe" if os.path.exists("/proc/self/exe") else sys.executable
-    )
+    binary = own_binary()
     mapped = re.search(
         rb"(/.*/(libc\.so\.6|libc-2[.\d]+so|ld-musl-\S+))$", read("/proc/self/maps"), re.MULTILINE
     )
@@ -83,7 +89,6 @@ def facts() -> dict[str, object]:
         "glibc": glibc(),
         "musl": musl(libc_path) if "ld-musl" in libc_path else "",
         "glibcxx": glibcxx(os.path.dirname(libc_path)),
-        "prefix": sys.prefix,
         "is_venv": sys.prefix != sys.base_prefix or hasattr(sys, "real_prefix"),
         "paths": sysconfig.get_paths(),
         "prefix_paths": sysconfig.get_paths(vars=dict.fromkeys(["base", "platbase"], "/")),
