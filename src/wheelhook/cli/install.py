@@ -12,18 +12,13 @@ from wheelhook.cli.dialect import PipStyleCommand
 @click.command(cls=PipStyleCommand)
 @options.requirements
 @options.place
-@click.option("-U", "--upgrade", is_flag=True, help="Take the newest version of what is named.")
+@options.upgrade
 @click.option(
     "--reinstall", multiple=True, metavar="NAME", help="Choose NAME afresh and replace it."
 )
 @options.renewing
 @click.option("--no-deps", is_flag=True, help="Leave dependencies out.")
-@click.option(
-    "--require-hashes",
-    is_flag=True,
-    default=None,
-    help="Insist on a pin and a hash for everything.",
-)
+@options.require_hashes
 @options.venv
 @options.writing
 @options.shared

@@ -34,6 +34,12 @@ def _switch(*names: str, help: str) -> Callable[[Callback], Callback]:
     return click.option(*names, is_flag=True, default=None, help=help)
 
 
+def _repeated(*names: str, metavar: str, help: str) -> Callable[[Callback], Callback]:
+    """An option that may be given many times. A shell completes a FILE or a DIR."""
+    kind = click.Path() if metavar in ("FILE", "DIR") else None
+    return click.option(*names, multiple=True, metavar=metavar, type=kind, help=help)
+
+
 def _unlisted(*names: str, **how: Any) -> Callable[[Callback], Callback]:
     """One of pip's options, which its users know already. --help stays short without them."""
     return click.option(
@@ -62,35 +68,20 @@ shared = _stacked(
     ),
     click.option("--python-version", metavar="X.Y[.Z]", help="Override the device's Python."),
     click.option("-i", "--index-url", metavar="URL", help="The main index, instead of PyPI."),
-    click.option(
-        "--extra-index-url",
-        multiple=True,
-        metavar="URL",
-        help="An index whose names come from it alone.",
-    ),
-    click.option(
-        "-f",
-        "--find-links",
-        multiple=True,
-        metavar="DIR|URL",
-        help="A folder or page of more files.",
-    ),
+    _repeated("--extra-index-url", metavar="URL", help="An index whose names come from it alone."),
+    _repeated("-f", "--find-links", metavar="DIR|URL", help="A folder or page of more files."),
     _switch("--no-index", help="Use only --find-links and a --piwheels-url."),
     click.option("--piwheels-url", metavar="URL", help="The root of a piwheels instance."),
     _switch("--no-piwheels", help="Never ask piwheels."),
     _switch("--pre", help="Treat pre-releases like any other."),
     click.option("--exclude-newer", metavar="DATE", help="Ignore what was uploaded later."),
-    click.option(
-        "--build", multiple=True, metavar="NAME", help="Allow a source build of NAME, or :all:."
-    ),
+    _repeated("--build", metavar="NAME", help="Allow a source build of NAME, or :all:."),
     click.option(
         "--max-fallback",
         metavar="AGE|any",
         help="How much older a wheel may be than source.  [default: 1 year]",
     ),
-    click.option(
-        "--replace", multiple=True, metavar="OLD=NEW", help="Install NEW in place of OLD."
-    ),
+    _repeated("--replace", metavar="OLD=NEW", help="Install NEW in place of OLD."),
     _switch("--no-undeclared-deps", help="Add no package for an import that isn't declared."),
     _switch("--no-build-isolation", help="Build with the environment's own packages."),
     click.option(
@@ -104,16 +95,12 @@ shared = _stacked(
         "--cert", metavar="FILE", type=click.Path(), help="A bundle of certificate authorities."
     ),
     click.option("--proxy", metavar="URL", help="Send requests through this proxy."),
-    click.option(
-        "--trusted-host", multiple=True, metavar="HOST", help="Skip this host's certificate check."
-    ),
+    _repeated("--trusted-host", metavar="HOST", help="Skip this host's certificate check."),
     click.option(
         "--timeout", metavar="SECONDS", help="Give up on a silent connection.  [default: 15]"
     ),
     click.option("--retries", metavar="N", help="Further tries per request.  [default: 3]"),
-    click.option(
-        "--disable-plugin", multiple=True, metavar="NAME", help="Go on without this plugin."
-    ),
+    _repeated("--disable-plugin", metavar="NAME", help="Go on without this plugin."),
     _unlisted("--build-constraint", multiple=True),
     _unlisted("--only-binary", multiple=True),
     _unlisted("--no-binary", multiple=True),
@@ -159,6 +146,10 @@ renewing = _stacked(
     _unlisted("-P", "--upgrade-package", multiple=True),
 )
 trying = _switch("--try", "try_imports", help="Import the packages first. This runs their code.")
+upgrade = click.option(
+    "-U", "--upgrade", is_flag=True, help="Take the newest version of what is named."
+)
+require_hashes = _switch("--require-hashes", help="Insist on a pin and a hash for everything.")
 dry_run = click.option("--dry-run", is_flag=True, help="Decide and verify, but change nothing.")
 apt = click.option("--apt", is_flag=True, help="First install the missing system libraries.")
 venv = click.option("--venv", is_flag=True, help="Make ./.venv if there is no environment.")
@@ -174,54 +165,26 @@ writing = _stacked(
     break_system,
 )
 selecting = _stacked(
-    click.option(
-        "--extra",
-        "extras",
-        multiple=True,
-        metavar="NAME",
-        help="An extra of a pyproject.toml or a lock.",
-    ),
+    _repeated("--extra", "extras", metavar="NAME", help="An extra of a pyproject.toml or a lock."),
     click.option("--all-extras", is_flag=True, help="All of them."),
-    click.option(
-        "--group", "groups", multiple=True, metavar="[FILE:]NAME", help="A dependency group."
-    ),
+    _repeated("--group", "groups", metavar="[FILE:]NAME", help="A dependency group."),
 )
 requirements = _stacked(
     click.argument("packages", nargs=-1, metavar="[REQ]..."),
-    click.option(
+    _repeated(
         "-r",
         "--requirement",
         "files",
-        multiple=True,
         metavar="FILE",
-        type=click.Path(),
         help="A requirements file, a pyproject.toml, a script or a lock.",
     ),
-    click.option(
-        "-c",
-        "--constraint",
-        "constraints",
-        multiple=True,
-        metavar="FILE",
-        type=click.Path(),
-        help="Limit versions.",
-    ),
-    click.option(
-        "-e",
-        "--editable",
-        "editables",
-        multiple=True,
-        metavar="DIR",
-        type=click.Path(),
-        help="A project, in place.",
-    ),
+    _repeated("-c", "--constraint", "constraints", metavar="FILE", help="Limit versions."),
+    _repeated("-e", "--editable", "editables", metavar="DIR", help="A project, in place."),
     selecting,
 )
 upgrading = _stacked(
     click.option("-U", "--upgrade", is_flag=True, help="Let every pin move."),
-    click.option(
-        "-P", "--upgrade-package", multiple=True, metavar="NAME", help="Let this pin move."
-    ),
+    _repeated("-P", "--upgrade-package", metavar="NAME", help="Let this pin move."),
 )
 
 

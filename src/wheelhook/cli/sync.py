@@ -13,9 +13,7 @@ from wheelhook.cli.dialect import PipStyleCommand
 @click.argument("lock", default="pylock.toml", type=click.Path())
 @options.selecting
 @options.place
-@click.option(
-    "--require-hashes", is_flag=True, default=None, help="Insist on a hash for everything."
-)
+@options.require_hashes
 @options.venv
 @options.writing
 @options.shared

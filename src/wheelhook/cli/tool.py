@@ -43,7 +43,7 @@ def tool() -> None:
 @click.argument("requirement", metavar="REQ")
 @click.option("-w", "--with", "others", multiple=True, metavar="REQ", help="Add a plugin of its.")
 @click.option("-c", "--constraint", multiple=True, metavar="FILE", help="Limit versions.")
-@click.option("-U", "--upgrade", is_flag=True, help="Take the newest version of what is named.")
+@options.upgrade
 @click.option("--force", is_flag=True, help="Replace commands of the same names.")
 @click.option("-p", "--python", metavar="PATH", help="Make its venv with this Python.")
 @options.trying

@@ -204,6 +204,11 @@ def user_folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or f"{home if os.path.isabs(home) else NO_HOME}/{default}")
 
 
+def shared_folders() -> list[str]:
+    """The XDG folders of configuration for all users."""
+    return (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+
+
 def _can_be_made(folder: Path) -> bool:
     if folder.is_relative_to(NO_HOME):
         return False

@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from wheelhook.config.options import user_folder
+from wheelhook.config.options import shared_folders, user_folder
 from wheelhook.config.saved_config import users_own_text
+from wheelhook.config.values import is_on
 from wheelhook.disk.text import locate
 from wheelhook.model.errors import InputError
 from wheelhook.model.settings import Choice
@@ -59,7 +60,6 @@ _NOT_HONOURED = (
     "target",
     "upgrade",
 )
-_OFF = ("0", "false", "f", "no", "n", "off", ":none:")
 
 
 def user_file() -> Path:
@@ -71,8 +71,7 @@ def _files(venv: Path | None) -> list[Path]:
     named = os.environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return []
-    shared_folders = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
-    files = [Path(folder, "pip/pip.conf") for folder in shared_folders]
+    files = [Path(folder, "pip/pip.conf") for folder in shared_folders()]
     files.append(Path("/etc/pip.conf"))
     if not (named and os.path.exists(named)):
         files += [Path(os.path.expanduser("~/.pip/pip.conf")), user_file()]
@@ -152,5 +151,5 @@ def choices(venv: Path | None) -> Iterator[Choice]:
             yield Choice(key, value.split(), origin)
         elif name in _SINGLE:
             yield Choice(key, value, origin)
-        elif name in _NOT_HONOURED and value.strip().lower() not in _OFF:
+        elif name in _NOT_HONOURED and is_on(value) and value.strip() != ":none:":
             yield Choice("warning", f"sets pip's {name}, which wheelhook does not follow", origin)

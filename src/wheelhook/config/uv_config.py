@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from wheelhook.config.options import user_folder
+from wheelhook.config.options import shared_folders, user_folder
 from wheelhook.config.saved_config import read_saved, users_own_text
+from wheelhook.config.values import is_on
 from wheelhook.disk.text import locate, parse_toml, read_text, table
 from wheelhook.model.errors import InputError
 from wheelhook.model.settings import Choice
@@ -70,7 +71,7 @@ def files(start: Path | None = None, *, local: bool = True) -> list[Path]:
     """
     if named := os.environ.get("UV_CONFIG_FILE"):
         return [Path(named)]
-    if os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
+    if is_on(os.environ.get("UV_NO_CONFIG", "")):
         return []
     found = [_system_file(), user_file()]
     if local:
@@ -79,8 +80,7 @@ def files(start: Path | None = None, *, local: bool = True) -> list[Path]:
 
 
 def _system_file() -> Path | None:
-    folders = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
-    candidates = [Path(folder, "uv/uv.toml") for folder in [*folders, "/etc"]]
+    candidates = [Path(folder, "uv/uv.toml") for folder in [*shared_folders(), "/etc"]]
     return next(filter(os.path.isfile, candidates), None)
 
 

@@ -56,6 +56,11 @@ def as_switch(value: Any, base: Path | None) -> bool:
     return truth
 
 
+def is_on(text: str) -> bool:
+    """Whether pip or uv would take a switch with this value as set."""
+    return bool(text.strip()) and _TRUTH.get(text.strip().lower(), True)
+
+
 def as_path(value: Any, base: Path | None) -> Path:
     text = os.path.expanduser(as_text(value, base))
     if text.partition("/")[0] == "~":
@@ -188,14 +193,21 @@ def as_host(value: Any, base: Path | None) -> str:
     return as_text(value, base).lower().split("://")[-1].rstrip("/")
 
 
-def _is_tables(value: Any) -> bool:
-    return isinstance(value, Mapping) and all(isinstance(own, Mapping) for own in value.values())
+def _tables(value: Any, setting: str, owner: str, convert: Callable[[Any], Any]) -> dict[str, Any]:
+    """Each table of a setting that is written as [setting.NAME], converted."""
+    if not (isinstance(value, Mapping) and all(isinstance(own, Mapping) for own in value.values())):
+        raise ValueError(f"it must hold a table for each {owner}, as in [{setting}.NAME]")
+    tables = {}
+    for name, written in value.items():
+        try:
+            tables[name] = convert(written)
+        except ValueError as error:
+            raise ValueError(f"in [{setting}.{name}], {error}") from None
+    return tables
 
 
-def as_tables(value: Any, base: Path | None) -> Any:
-    if _is_tables(value):
-        return value
-    raise ValueError("it must hold a table for each plugin, as in [plugin.NAME]")
+def as_tables(value: Any, base: Path | None) -> dict[str, Any]:
+    return _tables(value, "plugin", "plugin", dict)
 
 
 def as_fallback(value: Any, base: Path | None) -> timedelta | None:
@@ -215,15 +227,7 @@ def as_mirror(value: Any, base: Path | None) -> str:
 
 
 def as_apt_archives(value: Any, base: Path | None) -> dict[str, AptArchive]:
-    if not _is_tables(value):
-        raise ValueError("it must hold a table for each archive, as in [apt-archive.NAME]")
-    archives = {}
-    for name, written in value.items():
-        try:
-            archives[name] = _as_apt_archive(written, base)
-        except ValueError as error:
-            raise ValueError(f"in [apt-archive.{name}], {error}") from None
-    return archives
+    return _tables(value, "apt-archive", "archive", lambda table: _as_apt_archive(table, base))
 
 
 def _as_apt_archive(written: Mapping[str, Any], base: Path | None) -> AptArchive:
@@ -269,15 +273,8 @@ _RECIPE_KEYS = (
 
 
 def as_recipes(value: Any, base: Path | None) -> dict[str, Recipe]:
-    if not _is_tables(value):
-        raise ValueError("it must hold a table for each project, as in [recipe.NAME]")
-    recipes = {}
-    for name, written in value.items():
-        try:
-            recipes[normalise(name)] = _as_recipe(written)
-        except ValueError as error:
-            raise ValueError(f"in [recipe.{name}], {error}") from None
-    return recipes
+    recipes = _tables(value, "recipe", "project", _as_recipe)
+    return {normalise(name): recipe for name, recipe in recipes.items()}
 
 
 def _as_recipe(written: Mapping[str, Any]) -> Recipe:

@@ -139,6 +139,15 @@ def parse_header(data: bytes) -> Header | None:
     return Header(machine, bits, hard_float)
 
 
+def header_of(path: str | os.PathLike[str]) -> Header | None:
+    """A file's header. None unless it can be read and is ELF."""
+    try:
+        with open(path, "rb") as stream:
+            return parse_header(stream.read(64))
+    except (OSError, ValueError):
+        return None
+
+
 def read_binary(stream: IO[bytes], module_name: str = "") -> Binary | None:
     """Read what a file needs to run. None unless it is ELF; ValueError if it is damaged.
 

@@ -49,7 +49,7 @@ def is_raspberry_pi_os(root: Path) -> bool:
 def device_in_image(root: Path) -> Device:
     """The least capable board that the image boots on, with the largest pages that it may have."""
     python = inside(root, "/usr/bin/python3")
-    header = elf.parse_header(_read(python, 64))
+    header = elf.header_of(python)
     minor = re.fullmatch(r"python(3\.\d\d?)", python.name)
     if not (header and minor):
         raise InputError(
@@ -97,9 +97,9 @@ def on_board(image: Device, board: Device) -> Device:
     )
 
 
-def _read(path: Path, size: int = -1) -> bytes:
-    with contextlib.suppress(OSError), path.open("rb") as stream:
-        return stream.read(size)
+def _read(path: Path) -> bytes:
+    with contextlib.suppress(OSError):
+        return path.read_bytes()
     return b""
 
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wheelhook.devices.elf import header_of
 from wheelhook.devices.facts import device_from_facts
 from wheelhook.disk.records import Records
 from wheelhook.model.device import Device
@@ -78,12 +79,8 @@ def probe(command: Path, cache: Records) -> Interpreter:
 
 def _cache_key(command: Path) -> str | None:
     """All that could change the answer, moving the card to another board included."""
-    try:
-        with open(command, "rb") as binary:
-            if binary.read(4) != b"\x7fELF":
-                return None  # a shim or a wrapper may start anything
-    except OSError:
-        return None
+    if not header_of(command):
+        return None  # a shim or a wrapper may start anything
     parts: list[object] = [
         _SCRIPT_VERSION,
         str(command),

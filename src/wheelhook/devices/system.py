@@ -41,11 +41,7 @@ def has_typelib(device: Device, filename: str) -> bool:
 
 
 def _is_for(device: Device, path: str) -> bool:
-    try:
-        with open(path, "rb") as stream:
-            header = elf.parse_header(stream.read(64))
-    except (OSError, ValueError):
-        return False
+    header = elf.header_of(path)
     return header is not None and header.machine == elf.elf_machine(device.machine)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelhook.config import pip_config, uv_config
+from wheelhook.config.values import is_on
 from wheelhook.gateway.installers.arguments import CommandLine, Word
 from wheelhook.gateway.installers.project import UvProject
 from wheelhook.inputs.requirement_text import parse_requirement
@@ -73,12 +74,12 @@ class WrappedCommand:
     @property
     def is_frozen(self) -> bool:
         """Whether uv is told to leave the lock alone."""
-        return _is_set("UV_FROZEN") or self.line.has("--frozen", "--no-project")
+        return is_on(os.getenv("UV_FROZEN", "")) or self.line.has("--frozen", "--no-project")
 
     @property
     def may_change_lock(self) -> bool:
-        is_locked = _is_set("UV_LOCKED") or self.line.has("--locked", "--dry-run", "--check")
-        return not (self.is_frozen or is_locked)
+        is_locked = is_on(os.getenv("UV_LOCKED", "")) or self.line.has("--locked")
+        return not (self.is_frozen or is_locked or self.line.has("--dry-run", "--check"))
 
     @property
     def takes_built_wheels(self) -> bool:
@@ -239,10 +240,6 @@ class WrappedCommand:
             tools = Path(subprocess.run(ask, capture_output=True, text=True).stdout.strip())
             files += [*tools.glob("*/uv-receipt.toml"), *tools.glob("*/uv.lock")]
         return [*files, *self.lock_files()]
-
-
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() not in ("", "0", "false", "no", "off")
 
 
 def _venv_python(start: Path) -> str | None:
