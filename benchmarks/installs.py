@@ -8,6 +8,7 @@ from __future__ import annotations
 import shutil
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,12 +44,15 @@ class Work(NamedTuple):
     is_cold: bool
     flags: dict[str, list[str]]
     targets: dict[str, float]
+    variables: Mapping[str, str] = {}
 
 
 COMPILED = {"uv": ["--compile-bytecode"]}
 DRY = {tool: ["--dry-run"] for tool in TOOLS}
 WORK = [
-    Work("cold, bytecode", True, COMPILED, {"uv": 1, "pip": 1 / 2}),
+    Work("cold, bytecode", True, COMPILED, {"uv": 0.8, "pip": 1 / 3}),
+    # uv and pip compile packages' own tests, which we leave out unless we are asked.
+    Work("cold, tests too", True, COMPILED, {"uv": 1}, {"WHEELHOOK_COMPILE_TESTS": "1"}),
     Work("warm, bytecode", False, COMPILED, {"uv": 1 / 12, "pip": 1 / 25}),
     Work(
         "warm, no bytecode",
@@ -81,7 +85,7 @@ def run_once(work: Work, tool: str, index: Index, home: Path) -> Run:
         shutil.rmtree(home / f"cache-{tool}", ignore_errors=True)
     run = measure(
         [*command(tool, index, home), *work.flags.get(tool, []), *PACKAGES],
-        clean_variables(home),
+        {**clean_variables(home), **work.variables},
     )
     if work.flags is not DRY:
         measure([python, "-B", "-c", "import numpy, flask, PIL.Image"], clean_variables(home))
@@ -116,14 +120,14 @@ def start_up(index: Index, home: Path) -> None:
 
 
 def compare(work: Work, index: Index, home: Path) -> None:
+    runs: dict[str, list[Run]] = {tool: [] for tool in ("wheelhook", *work.targets)}
     if not work.is_cold:
-        for tool in TOOLS:
+        for tool in runs:
             run_once(work, tool, index, home)
-    runs: dict[str, list[Run]] = {tool: [] for tool in TOOLS}
     for _ in range(ROUNDS):
-        for tool in TOOLS:
+        for tool in runs:
             runs[tool].append(run_once(work, tool, index, home))
-    report(work.name, {tool: median(runs[tool]) for tool in TOOLS}, work.targets)
+    report(work.name, {tool: median(runs[tool]) for tool in runs}, work.targets)
 
 
 def main() -> None:

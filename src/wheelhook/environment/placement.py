@@ -47,15 +47,17 @@ class Layout:
             scheme: os.path.realpath(getattr(environment, scheme)) for scheme in SCHEMES
         }
         self.base = os.path.commonpath(self.folders.values())
+        self._prefixes: dict[str, dict[str, str]] = {}
 
     def prefixes(self, start: str, project: str) -> dict[str, str]:
         """For each scheme, what leads from the folder `start` to a project's files."""
-        prefixes = {
-            scheme: "" if folder == start else os.path.relpath(folder, start) + "/"
-            for scheme, folder in self.folders.items()
-        }
-        prefixes["headers"] += f"{project}/"
-        return prefixes
+        if start not in self._prefixes:
+            self._prefixes[start] = {
+                scheme: "" if folder == start else os.path.relpath(folder, start) + "/"
+                for scheme, folder in self.folders.items()
+            }
+        shared = self._prefixes[start]
+        return {**shared, "headers": f"{shared['headers']}{project}/"}
 
 
 def place(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING, Any
@@ -97,10 +98,14 @@ class StoredWheel:
         with self._zip() as archive, refusing(self.file.filename):
             return examine(archive)
 
+    @functools.cached_property
+    def _member_set(self) -> frozenset[str]:
+        return frozenset(self.members)
+
     def _unpacked_path(self, member: str) -> str | None:
         """Where the member is in the tree, if it can be read from there instead of the zip."""
         path = f"{self.tree}/{self.root_scheme}/{member}"
-        return path if self._files and member in self.members and os.path.isfile(path) else None
+        return path if self._files and member in self._member_set and os.path.isfile(path) else None
 
     def head(self, member: str, size: int) -> bytes:
         from wheelhook.store.archive import refusing
