@@ -28,7 +28,7 @@ BOARDS += " pi5:{}-32 pi5:{}-64"
 DEVICES = [board.format(os) for os in ("bookworm", "trixie") for board in BOARDS.split()]
 PLATFORMS = ("linux_armv6l", "linux_armv7l", "manylinux_2_17_aarch64")
 # Each device is resolved on its own, but they share their listings and wheels.
-TARGET = len(DEVICES)
+TARGET = len(DEVICES) // 2
 
 
 def stock(index: Index) -> None:
