@@ -21,6 +21,7 @@ from wheelhook.model.names import parse_version
 from wheelhook.model.releases import DistFile, Release, Role, Source
 from wheelhook.model.requirements import Request
 from wheelhook.model.settings import Settings
+from wheelhook.model.urls import index_above
 from wheelhook.model.verdict import Cause, Effect, Verdict, having
 from wheelhook.operation import Operation
 
@@ -121,11 +122,9 @@ class Finder:
     def _listed_afresh(self, file: DistFile) -> Iterator[DistFile]:
         """The files of its version, from the places that could have listed it."""
         places = []
-        # A lock outlives the settings that made it, but many indexes keep files under their page.
-        index, is_under_page, _ = file.url.partition(f"/simple/{file.name}/")
-        if self._fixed and is_under_page:
-            home = (file.name, f"{index}/simple")
-            settings = replace(self.settings, package_index=(home,), no_index=False)
+        # A lock outlives the settings that made it.
+        if self._fixed and (index := index_above(file.url, file.name)):
+            settings = replace(self.settings, package_index=((file.name, index),), no_index=False)
             sources = plugins_sources(self.operation, settings, refresh=True)
             places.append(Sources(self.operation, sources))
         if not places or file.source in self._fresh_sources.names:

@@ -17,7 +17,7 @@ from wheelhook.model.plan import apt_needs
 from wheelhook.model.releases import DistFile, Role, Source
 from wheelhook.model.requirements import Requirement, by_project
 from wheelhook.model.settings import Settings
-from wheelhook.model.urls import PYPI, index_name, is_local, local_path
+from wheelhook.model.urls import PYPI, index_above, index_name, is_local, local_path
 
 APT_LINE = "# System libraries: sudo apt install "
 HEADER = "# Locked by wheelhook (format 1) for "
@@ -111,9 +111,9 @@ def source_options(
 def _links_page(file: DistFile, sources: Mapping[str, Source]) -> str | None:
     if file.source in sources:
         return sources[file.source].links_page(file.name)
-    # It is from a lock, and its source is not in use now. Many keep files under their page.
-    index, page, _ = file.url.partition(f"/simple/{file.name}/")
-    return index + page if page else None
+    # It is from a lock, and its source is not in use now.
+    index = index_above(file.url, file.name)
+    return f"{index}/{file.name}/" if index else None
 
 
 def _pins(requirement: Requirement, entry: Locked) -> bool:

@@ -52,6 +52,12 @@ def last_segment(url: str) -> str:
     return unquote(url.partition("#")[0].partition("?")[0].rpartition("/")[2])
 
 
+def index_above(url: str, project: str) -> str | None:
+    """The index that has a file, if it keeps files under their project's page, as many do."""
+    root, is_under_page, _ = url.partition(f"/simple/{project}/")
+    return f"{root}/simple" if is_under_page else None
+
+
 def is_pypi(url: str) -> bool:
     return host_of(url) in ("pypi.org", "pypi.python.org")
 

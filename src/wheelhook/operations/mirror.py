@@ -41,7 +41,7 @@ from wheelhook.model.plan import Package, Plan
 from wheelhook.model.policy import Policy
 from wheelhook.model.reasons import refusal
 from wheelhook.model.releases import DistFile, Release, Role
-from wheelhook.model.requirements import ANY_VERSION, Request, Requirement
+from wheelhook.model.requirements import ANY_VERSION, Request, Requirement, by_project
 from wheelhook.model.urls import index_name, is_local
 from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel
@@ -95,8 +95,8 @@ class Mirror:
             requirements=self._by_name(inputs.requirements),
             constraints=self._by_name(inputs.constraints),
         )
-        self._users = [*self._goal.requirements, *self._goal.constraints]
-        self._users += self._by_name(standing.constraints)
+        own = [*self._goal.requirements, *self._goal.constraints]
+        self._users = by_project([*own, *self._by_name(standing.constraints)])
         policy = _policy_of(operation, standing, always_requires_hashes)
         #: Whether the installer must be made to require hashes.
         self.requires_hashes = policy.requires_hashes
@@ -344,7 +344,7 @@ class Mirror:
         return None
 
     def _request(self, name: str) -> Request:
-        return Request.of(name, (line for line in self._users if line.name == name))
+        return Request.of(name, self._users.get(name, ()))
 
     @contextlib.contextmanager
     def _verifier(self, *, is_last: bool = False) -> Iterator[Verifier]:

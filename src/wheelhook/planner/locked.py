@@ -11,9 +11,8 @@ from wheelhook.inputs.pylock import Entry, Lock
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.policy import without_hashes
-from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement, holds
-from wheelhook.model.urls import is_piwheels, is_pypi, origin, split_login
+from wheelhook.model.urls import index_above, is_piwheels, is_pypi, origin, split_login
 from wheelhook.operation import Operation
 from wheelhook.planner.goal import Goal, LockFacts, preferences_of
 
@@ -171,20 +170,14 @@ def _private_indexes(operation: Operation, entries: Sequence[Entry]) -> list[tup
             index = operation.client.learn(entry.index_url).rstrip("/")
             is_private = not is_pypi(index) and index != settings.index_url
         elif entry.files:
-            index = _likely_index(entry.files[0])
+            url = split_login(entry.files[0].url)[0]
+            index = index_above(url, entry.files[0].name) or url.rpartition("/")[0]
             is_private = origin(index) not in known
         else:
             continue
         if is_private and not is_piwheels(index, settings.piwheels_url):
             pairs.append((entry.requirement.name, index))
     return pairs
-
-
-def _likely_index(file: DistFile) -> str:
-    """A guess at a file's index. Many indexes keep their files under a project's page."""
-    url = split_login(file.url)[0]
-    index, is_under_page, _ = url.partition(f"/simple/{file.name}/")
-    return f"{index}/simple" if is_under_page else url.rpartition("/")[0]
 
 
 def _how_to_complete(lock: Lock, device: Device) -> str:

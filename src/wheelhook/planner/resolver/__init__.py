@@ -1,1 +1,1 @@
-"""Adapts the finder to resolvelib, and explains failures. It builds nothing."""
+"""Chooses among the finder's files as pip would, and explains failures. It builds nothing."""
