@@ -24,6 +24,8 @@ TOOL_HOMES = {
 
 def prepare(session: nox.Session, *groups: str) -> None:
     session.install("-e", ".", *nox.project.dependency_groups(PROJECT, *groups))
+    # Where PYTHONDONTWRITEBYTECODE is set, each command that a test runs would compile it anew.
+    session.run("python", "-m", "compileall", "-q", "src")
 
 
 def prepare_tests(session: nox.Session) -> None:
