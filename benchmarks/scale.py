@@ -154,10 +154,10 @@ def one_package(stock: Callable[[Index, int], None]) -> None:
         with tempfile.TemporaryDirectory() as folder, distant_index(latency=0) as index:
             stock(index, factor)
             runs = [install(index, Path(folder)) for _ in range(min(ROUNDS, 3))]
-            seconds.append(median(runs).seconds)
+            seconds.append(median(runs).cpu_seconds)
     ratio = seconds[1] / seconds[0]
     print(
-        f"{stock.__name__}: {seconds[0]:.2f} s to {seconds[1]:.2f} s, x{ratio:.1f}: "
+        f"{stock.__name__}: {seconds[0]:.2f} to {seconds[1]:.2f} s of CPU, x{ratio:.1f}: "
         f"{verdict(ratio <= 12)}"
     )
 
