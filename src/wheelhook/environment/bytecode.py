@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
 from collections.abc import Mapping, Sequence
 
 from wheelhook.devices.probe import Interpreter
 from wheelhook.disk.durable import flush_file_system
+from wheelhook.disk.workers import map_in_threads
 from wheelhook.model.bytecode import Shipped
 from wheelhook.operation import Operation
 from wheelhook.store.bytecode import Bytecode, Compiler
@@ -81,14 +83,16 @@ class BytecodeSupply:
     def finish(self, wheels: Mapping[str, StoredWheel]) -> dict[str, Bytecode]:
         """Wait for the compiler, and return the bytecode of those wheels that have any."""
         reporter, by_entry = self._operation.reporter, dict(self._unpacked)
-        if self._compiler:
+        if compiler := self._compiler:
             reporter.step("Compiling bytecode", phase="compile")
-            if self._compiler.is_busy:
-                # We would only wait, and the commit then has less to flush.
-                flush_file_system(self._operation.store.root)
-            by_entry |= self._compiler.finish(
-                lambda name, done, total: reporter.progress(name, "compile", done, total)
-            )
+
+            def report(name: str, done: int, total: int) -> None:
+                reporter.progress(name, "compile", done, total)
+
+            waits = [lambda: by_entry.update(compiler.finish(report))]
+            if compiler.is_busy:  # a flush meanwhile leaves the commit less to flush
+                waits.append(lambda: flush_file_system(self._operation.store.root))
+            map_in_threads(operator.call, waits, len(waits))
         lacking = [name for name, wheel in wheels.items() if wheel.entry not in by_entry]
         if lacking and self._compiler:
             message = f"no bytecode could be written for {', '.join(lacking)}; Python will make it"
