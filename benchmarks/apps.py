@@ -183,5 +183,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    # Else a run beside this one, as it prunes the cache, would remove our boards' /tmp.
+    with Store(CACHE).in_use(None):
+        main()
     sys.exit(exit_status())
