@@ -31,11 +31,7 @@ from wheelhook.systems.machine import ThisMachine
 from wheelhook.systems.roots import DebianRoot, root_obstacle
 from wheelhook.version import __version__
 
-
-def _own_wheel(filename: str, path: str, sha256: str | None, apt: tuple[str, ...]) -> DistFile:
-    return DistFile(
-        filename, file_url(path), sha256, apt=apt, source="a source build", _is_built=True
-    )
+_SOURCE = "a source build"
 
 
 class Builder:
@@ -112,7 +108,7 @@ class Builder:
             return None
         self._tell_of_remedies([message for message, _ in known["remedies"]])
         path = f"{operation.store.entry(known['sha256'])}/archive"
-        return _own_wheel(known["filename"], path, known["sha256"], known["apt"])
+        return self._wheel(known["filename"], path, known["sha256"], known["apt"])
 
     @property
     def _too_new_key(self) -> str:
@@ -267,7 +263,7 @@ class Builder:
         """Copy a new wheel into the cache. `tools_from` is the time of its newest build tool."""
         source, sdist = self.source, self._sdist
         try:
-            wheel = _own_wheel(os.path.basename(path), path, None, apt)
+            wheel = self._wheel(os.path.basename(path), path, None, apt)
         except ValueError as error:
             message = f"building {source.label} failed: {error}. Tell its authors."
             raise NoFitError(message) from None
@@ -281,6 +277,12 @@ class Builder:
         known = {"filename": wheel.filename, "sha256": wheel.sha256, "apt": apt}
         self._remember("built", {**known, "remedies": remedies, "tools_from": tools_from})
         return wheel
+
+    def _wheel(
+        self, filename: str, path: str, sha256: str | None, apt: tuple[str, ...]
+    ) -> DistFile:
+        url, is_built = file_url(path), self.source.is_listed
+        return DistFile(filename, url, sha256, apt=apt, source=_SOURCE, _is_built=is_built)
 
     def _facts(self, **how: Any) -> dict[str, Any]:
         """What the wheel's build record says. It has no variable's value, which may be a secret."""

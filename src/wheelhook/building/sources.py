@@ -21,7 +21,6 @@ from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import split_login
 
 _PRIVATE = (".env", ".netrc", ".pypirc")
-
 _POLL_SECONDS = 0.1
 
 
@@ -170,15 +169,21 @@ def _git(address: str, *arguments: str) -> str:
         )
     except FileNotFoundError:
         raise InputError(f"git is needed for {address}. Install it: sudo apt install git") from None
-    with git, contextlib.ExitStack() as stack:
-        stack.callback(git.terminate)
-        output = None
-        while output is None:
-            raise_if_cancelled()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                output, errors = git.communicate(timeout=_POLL_SECONDS)
+    with git:
+        try:
+            output, errors = _output_of(git)
+        finally:
+            git.terminate()
     if git.returncode:
         raise SourceError(
             f"git failed on {address}:\n  {errors.strip()}\nCheck the address and the revision."
         )
     return output.strip()
+
+
+def _output_of(git: subprocess.Popen[str]) -> tuple[str, str]:
+    """Its output and its errors. It polls, since git's helpers may hold the pipes after it ends."""
+    while True:
+        raise_if_cancelled()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return git.communicate(timeout=_POLL_SECONDS)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import itertools
 import os
 import shutil
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from wheelhook.environment.locking import workspace_of
 from wheelhook.environment.placement import Layout, NewFile
 from wheelhook.model.errors import InstallError
 from wheelhook.model.events import Reporter
+from wheelhook.model.grouping import grouped_by
 from wheelhook.store.record_file import hash_of_file
 
 _BLOCK_BYTES = 4096
@@ -112,8 +112,7 @@ def _stage(changes: Changes, workspace: str, link: bool, reporter: Reporter) -> 
     os.mkdir(f"{workspace}/new")
     for folder in changes.folders:
         os.mkdir(f"{workspace}/new/{folder}")
-    for owner, group in itertools.groupby(changes.files.items(), key=lambda item: item[1].owner):
-        files = list(group)
+    for owner, files in grouped_by(lambda item: item[1].owner, changes.files.items()).items():
         for done, (path, file) in enumerate(files, start=1):
             raise_if_cancelled()
             target = f"{workspace}/new/{path}"

@@ -33,7 +33,7 @@ def open_direct(requirement: Requirement, verifier: Verifier, builds: Builds) ->
             content = builds.of_named(content._replace(names=names))
     # The wheel goes by the address that the user gave, for it or for its source.
     url = f"git+{record.url}" if record.vcs_info else record.url
-    file = replace(content, url=url, source=_SOURCE, role=Role.ADDITIVE, _is_built=False)
+    file = replace(content, url=url, source=_SOURCE, role=Role.ADDITIVE)
     return Direct(file, record.to_dict(generate_legacy_hash=True))
 
 
