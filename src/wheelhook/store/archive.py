@@ -7,6 +7,7 @@
 
 import configparser
 import contextlib
+import io
 import os
 import re
 import stat
@@ -27,6 +28,7 @@ _UNSAFE = re.compile(r"(^|/)\.{0,2}(/|$)|[\\\x00-\x1f\x7f]|^[A-Za-z]:")
 _ENTRY_POINT = re.compile(r"([\w.]+)\s*:\s*([\w.]+)\s*(\[.*\])?")
 _LONGEST_NAME_BYTES = 255
 _DEEPEST = 100
+_IN_MEMORY_BYTES = 2 * 2**20
 _COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _ENCRYPTED = 1
 
@@ -61,6 +63,9 @@ def open_zip(source: str | IO[bytes]) -> zipfile.ZipFile:
     """Open an archive, unless its directory is so vast that reading it would use up the memory."""
     if isinstance(source, str):
         with open(source, "rb") as stream:
+            # Each system call hands the GIL over, which costs more than a small member does.
+            if os.fstat(stream.fileno()).st_size <= _IN_MEMORY_BYTES:
+                return open_zip(io.BytesIO(stream.read()))
             members, size = _declared_directory(stream)
     else:
         members, size = _declared_directory(source)

@@ -19,6 +19,7 @@ from installer.utils import Scheme
 from wheelhook.disk.cancelling import raise_if_cancelled
 from wheelhook.store.archive import destination, read_member
 from wheelhook.store.filesets import Row
+from wheelhook.store.inflating import open_whole
 from wheelhook.store.record_file import encode_digest, parse_record
 
 # Written afresh by every install, or only true of the RECORD that we replace.
@@ -83,7 +84,7 @@ class _CheckedWheel(WheelSource):
             name = member if is_in_root else f"{data_dir}/{scheme}/{path}"
             info = self._archive.getinfo(member)
             is_executable = bool((info.external_attr >> 16) & 0o111)
-            with self._archive.open(info) as stream:
+            with open_whole(self._archive, member) as stream:
                 yield (name, "", ""), cast("BinaryIO", stream), is_executable
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
+import threading
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -42,6 +44,7 @@ class StoredWheel:
         self._files: FileSet | None = None
         self._was_hashed = False
         self._open_zip: zipfile.ZipFile | None = None
+        self._readers, self._lock = 0, threading.Lock()
         self._remembered: dict[str, Any] = {}
         store.touch(self.entry)
         self._contents = self.remember("contents", self._examine)
@@ -68,34 +71,43 @@ class StoredWheel:
         if key not in self._remembered:
             path = f"{self.entry}/{quote(key, safe='')}.fact"
             if (record := read_record(path)) is None:
-                # One look at the zip directory serves all that `compute` opens.
-                with contextlib.nullcontext() if self._files else self._zip():
+                with self.reading():
                     record = [compute()]
                 write_record(path, record)
             self._remembered[key] = record[0]
         return self._remembered[key]
 
     @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Keep the archive open once it is needed, since reading its directory is slow."""
+        with self._lock:
+            self._readers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._readers -= 1
+                if self._open_zip and not self._readers:
+                    self._open_zip.close()
+                    self._open_zip = None
+
+    @contextlib.contextmanager
     def _zip(self) -> Iterator[zipfile.ZipFile]:
-        """The open archive. Nested uses share one."""
+        """The open archive. Whatever it raises for being unsound becomes a VerificationError."""
         from wheelhook.store.archive import open_zip, refusing
 
-        if self._open_zip:
-            yield self._open_zip
-            return
-        path = self.archive()
-        with refusing(self.file.filename):
-            self._open_zip = open_zip(path)
-        try:
-            with self._open_zip as archive:
+        with self.reading():
+            with self._lock:
+                path = "" if self._open_zip else self.archive()
+                with refusing(self.file.filename):
+                    archive = self._open_zip = self._open_zip or open_zip(path)
+            with refusing(self.file.filename):
                 yield archive
-        finally:
-            self._open_zip = None
 
     def _examine(self) -> dict[str, Any]:
-        from wheelhook.store.archive import examine, refusing
+        from wheelhook.store.archive import examine
 
-        with self._zip() as archive, refusing(self.file.filename):
+        with self._zip() as archive:
             return examine(archive)
 
     @functools.cached_property
@@ -108,35 +120,40 @@ class StoredWheel:
         return path if self._files and member in self._member_set and os.path.isfile(path) else None
 
     def head(self, member: str, size: int) -> bytes:
-        from wheelhook.store.archive import refusing
-
         if path := self._unpacked_path(member):
             with open(path, "rb") as stream:
                 return stream.read(size)
-        with self._zip() as archive, refusing(self.file.filename), archive.open(member) as packed:
+        with self._zip() as archive, archive.open(member) as packed:
             return packed.read(size)
 
     @contextlib.contextmanager
     def open(self, member: str) -> Iterator[IO[bytes]]:
-        import shutil
-        import tempfile
-
-        from wheelhook.store.archive import refusing
-
         if path := self._unpacked_path(member):
             with open(path, "rb") as stream:
                 yield stream
-            return
-        # Seeking backwards in a zip member would unpack it again from its start.
-        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._store.root) as copy:
-            with (
-                self._zip() as archive,
-                refusing(self.file.filename),
-                archive.open(member) as packed,
-            ):
-                shutil.copyfileobj(packed, copy, 2**18)
-            copy.seek(0)
-            yield copy
+        else:
+            with self._seekable(member) as copy:
+                yield copy
+
+    def _seekable(self, member: str) -> IO[bytes]:
+        """A copy of the member, since seeking backwards in a zip would unpack it again."""
+        import shutil
+        import tempfile
+
+        from wheelhook.store.inflating import open_whole
+
+        with self._zip() as archive, contextlib.ExitStack() as on_failure:
+            stream = open_whole(archive, member)
+            if isinstance(stream, io.BytesIO):
+                return stream
+            copy = on_failure.enter_context(
+                tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._store.root)
+            )
+            with stream:
+                shutil.copyfileobj(stream, copy, 2**18)
+            on_failure.pop_all()
+        copy.seek(0)
+        return copy
 
     def metadata_file(self) -> bytes:
         def read() -> str:
@@ -162,7 +179,6 @@ class StoredWheel:
     def _unpack(self, archive: zipfile.ZipFile, manifest: str) -> FileSet:
         import shutil
 
-        from wheelhook.store.archive import refusing
         from wheelhook.store.unpack import unpack
 
         filesets.discard(manifest)
@@ -172,8 +188,7 @@ class StoredWheel:
         self._store.grew(self.entry)
         mtime = filesets.new_mtime()
         try:
-            with refusing(self.file.filename):
-                rows, stale = unpack(archive, self._contents, self.tree, mtime)
+            rows, stale = unpack(archive, self._contents, self.tree, mtime)
         except BaseException:
             shutil.rmtree(self.tree, ignore_errors=True)
             raise
