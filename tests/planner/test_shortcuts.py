@@ -1,9 +1,11 @@
 """What saves the resolver time must change none of its answers."""
 
 import random
+import threading
 
 import pytest
 from support import MANY_64, PI4, PI5, V6, V7, ZERO, downloads, installed
+from werkzeug import Response
 
 from wheelhook import NoFitError
 
@@ -83,3 +85,31 @@ def test_a_long_walk_back_ends_at_the_newest_that_works_and_fetches_no_other(
 def test_a_long_walk_that_fails_still_names_the_conflict(make_session):
     with pytest.raises(NoFitError, match=r"(?s)you require http<2.*require http>=2"):
         make_session().resolve(["sdk>1.2", "http<2"])
+
+
+def test_a_wheel_is_inspected_while_the_resolver_still_waits(make_session, piwheels, site):
+    piwheels.wheel("quick")
+    piwheels.wheel("slow")
+    inspected, waits = threading.Event(), []
+
+    def on_event(event):
+        if (event.package, event.phase) == ("quick", "inspect"):
+            inspected.set()
+
+    def hold_back(request):
+        if "slow" in request.path:
+            waits.append(inspected.wait(20))
+        # With no separate metadata, a small wheel is downloaded for the resolver.
+        return Response(status=404) if request.path.endswith(".metadata") else None
+
+    piwheels.intercept = hold_back
+    make_session(on_event=on_event).install(["quick", "slow"])
+    assert waits and all(waits)
+
+
+def test_a_wrong_guess_that_is_refused_spoils_nothing(make_session, piwheels, site):
+    piwheels.wheel("lib", "1.0")
+    piwheels.wheel("lib", "2.0", files={"../out.py": ""})
+    piwheels.wheel("app", requires=["lib<2"])
+    make_session().install(["app==1.0", "lib"])
+    assert installed(site) == {"app": "1.0 piwheels", "lib": "1.0 piwheels"}

@@ -14,6 +14,7 @@ from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.wheel import Metadata
 from wheelhook.planner.learned import Direct, Learned, address_of
+from wheelhook.planner.pipeline import Pipeline
 from wheelhook.store.wheels import StoredWheel
 
 
@@ -34,11 +35,16 @@ class Reach(enum.Enum):
 
 
 class Artifacts:
-    """The files that one resolve may choose among, with their metadata."""
+    """The files that one resolve may choose among, with their metadata.
 
-    def __init__(self, verifier: Verifier, reach: Reach = Reach.WHEELS) -> None:
+    A `pipeline` is told of the files that will probably be chosen.
+    """
+
+    def __init__(
+        self, verifier: Verifier, reach: Reach = Reach.WHEELS, pipeline: Pipeline | None = None
+    ) -> None:
         self.verifier, self.finder, self.learned = verifier, verifier.finder, Learned()
-        self._reach = reach
+        self._reach, self._pipeline = reach, pipeline
         self._estimates: Once[FileId, Metadata | None] = Once()
 
     def knowing(self, learned: Learned) -> Artifacts:
@@ -62,6 +68,11 @@ class Artifacts:
         # Where a build will tell the truth, a wrong guess must not steer the choice first.
         will_be_built = self._reach is Reach.WHEELS and not listed.rejected
         return estimated_metadata(listed.file, self.verifier, must_be_exact=will_be_built)
+
+    def expect(self, listed: JudgedFile) -> None:
+        """Note that this file will probably be chosen."""
+        if self._pipeline:
+            self._pipeline.start_early(listed, self.fetch)
 
     def fetch(self, file: DistFile) -> StoredWheel:
         """The wheel for a chosen file. An sdist, path or URL was admitted before it was opened."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +23,7 @@ from wheelhook.store.wheels import StoredWheel
 # piwheels is a small service, and a Pi's Wi-Fi is no faster for more streams.
 _DOWNLOADS = 6
 _LARGE_BYTES = 2**20
-_INSPECTION_BYTES = 16 * 2**20
+_INSPECTION_BYTES = 48 * 2**20
 
 
 #: Gives the wheel that a chosen file is, or that was built from it.
@@ -49,6 +50,11 @@ class Pipeline:
         self._downloads.close()
         self._inspections.close()
 
+    def start_early(self, listed: JudgedFile, fetch: Fetch) -> None:
+        """Begin on a wheel that the resolver will probably choose, if that takes no download."""
+        if listed.file.is_wheel and self._operation.store.has(listed.file.sha256):
+            self._inspections.submit(functools.partial(self._prepare, listed, fetch))
+
     def finished(self, files: Sequence[JudgedFile], fetch: Fetch) -> Iterator[Inspected]:
         """The result for each file, as it is done. The first error is raised."""
         self._operation.reporter.step(f"Fetching {counted(len(files), 'wheel')}", phase="download")
@@ -71,7 +77,6 @@ class Pipeline:
     ) -> None:
         """Download it, then queue the rest, so that no connection waits for the processor."""
 
-        # Whoever needs the result will meet any error again.
         def download() -> None:
             with contextlib.suppress(BaseException):
                 fetch(listed.file)
@@ -79,18 +84,22 @@ class Pipeline:
             self._inspections.submit(inspect, is_urgent=(listed.file.size or 0) > _LARGE_BYTES)
 
         def inspect() -> None:
-            with contextlib.suppress(BaseException):
-                self._result(listed, fetch)
+            self._prepare(listed, fetch)
             on_end(listed)
 
         self._downloads.submit(download)
+
+    def _prepare(self, listed: JudgedFile, fetch: Fetch) -> None:
+        # Whoever needs the result will meet any error again.
+        with contextlib.suppress(BaseException):
+            self._result(listed, fetch)
 
     def _result(self, listed: JudgedFile, fetch: Fetch) -> Inspected:
         return self._results.get(identity(listed.file), lambda: self._process(listed, fetch))
 
     def _process(self, listed: JudgedFile, fetch: Fetch) -> Inspected:
         wheel = fetch(listed.file)
-        with self._workers:
+        with self._workers, wheel.reading():
             raise_if_cancelled()
             self._operation.reporter.progress(wheel.file.name, "inspect")
             if self._installation:

@@ -95,7 +95,7 @@ class _Planner:
         self._operation, self._verifier = verifier.finder.operation, verifier
         self._installed, self._pipeline, self._builds = installed, pipeline, builds
         self._earlier = earlier
-        self._artifacts = Artifacts(verifier)
+        self._artifacts = Artifacts(verifier, pipeline=pipeline)
 
     def plan(self, goal: Goal) -> Outcome:
         goal, learned = self._verifier.with_fresh_listings(lambda: self._start(goal))

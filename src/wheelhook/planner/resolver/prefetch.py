@@ -74,5 +74,7 @@ class Prefetcher:
             for name in set(best.file.likely_needs) - candidates.installed.keys():
                 self._submit(name, functools.partial(candidates.finder.project, name))
         candidates.metadata(best)
+        if best.listed:
+            candidates.artifacts.expect(best.listed)
         for extra in "", *requirement.extras:
             self.expect(candidates.requirements(best._replace(extra=extra)))
