@@ -269,12 +269,27 @@ def test_a_cached_file_that_is_replaced_as_it_is_linked_is_copied(
     assert installed(site) == {"lib": "1.0 pypi"}
 
 
-@pytest.mark.parametrize("failing", ["m0.py", "m999.py"])
-def test_a_failure_in_either_staging_thread_changes_nothing(
-    make_session, pypi, site, monkeypatch, failing
+@pytest.fixture
+def many_files(pypi, monkeypatch):
+    """Four packages that share their folders, and are staged by as many threads."""
+    monkeypatch.setattr("wheelhook.environment.transaction.usable_cores", lambda: 4)
+    files = {name: {f"space/{n % 40}/{name}{n}.txt": name for n in range(400)} for name in "abcd"}
+    for name in files:
+        pypi.wheel(name, files=files[name])
+    return files
+
+
+def test_packages_that_are_staged_side_by_side_all_arrive(make_session, many_files, site):
+    make_session().install(list(many_files))
+    for name, files in many_files.items():
+        assert {(site / path).read_text() for path in files} == {name}
+
+
+@pytest.mark.parametrize("failing", ["/a0.txt", "/d399.txt"])
+def test_a_failure_in_any_staging_thread_changes_nothing(
+    make_session, many_files, pypi, site, monkeypatch, failing
 ):
     pypi.wheel("small")
-    pypi.wheel("large", files={f"large/m{number}.py": "" for number in range(1000)})
     make_session().install("small")
     before, link = snapshot(site), os.link
 
@@ -285,7 +300,7 @@ def test_a_failure_in_either_staging_thread_changes_nothing(
 
     with monkeypatch.context() as patch, pytest.raises(InstallError, match="as it was"):
         patch.setattr(os, "link", faulty_link)
-        make_session().install("large", bytecode=False)
+        make_session().install(list(many_files))
     assert snapshot(site) == before
-    make_session().install("large", bytecode=False)
-    assert len(list(site.glob("large/m*.py"))) == 1000
+    make_session().install(list(many_files))
+    assert len(list(site.glob("space/*/*.txt"))) == 1600

@@ -150,7 +150,7 @@ class TestWithinASeries:
 
     def test_a_named_package_does_not_go_far_back_for_a_dependency(self, make_session, site):
         assert stop(make_session(), "app").builds == ("bus",)
-        make_session(build=["bus"]).install("app")
+        make_session(build=["bus"], build_here=True).install("app")
         assert installed(site) == {"app": "2.7 pypi", "bus": "0.4 built"}
 
     def test_it_may_go_back_a_little(self, make_session, pypi):

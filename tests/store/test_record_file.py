@@ -1,6 +1,9 @@
 import csv
 import io
 
+from hypothesis import given
+from hypothesis import strategies as st
+
 from wheelhook.store.record_file import RecordRow, amend_record, format_record, parse_record
 
 
@@ -20,3 +23,10 @@ def test_amending_replaces_adds_and_removes_rows():
     amended = amend_record("kept,md5=x,1\nold,,\ngone,,\n", {"old": b"", "gone": None, "new": b""})
     empty = "sha256=47DEQpj8HBSa-_TImW-5JCeuQeRkm5NMpJWZG3hSuFU,0"
     assert amended.decode() == f"kept,md5=x,1\nold,{empty}\nnew,{empty}\n"
+
+
+@given(st.lists(st.tuples(*[st.text('a,"\r\n =')] * 3)))
+def test_a_record_is_written_as_csv_would_write_it(rows):
+    expected = io.StringIO()
+    csv.writer(expected, lineterminator="\n").writerows(rows)
+    assert format_record(rows).decode() == expected.getvalue()

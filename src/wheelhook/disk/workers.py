@@ -123,14 +123,18 @@ def map_in_threads(function: Callable[[K], V], items: Sequence[K], threads: int)
     return list(map(result, items))
 
 
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def affordable_workers(bytes_each: int) -> int:
     """How many busy processes the cores and the free memory allow.
 
     Both count: a Pi Zero 2 has four cores and 512 MB.
     """
-    cores = os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
+    cores = usable_cores()
     with contextlib.suppress(OSError), open("/proc/meminfo") as meminfo:
         for line in meminfo:
             if line.startswith("MemAvailable"):

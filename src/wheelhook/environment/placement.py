@@ -16,7 +16,7 @@ from wheelhook.model.environment import SCHEMES, Environment
 from wheelhook.model.plan import Package
 from wheelhook.store.bytecode import Bytecode
 from wheelhook.store.filesets import FileSet
-from wheelhook.store.record_file import RecordRow, amend_record, format_record, hash_of_bytes
+from wheelhook.store.record_file import amend_record, format_record, hash_of_bytes
 from wheelhook.store.wheels import StoredWheel
 
 _LONGEST_SHEBANG = 127
@@ -70,10 +70,9 @@ def place(
     for cached, file in _files_of(package, wheel, bytecode, layout):
         scheme, _, path = cached.partition("/")
         files[from_base[scheme] + path] = file
-        size = str(file.size) if file.hash else ""
-        rows.append(RecordRow(from_site[scheme] + path, file.hash, size))
+        rows.append((from_site[scheme] + path, file.hash, str(file.size) if file.hash else ""))
     record = f"{wheel.dist_info}/RECORD"
-    rows.append(RecordRow(record))
+    rows.append((record, "", ""))
     files[from_base[wheel.root_scheme] + record] = written(package.name, format_record(rows))
     return files
 

@@ -13,6 +13,7 @@ from wheelhook.disk.cancelling import raise_if_cancelled
 from wheelhook.disk.durable import NO_LINKS, describe_disk_error, require_space
 from wheelhook.disk.ownership import hand_over, let_all_read, other_owner
 from wheelhook.disk.signals import uninterrupted
+from wheelhook.disk.workers import map_in_threads, usable_cores
 from wheelhook.environment.changes import Changes
 from wheelhook.environment.history import HistoryUpdate
 from wheelhook.environment.journal import Journal, Notes, settle
@@ -25,6 +26,8 @@ from wheelhook.store.record_file import hash_of_file
 
 _BLOCK_BYTES = 4096
 _FILES_AN_EVENT = 200
+_FILES_A_THREAD = 500
+_MOST_THREADS = 4
 
 
 def commit(
@@ -110,16 +113,25 @@ def _stage(changes: Changes, workspace: str, link: bool, reporter: Reporter) -> 
     """Build every new file under the workspace's `new/`."""
     os.mkdir(f"{workspace}/old")
     os.mkdir(f"{workspace}/new")
-    for folder in changes.folders:
-        os.mkdir(f"{workspace}/new/{folder}")
-    for owner, files in grouped_by(lambda item: item[1].owner, changes.files.items()).items():
+    by_owner = grouped_by(lambda item: item[1].owner, changes.files.items())
+    made = {""}
+
+    def stage(owner: str) -> None:
+        files = by_owner[owner]
         for done, (path, file) in enumerate(files, start=1):
             raise_if_cancelled()
-            target = f"{workspace}/new/{path}"
+            folder, target = path.rpartition("/")[0], f"{workspace}/new/{path}"
+            if folder not in made:
+                os.makedirs(f"{workspace}/new/{folder}", exist_ok=True)
+                made.add(folder)
             if not (link and file.may_link and _try_to_link(file, target)):
                 _write(target, file)
             if done == len(files) or not done % _FILES_AN_EVENT:
                 reporter.progress(owner, "install", done, len(files))
+
+    # This is mostly the kernel's work, so threads do run side by side.
+    threads = min(usable_cores(), _MOST_THREADS, 1 + len(changes.files) // _FILES_A_THREAD)
+    map_in_threads(stage, list(by_owner), threads)
 
 
 def _try_to_link(file: NewFile, target: str) -> bool:

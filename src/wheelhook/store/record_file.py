@@ -11,7 +11,7 @@ import contextlib
 import csv
 import hashlib
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -34,10 +34,14 @@ def parse_record(text: str) -> list[RecordRow]:
     return rows
 
 
-def format_record(rows: Iterable[RecordRow]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode(errors="surrogateescape")
+def format_record(rows: Sequence[tuple[str, str, str]]) -> bytes:
+    # `csv` takes ten times as long, and is only needed for a name that must be quoted.
+    text = "".join([f"{path},{hash_},{size}\n" for path, hash_, size in rows])
+    if sum(map(text.count, ',"\r\n')) != 3 * len(rows):
+        quoted = io.StringIO()
+        csv.writer(quoted, lineterminator="\n").writerows(rows)
+        text = quoted.getvalue()
+    return text.encode(errors="surrogateescape")
 
 
 def amend_record(text: str, files: Mapping[str, bytes | None]) -> bytes:
