@@ -54,6 +54,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def rest(session: nox.Session) -> None:
+    """The cases of the largest matrices that `tests` leaves out, to stay quick."""
+    prepare_tests(session)
+    session.run("pytest", "-q", "-n", "auto", "-m", "rest", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """ruff on all code, and the direction of imports."""
     prepare(session, "lint")
@@ -149,6 +156,8 @@ def crashes(session: nox.Session) -> None:
         "pytest",
         "-q",
         "-rP",
+        "-m",
+        "",
         "-n",
         "auto",
         "tests/environment/test_crashes.py",

@@ -1,3 +1,5 @@
+import collections
+import gc
 import json
 import logging
 import os
@@ -18,6 +20,22 @@ settings.load_profile("seeded")
 logging.getLogger("werkzeug").setLevel(logging.ERROR)
 #: As it was before any test cleaned it, for the few steps that need the real package index.
 OUTSIDE = dict(os.environ)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a large matrix, leave every nth case to the quick run, and mark the rest."""
+    places = collections.Counter()
+    for item in items:
+        if matrix := item.get_closest_marker("matrix"):
+            if places[item.function] % matrix.kwargs["step"]:
+                item.add_marker("rest")
+            places[item.function] += 1
+
+
+def pytest_collection_finish():
+    # The collector would walk all the tests and their modules again and again.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
