@@ -123,7 +123,8 @@ def _show_usage_error(error: click.ClickException, *, as_json: bool) -> None:
         return
     context = getattr(error, "ctx", None)
     path = context.command_path if context else "wheelhook"
-    show_failure(InputError(f"{error.format_message()}\nSee `{path} --help`."), as_json=as_json)
+    message = error.format_message().expandtabs(2)  # click indents a list of choices with tabs
+    show_failure(InputError(f"{message}\nSee `{path} --help`."), as_json=as_json)
 
 
 def main() -> NoReturn:

@@ -29,8 +29,8 @@ def versions_after(plan: Plan, installed: Mapping[str, Distribution]) -> dict[st
 def effects_of(
     operation: Operation, plan: Plan, installed: Mapping[str, Distribution]
 ) -> list[Verdict]:
-    """A warning for each package outside the plan that it breaks, or hides."""
-    effects = list(_hiding(operation, plan, installed))
+    """A warning for each package that the plan breaks, hides, or takes from another source."""
+    effects = [*_hiding(operation, plan, installed), *_namesakes(plan, installed)]
     changed = {package.name for package in plan.packages} & installed.keys()
     outside = [other for other in _staying(plan, installed) if other.name not in plan.unchanged]
     versions = versions_after(plan, installed)
@@ -42,6 +42,19 @@ def effects_of(
         )
         effects.append(Verdict.warn("conflict", message))
     return effects
+
+
+def _namesakes(plan: Plan, installed: Mapping[str, Distribution]) -> Iterator[Verdict]:
+    """An index's project may only share its name with the user's own code, which it replaces."""
+    for package in plan.packages:
+        if package.name not in plan.removed or package.direct_url:
+            continue
+        if origin := installed[package.name].read_json("direct_url.json").get("url"):
+            message = (
+                f"{package.name} came from {origin}, and is replaced by version "
+                f"{package.version} from {package.file.source}"
+            )
+            yield Verdict.warn("origin", message)
 
 
 def broken_by(
