@@ -24,11 +24,12 @@ OUTSIDE = dict(os.environ)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Of a large matrix, leave every nth case to the quick run, and mark the rest."""
+    """Of a slow matrix, leave every nth case to the quick run, and mark the rest."""
     places = collections.Counter()
     for item in items:
         if matrix := item.get_closest_marker("matrix"):
-            if places[item.function] % matrix.kwargs["step"]:
+            # Each test starts at another case, so that it isn't always pip's that is taken.
+            if (places[item.function] + len(item.originalname)) % matrix.kwargs["step"]:
                 item.add_marker("rest")
             places[item.function] += 1
 

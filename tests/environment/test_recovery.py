@@ -46,6 +46,7 @@ def kill_upgrade(cli, pypi, python):
     return kill
 
 
+@pytest.mark.matrix(step=3)
 @pytest.mark.parametrize(
     "command",
     [

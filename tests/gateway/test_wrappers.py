@@ -88,6 +88,7 @@ def test_no_index_goes_round_the_gateway_and_each_still_serves(install, make_ind
     assert installed("venv") == expected | {"lib": "1.0 pypi", "linked": "1.0 folder"}, done.stderr
 
 
+@pytest.mark.matrix(step=3)
 @pytest.mark.parametrize("how", ["variable", "configuration"])
 def test_a_proxy_carries_our_requests_but_not_the_installers(install, make_index, pypi, how):
     proxy = make_index("proxy")
