@@ -104,3 +104,14 @@ def test_a_private_twin_of_the_main_package_is_not_taken_for_it(make_session, py
     files = {"acme/lib/__init__.py": "import a", "acme/_lib/__init__.py": "import b"}
     pypi.wheel("acme-lib", files=files)
     assert missing(make_session(PI4).resolve("acme-lib")) == "a"
+
+
+@pytest.mark.parametrize(("compiled", "expected"), [("core", "a"), ("other", "a cython")])
+def test_cython_is_not_needed_by_a_module_that_it_compiled(make_session, pypi, compiled, expected):
+    files = {
+        "lib/__init__.py": "from . import core",
+        "lib/core.py": "import a, cython\nfrom cython.cimports import libc",
+        f"lib/{compiled}.abi3.so": "",
+    }
+    pypi.wheel("lib", files=files)
+    assert missing(make_session(PI4).resolve("lib")) == expected

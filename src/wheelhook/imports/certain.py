@@ -18,5 +18,5 @@ def certain_imports(wheel: Wheel, device: Device) -> list[Import]:
         except RecursionError:  # no real package nests its conditions so deep
             return []
 
-    key = f"imports-3-{device.implementation}-{device.python}-{device.machine}"
+    key = f"imports-4-{device.implementation}-{device.python}-{device.machine}"
     return [Import(*row) for row in wheel.remember(key, read)]

@@ -109,7 +109,7 @@ class _Reader:
                 continue
             asked.add(name)
             own = [prefix for prefix in prefixes(name) if prefix in self.modules]
-            if not own and importer and name.partition(".")[0] not in self._standard:
+            if not own and importer and not self._is_given(name.partition(".")[0], importer):
                 found.append(Import([[".".join(name.split(".")[:_MOST_PARTS])]], importer))
             for module in (module for module in own if module not in seen):
                 seen.add(module)
@@ -120,6 +120,13 @@ class _Reader:
                     else:
                         waiting.append((step, member))
         return found
+
+    def _is_given(self, top: str, importer: str) -> bool:
+        """Whether a module needs no package. Cython compiles its own imports away."""
+        if top != "cython":
+            return top in self._standard
+        stem = importer.removesuffix("py")
+        return any(path.startswith(stem) and path.endswith(".so") for path in self._wheel.members)
 
     def _parsed(self, member: str) -> list[ast.stmt]:
         if member.endswith(".py") and member not in self._statements:
