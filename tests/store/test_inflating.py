@@ -47,3 +47,11 @@ def test_a_damaged_large_member_is_refused(make_session, pypi, site, part):
     with pytest.raises(VerificationError, match="is refused"):
         make_session().install("lib")
     assert not site.exists()
+
+
+@pytest.mark.usefixtures("inflater")
+def test_a_large_member_still_passes_through_zipfiles_own_checks():
+    with zipfile.ZipFile(io.BytesIO(wheel().data)) as archive:
+        archive.getinfo(MEMBER).flag_bits |= 0x20
+        with pytest.raises(NotImplementedError, match="patched data"):
+            inflating.open_whole(archive, MEMBER)

@@ -5,6 +5,7 @@ It is nearly three times as fast as zlib, but only takes a member whole, in memo
 
 from __future__ import annotations
 
+import copy
 import functools
 import io
 import zipfile
@@ -28,9 +29,9 @@ def open_whole(archive: zipfile.ZipFile, member: str) -> IO[bytes]:
 
 def _packed(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
     """The member's compressed bytes, which `zipfile` gives if it is told that they are stored."""
-    stored = zipfile.ZipInfo(info.filename)
-    stored.header_offset = info.header_offset
-    stored.file_size = stored.compress_size = info.compress_size
+    stored = copy.copy(info)  # so that `zipfile` still checks its flags and its bounds
+    stored.compress_type, stored.file_size = zipfile.ZIP_STORED, info.compress_size
+    del stored.CRC  # which is that of the unpacked bytes
     with archive.open(stored) as stream:
         return stream.read()
 
