@@ -113,17 +113,15 @@ def _stage(changes: Changes, workspace: str, link: bool, reporter: Reporter) -> 
     """Build every new file under the workspace's `new/`."""
     os.mkdir(f"{workspace}/old")
     os.mkdir(f"{workspace}/new")
+    for folder in changes.folders:
+        os.mkdir(f"{workspace}/new/{folder}")
     by_owner = grouped_by(lambda item: item[1].owner, changes.files.items())
-    made = {""}
 
     def stage(owner: str) -> None:
         files = by_owner[owner]
         for done, (path, file) in enumerate(files, start=1):
             raise_if_cancelled()
-            folder, target = path.rpartition("/")[0], f"{workspace}/new/{path}"
-            if folder not in made:
-                os.makedirs(f"{workspace}/new/{folder}", exist_ok=True)
-                made.add(folder)
+            target = f"{workspace}/new/{path}"
             if not (link and file.may_link and _try_to_link(file, target)):
                 _write(target, file)
             if done == len(files) or not done % _FILES_AN_EVENT:

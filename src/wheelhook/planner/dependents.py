@@ -49,9 +49,9 @@ def _namesakes(plan: Plan, installed: Mapping[str, Distribution]) -> Iterator[Ve
     for package in plan.packages:
         if package.name not in plan.removed or package.direct_url:
             continue
-        if origin := installed[package.name].read_json("direct_url.json").get("url"):
+        if origin := installed[package.name].origin:
             message = (
-                f"{package.name} came from {origin}, and is replaced by version "
+                f"{package.name} came from {origin.url}, and is replaced by version "
                 f"{package.version} from {package.file.source}"
             )
             yield Verdict.warn("origin", message)

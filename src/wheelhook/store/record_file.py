@@ -35,7 +35,7 @@ def parse_record(text: str) -> list[RecordRow]:
 
 
 def format_record(rows: Sequence[tuple[str, str, str]]) -> bytes:
-    # `csv` takes ten times as long, and is only needed for a name that must be quoted.
+    # `csv` takes four times as long, and is only needed for a name that must be quoted.
     text = "".join([f"{path},{hash_},{size}\n" for path, hash_, size in rows])
     if sum(map(text.count, ',"\r\n')) != 3 * len(rows):
         quoted = io.StringIO()

@@ -98,11 +98,12 @@ class StoredWheel:
 
         with self.reading():
             with self._lock:
-                path = "" if self._open_zip else self.archive()
-                with refusing(self.file.filename):
-                    archive = self._open_zip = self._open_zip or open_zip(path)
+                if not self._open_zip:
+                    path = self.archive()
+                    with refusing(self.file.filename):
+                        self._open_zip = open_zip(path)
             with refusing(self.file.filename):
-                yield archive
+                yield self._open_zip
 
     def _examine(self) -> dict[str, Any]:
         from wheelhook.store.archive import examine
