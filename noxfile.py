@@ -114,7 +114,7 @@ def lowest(session: nox.Session) -> None:
     """The test suite, with the lowest version of each dependency that we declare."""
     session.install(*LOWEST_PINS)
     prepare_tests(session)
-    session.run("pytest", "-q", "-n", "auto", *session.posargs)
+    session.run("pytest", "-q", "-n", "auto", "-m", "not arm and not real", *session.posargs)
 
 
 def install_flask(session: nox.Session, python: str, wheelhook: list[str]) -> None:

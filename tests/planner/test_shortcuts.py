@@ -7,7 +7,7 @@ import pytest
 from support import MANY_64, PI4, PI5, V6, V7, ZERO, downloads, installed
 from werkzeug import Response
 
-from wheelhook import NoFitError
+from wheelhook import NoFitError, VerificationError, hookimpl
 
 DEVICES = [ZERO, "pi2:bookworm", PI4, PI5, "pi4:trixie-64"]
 TAGS = ["py3-none-any", "py3-none-any", "py3-none-any", V6, V7, MANY_64]
@@ -109,7 +109,23 @@ def test_a_wheel_is_inspected_while_the_resolver_still_waits(make_session, piwhe
 
 def test_a_wrong_guess_that_is_refused_spoils_nothing(make_session, piwheels, site):
     piwheels.wheel("lib", "1.0")
-    piwheels.wheel("lib", "2.0", files={"../out.py": ""})
+    piwheels.wheel("lib", "2.0")
     piwheels.wheel("app", requires=["lib<2"])
-    make_session().install(["app==1.0", "lib"])
+    guessed = threading.Event()
+
+    class Refuser:
+        @hookimpl
+        def wheelhook_inspect(self, wheel):
+            if wheel.file.version.major == 2:
+                guessed.set()
+                raise VerificationError("it is refused")
+
+    def hold_back(request):
+        if "/app" in request.path:
+            guessed.wait(20)
+        return Response(status=404) if request.path.endswith(".metadata") else None
+
+    piwheels.intercept = hold_back
+    make_session(plugins=[Refuser()]).install(["app==1.0", "lib"])
+    assert guessed.is_set()
     assert installed(site) == {"app": "1.0 piwheels", "lib": "1.0 piwheels"}
