@@ -7,6 +7,7 @@ import functools
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from wheelhook.disk.cancelling import raise_if_cancelled
 from wheelhook.disk.workers import Once, Pool, affordable_workers
@@ -19,6 +20,9 @@ from wheelhook.model.releases import DistFile
 from wheelhook.model.text import counted
 from wheelhook.planner.review import Inspected
 from wheelhook.store.wheels import StoredWheel
+
+if TYPE_CHECKING:
+    from wheelhook.planner.reader import Reader
 
 # piwheels is a small service, and a Pi's Wi-Fi is no faster for more streams.
 _DOWNLOADS = 6
@@ -34,7 +38,7 @@ class Pipeline:
     """Has the verifier judge many files at once.
 
     With an `installation`, each wheel is unpacked and compiled as it arrives. Without one, wheels
-    are inspected in their archives.
+    are inspected in their archives, with the help of a `Reader` if a core is spare.
     """
 
     def __init__(self, verifier: Verifier, installation: Installation | None) -> None:
@@ -45,15 +49,34 @@ class Pipeline:
         # Unpacking is mostly Python, and more threads only slow it. Inspecting is mostly zlib.
         count = 1 if installation else affordable_workers(_INSPECTION_BYTES)
         self._inspections, self._workers = Pool(count), threading.Semaphore(count)
+        # One thread, since more would keep the resolver's requests waiting for the interpreter.
+        self._early = Pool(1, is_optional=True)
+        self._reader: Reader | None = None
+        self._is_closed, self._lock = False, threading.Lock()
+        # Wheels that are new to the cache may follow the first request, and it can start meanwhile.
+        if count > 1 and not self._operation.went_online.is_released:
+            self._operation.went_online.then(self._start_reader)
+
+    def _start_reader(self) -> None:
+        from wheelhook.planner.reader import Reader
+
+        with self._lock, contextlib.suppress(OSError):
+            if not self._is_closed:
+                self._reader = Reader(self._operation.store, self._operation.device)
+                self._early.submit(self._reader.wait)
 
     def close(self) -> None:
-        self._downloads.close()
-        self._inspections.close()
+        for pool in self._downloads, self._inspections, self._early:
+            pool.close()
+        with self._lock:
+            self._is_closed = True
+        if self._reader:
+            self._reader.close()
 
     def start_early(self, listed: JudgedFile, fetch: Fetch) -> None:
         """Begin on a wheel that the resolver will probably choose, if that takes no download."""
         if listed.file.is_wheel and self._operation.store.has(listed.file.sha256):
-            self._inspections.submit(functools.partial(self._prepare, listed, fetch))
+            self._early.submit(functools.partial(self._prepare, listed, fetch))
 
     def finished(self, files: Sequence[JudgedFile], fetch: Fetch) -> Iterator[Inspected]:
         """The result for each file, as it is done. The first error is raised."""
@@ -104,6 +127,8 @@ class Pipeline:
             self._operation.reporter.progress(wheel.file.name, "inspect")
             if self._installation:
                 self._installation.unpack(wheel)
+            elif self._reader:
+                self._reader.read(wheel)
             judged = self._verifier.verify(listed, wheel)
             if self._installation and not judged.rejected:
                 self._installation.compile(wheel)
