@@ -102,6 +102,7 @@ def test_a_command_imports_only_what_it_uses(cli, pypi):
     )
     warm = imported_by("sync", "--target", "other")
     assert "wheelhook.planner.resolver.solver" in warm and not {"requests", "installer"} & warm
+    assert not [name for name in warm if name.startswith("wheelhook.builtins.toolchains")]
 
 
 def test_a_missing_choice_is_listed_plainly(cli):

@@ -78,7 +78,8 @@ class Attempt(Build):
         if self._place.must_be_pure:
             toolchains = [Recipe(variables={"CC": "false", "CXX": "false"})]
         else:
-            toolchains = operation.hook.wheelhook_toolchain(build=self, settings=operation.settings)
+            hook = operation.plugins.build_hook
+            toolchains = hook.wheelhook_toolchain(build=self, settings=operation.settings)
         self.recipe = recipe = combined([self.recipe, *toolchains])
         if self.root:
             self.root.add(recipe.build_packages)

@@ -157,7 +157,7 @@ class Builds:
         released = _released(source, attempt.project, finder)
         dates_of = functools.partial(_dates_of_usable, finder, attempt.asked)
         failure = BuildFailure(log, *what_matters(log), released, tools, dates_of)
-        answers = operation.hook.wheelhook_remedy(
+        answers = operation.plugins.build_hook.wheelhook_remedy(
             build=attempt, failure=failure, settings=operation.settings
         )
         proposed = [remedy for answer in answers for remedy in answer]

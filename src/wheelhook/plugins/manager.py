@@ -54,6 +54,7 @@ BUILT_IN = {
     "python-tag": "rules.python_tag",
     "platform": "rules.platform",
 }
+_ONLY_FOR_BUILDS = ("remedies.", "toolchains.")
 
 
 class _Found(NamedTuple):
@@ -67,7 +68,8 @@ class _Found(NamedTuple):
 class Plugins:
     """One session's plugins: the built-in ones, the installed ones and `extra`.
 
-    `hook` calls them. `owners` gives a plugin's name by the `id` of a source that it made.
+    `hook` calls them, but for the built-in toolchains and remedies, which most runs needn't import.
+    `build_hook` calls all. `owners` gives a plugin's name by the `id` of a source that it made.
     """
 
     def __init__(
@@ -84,20 +86,23 @@ class Plugins:
         self.others_hooks: set[str] = set()
         if self._others:  # their faults show at once; ours can wait until a hook is called
             self._validate_others()
-        self._loaded: Once[None, pluggy.HookRelay] = Once()
+        self._managers: Once[bool, pluggy.PluginManager] = Once()
 
     @property
     def hook(self) -> pluggy.HookRelay:
-        return self._loaded.get(None, self._load)
+        return self._manager(for_builds=False).hook
+
+    @property
+    def build_hook(self) -> pluggy.HookRelay:
+        return self._manager(for_builds=True).hook
 
     def describe(self) -> tuple[PluginInfo, ...]:
         """Every plugin, disabled or not: the built-in ones first, then by name."""
         from wheelhook.model.reports import PluginInfo
 
-        self._loaded.get(None, self._load)
-        described = []
+        manager, described = self._manager(for_builds=True), []
         for name, origin in self._origins.items():
-            hooks = tuple(hook.name for hook in _hooks_of(self._manager, name))
+            hooks = tuple(hook.name for hook in _hooks_of(manager, name))
             described.append(PluginInfo(name, origin, hooks, name not in self._disabled))
         described.sort(key=lambda plugin: (plugin.origin != _BUILT_IN_ORIGIN, plugin.name))
         return tuple(described)
@@ -130,7 +135,7 @@ class Plugins:
 
     def implementing(self, hook: str) -> list[str]:
         """The names of the plugins that implement a hook."""
-        return [impl.plugin_name for impl in getattr(self.hook, hook).get_hookimpls()]
+        return [impl.plugin_name for impl in getattr(self.build_hook, hook).get_hookimpls()]
 
     def fingerprint(self, hooks: Iterable[str], settings: Settings) -> dict[str, Any]:
         """By name, what each plugin with one of these hooks is: its code and its settings."""
@@ -140,7 +145,7 @@ class Plugins:
         tables = {normalise(name): table for name, table in settings.plugin.items()}
         found = {}
         for hook in hooks:
-            for impl in getattr(self.hook, hook).get_hookimpls():
+            for impl in getattr(self.build_hook, hook).get_hookimpls():
                 name, code = impl.plugin_name, ""
                 if name not in BUILT_IN:
                     with contextlib.suppress(OSError, TypeError):  # it has no source
@@ -156,15 +161,18 @@ class Plugins:
             name += "+"
         self._others.append(_Found(name, "passed to Session", lambda: plugin))
 
-    def _load(self) -> pluggy.HookRelay:
-        self._manager = _new_manager()
-        for name, module in BUILT_IN.items():
-            if name not in self._disabled:
-                plugin = importlib.import_module(f"wheelhook.builtins.{module}")
-                self._manager.register(plugin, name)
-        for name, copy in self._copies.items():
-            self._manager.register(copy, name)
-        return self._manager.hook
+    def _manager(self, *, for_builds: bool) -> pluggy.PluginManager:
+        def load() -> pluggy.PluginManager:
+            manager = _new_manager()
+            for name, module in BUILT_IN.items():
+                is_needed = for_builds or not module.startswith(_ONLY_FOR_BUILDS)
+                if is_needed and name not in self._disabled:
+                    manager.register(_hooks_in(f"wheelhook.builtins.{module}"), name)
+            for name, copy in self._copies.items():
+                manager.register(copy, name)
+            return manager
+
+        return self._managers.get(for_builds, load)
 
     def _claim_name(self, name: str, origin: str) -> None:
         if name in self._origins and name not in self._disabled:
@@ -226,6 +234,15 @@ def _new_manager() -> pluggy.PluginManager:
     manager = pluggy.PluginManager(_GROUP)
     manager.add_hookspecs(hookspecs)
     return manager
+
+
+def _hooks_in(module: str) -> ModuleType:
+    """A module's hooks alone, since pluggy is slow to look at each of its other names."""
+    hooks = ModuleType(module)
+    for name, function in vars(importlib.import_module(module)).items():
+        if name.startswith(f"{_GROUP}_"):
+            setattr(hooks, name, function)
+    return hooks
 
 
 def _hooks_of(manager: pluggy.PluginManager, name: str) -> list[pluggy.HookCaller]:
