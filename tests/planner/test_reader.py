@@ -31,6 +31,7 @@ def readers(piwheels, monkeypatch):
 
     monkeypatch.setattr(Reader, "wait", noting_wait)
     monkeypatch.setattr(pipeline, "affordable_workers", lambda bytes_each: 2)
+    monkeypatch.setattr("wheelhook.planner.resolver.prefetch._MANY", 1)
     piwheels.intercept = hold_back
     piwheels.wheel("lib", "2.0", ABI3, files={"lib/_native.abi3.so": elf("v7-neon")})
     files = {"lib/_native.abi3.so": elf("v6"), "lib/__init__.py": "import tkinter"}
@@ -69,6 +70,18 @@ def test_a_damaged_member_gets_the_usual_error(make_session, piwheels, readers):
     with pytest.raises(VerificationError, match=r"bad-1\.0-py3-none-any\.whl is refused"):
         make_session(ZERO).resolve("bad")
     assert len(readers) == 1
+
+
+@pytest.mark.parametrize(("wheels", "expected"), [(3, 0), (20, 1)])
+def test_only_many_wheels_are_worth_a_reader(make_session, piwheels, monkeypatch, wheels, expected):
+    started, start = [], Reader.__init__
+    monkeypatch.setattr(Reader, "__init__", lambda *arguments: started.append(start(*arguments)))
+    monkeypatch.setattr(pipeline, "affordable_workers", lambda bytes_each: 2)
+    names = [f"lib{number}" for number in range(wheels)]
+    for name in names:
+        piwheels.wheel(name)
+    assert len(make_session().resolve(names).packages) == wheels
+    assert len(started) == expected
 
 
 def test_a_warm_run_starts_no_reader(make_session, readers, monkeypatch):

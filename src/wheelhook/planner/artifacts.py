@@ -74,6 +74,11 @@ class Artifacts:
         if self._pipeline:
             self._pipeline.start_early(listed, self.fetch)
 
+    def expect_many(self) -> None:
+        """Note that many files will probably be downloaded."""
+        if self._pipeline:
+            self._pipeline.start_reader()
+
     def fetch(self, file: DistFile) -> StoredWheel:
         """The wheel for a chosen file. An sdist, path or URL was admitted before it was opened."""
         if not file.is_wheel:

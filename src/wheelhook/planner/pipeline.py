@@ -52,26 +52,27 @@ class Pipeline:
         # One thread, since more would keep the resolver's requests waiting for the interpreter.
         self._early = Pool(1, is_optional=True)
         self._reader: Reader | None = None
-        self._is_closed, self._lock = False, threading.Lock()
-        # Wheels that are new to the cache may follow the first request, and it can start meanwhile.
-        if count > 1 and not self._operation.went_online.is_released:
-            self._operation.went_online.then(self._start_reader)
-
-    def _start_reader(self) -> None:
-        from wheelhook.planner.reader import Reader
-
-        with self._lock, contextlib.suppress(OSError):
-            if not self._is_closed:
-                self._reader = Reader(self._operation.store, self._operation.device)
-                self._early.submit(self._reader.wait)
+        self._lock = threading.Lock()
+        # If the call is online already, a plan for another device has read most of the wheels.
+        self._wants_reader = count > 1 and not self._operation.went_online.is_released
 
     def close(self) -> None:
         for pool in self._downloads, self._inspections, self._early:
             pool.close()
         with self._lock:
-            self._is_closed = True
+            self._wants_reader = False
         if self._reader:
             self._reader.close()
+
+    def start_reader(self) -> None:
+        """Get ready for many new wheels."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._wants_reader:
+                from wheelhook.planner.reader import Reader
+
+                self._wants_reader = False
+                self._reader = Reader(self._operation.store, self._operation.device)
+                self._early.submit(self._reader.wait)
 
     def start_early(self, listed: JudgedFile, fetch: Fetch) -> None:
         """Begin on a wheel that the resolver will probably choose, if that takes no download."""

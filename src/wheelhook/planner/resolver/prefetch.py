@@ -15,6 +15,8 @@ from wheelhook.net.client import CONNECTIONS
 from wheelhook.planner.resolver.candidates import Candidate, Candidates
 
 _BATCH = 8
+# Starting a reader takes about as long as reading this many wheels.
+_MANY = 12
 
 
 class Prefetcher:
@@ -63,6 +65,9 @@ class Prefetcher:
             if key in self._seen:
                 return
             self._seen.add(key)
+            is_many = len(self._seen) == _MANY
+        if is_many:
+            self._went_online.then(self._candidates.artifacts.expect_many)
         self._went_online.then(lambda: self._pool.submit(quietly))
 
     def _follow(self, requirement: Requirement) -> None:
