@@ -55,7 +55,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def rest(session: nox.Session) -> None:
-    """The cases of the slowest matrices that `tests` leaves out, to stay quick."""
+    """The slow tests and matrix cases that `tests` leaves out, to stay quick."""
     prepare_tests(session)
     session.run("pytest", "-q", "-n", "auto", "-m", "rest", *session.posargs)
 

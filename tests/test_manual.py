@@ -62,6 +62,7 @@ def test_the_references_leave_nothing_out():
     assert missing("selection.md", set(rules) - set(of_builds)) == []
 
 
+@pytest.mark.rest
 def test_the_tutorials_plugin_changes_the_choice_of_every_installer(indexes, pypi, monkeypatch):
     tutorial = DOCS / "first-plugin.md"
     for block in blocks(tutorial, "python", "toml"):
@@ -80,6 +81,7 @@ def test_the_tutorials_plugin_changes_the_choice_of_every_installer(indexes, pyp
     assert number == 2 and "1 passed" in run("pytest", "-q", "blocklist")
 
 
+@pytest.mark.rest
 def test_the_warnings_remedy_example(indexes, pypi, site, monkeypatch):
     compiling = "['cc', '-Wall', '-Werror', '-c', 'a.c', *shlex.split(os.environ['CPPFLAGS'])]"
     pypi.sdist(
@@ -94,6 +96,7 @@ def test_the_warnings_remedy_example(indexes, pypi, site, monkeypatch):
     assert installed(site) == {"strict": "1.0 built"}
 
 
+@pytest.mark.rest
 def test_the_licence_policy_example(indexes, pypi, site, monkeypatch):
     install_plugin(ROOT / "examples/licence-policy", monkeypatch)
     for version, licence in ("1.0", "GPL-3.0-only OR ISC"), ("2.0", "ISC AND SSPL-1.0"):

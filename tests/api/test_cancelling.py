@@ -47,6 +47,7 @@ def left_behind(tmp_path):
     return look
 
 
+@pytest.mark.rest
 def test_a_cancelled_upgrade_leaves_the_old_or_the_new_and_nothing_running(
     venv_session, pypi, python, left_behind, tmp_path
 ):

@@ -112,6 +112,7 @@ def test_without_isolation_a_build_sees_the_environment(cli, pypi, python):
 
 
 @pytest.mark.parametrize("host", [["pip"], ["uv", "pip"]], ids=" ".join)
+@pytest.mark.rest
 def test_a_host_is_given_the_wheel_that_we_built(indexes, pypi, python, host):
     pypi.sdist("gpio", before="import os; os.environ['FROM_RECIPE']")
     write("wheelhook.toml", '[recipe.gpio]\nvariables = { FROM_RECIPE = "1" }')

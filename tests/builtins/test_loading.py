@@ -96,6 +96,7 @@ def test_the_board_may_have_a_library_that_debian_dropped(make_session, piwheels
 
 
 @pytest.mark.parametrize("requires", [[], ["old-ssl"]])
+@pytest.mark.rest
 def test_a_host_gets_the_same_answer_on_a_dropped_library(indexes, pypi, site, requires):
     pypi.wheel("old-ssl", files={"old_ssl/libssl.so.1.1": b""})
     pypi.wheel("lib", "1.0")

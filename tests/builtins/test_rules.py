@@ -159,6 +159,7 @@ def document(listed):
 
 
 @given(releases)
+@pytest.mark.rest
 def test_the_zero_gets_the_newest_release_that_it_can_run(listed):
     fitting = [
         Version(version)
@@ -174,6 +175,7 @@ def test_the_zero_gets_the_newest_release_that_it_can_run(listed):
 
 
 @given(releases)
+@pytest.mark.rest
 def test_a_documents_order_means_nothing(listed):
     assert judge_document(document(listed), PI4) == judge_document(
         document(dict(reversed(listed.items()))), PI4

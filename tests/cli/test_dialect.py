@@ -203,6 +203,7 @@ def test_a_program_that_never_asked_the_gateway_is_named(indexes):
     assert "true never asked" in attempt("wheelhook", "run", "true").stderr
 
 
+@pytest.mark.rest
 def test_pip_says_when_it_is_not_in_the_venv_at_hand(indexes):
     assert attempt("wheelhook", "pip", "list").stderr == ""
     make_venv(".venv")

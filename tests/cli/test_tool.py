@@ -73,6 +73,7 @@ def test_another_programs_command_is_replaced_only_by_force(cli, pypi):
     assert (BIN / "print").is_symlink()
 
 
+@pytest.mark.rest
 def test_one_tool_that_fails_to_upgrade_stops_no_other(cli, pypi):
     for name in "first", "second":
         pypi.wheel(name, scripts=[name])

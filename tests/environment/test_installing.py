@@ -41,6 +41,7 @@ def files_in(folder):
 
 
 @pytest.mark.parametrize("folder", ["venv", "a venv with spaces"])
+@pytest.mark.rest
 def test_every_part_of_a_wheel_lands_and_pip_can_remove_it_all(make_session, pypi, folder):
     python = make_venv(folder)
     before = files_in(folder)

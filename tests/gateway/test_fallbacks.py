@@ -51,6 +51,7 @@ def test_a_local_projects_dependencies_count_as_asked_for(site):
     assert "display==1.0" in done.stdout
 
 
+@pytest.mark.rest
 def test_run_only_warns(site):
     done = attempt("wheelhook", "run", "--", "sh", "-c", f"pip install --target {site} display")
     assert done.returncode == 0
@@ -58,6 +59,7 @@ def test_run_only_warns(site):
     assert "wheelhook run --build bus --" in done.stderr
 
 
+@pytest.mark.rest
 def test_a_uv_project_stops_unless_the_version_is_locked():
     write("pyproject.toml", PROJECT.format(["pins"]))
     assert "WHEELHOOK_BUILD=pins wheelhook uv lock" in attempt("wheelhook", "uv", "lock").stderr

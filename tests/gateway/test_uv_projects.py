@@ -47,6 +47,7 @@ def origins(venv):
     return sorted(path.read_text() for path in Path(venv).rglob("direct_url.json"))
 
 
+@pytest.mark.rest
 def test_the_lock_never_names_the_gateway_while_uv_runs(pypi, tmp_path):
     pypi.wheel("lib")
     pypi.wheel("other")
@@ -62,6 +63,7 @@ def test_the_lock_never_names_the_gateway_while_uv_runs(pypi, tmp_path):
     assert installed("app/.venv").keys() == {"app", "lib"}
 
 
+@pytest.mark.rest
 def test_a_killed_first_sync_leaves_no_gateway_behind(pypi, tmp_path):
     pypi.wheel("lib")
     project(".", "app", ["lib"])
@@ -103,6 +105,7 @@ def test_two_services_may_start_at_once(pypi):
         assert list(pool.map(lambda _: uv("run", "serve"), range(3))) == ["lib 1.0\n"] * 3
 
 
+@pytest.mark.rest
 def test_a_workspace_with_path_sources_gets_what_plain_uv_gives(pypi, tmp_path, monkeypatch):
     pypi.wheel("lib")
     pypi.wheel("tool")

@@ -147,6 +147,7 @@ def test_an_upstream_failure_is_named(install, pypi):
     )
 
 
+@pytest.mark.rest
 def test_upload_times_are_supplied_for_piwheels(piwheels, site):
     piwheels.wheel("lib")
     piwheels.wheel("lib", "2.0")
@@ -221,6 +222,7 @@ EXPECTED = {"lib": "1.0 pypi", "built": "1.0 piwheels"}
         ),
     ],
 )
+@pytest.mark.rest
 def test_what_an_installer_locks_works_without_us(stocked, site, command, output, later):
     write("r.in", "lib")
     printed = run("wheelhook", *command.split())
@@ -231,6 +233,7 @@ def test_what_an_installer_locks_works_without_us(stocked, site, command, output
     assert installed(site) == EXPECTED
 
 
+@pytest.mark.rest
 def test_reports_and_compiled_requirements_name_the_real_places(stocked, pypi, piwheels):
     report = json.loads(
         run("wheelhook", "pip", "install", "-q", "--dry-run", "--report", "-", "lib")
@@ -247,6 +250,7 @@ def test_reports_and_compiled_requirements_name_the_real_places(stocked, pypi, p
     )
 
 
+@pytest.mark.rest
 def test_a_uv_project_keeps_real_urls_other_platforms_and_its_pins(stocked, pypi):
     write(
         "pyproject.toml",
@@ -366,6 +370,7 @@ def test_uvs_cache_keeps_one_copy_and_the_apt_list_stays_whole(pypi, piwheels):
 
 
 @pytest.mark.usefixtures("indexes")
+@pytest.mark.rest
 def test_pip_builds_a_pinned_sdist_once(pypi):
     sdist = pypi.sdist("lib")
     write("pins.txt", f"lib==1.0 --hash=sha256:{sdist.sha256}")
@@ -375,6 +380,7 @@ def test_pip_builds_a_pinned_sdist_once(pypi):
 
 
 @pytest.mark.usefixtures("indexes")
+@pytest.mark.rest
 def test_uvs_cache_never_stands_in_for_a_namesake_from_elsewhere(pypi, make_index):
     pypi.wheel("lib")
     (private := make_index("private")).wheel("lib")

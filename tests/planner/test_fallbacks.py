@@ -172,6 +172,7 @@ class TestWithinASeries:
         assert installed(site) == {"app": "2.1 pypi"}
 
     @pytest.mark.parametrize("installer", [["pip"], ["uv", "pip"]], ids=" ".join)
+    @pytest.mark.rest
     def test_pip_and_uv_agree(self, pypi, indexes, site, installer):
         pypi.wheel("suite", requires=["app"])
         command = ["wheelhook", *installer, "install", "--target", site]

@@ -230,6 +230,7 @@ def test_a_pi_gets_the_requirements_of_piwheels_twin(
 
 @pytest.mark.usefixtures("indexes")
 @pytest.mark.parametrize("installer", [["pip"], ["uv", "pip"]], ids=["pip", "uv"])
+@pytest.mark.rest
 def test_behind_an_installer_it_is_named_unless_the_venv_has_it(pypi, installer):
     pypi.wheel("lib", files={"lib/__init__.py": "import present, stray"})
     python = make_venv("venv")

@@ -65,6 +65,7 @@ def test_an_upgrade_stops_short_of_a_version_that_needs_a_stranger(private):
     assert installed("venv") == {"app": "2.0 private", "lib": "1.0 pypi"}
 
 
+@pytest.mark.rest
 def test_a_sync_logs_in_and_holds_an_older_lock_to_todays_list(private):
     wheelhook("lock", "app", "-o", "pylock.toml")
     configure(private)
@@ -77,6 +78,7 @@ def test_a_sync_logs_in_and_holds_an_older_lock_to_todays_list(private):
     assert installed("venv") == {"app": "1.0 private", "lib": "1.0 pypi"}
 
 
+@pytest.mark.rest
 def test_a_lock_of_uvs_can_be_synced(private):
     write("pyproject.toml", '[project]\nname = "mine"\nversion = "1"\ndependencies = ["app"]')
     wheelhook("uv", "lock")
