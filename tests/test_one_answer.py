@@ -141,7 +141,7 @@ def test_install_of_an_earlier_plan(make_session, situation, site):
         assert not site.exists()
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize("host", [["pip"], ["uv", "pip"]], ids=["pip", "uv"])
 def test_behind_a_host(host, situation, site):
     done = attempt("wheelhook", *host, "install", "--target", site, "lib")

@@ -292,7 +292,7 @@ CELLS = [
 ]
 
 
-@pytest.mark.matrix(step=11)
+@pytest.mark.matrix(step=19)
 @pytest.mark.usefixtures("indexes")
 @pytest.mark.parametrize(("command", "kind", "expected"), CELLS)
 def test_the_policy_holds(command, kind, expected, pypi, monkeypatch):

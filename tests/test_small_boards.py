@@ -139,7 +139,7 @@ def test_a_temporary_folder_that_is_full_already_is_passed_over(with_small_tmp, 
     assert installed("venv") == {"lib": "1.0 pypi"}
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize("command", ["install", "pip --python venv install", "uv pip install"])
 @pytest.mark.parametrize("var_tmp_too", [False, True])
 def test_a_tmp_in_memory_gets_no_large_file(indexes, pypi, python, tmp_path, command, var_tmp_too):

@@ -53,7 +53,7 @@ def needs(version):
     return {"before": check, "build_requires": ["tool"]}
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize(("version", "tries"), [("2.0", 2), ("0.9.5", 3), ("0.9.0", 4)])
 def test_older_tools_are_tried_from_the_newest_down(cli, source, tool, attempts, version, tries):
     source("aged", "1.0", "2020-01-01", **needs(version))

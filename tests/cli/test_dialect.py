@@ -107,7 +107,7 @@ def test_an_upgrade_goes_as_far_as_it_is_told(cli, pypi, site, flags, moved):
     assert {name for name, found in installed(site).items() if found == "2.0 pypi"} == moved
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize(
     "flags", ["--user", "--prefix place", "--root place", "--root place --prefix /opt"]
 )

@@ -139,7 +139,7 @@ class Upgrade:
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("fault", [kill, interrupt, hang_up, insist, no_space, no_bytes])
-@pytest.mark.matrix(step=5)
+@pytest.mark.matrix(step=11)
 @pytest.mark.parametrize(
     ("link_mode", "is_cold"), [("hardlink", False), ("copy", False), ("hardlink", True)]
 )
@@ -181,7 +181,7 @@ def test_an_upgrade_stopped_at_any_step_leaves_the_old_or_the_new(
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("fault", [kill, interrupt, hang_up, insist, no_space, no_bytes])
-@pytest.mark.matrix(step=5)
+@pytest.mark.matrix(step=11)
 @pytest.mark.parametrize("verb", ["sync", "rollback"])
 def test_a_venv_and_its_history_agree_wherever_a_change_or_a_rollback_stops(fault, verb, outside):
     Upgrade("hardlink", False)

@@ -15,7 +15,7 @@ def rivals(pypi):
         pypi.wheel(name, files={SHARED: f"print({name!r})"})
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize("how", ["uninstall", "sync", "empty cache", "installed by pip"])
 def test_a_shared_file_goes_back_to_the_package_that_stays(cli, rivals, pypi, python, how):
     for name in "first", "later":

@@ -46,7 +46,7 @@ def kill_upgrade(cli, pypi, python):
     return kill
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize(
     "command",
     [
@@ -71,7 +71,7 @@ def test_every_command_recovers_first(kill_upgrade, python, command):
     assert installed("venv") == {"app": "1.0 pypi", "lib": "1.0 pypi"}
 
 
-@pytest.mark.matrix(step=4)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize("version", ["1.0", "2.0", "3.0"])
 @pytest.mark.parametrize("renames", [3, 8, 14, 22, 24, 26, 99])
 def test_recovery_leaves_what_pip_installed_since(

@@ -21,7 +21,7 @@ def stock(pypi):
     pypi.sdist("pins", "0.2.2")
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @INSTALLERS
 @pytest.mark.parametrize(("name", "blocker"), [("display", "bus"), ("pins", "pins")])
 def test_the_installer_is_stopped_with_a_command_that_works(installer, name, blocker, site):

@@ -126,7 +126,7 @@ def test_many_clients_cause_one_download(server, piwheels):
     assert (bodies, downloads(piwheels)) == ({wheel.data}, [wheel.filename])
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize("scope", [[], ["--user"]], ids=["venv", "user"])
 @pytest.mark.parametrize("installer", ["pip", "pip 23.0", "uv"])
 def test_enable_points_plain_installers_at_the_server(

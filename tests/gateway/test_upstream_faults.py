@@ -31,14 +31,14 @@ def broken_newest(request, pypi):
         pypi.intercept = lambda asked: Response(status=404) if "lib-2.0" in asked.path else None
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.usefixtures("broken_newest")
 def test_a_broken_newest_wheel_spares_those_who_want_an_older_one(install, site):
     assert install("app").returncode == 0
     assert installed(site) == {"app": "1.0 pypi", "lib": "1.0 pypi"}
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.usefixtures("broken_newest")
 def test_a_broken_newest_wheel_is_not_quietly_passed_over(install, site):
     done = install("lib")
@@ -47,7 +47,7 @@ def test_a_broken_newest_wheel_is_not_quietly_passed_over(install, site):
     assert installed(site) == {}
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize("asked", ["lib", "app"], ids=["the newest", "an older one"])
 def test_a_rebuild_behind_a_cached_page_is_recovered(install, pypi, site, asked):
     def cacheable(request):

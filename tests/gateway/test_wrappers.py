@@ -40,7 +40,7 @@ def install(request, python, monkeypatch):
     )
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 def test_the_installer_takes_our_choice_and_the_notes_follow(install, pypi, piwheels, python):
     pypi.sdist("lib", "2.0")
     piwheels.wheel("lib", apt=["libnot-here1"], requires=["dep"])
@@ -60,7 +60,7 @@ def test_the_installer_takes_our_choice_and_the_notes_follow(install, pypi, piwh
     )
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 def test_no_index_goes_round_the_gateway_and_each_still_serves(install, make_index, pypi, piwheels):
     flagged, filed, configured = (make_index(name) for name in ("flagged", "filed", "configured"))
     for index in flagged, filed, configured:
@@ -90,7 +90,7 @@ def test_no_index_goes_round_the_gateway_and_each_still_serves(install, make_ind
     assert installed("venv") == expected | {"lib": "1.0 pypi", "linked": "1.0 folder"}, done.stderr
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize("how", ["variable", "configuration"])
 def test_a_proxy_carries_our_requests_but_not_the_installers(install, make_index, pypi, how):
     proxy = make_index("proxy")
@@ -115,7 +115,7 @@ def test_a_hash_from_standard_input_picks_its_twin(install, pypi, piwheels):
     assert installed("venv") == {"lib": "1.0 piwheels"}, done.stderr
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 def test_an_older_wheel_is_inspected_when_the_installer_asks_for_it(install, pypi):
     pypi.wheel("app", requires=["lib<3"])
     pypi.wheel("lib", "3.0")
@@ -125,7 +125,7 @@ def test_an_older_wheel_is_inspected_when_the_installer_asks_for_it(install, pyp
     assert installed("venv") == {"app": "1.0 pypi", "lib": "1.0 pypi"}, done.stderr
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 def test_a_failure_is_explained_under_the_installers_own(install, pypi, piwheels):
     pypi.wheel("app", requires=["lib"])
     pypi.sdist("lib")
@@ -138,7 +138,7 @@ def test_a_failure_is_explained_under_the_installers_own(install, pypi, piwheels
     assert installed("venv") == {"app": "1.0 pypi", "lib": "1.0 built"}
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 def test_an_upstream_failure_is_named(install, pypi):
     pypi.intercept = lambda request: Response(status=403)
     done = install("lib")

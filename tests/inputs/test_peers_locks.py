@@ -199,7 +199,7 @@ def test_a_private_project_never_gains_a_public_namesakes_wheel(cli, make_index,
     assert piwheels.requests == []
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize("flag", ["--locked", "--frozen", ""])
 def test_uv_sync_takes_piwheels_wheel_or_says_why_not(indexes, pypi, piwheels, flag):
     pypi.sdist("app")

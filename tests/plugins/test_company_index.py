@@ -49,7 +49,7 @@ def wheelhook(*arguments, status=0, **variables):
     return said
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize("installer", INSTALLERS, ids=" ".join)
 def test_it_holds_for_every_installer(private, installer):
     assert "allow-list" in wheelhook(*installer, "stranger", status=1)

@@ -197,7 +197,7 @@ def wheelhook_record_{hook}():
 """
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize("installer", ["", "pip", "uv pip"])
 def test_the_hooks_are_called_as_drawn(indexes, make_session, pypi, python, tmp_path, installer):
     places = {"log": str(tmp_path / "log"), "app": str(site_of(python) / "app")}

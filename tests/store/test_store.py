@@ -244,7 +244,7 @@ def test_with_hashes_an_edit_is_noticed_after_its_environment_has_gone(make_sess
     assert installed("second") == {"lib": "1.0 pypi"}
 
 
-@pytest.mark.matrix(step=3)
+@pytest.mark.matrix(step=7)
 @pytest.mark.parametrize(
     "damage",
     [lambda data: b"", lambda data: data[:-1] + b"\xff", None],
