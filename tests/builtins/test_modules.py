@@ -4,7 +4,7 @@ import pytest
 from packaging.version import Version
 from support import write
 
-from wheelhook.builtins.debian import libraries
+from wheelhook.builtins.debian import libraries, tables
 from wheelhook.devices.boards import named_device
 from wheelhook.plugins.manager import Plugins
 
@@ -82,11 +82,12 @@ def test_a_typelib_has_its_package(name, device, package):
 
 
 def test_an_install_that_asks_nothing_reads_neither_table(make_session, pypi, monkeypatch):
-    read, text = [], libraries._text
-    libraries._rows_with.cache_clear()
-    monkeypatch.setattr(libraries, "_text", lambda name: read.append(name) or text(name))
+    read, text = [], tables.text_of
+    libraries._rows_starting.cache_clear()
+    monkeypatch.setattr(tables, "text_of", lambda name: read.append(name) or text(name))
     pypi.wheel("six")
     make_session(TRIXIE).install("six")
+    assert read
     assert not {"modules.txt", "typelibs.txt"} & set(read)
 
 

@@ -4,12 +4,13 @@ import bisect
 import functools
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 from packaging.version import Version
 
+from wheelhook.builtins.debian.tables import lines_starting, lines_with
 from wheelhook.toolkit import SYSTEMS, Device, has_library
 
+_LIBRARIES = "libraries.txt"
 _COLUMNS = ("bullseye", "bookworm", "trixie")
 # Ubuntu 24.04 took trixie's t64 names, with an earlier glibc.
 _FIRST_GLIBCS = (Version("0"), SYSTEMS["bookworm"].glibc, Version("2.39"))
@@ -18,35 +19,31 @@ _FIRST_GLIBCS = (Version("0"), SYSTEMS["bookworm"].glibc, Version("2.39"))
 _RASPBERRY_PIS = re.compile(r"lib(camera|lgpio|rgpio|pigpio|pisp|kms|drm|wiringpi)", re.IGNORECASE)
 
 
-@functools.cache
-def _text(filename: str) -> str:
-    return Path(__file__).with_name(filename).read_text()
+def _rows(lines: Iterable[str]) -> dict[str, list[str]]:
+    """By the name that starts a line, its package in each release."""
+    rows = {}
+    for line in lines:
+        soname, *names = line.split()
+        for column in range(1, len(names)):
+            names[column] = names[column - 1] if names[column] == "=" else names[column]
+        rows[soname] = names
+    return rows
 
 
 @functools.lru_cache(maxsize=1024)
-def _rows_with(text: str, filename: str = "libraries.txt") -> dict[str, list[str]]:
-    """By name, its package in each release, from the lines that have `text`.
-
-    Searched, not parsed: an install asks about a few of its thousands of lines.
-    """
-    table, rows, position = _text(filename), {}, 0
-    while (found := table.find(text, position)) >= 0:
-        start, position = table.rfind("\n", 0, found + 1) + 1, table.index("\n", found + 1)
-        if start:  # the first line is the heading
-            soname, *names = table[start:position].split()
-            for column in range(1, len(names)):
-                names[column] = names[column - 1] if names[column] == "=" else names[column]
-            rows[soname] = names
-    return rows
+def _rows_starting(prefix: str, table: str = _LIBRARIES) -> dict[str, list[str]]:
+    return _rows(lines_starting(prefix, table))
 
 
 def _packages_of(soname: str) -> list[str]:
     """Its package in each release, or nothing if the table doesn't know it."""
-    return _rows_with(f"\n{soname} ").get(soname, [])
+    return _rows_starting(f"{soname} ").get(soname, [])
 
 
+@functools.lru_cache(maxsize=1024)
 def _rows_of(package: str) -> dict[str, list[str]]:
-    return {name: row for name, row in _rows_with(f" {package}").items() if package in row}
+    rows = _rows(lines_with(f" {package}", _LIBRARIES))
+    return {name: row for name, row in rows.items() if package in row}
 
 
 def _column(device: Device) -> int:
@@ -61,7 +58,7 @@ def nearest_release(device: Device) -> str:
 def soname_of(stem: str, device: Device) -> str | None:
     """The library that `ctypes.util.find_library(stem)` would find in the device's release."""
     prefix = f"lib{stem}.so."
-    sonames = [name for name in _rows_with(f"\n{prefix}") if package_of(name, device)]
+    sonames = [name for name in _rows_starting(prefix) if package_of(name, device)]
     return max(sonames, key=lambda name: Version(name.removeprefix(prefix)), default=None)
 
 
@@ -72,7 +69,7 @@ def package_of(soname: str, device: Device) -> str | None:
 
 def owner_of(name: str, filename: str, device: Device) -> str | None:
     """The package of a module in modules.txt, or of a typelib in typelibs.txt."""
-    row = _rows_with(f"\n{name} ", filename).get(name) if device.libc == "glibc" else None
+    row = _rows_starting(f"{name} ", filename).get(name) if device.libc == "glibc" else None
     package, _, only_width = row[_column(device)].partition(":") if row else ("-", "", "")
     if package == "-" or (only_width and device.is_32_bit_arm):
         return None
@@ -88,7 +85,7 @@ def lacks(device: Device, soname: str) -> bool:
 
 def comes_later(name: str, device: Device) -> bool:
     """Whether a library, by pkg-config's name for it, first came after the device's release."""
-    rows = _rows_with(f"\nlib{name.removeprefix('lib')}.so.").values()
+    rows = _rows_starting(f"lib{name.removeprefix('lib')}.so.").values()
     column = _column(device)
     is_new = all(package == "-" for row in rows for package in row[: column + 1])
     return bool(rows) and is_new and device.os in _COLUMNS and not _RASPBERRY_PIS.match(name)

@@ -3,9 +3,9 @@
 import functools
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from wheelhook.builtins.debian.libraries import nearest_release, owner_of
+from wheelhook.builtins.debian.tables import lines_starting
 from wheelhook.toolkit import (
     SYSTEMS,
     Build,
@@ -115,15 +115,8 @@ def _uses_pygobject(wheel: Wheel) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _row(name: str, release: str) -> list[str] | None:
-    # Searched, not parsed: an install asks for a few dozen of its thousands of lines.
-    text = _table(release)
-    start = text.find(f"\n{name} ") + 1
-    return text[start : text.index("\n", start)].split()[1:] if start else None
-
-
-@functools.cache
-def _table(release: str) -> str:
-    return Path(__file__).with_name(f"projects-{release}.txt").read_text()
+    line = next(lines_starting(f"{name} ", f"projects-{release}.txt"), None)
+    return line.split()[1:] if line else None
 
 
 def _names(cell: str) -> tuple[str, ...]:
