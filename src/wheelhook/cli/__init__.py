@@ -1,1 +1,7 @@
 """The command line: a file per command, which parses, calls `Session` and prints."""
+
+import gc
+
+# A short run makes few cycles, and collecting them costs a Pi more than the memory is worth.
+# This is not in `main`, since importing click alone would set off twenty collections.
+gc.set_threshold(200_000, 20, 20)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import gc
 import importlib
 import os
 import sys
@@ -128,8 +127,6 @@ def _show_usage_error(error: click.ClickException, *, as_json: bool) -> None:
 
 
 def main() -> NoReturn:
-    # A short run makes few cycles, and collecting them costs a Pi more than the memory is worth.
-    gc.set_threshold(200_000, 20, 20)
     threading.stack_size(_STACK_BYTES)
     try:
         handle_interrupts()
