@@ -1,7 +1,5 @@
 """Finds a wheel's ELF files, and tells the code that will be loaded from mere data."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, NamedTuple
 
@@ -94,14 +92,20 @@ def code_in(wheel: Wheel, device: Device) -> Code:
         return Code({}, {}, [], {})
     headers = _headers(wheel)
     binaries = {member: Binary(*row) for member, row in headers.items() if row}
-    for_machine = {path: binaries[path] for path in binaries if _is_in_folder_for(device, path)}
-    if not is_native:
-        return Code({}, binaries, [], for_machine)
-    imported = _imported(binaries, device)
+
+    def sort() -> list[list[str]]:
+        for_machine = [path for path in binaries if _is_in_folder_for(device, path)]
+        if not is_native:
+            return [[], [], for_machine]
+        unread = [member for member in headers if member not in binaries]
+        damaged = [member for member in unread if _is_imported(member, False, device)]
+        return [list(_imported(binaries, device)), damaged, for_machine]
+
+    key = f"code-1-{is_native}-{device.implementation}-{device.python_minor}-{device.machine}"
+    loaded, damaged, for_machine = wheel.remember(key, sort)
+    imported = {member: binaries[member] for member in loaded}
     optional = {member: binary for member, binary in binaries.items() if member not in imported}
-    unread = [member for member in headers if member not in binaries]
-    damaged = [member for member in unread if _is_imported(member, False, device)]
-    return Code(imported, optional, damaged, for_machine)
+    return Code(imported, optional, damaged, {path: binaries[path] for path in for_machine})
 
 
 def _imported(binaries: dict[str, Binary], device: Device) -> dict[str, Binary]:
