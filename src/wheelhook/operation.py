@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,9 +13,10 @@ from packaging.version import Version
 
 from wheelhook.disk.cancelling import Work, library_call
 from wheelhook.disk.durable import disk_errors
-from wheelhook.disk.workers import Latch
+from wheelhook.disk.workers import Latch, Once
 from wheelhook.model.device import Device
 from wheelhook.model.events import Reporter
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.policy import Policy
 from wheelhook.model.recipe import Recipe, combined
 from wheelhook.model.settings import Settings
@@ -26,7 +27,7 @@ from wheelhook.store.layout import Store
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen_dataclass
 class Operation:
     """The settings, policy, plugins, client, cache, reporter and device of one call.
 
@@ -66,6 +67,13 @@ class Operation:
 
     def recipe(self, name: str, version: Version) -> Recipe:
         """What the user and the plugins say that a project needs on the device."""
+        return self._recipes.get((name, version), lambda: self._ask_for_recipe(name, version))
+
+    @functools.cached_property
+    def _recipes(self) -> Once[tuple[str, Version], Recipe]:
+        return Once()
+
+    def _ask_for_recipe(self, name: str, version: Version) -> Recipe:
         answers = self.hook.wheelhook_recipe(
             name=name, version=version, device=self.device, settings=self.settings
         )

@@ -1,7 +1,5 @@
 """pip's requirements file format."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -72,7 +70,7 @@ class Line(NamedTuple):
     last: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Inputs:
     """Everything that a command was asked for.
 

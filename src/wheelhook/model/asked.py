@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, fields
+
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_dataclass
 class Requirements:
     """The command line's REQ, `-r`, `-c`, `-e`, `--extra` and `--group`."""
 
+    _: KW_ONLY
     packages: Sequence[str] = ()
     files: Sequence[str | os.PathLike[str]] = ()
     constraints: Sequence[str | os.PathLike[str]] = ()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, TypeVar
 
 from packaging import tags
 from packaging.version import Version
 
 from wheelhook.model.frozen import FrozenDict, frozen, settle
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.names import parse_version
 from wheelhook.model.systems import SYSTEMS
 
@@ -34,7 +35,7 @@ def _places(items: Iterable[T]) -> Mapping[T, int]:
     return FrozenDict({item: place for place, item in enumerate(dict.fromkeys(items))})
 
 
-@dataclass(frozen=True)
+@frozen_dataclass
 class Device:
     """A CPU, a libc and a Python.
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from wheelhook.model.device import Device
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.plan import Package
 from wheelhook.model.releases import DistFile, Release
 from wheelhook.model.verdict import Cause, Effect, Verdict, having
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class JudgedFile:
     """A file, and what the rules said of it."""
 
@@ -38,7 +38,7 @@ class JudgedFile:
         return having(self.verdicts, Effect.WARN, Effect.LAST_RESORT, Effect.SUSPECT)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class JudgedRelease:
     """A release, and what the rules said of it. `files` has the accepted first, best first."""
 
@@ -66,7 +66,7 @@ class JudgedRelease:
         }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Explanation:
     """The choice for one project, and every verdict behind it.
 

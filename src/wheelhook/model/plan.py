@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from packaging.version import Version
 
 from wheelhook.model.device import Device
 from wheelhook.model.frozen import frozen, settle
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.names import is_debian_package
 from wheelhook.model.urls import is_web, split_login
 from wheelhook.model.verdict import Effect, Verdict
@@ -23,7 +24,7 @@ BUILD_RECORD = "wheelhook-build.json"
 REPLAY_FORMAT = 1
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Package:
     """A chosen file.
 
@@ -108,7 +109,7 @@ def apt_needs(packages: Iterable[Package]) -> list[str]:
     return sorted({name for package in packages for name in package.apt})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Plan:
     """What will change in an environment.
 

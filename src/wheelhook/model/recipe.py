@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, field
 
 from packaging.version import Version
 
 from wheelhook.model.frozen import frozen, settle
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.names import is_debian_package
 from wheelhook.model.requirements import Requirement
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_dataclass
 class Recipe:
     """What a project needs that its metadata doesn't say, and what Debian has of it."""
 
+    _: KW_ONLY
     #: The packages that building it needs, beside a compiler and Python's headers.
     build_packages: tuple[str, ...] = ()
     #: The environment variables of its build.
@@ -60,10 +62,11 @@ class Recipe:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_dataclass
 class ModuleProvider:
     """What provides a module: a requirement, a Debian package, or either of the two."""
 
+    _: KW_ONLY
     requirement: str = ""
     debian_package: str = ""
 

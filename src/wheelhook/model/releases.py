@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from typing import Any
 
 from packaging.version import Version
 
 from wheelhook.model.frozen import settle
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.names import FileName, is_hash, is_sha256, parse_filename
 
 
@@ -23,7 +24,7 @@ class Role(enum.Enum):
     ADDITIVE = "additive"  # adds files, whichever source has the name
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class DistFile:
     """One wheel or sdist. Its project, version and tags are read from `filename`."""
 
@@ -93,7 +94,7 @@ class DistFile:
         return self._is_built
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Release:
     """One version. `skip_reason` and `unbuilt` say why piwheels has no file for it."""
 

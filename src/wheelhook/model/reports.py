@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from packaging.version import Version
 
 from wheelhook.model.frozen import frozen, settle
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.plan import Plan, versions_to_json
 from wheelhook.model.verdict import Verdict
 
@@ -29,7 +30,7 @@ def _plain(value: Any) -> Any:
     return value.to_json() if hasattr(value, "to_json") else value
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class LockResult:
     """A plan per device. `changed` says that `path` differed from what was locked now."""
 
@@ -42,7 +43,7 @@ class LockResult:
         return {"format": 1, **_fields(self)}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Finding:
     """Something wrong with an installed package, and what fixes it."""
 
@@ -55,7 +56,7 @@ class Finding:
         return _fields(self)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class PluginInfo:
     name: str
     origin: str
@@ -66,7 +67,7 @@ class PluginInfo:
         return _fields(self)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class CacheInfo:
     """What the cache holds. Sizes are bytes, and `freed` is what the call removed.
 
@@ -88,7 +89,7 @@ class CacheInfo:
         return {"format": 1, **_fields(self), "roots": roots}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Installed:
     """A package in an environment.
 
@@ -115,7 +116,7 @@ class Installed:
         return _fields(self, without=unknown)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Why:
     """Why a package is installed.
 
@@ -131,7 +132,7 @@ class Why:
         return {"format": 1, **self.package.to_json(), **_fields(self, without=["package"])}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Details:
     """An installed package in full. `files` are relative to `location`.
 
@@ -152,7 +153,7 @@ class Details:
         return {**self.package.to_json(), **_fields(self, without=["package"])}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Change:
     """A change that can be rolled back. `size` is the bytes that are kept for it."""
 
@@ -173,7 +174,7 @@ class Change:
         }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Repair:
     """What `check --fix` `found`, the `plan` that it carried out, and the findings that remain."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from packaging.markers import Marker
@@ -14,6 +13,7 @@ from packaging.version import Version
 
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.grouping import grouped_by
 from wheelhook.model.names import normalise
 
@@ -101,7 +101,7 @@ def holds(marker: Marker, environment: Mapping[str, str], where: str) -> bool:
         raise InputError(f"{where}: the marker `{marker}` can't be evaluated: {error}") from None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Request:
     """All that is being asked of one project at this point of a resolve.
 

@@ -1,9 +1,7 @@
 """Every setting, after all the places that can name one have been merged."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +9,7 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from wheelhook.model.frozen import frozen, settle
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.recipe import Recipe
 from wheelhook.model.urls import PYPI, Login
 
@@ -35,7 +34,7 @@ class AptArchive(NamedTuple):
     components: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen_dataclass
 class Settings:
     """Read-only. URLs here hold no credentials."""
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.version import Version
 
 from wheelhook.model.errors import Blocker, NoFitError, Rejection
 from wheelhook.model.errors import Cause as Cause
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.text import one_line
 
@@ -27,7 +28,7 @@ class Effect(enum.Enum):
     NEEDS_FILES = "needs-files"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Verdict:
     """A rule's name and one sentence. Make one with the class methods.
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any, Protocol
 
 from wheelhook.model import limits
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.names import normalise, parse_version
 
 if TYPE_CHECKING:
     from wheelhook.model.releases import DistFile
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass
 class Metadata:
     """The header fields of a METADATA file, with their names in lower case."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from wheelhook.environment.installed import Distribution
 from wheelhook.environment.installed_wheel import InstalledWheel
@@ -13,6 +12,7 @@ from wheelhook.finder.finder import identity
 from wheelhook.finder.verifier import built_in_vain
 from wheelhook.model import limits
 from wheelhook.model.explanation import JudgedFile
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.plan import Plan
 from wheelhook.model.reasons import refusal
 from wheelhook.model.requirements import Requirement
@@ -33,7 +33,7 @@ from wheelhook.planner.twins import board_requirements
 from wheelhook.planner.undeclared import Lack
 
 
-@dataclass(frozen=True)
+@frozen_dataclass
 class Round:
     """One resolution, with what follows from it. Each part is worked out when a check needs it.
 

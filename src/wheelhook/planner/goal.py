@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Container, Iterable, KeysView, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, field, replace
 from typing import NamedTuple
 
 from packaging.version import Version
 
 from wheelhook.model.bytecode import Shipped
 from wheelhook.model.device import Device
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.names import parse_version
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement, by_project
@@ -62,10 +63,11 @@ class LockFacts(NamedTuple):
     advice: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_dataclass
 class Goal:
     """What an environment should come to. What may enter is the `Policy`'s business."""
 
+    _: KW_ONLY
     requirements: Sequence[Requirement]
     #: Bounds of this goal's own. The user's constraints are in the policy.
     constraints: Sequence[Requirement] = ()

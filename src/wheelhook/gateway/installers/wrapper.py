@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +18,7 @@ from wheelhook.gateway.installers.port import open_port
 from wheelhook.gateway.installers.private_index import PrivateIndex, Report
 from wheelhook.gateway.installers.process import run_program
 from wheelhook.gateway.installers.steps import Step, steps_of
+from wheelhook.model.frozen_dataclass import frozen_dataclass
 
 if TYPE_CHECKING:
     from wheelhook.session import Session
@@ -68,7 +68,7 @@ def run_wrapped(
     return index.report(status)._replace(warnings=tuple(warnings))
 
 
-@dataclass(frozen=True)
+@frozen_dataclass
 class _StepRunner:
     """Runs a command's steps, and takes the gateway's addresses out of what they write."""
 
