@@ -33,10 +33,9 @@ _TRUTH = {
     **dict.fromkeys(["0", "false", "f", "no", "n", "off"], False),
 }
 # An age as uv takes it: "1 week 2 days", "36h", or ISO 8601's "P7D" and "PT12H".
-_AGE = re.compile(
-    r"P(?=.)(\d{1,5}[WD])*(T(\d{1,6}[HMS])+)?"
-    r"|(\d{1,6} ?(w(eeks?)?|d(ays?)?|h(ours?|rs?)?|m(inutes?|ins?)?|s(econds?|ecs?)?),? ?)+(ago)?",
-    re.IGNORECASE,
+_AGE = (
+    r"(?i)P(?=.)(\d{1,5}[WD])*(T(\d{1,6}[HMS])+)?"
+    r"|(\d{1,6} ?(w(eeks?)?|d(ays?)?|h(ours?|rs?)?|m(inutes?|ins?)?|s(econds?|ecs?)?),? ?)+(ago)?"
 )
 _UNITS = {
     unit[0]: timedelta(**{unit: 1}) for unit in ("weeks", "days", "hours", "minutes", "seconds")
@@ -110,7 +109,7 @@ def as_moment(value: Any, base: Path | None) -> datetime | None:
     if text.lower() == "false":
         return None
     try:
-        if _AGE.fullmatch(text):
+        if re.fullmatch(_AGE, text):
             parts = re.findall(r"(\d+) ?([a-z])", text.lower())
             age = sum((int(count) * _UNITS[unit] for count, unit in parts), timedelta())
             return datetime.now(UTC) - age

@@ -1,7 +1,5 @@
 """Reads what an ELF file needs in order to run, without running it."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import re
@@ -16,9 +14,7 @@ _MOST_VERSIONS = 10_000  # a damaged table may run in circles; a large real one 
 _DYNAMIC, _VERSIONS_NEEDED, _ARM_ATTRIBUTES = 6, 0x6FFFFFFE, 0x70000003
 _LOAD, _STACK, _EXECUTE = 1, 0x6474E551, 1
 # The value of Tag_CPU_arch (6), after any other attributes: each a tag, and a text or a number.
-_CPU_ARCH = re.compile(
-    rb"aeabi\0\x01.{4}(?:[\x04\x05\x41\x43][^\0]*\0|[^\x06][\x80-\xff]*.)*+\x06(.)", re.DOTALL
-)
+_CPU_ARCH = rb"(?s)aeabi\0\x01.{4}(?:[\x04\x05\x41\x43][^\0]*\0|[^\x06][\x80-\xff]*.)*+\x06(.)"
 # Tag_CPU_arch values. ARMv6T2 (8) has Thumb-2, which the Pi's ARMv6 lacks.
 _ARM_LEVELS = {6: 6, 7: 6, 8: 7, 9: 6, 10: 7, 11: 6, 12: 6, 13: 7}
 # Instructions that tell what code was compiled for, as the last bytes of a little-endian word.
@@ -232,7 +228,7 @@ def _has_executable_stack(segments: list[_Segment], header: Header) -> bool:
 
 
 def _arm_level(file: _ElfFile) -> int | None:
-    found = _CPU_ARCH.search(file.of_kind(_ARM_ATTRIBUTES)[0])
+    found = re.search(_CPU_ARCH, file.of_kind(_ARM_ATTRIBUTES)[0])
     if not found:
         return None
     value = found[1][0]

@@ -1,7 +1,5 @@
 """Runs the probe script in an interpreter, and remembers its answer."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Works out the renames that turn an environment into the next one. Touches nothing."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools

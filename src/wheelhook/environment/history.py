@@ -5,8 +5,6 @@ out, and `done` says where they were. `change.json` sums the change up, and `has
 old files' hashes, since they may still be hard links to files that someone edits elsewhere.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json

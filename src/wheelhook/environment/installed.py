@@ -1,7 +1,5 @@
 """Reads the packages in an environment, whoever installed them."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import glob

@@ -5,8 +5,6 @@ journal exists the swap can be undone from any point, any number of times. Renam
 `done` is the commit. `notes.json` has what a journal of format 1 has no place for.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import json

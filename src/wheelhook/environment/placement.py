@@ -1,7 +1,5 @@
 """Decides where each file of a cached wheel goes, and makes the package's metadata files."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Finds what inspection asks of other packages, and what a set of them doesn't give."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple

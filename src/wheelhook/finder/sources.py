@@ -13,7 +13,6 @@ from wheelhook.model.releases import DistFile, Release, Role, Source
 from wheelhook.model.settings import Settings
 from wheelhook.net.pages import Pages
 from wheelhook.operation import Operation
-from wheelhook.plugins.guards import blame
 
 Listing = tuple[Source, list[Release]]
 
@@ -230,6 +229,8 @@ class Sources:
         except WheelhookError:
             raise
         except Exception as error:
+            from wheelhook.plugins.guards import blame
+
             plugin = self._operation.plugins.owners.get(id(source), source.name)
             raise blame(plugin, f"failed in its source {source.name}", error) from error
         return releases

@@ -1,7 +1,5 @@
 """Tells which modules a wheel provides, and which a device will have."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

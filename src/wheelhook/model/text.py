@@ -3,7 +3,7 @@
 import re
 
 # C0 and C1 controls but newline, then the marks that reorder or split a line, then lone surrogates.
-_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _USERINFO = re.compile(r"://(?!git@)[^/\s]*@")
 
 
@@ -11,7 +11,9 @@ def printable(text: str) -> str:
     """`text` with its line breaks, but nothing that a terminal obeys and no URL's password."""
     if "@" in text:
         text = _USERINFO.sub("://****@", text)
-    return text if text.isprintable() else _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
+    if text.replace("\n", "").isprintable():
+        return text
+    return re.sub(_CONTROLS, lambda found: repr(found[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:

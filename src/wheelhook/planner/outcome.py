@@ -1,7 +1,5 @@
 """Turns a resolution, whose wheels have been inspected, into a Plan."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Keeps a plan from breaking the packages that it doesn't name."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple

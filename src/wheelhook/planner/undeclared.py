@@ -1,7 +1,5 @@
 """Finds what packages need that their metadata doesn't declare, and what would provide it."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple

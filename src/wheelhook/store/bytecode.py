@@ -1,7 +1,5 @@
 """Compiles each cached tree once per Python, in that Python, while other work goes on."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import json

@@ -4,8 +4,6 @@
 write back another tool's RECORD that has a file name which isn't UTF-8.
 """
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import csv

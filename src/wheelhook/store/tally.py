@@ -1,7 +1,5 @@
 """Measures the cache, and evicts entries to keep it within its limit."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

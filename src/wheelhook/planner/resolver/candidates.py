@@ -1,7 +1,5 @@
 """Lists a project's candidates in the order that they should be tried."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple

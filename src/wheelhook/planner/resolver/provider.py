@@ -1,7 +1,5 @@
 """Answers the solver's questions, and keeps what its errors and notes will need."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Resolves a goal into one candidate per project."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping

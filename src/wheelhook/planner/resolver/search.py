@@ -1,7 +1,5 @@
 """How widely one resolve looks."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
