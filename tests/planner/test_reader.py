@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 from support import ZERO, elf
@@ -17,7 +18,7 @@ ABI3 = "cp37-abi3-linux_armv6l"
 
 @pytest.fixture
 def readers(piwheels, monkeypatch):
-    """Each reader's process, on any number of cores. The index waits until one is ready."""
+    """Each reader's process, on any number of cores. Wheels wait until one is ready."""
     processes, is_ready, wait = [], threading.Event(), Reader.wait
 
     def noting_wait(reader):
@@ -27,11 +28,11 @@ def readers(piwheels, monkeypatch):
             is_ready.set()
 
     def hold_back(request):
-        assert is_ready.wait(60)
+        assert ".whl" not in request.path or is_ready.wait(60)
 
     monkeypatch.setattr(Reader, "wait", noting_wait)
     monkeypatch.setattr(pipeline, "affordable_workers", lambda bytes_each: 2)
-    monkeypatch.setattr("wheelhook.planner.resolver.prefetch._MANY", 1)
+    monkeypatch.setattr(pipeline, "_MANY", 1)
     piwheels.intercept = hold_back
     piwheels.wheel("lib", "2.0", ABI3, files={"lib/_native.abi3.so": elf("v7-neon")})
     files = {"lib/_native.abi3.so": elf("v6"), "lib/__init__.py": "import tkinter"}
@@ -84,7 +85,9 @@ def test_only_many_wheels_are_worth_a_reader(make_session, piwheels, monkeypatch
     assert len(started) == expected
 
 
-def test_a_warm_run_starts_no_reader(make_session, readers, monkeypatch):
+@pytest.mark.parametrize("setting", ["offline", "refresh"])
+def test_a_run_whose_wheels_are_cached_starts_no_reader(make_session, readers, setting):
     make_session(ZERO).resolve("lib")
-    monkeypatch.setattr(Reader, "__init__", lambda *arguments: pytest.fail("one was started"))
-    assert_inspected(make_session(ZERO, offline=True).resolve("lib"))
+    with mock.patch.object(Reader, "__init__", side_effect=OSError) as start:
+        assert_inspected(make_session(ZERO, **{setting: True}).resolve("lib"))
+    assert not start.called

@@ -74,10 +74,10 @@ class Artifacts:
         if self._pipeline:
             self._pipeline.start_early(listed, self.fetch)
 
-    def expect_many(self) -> None:
-        """Note that many files will probably be downloaded."""
+    def foresee(self, file: DistFile) -> None:
+        """As `expect`, before the file's metadata is fetched."""
         if self._pipeline:
-            self._pipeline.start_reader()
+            self._pipeline.count_on(file)
 
     def fetch(self, file: DistFile) -> StoredWheel:
         """The wheel for a chosen file. An sdist, path or URL was admitted before it was opened."""

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _DOWNLOADS = 6
 _LARGE_BYTES = 2**20
 _INSPECTION_BYTES = 48 * 2**20
+# Starting a reader takes about as long as reading this many wheels.
+_MANY = 12
 
 
 #: Gives the wheel that a chosen file is, or that was built from it.
@@ -52,6 +54,7 @@ class Pipeline:
         # One thread, since more would keep the resolver's requests waiting for the interpreter.
         self._early = Pool(1, is_optional=True)
         self._reader: Reader | None = None
+        self._new_projects: set[str] = set()
         self._lock = threading.Lock()
         # If the call is online already, a plan for another device has read most of the wheels.
         self._wants_reader = count > 1 and not self._operation.went_online.is_released
@@ -64,10 +67,12 @@ class Pipeline:
         if self._reader:
             self._reader.close()
 
-    def start_reader(self) -> None:
-        """Get ready for many new wheels."""
+    def count_on(self, file: DistFile) -> None:
+        """Note a likely file, and start the reader once there are many new wheels to read."""
         with self._lock, contextlib.suppress(OSError):
-            if self._wants_reader:
+            if self._wants_reader and file.is_wheel and not self._operation.store.has(file.sha256):
+                self._new_projects.add(file.name)
+            if self._wants_reader and len(self._new_projects) >= _MANY:
                 from wheelhook.planner.reader import Reader
 
                 self._wants_reader = False

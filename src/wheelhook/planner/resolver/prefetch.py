@@ -15,8 +15,6 @@ from wheelhook.net.client import CONNECTIONS
 from wheelhook.planner.resolver.candidates import Candidate, Candidates
 
 _BATCH = 8
-# Starting a reader takes about as long as reading this many wheels.
-_MANY = 12
 
 
 class Prefetcher:
@@ -65,9 +63,6 @@ class Prefetcher:
             if key in self._seen:
                 return
             self._seen.add(key)
-            is_many = len(self._seen) == _MANY
-        if is_many:
-            self._went_online.then(self._candidates.artifacts.expect_many)
         self._went_online.then(lambda: self._pool.submit(quietly))
 
     def _follow(self, requirement: Requirement) -> None:
@@ -75,6 +70,8 @@ class Prefetcher:
         if any(user.url for user in candidates.users(requirement.name)):
             return
         best = next(candidates.listed(requirement.name, [requirement]))
+        if best.file:
+            candidates.artifacts.foresee(best.file)
         if best.file and not candidates.goal.no_deps:
             for name in set(best.file.likely_needs) - candidates.installed.keys():
                 self._submit(name, functools.partial(candidates.finder.project, name))
