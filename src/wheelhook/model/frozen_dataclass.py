@@ -56,12 +56,15 @@ def _initializer(cls: type, given: list[Field[Any]]) -> Callable[..., None]:
     has_checks = hasattr(cls, "__post_init__")
 
     def initialize(self: Any, /, *values: Any, **named: Any) -> None:
-        state = dict(zip(positional, values, strict=False), **named)
-        are_all_taken = len(state) == len(values) + len(named)
-        for name in factories.keys() - state.keys():
-            state[name] = factories[name]()
-        vars(self).update(defaults, **state)
-        if not are_all_taken or vars(self).keys() != names:
+        state = self.__dict__
+        state.update(defaults)
+        for name, make in factories.items():
+            state[name] = make()
+        state.update(zip(positional, values, strict=False), **named)
+        is_misplaced = len(values) > len(positional) or (
+            named and not named.keys().isdisjoint(positional[: len(values)])
+        )
+        if is_misplaced or not named.keys() <= names <= state.keys():
             _signature_of(cls).bind(*values, **named)  # raises the usual TypeError
         if has_checks:
             self.__post_init__()
