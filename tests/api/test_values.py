@@ -108,3 +108,11 @@ def test_a_program_can_subclass_a_public_value():
     assert list(inspect.signature(Tagged).parameters) == ["tag"]
     with pytest.raises(FrozenInstanceError):
         Tagged("x").run_packages = ()
+
+
+def test_a_subclass_with_slots_has_its_fields_settled():
+    @dataclass(frozen=True, slots=True)
+    class Small(wheelhook.Recipe):
+        pass
+
+    assert Small(run_packages=["git"]).run_packages == ("git",)

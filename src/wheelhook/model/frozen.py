@@ -41,4 +41,5 @@ def frozen(value: Any) -> Any:
 
 def settle(instance: object, **fields: object) -> None:
     """Set fields of a frozen dataclass, from its `__post_init__`."""
-    vars(instance).update(fields)
+    for name, value in fields.items():
+        object.__setattr__(instance, name, value)

@@ -1,8 +1,8 @@
 """Frozen dataclasses that are quick to define.
 
 `@dataclass(frozen=True)` compiles six methods for each class, at every start. For our classes that
-takes a tenth of a warm install, so here they are ordinary functions, and `dataclass` only lists the
-fields. `fields`, `replace`, `help` and subclasses work as usual.
+would be a tenth of a warm install's instructions, so here they are ordinary functions, and
+`dataclass` only lists the fields. `fields`, `replace`, `help` and subclasses work as usual.
 """
 
 import inspect
