@@ -46,7 +46,7 @@ def cacheable(link: str) -> str:
 def file_address(page: str, link: str, source: str) -> str:
     """Where `link` points. A remote page may only point at the web."""
     try:
-        url = link if link.startswith(("https://", "http://")) else urljoin(page, link)
+        url = link if link.startswith("https://") else urljoin(page, link)
     except ValueError:
         url = ""
     if not (is_web(url) or (is_local(url) and is_local(page))):
