@@ -113,21 +113,14 @@ def _stage(changes: Changes, workspace: str, link: bool, reporter: Reporter) -> 
     """Build every new file under the workspace's `new/`."""
     os.mkdir(f"{workspace}/old")
     os.mkdir(f"{workspace}/new")
-    made = {""}
+    for folder in changes.folders:
+        os.mkdir(f"{workspace}/new/{folder}")
     by_owner = grouped_by(lambda item: item[1].owner, changes.files.items())
-
-    def make(folder: str) -> None:
-        if folder not in made:
-            make(folder.rpartition("/")[0])
-            with contextlib.suppress(FileExistsError):  # another thread has just made it
-                os.mkdir(f"{workspace}/new/{folder}")
-            made.add(folder)
 
     def stage(owner: str) -> None:
         files = by_owner[owner]
         for done, (path, file) in enumerate(files, start=1):
             raise_if_cancelled()
-            make(path.rpartition("/")[0])
             target = f"{workspace}/new/{path}"
             if not (link and file.may_link and _try_to_link(file, target)):
                 _write(target, file)
