@@ -86,7 +86,7 @@ class PipStyleCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own = {
-            name: parameter
+            name: isinstance(parameter, click.Option) and not parameter.is_flag
             for parameter in self.get_params(ctx)
             for name in parameter.opts
             if name.startswith("-")
@@ -96,14 +96,10 @@ class PipStyleCommand(click.Command):
         return super().parse_args(ctx, args)
 
 
-def _translated(
-    words: Sequence[str], own: dict[str, click.Parameter], ctx: click.Context
-) -> Iterator[str]:
-    """The words in our own spelling. `own` has our options, by each of their names."""
+def _translated(words: Sequence[str], own: dict[str, bool], ctx: click.Context) -> Iterator[str]:
+    """The words in our own spelling. `own` says of each of our options whether it takes a value."""
     foreign = [*_RESPELT, *_WITHOUT_EFFECT.split(), *_INSTEAD, *_NAMED_INDEXES]
-    takes_value = {name.removesuffix("="): name.endswith("=") for name in foreign}
-    for name, option in own.items():
-        takes_value[name] = isinstance(option, click.Option) and not option.is_flag
+    takes_value = {name.removesuffix("="): name.endswith("=") for name in foreign} | own
     waiting = list(reversed(words))
     while waiting and waiting[-1] != "--":
         word = waiting.pop()
@@ -117,9 +113,7 @@ def _translated(
         if takes_value.get(name) and value is None and waiting:
             value = waiting.pop()
         if name in own:
-            # click takes a short name for a mistyped long one at first, and imports difflib.
-            long_name = name if name.startswith("--") else max(own[name].opts, key=len)
-            yield from _spelt(long_name, value)
+            yield from _spelt(name, value)
         else:
             yield from _in_our_words(name, value, takes_value[name], ctx)
     yield from reversed(waiting)

@@ -15,7 +15,7 @@ def read_record(path: str) -> Any:
         with open(path, "rb", buffering=0) as stream:
             data = stream.read()
         checksum, body = data[:8], data[8:]
-        return json.loads(body.decode()) if int(checksum, 16) == zlib.crc32(body) else None
+        return json.loads(body) if int(checksum, 16) == zlib.crc32(body) else None
     except (OSError, ValueError):
         return None
 
