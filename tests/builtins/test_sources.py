@@ -7,6 +7,7 @@ from support import MANY_64, PI4, PI5, V7, installed, write
 from werkzeug import Response
 
 from wheelhook import NoFitError, SourceError
+from wheelhook.builtins.sources.fields import file_address
 from wheelhook.testing import build_wheel
 
 
@@ -115,6 +116,19 @@ def test_a_remote_index_cannot_point_at_a_local_file(make_session, pypi, tmp_pat
     answer(pypi, f'<a href="{build_wheel("lib").save(tmp_path).as_uri()}">lib</a>')
     with pytest.raises(SourceError, match="may not point"):
         make_session().resolve("lib")
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_link_with_a_malformed_host_is_refused(make_session, pypi, scheme):
+    answer(pypi, f'<a href="{scheme}://[bad/lib-1.0-py3-none-any.whl">lib</a>')
+    with pytest.raises(SourceError, match="may not point"):
+        make_session().resolve("lib")
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_line_break_in_a_link_is_dropped_as_a_browser_would(scheme):
+    address = file_address("https://index.test/simple/", f"{scheme}://files.test/a\r\nb.whl", "x")
+    assert address == f"{scheme}://files.test/ab.whl"
 
 
 @pytest.fixture

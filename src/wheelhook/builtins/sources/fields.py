@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from wheelhook.toolkit import SourceError, is_local, is_web, split_login
 
@@ -46,7 +46,8 @@ def cacheable(link: str) -> str:
 def file_address(page: str, link: str, source: str) -> str:
     """Where `link` points. A remote page may only point at the web."""
     try:
-        url = link if link.startswith("https://") else urljoin(page, link)
+        # urljoin drops line breaks only from a link that has the page's scheme.
+        url = urlsplit(urljoin(page, link)).geturl()
     except ValueError:
         url = ""
     if not (is_web(url) or (is_local(url) and is_local(page))):
