@@ -55,6 +55,7 @@ _ADVICE = {
     "Run it in that folder": "--directory= --project=",
     "Set UV_CONFIG_FILE": "--config-file=",
     "Set no_proxy='*'": "--no-proxy-env",
+    "Use --cert to trust other authorities than the system's and certifi's": "--tls-ca-store=",
     "Use --config-settings": "--global-option= --install-option=",
     "Use --dry-run, or `wheelhook check`": "--check",
     "Use --json": "--output-format= --report=",

@@ -42,7 +42,7 @@ _OTHERS_WITH_VALUE = """
     package path platform prefix prerelease prerelease-package preview-features progress-bar project
     prompt proxy prune python-fetch python-platform python-preference python-version refresh-package
     reinstall-package report requirements-from-script resolution resume-retries retries rev root
-    root-user-action script src tag timeout torch-backend trusted-host upgrade-group
+    root-user-action script src tag timeout tls-ca-store torch-backend trusted-host upgrade-group
     upgrade-strategy uploaded-prior-to use-deprecated use-feature wheel-dir with-editable
     with-executables-from with-requirements
 """

@@ -23,8 +23,8 @@ _LOCK_OPTIONS = """
     managed-python native-tls no-binary no-binary-package no-build no-build-isolation
     no-build-isolation-package no-build-package no-cache no-managed-python no-progress
     no-python-downloads no-sources no-sources-package offline prerelease prerelease-package project
-    python python-preference quiet refresh refresh-package resolution system-certs upgrade
-    upgrade-group upgrade-package verbose
+    python python-preference quiet refresh refresh-package resolution system-certs tls-ca-store
+    upgrade upgrade-group upgrade-package verbose
 """
 _SYNC_OPTIONS = """
     active all-packages compile-bytecode no-editable no-editable-package no-install-local
