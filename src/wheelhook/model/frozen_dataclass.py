@@ -56,16 +56,15 @@ def _initializer(cls: type, given: list[Field[Any]]) -> Callable[..., None]:
     has_checks = hasattr(cls, "__post_init__")
 
     def initialize(self: Any, /, *values: Any, **named: Any) -> None:
-        state = self.__dict__
-        state.update(defaults)
+        passed = dict(zip(positional, values), **named) if values else named  # noqa: B905
+        state = defaults | passed
+        is_misplaced = len(passed) != len(values) + len(named)
         for name, make in factories.items():
-            state[name] = make()
-        state.update(zip(positional, values, strict=False), **named)
-        is_misplaced = len(values) > len(positional) or (
-            named and not named.keys().isdisjoint(positional[: len(values)])
-        )
-        if is_misplaced or not named.keys() <= names <= state.keys():
+            if name not in state:
+                state[name] = make()
+        if is_misplaced or state.keys() != names:
             _signature_of(cls).bind(*values, **named)  # raises the usual TypeError
+        self.__dict__.update(state)
         if has_checks:
             self.__post_init__()
 

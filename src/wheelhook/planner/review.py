@@ -94,7 +94,10 @@ class Review(NamedTuple):
 
     def completed(self, plan: Plan) -> Plan:
         """The plan, with the apt packages and the warnings."""
-        packages = [replace(package, apt=self.apt[package.name]) for package in plan.packages]
+        packages = [
+            replace(package, apt=apt) if (apt := self.apt[package.name]) != package.apt else package
+            for package in plan.packages
+        ]
         said = [*plan.warnings, *self.warnings, *(_in_full(words) for _, words in self.lacks)]
         said += [_in_full(verdict) for verdict in self.verdicts if verdict.effect != Effect.REJECT]
         warnings = tuple(dict.fromkeys(said))

@@ -229,19 +229,17 @@ class Plugins:
 def _new_manager() -> pluggy.PluginManager:
     import pluggy
 
-    from wheelhook import hookspecs
-
     manager = pluggy.PluginManager(_GROUP)
-    manager.add_hookspecs(hookspecs)
+    manager.add_hookspecs(_hooks_in("wheelhook.hookspecs"))
     return manager
 
 
 def _hooks_in(module: str) -> ModuleType:
     """A module's hooks alone, since pluggy is slow to look at each of its other names."""
+    names = vars(importlib.import_module(module))
+    own = {name: function for name, function in names.items() if name.startswith(f"{_GROUP}_")}
     hooks = ModuleType(module)
-    for name, function in vars(importlib.import_module(module)).items():
-        if name.startswith(f"{_GROUP}_"):
-            setattr(hooks, name, function)
+    vars(hooks).update(own, __dir__=own.keys)
     return hooks
 
 

@@ -79,11 +79,12 @@ def load_intact(manifest: str, tree: str, *, rehash: bool) -> FileSet | None:
 
 def _is_intact(files: FileSet, tree: str, sealed_at: int) -> bool:
     """Whether every file is as it was written. With no `sealed_at`, every one is hashed."""
+    mtime, owner = files.mtime, files.owner
     for path, digest, size, mode in files.rows:
         status = os.stat(f"{tree}/{path}")
-        if (status.st_size, status.st_mtime, status.st_mode) != (size, files.mtime, mode):
+        if status.st_size != size or status.st_mtime != mtime or status.st_mode != mode:
             return False
-        if (status.st_uid, status.st_gid) != files.owner:
+        if (status.st_uid, status.st_gid) != owner:
             return False
         # Removing a link moves the change time too. Without the first test, every file would be
         # hashed after the last venv that had it was deleted.

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 from wheelhook.toolkit import Binary, Device, Wheel, elf_machine, read_binary
 
 _LIBRARY = re.compile(r"\.so(\.\d[\w.]*)?$")
-_MODULE = re.compile(r"(?:^|/)(\w+)(?:\.(abi3t?|cpython-[\w-]+|pypy[\w-]+))?\.so$")
-_PROGRAM = re.compile(r"\.data/scripts/|(^|/)bin/[^/.]+$")
-_NAMES_A_MACHINE = re.compile(
+# These are compiled at their first use, since a warm install has none.
+_MODULE = r"(?:^|/)(\w+)(?:\.(abi3t?|cpython-[\w-]+|pypy[\w-]+))?\.so$"
+_PROGRAM = r"\.data/scripts/|(^|/)bin/[^/.]+$"
+_NAMES_A_MACHINE = (
     r"(?<![a-z0-9])(x86|x64|amd64|i[3-6]86|aarch64|arm(64|hf|el|11|v\d\w*)?|cortex|neon"
     r"|riscv\d*|ppc\w*|mips\w*|s390x)(?![a-z])"
 )
@@ -18,7 +19,7 @@ _FOLDERS_OF_MACHINES = {
     "armv6l": r"armv6[a-z]*|arm11",
     "x86_64": r"x86[-_]64|x64|amd64",
 }
-_OTHER_SYSTEMS = re.compile(r"android|jni|bsd|qnx|ohos|solaris")
+_OTHER_SYSTEMS = r"android|jni|bsd|qnx|ohos|solaris"
 
 
 class Code(NamedTuple):
@@ -42,9 +43,9 @@ def _headers(wheel: Wheel) -> dict[str, Any]:
 def _read_all(wheel: Wheel) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for member in wheel.members:
-        is_program = wheel.file.is_native and _PROGRAM.search(member)
+        is_program = wheel.file.is_native and re.search(_PROGRAM, member)
         if (is_program or is_library(member)) and wheel.head(member, 4) == b"\x7fELF":
-            module = _MODULE.search(member)
+            module = re.search(_MODULE, member)
             entry_point = module[1] if module and not module[2] else ""
             with wheel.open(member) as stream:
                 try:
@@ -64,15 +65,15 @@ def basename(member: str) -> str:
 
 def names_a_machine(member: str) -> bool:
     """Whether its path names a CPU, as that of one of several builds to pick from at run time."""
-    module = _MODULE.search(member)
+    module = re.search(_MODULE, member)
     path = member[: module.end(1)] if module else member
-    return bool(_NAMES_A_MACHINE.search(path.lower().partition("/")[2]))
+    return bool(re.search(_NAMES_A_MACHINE, path.lower().partition("/")[2]))
 
 
 def _is_in_folder_for(device: Device, member: str) -> bool:
     names = _FOLDERS_OF_MACHINES.get(device.machine)
     folders = member.lower().partition("/")[2].rpartition("/")[0]
-    if not names or not is_library(member) or _OTHER_SYSTEMS.search(folders):
+    if not names or not is_library(member) or re.search(_OTHER_SYSTEMS, folders):
         return False
     return bool(re.search(rf"(?<![a-z0-9])({names})(?![a-z0-9])", folders))
 
@@ -128,7 +129,7 @@ def _imported(binaries: dict[str, Binary], device: Device) -> dict[str, Binary]:
 
 
 def _is_imported(member: str, has_entry_point: bool, device: Device) -> bool:
-    module = _MODULE.search(member)
+    module = re.search(_MODULE, member)
     if not module or names_a_machine(member):
         return False
     if not module[2] or module[2].startswith("abi3"):

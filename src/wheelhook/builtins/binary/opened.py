@@ -8,9 +8,7 @@ import re
 from wheelhook.toolkit import Wheel, parse_source
 
 _OPENERS = ("find_library", "CDLL", "LoadLibrary", "dlopen")
-_ELSEWHERE = re.compile(
-    r"(?<![a-z])(tests?|examples?|docs?|win(32|dows)?|mac(os)?|osx|darwin|\w*bsd)(?![a-z])"
-)
+_ELSEWHERE = r"(?<![a-z])(tests?|examples?|docs?|win(32|dows)?|mac(os)?|osx|darwin|\w*bsd)(?![a-z])"
 # A binding is small. Reading every module of the large projects would double a cold resolve.
 _MOST_MODULES = 150
 _MODULE_BYTES = 2**20
@@ -28,7 +26,7 @@ def _scan(wheel: Wheel) -> list[str]:
     modules = [
         member
         for member in wheel.members
-        if member.endswith(".py") and not _ELSEWHERE.search(member.lower())
+        if member.endswith(".py") and not re.search(_ELSEWHERE, member.lower())
     ]
     if len(modules) > _MOST_MODULES:
         return []
