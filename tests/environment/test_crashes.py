@@ -141,12 +141,16 @@ class Upgrade:
 @pytest.mark.parametrize("fault", [kill, interrupt, hang_up, insist, no_space, no_bytes])
 @pytest.mark.matrix(step=11)
 @pytest.mark.parametrize(
-    ("link_mode", "is_cold"), [("hardlink", False), ("copy", False), ("hardlink", True)]
+    ("link_mode", "is_cold"),
+    [("hardlink", False), ("early", False), ("copy", False), ("hardlink", True)],
 )
 def test_an_upgrade_stopped_at_any_step_leaves_the_old_or_the_new(
-    fault, link_mode, is_cold, outside
+    fault, link_mode, is_cold, outside, monkeypatch
 ):
-    upgrade = Upgrade(link_mode, is_cold)
+    if link_mode == "early":
+        monkeypatch.setattr("wheelhook.planner.pipeline._MANY", 1)
+        monkeypatch.setattr("wheelhook.planner.pipeline.usable_cores", lambda: 2)
+    upgrade = Upgrade(link_mode.replace("early", "hardlink"), is_cold)
     chance = random.Random(f"{fault.__name__} {link_mode} {is_cold}")
     upgrade.reset()
     _, total = in_child(upgrade.run, sys.maxsize, fault)
@@ -167,7 +171,12 @@ def test_an_upgrade_stopped_at_any_step_leaves_the_old_or_the_new(
             was_left = os.path.exists(f"site/{journal.WORKSPACE}")
         events = []
         assert upgrade.session(on_event=events.append).check() == ()
-        after = snapshot("site")
+        # The linker's folder may be left until the next change, which `run` is, below.
+        after = {
+            path: entry
+            for path, entry in snapshot("site").items()
+            if journal.LINKS not in str(path)
+        }
         assert after in (upgrade.old, upgrade.new), f"step {step}"
         assert after == upgrade.new or status != FINISHED
         assert any("interrupted" in event.message for event in events) == was_left

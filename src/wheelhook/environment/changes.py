@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from wheelhook.environment.damage import first_of
 from wheelhook.environment.installed import Distribution, LinkedProject
-from wheelhook.environment.journal import HISTORY, WORKSPACE
+from wheelhook.environment.journal import HISTORY, LINKS, WORKSPACE
 from wheelhook.environment.placement import Layout, NewFile, written
 from wheelhook.model.errors import InstallError, VerificationError
 from wheelhook.model.events import Reporter
@@ -25,6 +25,7 @@ _VENV_OWN = re.compile(r"pyvenv\.cfg|bin/(python|pypy)[\d.]*t?")
 _VENV_EXTRAS = re.compile(
     r"bin/((de)?activate(\.\w+)?|activate_this\.py|Activate\.ps1)|lib|lib64|\.gitignore|CACHEDIR\.TAG"
 )
+_OUR_FOLDERS = {WORKSPACE, LINKS, HISTORY}
 _SAVED_SUFFIX = ".wheelhook-saved"
 _BYTECODE_SUFFIX = re.compile(r"\.[^.]+(\.opt-.)?\.pyc$")
 _ABSENT = 0
@@ -76,7 +77,7 @@ class Changes:
         for distribution in leaving:
             if isinstance(distribution, LinkedProject):
                 self._unlink_project(distribution)
-        self.folders = sorted(_with_parents({path.rpartition("/")[0] for path in self.files}))
+        self.folders = sorted(with_parents({path.rpartition("/")[0] for path in self.files}))
         self.empty = self._emptied(leaving)
 
         # Each new path moves in at the highest level where the environment has nothing.
@@ -98,7 +99,7 @@ class Changes:
                 self.take_out.add(path)
             if file:
                 self.files[path] = file
-                self.folders = sorted(_with_parents([*self.folders, os.path.dirname(path)]))
+                self.folders = sorted(with_parents([*self.folders, os.path.dirname(path)]))
                 self.move_in.append(path)
                 self.unrecorded.add(path)
 
@@ -242,9 +243,9 @@ class Changes:
 
     def _emptied(self, leaving: Sequence[Distribution]) -> list[str]:
         """The folders that `take_out` leaves empty, deepest first."""
-        prefixes = self._layout.prefixes(self._layout.base, "")
-        keep = _with_parents(prefixes[name].rstrip("/") for name in prefixes if name != "headers")
-        folders = _with_parents(path.rpartition("/")[0] for path in self.take_out)
+        prefixes = self._layout.prefixes("")
+        keep = with_parents(prefixes[name].rstrip("/") for name in prefixes if name != "headers")
+        folders = with_parents(path.rpartition("/")[0] for path in self.take_out)
         # An empty folder left inside would keep the package importable, as a namespace.
         for distribution in leaving:
             for folder, _, _ in os.walk(distribution.info):
@@ -340,7 +341,7 @@ class Changes:
 
 
 def _is_reserved(path: str) -> bool:
-    return bool(_VENV_OWN.fullmatch(path)) or not {WORKSPACE, HISTORY}.isdisjoint(path.split("/"))
+    return bool(_VENV_OWN.fullmatch(path)) or not _OUR_FOLDERS.isdisjoint(path.split("/"))
 
 
 def _kind(path: str) -> int:
@@ -355,7 +356,8 @@ def _with_slash(folder: str) -> str:
     return folder.rstrip("/") + "/"
 
 
-def _with_parents(folders: Iterable[str]) -> set[str]:
+def with_parents(folders: Iterable[str]) -> set[str]:
+    """These relative folders, and all that lead to them."""
     found: set[str] = set()
     for folder in folders:
         while folder and folder not in found:

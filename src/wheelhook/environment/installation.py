@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 from wheelhook.disk.durable import flush_file_system
@@ -13,14 +13,23 @@ from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.environment.changes import Changes
 from wheelhook.environment.history import History, HistoryUpdate, Summary, fingerprint
 from wheelhook.environment.installed import Distribution, all_distributions, nameless
+from wheelhook.environment.linker import Linker
 from wheelhook.environment.originals import original_files
-from wheelhook.environment.placement import Layout, place, with_request
-from wheelhook.environment.transaction import commit
+from wheelhook.environment.placement import (
+    Layout,
+    NewFile,
+    bytecode_files,
+    unpacked_files,
+    with_metadata,
+    with_request,
+)
+from wheelhook.environment.transaction import commit, takes_links
 from wheelhook.finder.finder import Finder
 from wheelhook.model.environment import Environment
 from wheelhook.model.plan import Plan
 from wheelhook.model.text import counted
 from wheelhook.operation import Operation
+from wheelhook.store.bytecode import Bytecode
 from wheelhook.store.filesets import FileSet
 from wheelhook.store.wheels import StoredWheel
 
@@ -45,11 +54,16 @@ class Installation:
         #: Where to look first for the wheel of an installed package, such as in a lock.
         self.finder: Finder | None = None
         self._bytecode = bytecode
+        self._layout = Layout(environment)
+        self._linker = Linker(self._layout.folders["purelib"])
+        #: The files of each wheel that the linker was given.
+        self._placed: dict[StoredWheel, dict[str, NewFile]] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._linker.close()
         if self._bytecode:
             self._bytecode.cancel()
 
@@ -61,6 +75,22 @@ class Installation:
         if self._bytecode:
             self._bytecode.start(wheel)
 
+    def link(self, wheel: StoredWheel) -> None:
+        """Start linking the wheel's files, so that it overlaps with the checks on the others."""
+        if self._may_link and wheel not in self._placed:
+            self._placed[wheel] = unpacked_files(wheel, self._layout)
+            self._linker.add(self._placed[wheel])
+
+    @functools.cached_property
+    def _is_one_disk(self) -> bool:
+        cache, site = self._operation.store.root, self._environment.purelib
+        return os.stat(cache).st_dev == os.stat(site).st_dev
+
+    @functools.cached_property
+    def _may_link(self) -> bool:
+        is_wanted = self._operation.settings.link_mode == "hardlink"
+        return is_wanted and self._is_one_disk and takes_links(self._environment)
+
     def commit(
         self, plan: Plan, wheels: Mapping[str, StoredWheel], stranded: Sequence[Distribution] = ()
     ) -> None:
@@ -70,8 +100,7 @@ class Installation:
         """
         if not (plan.packages or plan.removed or plan._requests or stranded):
             return
-        operation, environment = self._operation, self._environment
-        layout = Layout(environment)
+        operation, environment, layout = self._operation, self._environment, self._layout
         for wheel in wheels.values():
             self.unpack(wheel)
             self.compile(wheel)
@@ -83,10 +112,7 @@ class Installation:
         own = [package for package in all_distributions(environment) if not package.inherited]
         leaving = [package for package in [*own, *nameless(environment)] if package.name in going]
         staying = [package for package in own if package.name not in going]
-        placed = (
-            place(package, wheels[package.name], bytecode.get(package.name), layout)
-            for package in plan.packages
-        )
+        placed = self._files_of(plan, wheels, bytecode)
         originals = functools.partial(original_files, operation, layout, self.finder)
         changes = Changes(
             layout, placed, [*leaving, *stranded], staying, originals, operation.reporter
@@ -103,13 +129,26 @@ class Installation:
             # What is too large to keep is pruned at once, and isn't worth hashing.
             fits = summary.size <= operation.settings.history_limit
             update = history.new_entry(summary, layout.base, changes.take_out if fits else ())
-        is_one_disk = os.stat(operation.store.root).st_dev == os.stat(environment.purelib).st_dev
-        link = operation.settings.link_mode == "hardlink" and is_one_disk
-        commit(changes, layout, operation.reporter, update, link=link)
+        commit(
+            changes, layout, operation.reporter, update, link=self._may_link, linker=self._linker
+        )
         if is_kept:
             self._prune(history)
         sources = [wheel.unpacked() for wheel in wheels.values()]
-        self._seal([*sources, *(compiled.files for compiled in bytecode.values())], is_one_disk)
+        self._seal([*sources, *(compiled.files for compiled in bytecode.values())])
+
+    def _files_of(
+        self, plan: Plan, wheels: Mapping[str, StoredWheel], bytecode: Mapping[str, Bytecode]
+    ) -> Iterator[dict[str, NewFile]]:
+        """For each package, every file that installing it adds."""
+        layout = self._layout
+        for package in plan.packages:
+            name, wheel = package.name, wheels[package.name]
+            files = self._placed.pop(wheel, None) or unpacked_files(wheel, layout)
+            compiled = bytecode_files(name, bytecode[name], layout) if name in bytecode else {}
+            if compiled and self._linker.has_begun:
+                self._linker.add(compiled)
+            yield with_metadata(package, wheel, files | compiled, layout)
 
     def _prune(self, history: History) -> None:
         limit = self._operation.settings.history_limit
@@ -129,10 +168,10 @@ class Installation:
                 "so a true RECORD is written",
             )
 
-    def _seal(self, cached: Sequence[FileSet], is_one_disk: bool) -> None:
+    def _seal(self, cached: Sequence[FileSet]) -> None:
         """Mark cached files as sound and on the disk, so the next install need not hash them."""
         # On the environment's own file system, the commit has just flushed them.
-        if not is_one_disk and not all(files.sealed for files in cached):
+        if not self._is_one_disk and not all(files.sealed for files in cached):
             flush_file_system(self._operation.store.root)
         for files in cached:
             files.seal()

@@ -16,6 +16,7 @@ from wheelhook.disk.durable import flush, flush_file_system
 from wheelhook.model.errors import InstallError
 
 WORKSPACE = ".wheelhook-transaction"
+LINKS = ".wheelhook-links"
 HISTORY = ".wheelhook-history"
 _FORMAT = 1
 
@@ -166,6 +167,13 @@ def read_journal(workspace: str, name: str = "journal") -> Journal:
             f"the journal in {workspace} is damaged, so an interrupted change can't be undone. "
             "Make the environment afresh, or move that folder away and run `wheelhook check`."
         ) from None
+
+
+def clear_links(site: str) -> None:
+    """Remove the linker's folder, if it can be. Nothing in it was ever installed."""
+    if os.path.isdir(f"{site}/{LINKS}"):
+        with contextlib.suppress(OSError):
+            _remove_tree(f"{site}/{LINKS}")
 
 
 def _remove_tree(folder: str) -> None:

@@ -9,7 +9,7 @@ from wheelhook.disk.durable import disk_errors
 from wheelhook.disk.locks import folder_lock
 from wheelhook.disk.ownership import hand_over, let_all_read, other_owner
 from wheelhook.disk.signals import uninterrupted
-from wheelhook.environment.journal import WORKSPACE
+from wheelhook.environment.journal import WORKSPACE, clear_links
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError
 from wheelhook.model.events import Reporter
@@ -41,6 +41,7 @@ def locked(environment: Environment, reporter: Reporter) -> Iterator[None]:
 
     with folder_lock(site, on_wait=announce_wait):
         try:
+            clear_links(site)  # of a run that was killed as it planned
             if os.path.isdir(workspace):
                 from wheelhook.environment.recovery import recover
 

@@ -6,11 +6,10 @@ import contextlib
 from collections.abc import Iterator, Mapping
 
 from wheelhook.environment.installed import Distribution
-from wheelhook.environment.placement import Layout, NewFile, place
+from wheelhook.environment.placement import Layout, NewFile, unpacked_files
 from wheelhook.finder.finder import Finder
 from wheelhook.finder.verifier import Verifier
 from wheelhook.model.errors import WheelhookError
-from wheelhook.model.plan import Package
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Request
 from wheelhook.model.urls import last_segment
@@ -31,7 +30,7 @@ def original_files(
         with contextlib.suppress(WheelhookError):
             stored = fetcher.wheel(wheel)
             stored.unpacked(rehash=True)
-            files = place(Package(wheel), stored, None, layout)
+            files = unpacked_files(stored, layout)
             found |= {path: file for path, file in files.items() if hashes.get(path) == file.hash}
         if len(found) == len(hashes):
             break

@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import stat
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from wheelhook.environment.installed import RECEIPT, Distribution
@@ -45,63 +44,64 @@ class Layout:
             scheme: os.path.realpath(getattr(environment, scheme)) for scheme in SCHEMES
         }
         self.base = os.path.commonpath(self.folders.values())
-        self._prefixes: dict[str, dict[str, str]] = {}
+        self._prefixes = {
+            scheme: "" if folder == self.base else os.path.relpath(folder, self.base) + "/"
+            for scheme, folder in self.folders.items()
+        }
 
-    def prefixes(self, start: str, project: str) -> dict[str, str]:
-        """For each scheme, what leads from the folder `start` to a project's files."""
-        if start not in self._prefixes:
-            self._prefixes[start] = {
-                scheme: "" if folder == start else os.path.relpath(folder, start) + "/"
-                for scheme, folder in self.folders.items()
-            }
-        shared = self._prefixes[start]
-        return {**shared, "headers": f"{shared['headers']}{project}/"}
+    def prefixes(self, project: str) -> dict[str, str]:
+        """For each scheme, what leads from `base` to a project's files."""
+        return {**self._prefixes, "headers": f"{self._prefixes['headers']}{project}/"}
 
 
-def place(
-    package: Package, wheel: StoredWheel, bytecode: Bytecode | None, layout: Layout
-) -> dict[str, NewFile]:
-    """Every file that installing the package adds, by its path from `layout.base`."""
-    from_base = layout.prefixes(layout.base, package.name)
-    from_site = layout.prefixes(layout.folders[wheel.root_scheme], package.name)
-    files, rows = {}, []
-    for cached, file in _files_of(package, wheel, bytecode, layout):
+def unpacked_files(wheel: StoredWheel, layout: Layout) -> dict[str, NewFile]:
+    """The wheel's own files, by their paths from `layout.base`."""
+    name, sources, files = wheel.file.name, wheel.unpacked(), {}
+    prefixes, linkable = layout.prefixes(name), _linkable_modes(sources, layout.umask)
+    for cached, digest, size, mode in sources.rows:
         scheme, _, path = cached.partition("/")
-        files[from_base[scheme] + path] = file
-        rows.append((from_site[scheme] + path, file.hash, str(file.size) if file.hash else ""))
-    record = f"{wheel.dist_info}/RECORD"
-    rows.append((record, "", ""))
-    files[from_base[wheel.root_scheme] + record] = written(package.name, format_record(rows))
+        source, executable = f"{wheel.tree}/{cached}", bool(mode & stat.S_IXUSR)
+        if scheme == "scripts" and (script := _with_shebang(source, layout.environment.shebang)):
+            file = written(name, script, executable=True)
+        else:
+            file = NewFile(name, source, f"sha256={digest}", size, executable, mode in linkable)
+        files[prefixes[scheme] + path] = file
     return files
 
 
-def _files_of(
-    package: Package, wheel: StoredWheel, bytecode: Bytecode | None, layout: Layout
-) -> Iterator[tuple[str, NewFile]]:
-    """Every file but RECORD, with its path as `scheme/path`."""
-    name, sources = package.name, wheel.unpacked()
-    linkable = _linkable_modes(sources, layout.umask)
-    for path, digest, size, mode in sources.rows:
-        source = f"{wheel.tree}/{path}"
-        script = path.startswith("scripts/") and _with_shebang(source, layout.environment.shebang)
-        if script:
-            yield path, written(name, script, executable=True)
-        else:
-            executable = bool(mode & stat.S_IXUSR)
-            yield (
-                path,
-                NewFile(name, source, f"sha256={digest}", size, executable, mode in linkable),
-            )
-    if bytecode:
-        linkable = _linkable_modes(bytecode.files, layout.umask)
-        for path, _, size, mode in bytecode.files.rows:
-            # Python may rewrite bytecode, so RECORD gives it no hash.
-            yield (
-                path,
-                NewFile(name, f"{bytecode.tree}/{path}", "", size, may_link=mode in linkable),
-            )
-    for filename, data in _metadata_files(package).items():
-        yield f"{wheel.root_scheme}/{wheel.dist_info}/{filename}", written(name, data)
+def bytecode_files(name: str, bytecode: Bytecode, layout: Layout) -> dict[str, NewFile]:
+    """A project's bytecode, by its paths from `layout.base`."""
+    files = {}
+    prefixes, linkable = layout.prefixes(name), _linkable_modes(bytecode.files, layout.umask)
+    for cached, _, size, mode in bytecode.files.rows:
+        scheme, _, path = cached.partition("/")
+        # Python may rewrite bytecode, so RECORD gives it no hash.
+        file = NewFile(name, f"{bytecode.tree}/{cached}", "", size, may_link=mode in linkable)
+        files[prefixes[scheme] + path] = file
+    return files
+
+
+def with_metadata(
+    package: Package, wheel: StoredWheel, files: dict[str, NewFile], layout: Layout
+) -> dict[str, NewFile]:
+    """The package's `files`, and those that an install adds to its .dist-info folder."""
+    site = layout.prefixes(package.name)[wheel.root_scheme]
+    info = f"{site}{wheel.dist_info}"
+    added = _metadata_files(package)
+    files = files | {f"{info}/{name}": written(package.name, added[name]) for name in added}
+    rows = [
+        (
+            path.removeprefix(site)
+            if path.startswith(site)
+            else os.path.relpath(f"/{path}", f"/{site}"),
+            file.hash,
+            str(file.size) if file.hash else "",
+        )
+        for path, file in files.items()
+    ]
+    rows.append((f"{wheel.dist_info}/RECORD", "", ""))
+    files[f"{info}/RECORD"] = written(package.name, format_record(rows))
+    return files
 
 
 def _linkable_modes(files: FileSet, umask: int) -> tuple[int, ...]:

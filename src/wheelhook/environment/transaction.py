@@ -17,8 +17,10 @@ from wheelhook.disk.workers import map_in_threads, usable_cores
 from wheelhook.environment.changes import Changes
 from wheelhook.environment.history import HistoryUpdate
 from wheelhook.environment.journal import Journal, Notes, settle
+from wheelhook.environment.linker import Linker
 from wheelhook.environment.locking import workspace_of
 from wheelhook.environment.placement import Layout, NewFile
+from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError
 from wheelhook.model.events import Reporter
 from wheelhook.model.grouping import grouped_by
@@ -30,18 +32,29 @@ _FILES_A_THREAD = 500
 _MOST_THREADS = 4
 
 
+def takes_links(environment: Environment) -> bool:
+    """Whether its files may share the cache's owner and mode, as hard links do."""
+    return not (environment.root or other_owner(environment.data))
+
+
 def commit(
-    changes: Changes, layout: Layout, reporter: Reporter, update: HistoryUpdate, *, link: bool
+    changes: Changes,
+    layout: Layout,
+    reporter: Reporter,
+    update: HistoryUpdate,
+    *,
+    link: bool,
+    linker: Linker | None = None,
 ) -> None:
     """Apply the changes atomically. The caller holds the environment's lock.
 
-    With `link`, files are hard-linked where the file system allows it. A signal stops the staging,
-    but waits for the swap.
+    With `link`, files are hard-linked where the file system allows it; a `linker` may have done so
+    already. A signal stops the staging, but waits for the swap.
     """
     workspace = workspace_of(layout.environment)
     site = os.path.dirname(workspace)
     owner, is_image = other_owner(layout.environment.data), bool(layout.environment.root)
-    link = link and not (owner or is_image)  # a link would share the cache's owner and mode
+    link = link and takes_links(layout.environment)
     require_space(site, _space_needed(changes, link), "this install")
     empty = [(path, os.stat(f"{layout.base}/{path}").st_mode) for path in changes.empty]
     journal = Journal(
@@ -53,7 +66,7 @@ def commit(
 
     with _undoing_on_failure(workspace):
         os.mkdir(workspace)
-        _stage(changes, workspace, link, reporter)
+        _stage(changes, workspace, link, linker, reporter)
         if is_image:  # the board's users are not the one whose umask this is
             public = [path for path, file in changes.files.items() if not file.keeps_mode]
             for path in *changes.folders, *public:
@@ -109,13 +122,18 @@ def _space_needed(changes: Changes, link: bool) -> int:
     return sum(sizes) + _BLOCK_BYTES * (len(sizes) + len(changes.folders))
 
 
-def _stage(changes: Changes, workspace: str, link: bool, reporter: Reporter) -> None:
+def _stage(
+    changes: Changes, workspace: str, link: bool, linker: Linker | None, reporter: Reporter
+) -> None:
     """Build every new file under the workspace's `new/`."""
     os.mkdir(f"{workspace}/old")
     os.mkdir(f"{workspace}/new")
+    ready = linker.move_to(f"{workspace}/new", changes) if linker else set()
     for folder in changes.folders:
-        os.mkdir(f"{workspace}/new/{folder}")
-    by_owner = grouped_by(lambda item: item[1].owner, changes.files.items())
+        if folder not in ready:
+            os.mkdir(f"{workspace}/new/{folder}")
+    left = [(path, file) for path, file in changes.files.items() if path not in ready]
+    by_owner = grouped_by(lambda item: item[1].owner, left)
 
     def stage(owner: str) -> None:
         files = by_owner[owner]
@@ -128,7 +146,7 @@ def _stage(changes: Changes, workspace: str, link: bool, reporter: Reporter) -> 
                 reporter.progress(owner, "install", done, len(files))
 
     # This is mostly the kernel's work, so threads do run side by side.
-    threads = min(usable_cores(), _MOST_THREADS, 1 + len(changes.files) // _FILES_A_THREAD)
+    threads = min(usable_cores(), _MOST_THREADS, 1 + len(left) // _FILES_A_THREAD)
     map_in_threads(stage, list(by_owner), threads)
 
 

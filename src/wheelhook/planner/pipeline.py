@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from wheelhook.disk.cancelling import raise_if_cancelled
-from wheelhook.disk.workers import Once, Pool, affordable_workers
+from wheelhook.disk.workers import Once, Pool, affordable_workers, usable_cores
 from wheelhook.environment.installation import Installation
 from wheelhook.finder.finder import FileId, identity
 from wheelhook.finder.verifier import Verifier
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _DOWNLOADS = 6
 _LARGE_BYTES = 2**20
 _INSPECTION_BYTES = 48 * 2**20
-# Starting a reader takes about as long as reading this many wheels.
+# Starting a reader or a linker takes about as long as it saves on this many wheels.
 _MANY = 12
 
 
@@ -95,9 +95,13 @@ class Pipeline:
         # Largest first, so that the longest download isn't left for last.
         for listed in sorted(remote, key=lambda listed: -(listed.file.size or 0)):
             self._start(listed, fetch, done.put)
-        for listed in files:
-            if listed.file.name not in remote_names:
-                yield self._result(listed, fetch)
+        cached = [listed for listed in files if listed.file.name not in remote_names]
+        links_early = len(cached) >= _MANY and usable_cores() > 1
+        for listed in cached:
+            result = self._result(listed, fetch)
+            if self._installation and links_early and not result.judged.rejected:
+                self._installation.link(result.wheel)
+            yield result
         for _ in remote:
             yield self._result(done.get(), fetch)
 
