@@ -59,19 +59,20 @@ def test_a_linker_that_does_nothing_changes_no_result(
 
 
 @pytest.mark.usefixtures("expected")
-def test_a_plan_that_is_refused_leaves_no_links_and_keeps_no_reader_waiting(make_session, site):
+def test_a_plan_that_is_refused_leaves_no_links_and_keeps_no_dry_run_waiting(make_session, site):
     seen = []
 
     class Refuser:
         @hookimpl
         def wheelhook_planned(self):
-            seen.append(((site / LINKS).is_dir(), make_session().list()))
+            dry_run = make_session().resolve("lib0")
+            seen.append(((site / LINKS).is_dir(), len(dry_run.packages)))
             return [Verdict.reject("policy", "not today")]
 
     site.mkdir()
     with pytest.raises(VetoError):
         make_session(plugins=[Refuser()]).install(NAMES)
-    assert seen == [(True, ())]
+    assert seen == [(True, 1)]
     assert not list(site.iterdir())
 
 

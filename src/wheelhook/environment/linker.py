@@ -26,7 +26,7 @@ _PLAIN_MARSHAL = 2
 class Linker:
     """Fills a hidden folder in `site` with the files that a change will probably stage.
 
-    It is not the workspace, since commands that only read wait for as long as that exists.
+    It is not the workspace, since other runs, even dry ones, wait for as long as that exists.
     """
 
     def __init__(self, site: str) -> None:
