@@ -171,12 +171,11 @@ def test_an_upgrade_stopped_at_any_step_leaves_the_old_or_the_new(
             was_left = os.path.exists(f"site/{journal.WORKSPACE}")
         events = []
         assert upgrade.session(on_event=events.append).check() == ()
-        # The linker's folder may be left until the next change, which `run` is, below.
-        after = {
-            path: entry
-            for path, entry in snapshot("site").items()
-            if journal.LINKS not in str(path)
-        }
+        after = snapshot("site")
+        if link_mode == "early" and status < 0:
+            # An orphaned linker may still be filling its folder as `check` removes it. Then the
+            # next change does, which is `run`, below.
+            after = {path: after[path] for path in after if journal.LINKS not in str(path)}
         assert after in (upgrade.old, upgrade.new), f"step {step}"
         assert after == upgrade.new or status != FINISHED
         assert any("interrupted" in event.message for event in events) == was_left
