@@ -1,8 +1,8 @@
 """Links cached files from a second process, while the first is still checking the plan.
 
-Linking is the longest step of a warm install. A thread can't do it meanwhile, because it would
-wait for the interpreter after every link. The transaction still decides what is staged: it takes
-only the links that it would have made itself, so a linker that fails changes no result.
+Linking is about a tenth of a warm install. A thread can't do it meanwhile, because it would wait
+for the interpreter after every link. The transaction still decides what is staged: it takes only
+the links that it would have made itself, so a linker that fails changes no result.
 """
 
 import contextlib

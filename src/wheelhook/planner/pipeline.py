@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _DOWNLOADS = 6
 _LARGE_BYTES = 2**20
 _INSPECTION_BYTES = 48 * 2**20
-# Starting a reader or a linker takes about as long as it saves on this many wheels.
+# Starting a reader takes about as long as reading this many wheels. A linker starts sooner.
 _MANY = 12
 
 

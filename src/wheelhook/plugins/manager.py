@@ -239,7 +239,7 @@ def _hooks_in(module: str) -> ModuleType:
     names = vars(importlib.import_module(module))
     own = {name: function for name, function in names.items() if name.startswith(f"{_GROUP}_")}
     hooks = ModuleType(module)
-    vars(hooks).update(own, __dir__=own.keys)
+    vars(hooks).update(own, __dir__=own.keys)  # or it would look at __doc__ and the like too
     return hooks
 
 
