@@ -61,6 +61,18 @@ def test_every_part_of_a_wheel_lands_and_pip_can_remove_it_all(make_session, pyp
     assert files_in(folder) == before
 
 
+def test_a_data_file_that_lands_in_site_packages_is_recorded_there(make_session, pypi, python):
+    before, site = files_in("venv"), site_of(python)
+    within = site.relative_to(python.parent.parent)
+    pypi.wheel("lib", files={f"lib-1.0.data/data/{within}/lib.pth": "# hook"})
+    session = make_session(None, python=python, history_limit=0)
+    session.install("lib")
+    assert "\nlib.pth,sha256=" in "\n" + (site / "lib-1.0.dist-info/RECORD").read_text()
+    assert (site / "lib.pth").read_text() == "# hook"
+    session.uninstall("lib")
+    assert files_in("venv") == before
+
+
 def test_what_pip_installed_is_removed_without_a_trace(cli, python):
     before = snapshot("venv")
     pip(

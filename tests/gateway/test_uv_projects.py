@@ -76,6 +76,18 @@ def test_a_killed_first_sync_leaves_no_gateway_behind(pypi, tmp_path):
     run("uv", "sync", "--locked", UV_DEFAULT_INDEX=pypi.simple)
 
 
+@pytest.mark.rest
+@pytest.mark.parametrize("command", [["run", "true"], ["add", "lib"], ["export"]])
+def test_the_choice_of_certificates_holds_for_every_run_of_uv(pypi, tmp_path, command):
+    pypi.wheel("lib")
+    project(".", "app", ["lib"])
+    write("logged/uv", f'#!/bin/sh\necho "$*" >> {tmp_path}/log\nexec {BIN}/uv "$@"\n').chmod(0o755)
+    uv("--tls-ca-store", "system", *command, PATH=f"{tmp_path}/logged:{os.environ['PATH']}")
+    runs = [line for line in Path("log").read_text().splitlines() if "--help" not in line]
+    assert len(runs) > 1
+    assert [line for line in runs if "--tls-ca-store system" not in line] == []
+
+
 def test_a_lock_that_names_a_dead_gateway_is_mended(pypi):
     wheel = pypi.wheel("lib")
     project(".", "app", ["lib"])
