@@ -5,7 +5,7 @@ from dataclasses import replace
 from unittest import mock
 
 import pytest
-from support import ZERO, elf
+from support import ZERO, elf, write
 
 from wheelhook import VerificationError
 from wheelhook.builtins.binary import contents
@@ -52,6 +52,14 @@ def test_the_reader_spares_this_process_the_reading_and_ends(make_session, reade
 
     monkeypatch.setattr(contents, "read_binary", refuse)
     monkeypatch.setattr("wheelhook.imports.reading.read_imports", refuse)
+    assert_inspected(make_session(ZERO).resolve("lib"))
+    assert [process.returncode for process in readers] == [-9]
+
+
+def test_the_reader_ignores_poetrys_own_packaging(make_session, readers, monkeypatch, tmp_path):
+    vendored = tmp_path / "poetry/core/_vendor"
+    write(vendored / "packaging/__init__.py", "raise ImportError")
+    monkeypatch.syspath_prepend(vendored)
     assert_inspected(make_session(ZERO).resolve("lib"))
     assert [process.returncode for process in readers] == [-9]
 

@@ -30,7 +30,9 @@ class Reader:
 
     def __init__(self, store: Store, device: Device) -> None:
         self._store, self._device = store, device
-        command = [sys.executable, "-I", "-S", "-B", "-c", _SCRIPT, *sys.path]
+        # poetry-core puts its own `packaging` first, which may not unpickle our versions.
+        path = [entry for entry in sys.path if not str(entry).endswith("poetry/core/_vendor")]
+        command = [sys.executable, "-I", "-S", "-B", "-c", _SCRIPT, *path]
         self._process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
         self._idle = threading.Semaphore(0)
 
