@@ -111,3 +111,9 @@ def python(tmp_path):
 def old_pip():
     """The folder that holds pip 23.0, as bookworm ships."""
     return OUTSIDE.get("OLD_PIP") or pytest.skip("`nox -s tests` provides pip 23.0")
+
+
+@pytest.fixture
+def set_limit(monkeypatch):
+    """Lowers one of the limits on untrusted input, so that a small test can reach it."""
+    return lambda name, value: monkeypatch.setattr(f"wheelhook.model.limits.{name}", value)

@@ -1,24 +1,21 @@
 """Names and small helpers that many tests share."""
 
+import functools
 import os
 import re
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from werkzeug import Response
 
-from wheelhook.devices.boards import named_device
-from wheelhook.model.events import Reporter
-from wheelhook.model.settings import Settings
-from wheelhook.store.layout import Store
-from wheelhook.systems.machine import Command
-from wheelhook.systems.roots import DebianRoot
+from wheelhook import Session
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests/data"
 BIN = Path(sys.executable).parent
+#: The folder in which an environment keeps a change that is under way.
+WORKSPACE = ".wheelhook-transaction"
 ZERO, PI4, PI5 = "pi-zero:bookworm", "pi4:bookworm-32", "pi5:bookworm-64"
 V6, V7 = "cp311-cp311-linux_armv6l", "cp311-cp311-linux_armv7l"
 MANY_V7, MANY_64 = "cp311-cp311-manylinux_2_17_armv7l", "cp311-cp311-manylinux_2_17_aarch64"
@@ -112,15 +109,18 @@ def demand_login(index, header):
     index.intercept = refuse
 
 
-def on_board(device, site, code, apt=(), *, cache):
-    """The output of Python code, run under qemu on a clean board with `site` and `apt`."""
-    store, settings = Store(Path(cache)), Settings(Path(cache))
-    with store.scratch() as folder, tempfile.TemporaryFile() as output:
-        root = DebianRoot(named_device(device), store, settings, Reporter())
-        root.start(f"{folder}/root", apt)
-        command = Command(["python3", "-c", code], "/tmp", {"PYTHONPATH": str(site)}, [str(site)])
-        status = root.run(command, output)
-        output.seek(0)
-        said = output.read().decode()
-    assert status == 0, said
-    return said
+def named_device(name):
+    return Session(name, read_config=False).device
+
+
+def known_devices():
+    return Session(ZERO, read_config=False).known_devices()
+
+
+@functools.cache
+def command_names():
+    """The commands that `wheelhook --help` lists."""
+    listing = run(sys.executable, "-m", "wheelhook", "--help").partition("Commands:")[2]
+    names = re.findall(r"(?m)^  (\w+)  ", listing)
+    assert "install" in names
+    return names

@@ -16,14 +16,13 @@ from pathlib import Path
 import click
 import pytest
 from packaging.specifiers import SpecifierSet
-from support import DATA, PI4, V7, elf, write
+from support import DATA, PI4, V7, elf, named_device, write
 
 from wheelhook import Environment, Requirements, Session, WheelhookError, judge_document
 from wheelhook.builtins.sources import simple
 from wheelhook.cli.install import install
 from wheelhook.config.options import merge
 from wheelhook.config.places import configured_choices
-from wheelhook.devices.boards import named_device
 from wheelhook.devices.elf import read_binary
 from wheelhook.devices.image import device_in_image
 from wheelhook.devices.saved import parse_device

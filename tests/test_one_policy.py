@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from support import MANY_64, PI5, attempt, installed, make_venv, site_of, write
+from support import MANY_64, PI5, attempt, command_names, installed, make_venv, site_of, write
 
 from wheelhook import Requirements, Session, WheelhookError
-from wheelhook.cli.main import _COMMANDS
 from wheelhook.cli.main import run as run_command
 from wheelhook.testing import build_sdist, build_wheel
 
@@ -305,7 +304,7 @@ def test_the_policy_holds(command, kind, expected, pypi, monkeypatch):
 
 
 def test_every_command_has_a_row_or_takes_no_file():
-    assert set(_COMMANDS) - set(TAKE_NO_FILE.split()) <= ROWS.keys()
+    assert set(command_names()) - set(TAKE_NO_FILE.split()) <= ROWS.keys()
 
 
 def pin(built, name="lib", version="1.0"):

@@ -7,8 +7,7 @@ import pytest
 from packaging.version import Version
 from support import MANY_64, PI4, write
 
-from wheelhook import Cause, NoFitError, Verdict, hookimpl
-from wheelhook.model.errors import Blocker, Rejection
+from wheelhook import Blocker, Cause, NoFitError, Rejection, Verdict, hookimpl
 
 ONE = Version("1.0")
 

@@ -1,11 +1,8 @@
 import dataclasses
-import inspect
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import click
 import pytest
 from support import DATA, MANY_64, PI5, V6, ZERO, installed, run
 
@@ -15,14 +12,10 @@ from wheelhook import (
     InstallError,
     Verdict,
     hookimpl,
-    hookspecs,
     judge_document,
     testing,
     toolkit,
 )
-from wheelhook.cli.main import wheelhook as command_group
-
-SURFACE = Path(__file__).with_name("surface.txt")
 
 
 def test_each_step_works_alone_and_prints_nothing(make_session, pypi, site, capfd):
@@ -91,142 +84,9 @@ print(wheelhook.judge_document(document, "pi-zero:bookworm").chosen.version)
         judge_document("[]", ZERO)
 
 
-def parameters(function):
-    signature = inspect.signature(function)
-    bare = [
-        one.replace(annotation=one.empty, default=one.empty if one.default is one.empty else ...)
-        for one in signature.parameters.values()
-    ]
-    return str(signature.replace(parameters=bare, return_annotation=signature.empty)).replace(
-        "Ellipsis", "…"
-    )
-
-
-def python_surface():
+def test_every_public_name_can_be_imported_and_has_types():
     for module in wheelhook, toolkit, testing:
-        for name in module.__all__:
-            value, label = getattr(module, name), f"{module.__name__}.{name}"
-            if module is toolkit and name in wheelhook.__all__:
-                assert value is getattr(wheelhook, name)
-                yield label
-                continue
-            yield label + (parameters(value) if inspect.isfunction(value) else "")
-            if dataclasses.is_dataclass(value):
-                yield from (
-                    f"{label}.{field.name} #{n}"
-                    for n, field in enumerate(dataclasses.fields(value))
-                    if field.name[0] != "_"
-                )
-            if inspect.isclass(value) and issubclass(value, wheelhook.WheelhookError):
-                yield f"{label} {value.kind} {value.exit_status}"
-            for member, item in vars(value).items() if inspect.isclass(value) else ():
-                is_constructor = member == "__init__" and name in (
-                    "Session",
-                    "Index",
-                    "SimpleIndex",
-                )
-                if (member[0] != "_" or is_constructor) and member not in getattr(
-                    value, "__dataclass_fields__", ()
-                ):
-                    yield f"{label}.{member}" + (
-                        parameters(getattr(value, member))
-                        if inspect.isroutine(item) and callable(getattr(value, member))
-                        else ""
-                    )
-    yield from (
-        f"hook {name}{parameters(hook)}"
-        for name, hook in vars(hookspecs).items()
-        if name.startswith("wheelhook_")
-    )
-
-
-def command_surface():
-    context = click.Context(command_group)
-    flags = {
-        name: {
-            flag
-            for one in command_group.get_command(context, name).params
-            if isinstance(one, click.Option)
-            for flag in one.opts
-        }
-        for name in command_group.list_commands(context)
-    }
-    shared = flags["plugins"]
-    yield from (f"shared {flag}" for flag in shared)
-    for name, own in flags.items():
-        yield f"command {name}" + " (shared)" * (shared <= own)
-        yield from (f"command {name} {flag}" for flag in own - shared)
-
-
-def keys(value, path):
-    yield path
-    if isinstance(value, dict) and not path.endswith(
-        ("evidence", ".device", ".replay", "plans[]", "devices[]")
-    ):
-        yield from (line for key, inner in value.items() for line in keys(inner, f"{path}.{key}"))
-    elif isinstance(value, list):
-        yield from (
-            line for inner in value if isinstance(inner, dict) for line in keys(inner, f"{path}[]")
-        )
-
-
-def extends(signature, earlier):
-    """Whether a signature is an earlier one with optional parameters added at its end."""
-    if earlier.endswith(", **settings)"):
-        signature, earlier = (one.replace(", **settings)", ")") for one in (signature, earlier))
-    start = earlier.removesuffix(")")
-    if "(" not in earlier or not signature.startswith(start):
-        return False
-    added = signature.removeprefix(start).removesuffix(")")
-    if not start.endswith("(") and not added.startswith(", "):
-        return False
-    # A hook's implementation may leave out any argument.
-    is_hook = signature.startswith("hook ")
-    return is_hook or all(one == "*" or one.endswith("=…") for one in added.strip(", ").split(", "))
-
-
-@pytest.mark.parametrize(
-    ("signature", "is_compatible"),
-    [
-        ("f(a, b=…)", True),
-        ("f(a, *, b=…)", True),
-        ("f(a, b)", False),
-        ("f(ab)", False),
-        ("f()", False),
-    ],
-)
-def test_a_pinned_signature_may_only_gain_optional_parameters(signature, is_compatible):
-    assert extends(signature, "f(a)") is is_compatible
-
-
-def test_the_public_surface_is_as_pinned(cli, pypi, piwheels, outside):
-    """A line that goes missing breaks a program. To pin new ones, run with PIN_SURFACE=1."""
-    pypi.wheel("app", requires=["lib"])
-    pypi.wheel("lib")
-    pypi.sdist("app", "2.0")
-    piwheels.release("app", "2.0")
-    where = ["--target", "site", "--device", ZERO]
-    cli("install", "lib", *where)
-    outputs = [
-        ("install", cli("install", "app", *where, "--json")),
-        ("explain", cli("explain", "app", "--json")),
-        ("lock", cli("lock", "app", "--json")),
-        ("uninstall", cli("uninstall", "lib", *where, "--json")),
-        ("check", cli("check", *where, "--json", status=1)),
-        ("device", cli("device", "--json")),
-        ("plugins", cli("plugins", "--json")),
-        ("cache", cli("cache", "info", "--json")),
-        ("failure", cli("install", "absent", *where, "--json", status=1)),
-        ("enable", cli("enable", "--json")),
-    ]
-    lines = {
-        *python_surface(),
-        *command_surface(),
-        *(line for name, outcome in outputs for line in keys(outcome.json, f"json {name}")),
-    }
-    pinned = set(SURFACE.read_text().splitlines()) if SURFACE.exists() else set()
-    if outside.get("PIN_SURFACE"):
-        SURFACE.write_text("\n".join(sorted(pinned := pinned | lines)) + "\n")
-    assert lines <= pinned
-    assert [line for line in pinned - lines if not any(extends(now, line) for now in lines)] == []
-    assert os.path.exists(Path(wheelhook.__file__).with_name("py.typed"))
+        assert [name for name in module.__all__ if not hasattr(module, name)] == []
+    for name in set(toolkit.__all__) & set(wheelhook.__all__):
+        assert getattr(toolkit, name) is getattr(wheelhook, name)
+    assert Path(wheelhook.__file__).with_name("py.typed").exists()

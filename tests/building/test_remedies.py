@@ -5,15 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import installed, write
+from support import installed, named_device, write
 
-from wheelhook import Device, Recipe, Remedy, hookimpl
+from wheelhook import BuildFailure, Device, DistFile, Recipe, Remedy, hookimpl
 from wheelhook.building.log import what_matters
 from wheelhook.builtins.remedies import old_library, older_tools
 from wheelhook.builtins.remedies.missing_files import missing_in
-from wheelhook.devices.boards import named_device
-from wheelhook.model.build import BuildFailure
-from wheelhook.model.releases import DistFile
 from wheelhook.planner.older_versions import _newest
 
 TOO_OLD = "raise SystemExit(\"Requested 'sensor >= 2.0' but version of sensor is 1.4\")"
@@ -175,7 +172,7 @@ class Fake:
     root = None
 
     def __init__(self, device):
-        self.device: Device = named_device(device, ())
+        self.device: Device = named_device(device)
 
 
 def proposed(plugin, log, device="pi4:bookworm-64"):

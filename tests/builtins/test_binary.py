@@ -2,10 +2,9 @@ from dataclasses import replace
 
 import pytest
 from packaging.version import Version
-from support import MANY_V7, PI4, V6, V7, ZERO, downloads, elf, write
+from support import MANY_V7, PI4, V6, V7, ZERO, downloads, elf, named_device, write
 
 from wheelhook import Environment, NoFitError
-from wheelhook.devices.boards import named_device
 
 MODULE = "lib/_native.abi3.so"
 ABI3 = "cp37-abi3-linux_armv6l"

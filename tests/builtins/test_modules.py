@@ -2,10 +2,9 @@ from dataclasses import replace
 
 import pytest
 from packaging.version import Version
-from support import write
+from support import named_device, write
 
 from wheelhook.builtins.debian import libraries, tables
-from wheelhook.devices.boards import named_device
 from wheelhook.plugins.manager import Plugins
 
 BULLSEYE, BOOKWORM, TRIXIE = "pi4:bullseye-64", "pi4:bookworm-64", "pi5:trixie-64"

@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
-from support import DATA, MANY_64, MANY_V7, PI4, PI5, V6, V7, ZERO, downloads
+from support import DATA, MANY_64, MANY_V7, PI4, PI5, V6, V7, ZERO, downloads, known_devices
 
 from wheelhook import InputError, judge_document
-from wheelhook.devices.boards import known_devices
 from wheelhook.finder.finder import matching
 
 

@@ -3,10 +3,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import BIN, PI4, PI5, run, write
+from support import BIN, PI4, PI5, named_device, run, write
 
 from wheelhook.builtins.toolchains.rust import wheelhook_remedy, wheelhook_toolchain
-from wheelhook.devices.boards import named_device
 from wheelhook.toolkit import NoFitError, Settings
 
 

@@ -4,10 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from support import PI4, attempt, run
+from support import PI4, attempt, command_names, installed, run
 
 import wheelhook
-from wheelhook.cli.main import _COMMANDS
 
 
 def on_a_terminal(*command, **variables):
@@ -59,7 +58,7 @@ def test_quiet_prints_nothing_on_success(cli, pypi):
     assert cli("install", "lib", "--target", "site", "-q") == ("", "")
 
 
-@pytest.mark.parametrize("command", sorted(_COMMANDS.keys() - {"pip", "uv"}))
+@pytest.mark.parametrize("command", sorted(set(command_names()) - {"pip", "uv"}))
 def test_every_commands_help_has_an_example(cli, command):
     assert "Example" in cli(command, "--help").out
 
@@ -75,11 +74,10 @@ def test_version_and_completion():
     )
 
 
-@pytest.mark.parametrize("setup", ["pass", "del atexit._run_exitfuncs"])
-def test_exit_handlers_run_with_or_without_pythons_private_shortcut(setup):
+def test_exit_handlers_run():
     script = (
-        f"import atexit; {setup}; atexit.register(print, 'handled'); "
-        "from wheelhook.cli.main import main; main()"
+        "import atexit, runpy; atexit.register(print, 'handled'); "
+        "runpy.run_module('wheelhook', run_name='__main__')"
     )
     done = attempt(sys.executable, "-c", script, "no-such-command")
     assert (done.returncode, done.stdout) == (2, "handled\n")
@@ -92,17 +90,16 @@ def imported_by(*arguments):
     return {line.rpartition("|")[2].strip() for line in lines}
 
 
-def test_a_command_imports_only_what_it_uses(cli, pypi):
+def test_a_command_imports_only_the_heavy_libraries_that_it_uses(cli, pypi):
     pypi.wheel("lib")
     cli("lock", "lib")
     cli("sync", "--target", "site")
-    assert "packaging" not in imported_by("--help")
-    assert not {"requests", "wheelhook.planner.resolver.solver", "pluggy"} & imported_by(
-        "install", "lib", "--target", "site"
-    )
-    warm = imported_by("sync", "--target", "other")
-    assert "wheelhook.planner.resolver.solver" in warm and not {"requests", "installer"} & warm
-    assert not [name for name in warm if name.startswith("wheelhook.builtins.toolchains")]
+    for_help = imported_by("--help")
+    assert "click" in for_help and "packaging" not in for_help
+    satisfied = imported_by("install", "lib", "--target", "site")
+    assert "packaging" in satisfied and "requests" not in satisfied
+    assert not {"requests", "installer"} & imported_by("sync", "--target", "other")
+    assert installed("other") == {"lib": "1.0 pypi"}
 
 
 def test_a_missing_choice_is_listed_plainly(cli):

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 from packaging import tags
-from support import DATA, PI4, ZERO, attempt, elf, write
+from support import DATA, PI4, ZERO, attempt, elf, known_devices, named_device, write
 
 from wheelhook import InputError, Session
-from wheelhook.devices.boards import known_devices, named_device
 from wheelhook.devices.facts import device_from_facts
 from wheelhook.devices.saved import parse_device
 from wheelhook.devices.system import has_library, missing_packages

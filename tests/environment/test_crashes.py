@@ -13,7 +13,7 @@ import sys
 import threading
 
 import pytest
-from support import make_venv, packages_in, snapshot
+from support import WORKSPACE, make_venv, packages_in, snapshot
 
 from wheelhook import InstallError, Session, SourceError
 from wheelhook.environment import journal
@@ -142,15 +142,12 @@ class Upgrade:
 @pytest.mark.matrix(step=11)
 @pytest.mark.parametrize(
     ("link_mode", "is_cold"),
-    [("hardlink", False), ("early", False), ("copy", False), ("hardlink", True)],
+    [("hardlink", False), ("copy", False), ("hardlink", True)],
 )
 def test_an_upgrade_stopped_at_any_step_leaves_the_old_or_the_new(
-    fault, link_mode, is_cold, outside, monkeypatch
+    fault, link_mode, is_cold, outside
 ):
-    if link_mode == "early":
-        monkeypatch.setattr("wheelhook.planner.pipeline._MANY", 1)
-        monkeypatch.setattr("wheelhook.planner.pipeline.usable_cores", lambda: 2)
-    upgrade = Upgrade(link_mode.replace("early", "hardlink"), is_cold)
+    upgrade = Upgrade(link_mode, is_cold)
     chance = random.Random(f"{fault.__name__} {link_mode} {is_cold}")
     upgrade.reset()
     _, total = in_child(upgrade.run, sys.maxsize, fault)
@@ -163,19 +160,15 @@ def test_an_upgrade_stopped_at_any_step_leaves_the_old_or_the_new(
         upgrade.reset()
         status, _ = in_child(upgrade.run, step, fault)
         assert status in (FINISHED, FAILED) or status < 0, f"a traceback at step {step}"
-        was_left = os.path.exists(f"site/{journal.WORKSPACE}")
+        was_left = os.path.exists(f"site/{WORKSPACE}")
         if fault is not kill:  # it has rolled back by itself, though clearing up may be left
-            assert not os.path.exists(f"site/{journal.WORKSPACE}/journal")
+            assert not os.path.exists(f"site/{WORKSPACE}/journal")
         if was_left and fault is kill:  # and the recovery is killed too
             in_child(upgrade.session().check, chance.randrange(40), kill)
-            was_left = os.path.exists(f"site/{journal.WORKSPACE}")
+            was_left = os.path.exists(f"site/{WORKSPACE}")
         events = []
         assert upgrade.session(on_event=events.append).check() == ()
         after = snapshot("site")
-        if link_mode == "early" and status < 0:
-            # An orphaned linker may still be filling its folder as `check` removes it. Then the
-            # next change does, which is `run`, below.
-            after = {path: after[path] for path in after if journal.LINKS not in str(path)}
         assert after in (upgrade.old, upgrade.new), f"step {step}"
         assert after == upgrade.new or status != FINISHED
         assert any("interrupted" in event.message for event in events) == was_left

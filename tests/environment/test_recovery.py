@@ -6,13 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import PI4, attempt, installed, run, site_of, snapshot, write
-
-from wheelhook.environment.journal import WORKSPACE
+from support import PI4, WORKSPACE, attempt, installed, run, site_of, snapshot, write
 
 KILLED_INSTALL = """
-import os, sys
-from wheelhook.cli.main import run
+import os, runpy, sys
 
 renames = int(sys.argv.pop(1))
 
@@ -24,7 +21,7 @@ def count(event, arguments):
         renames -= 1
 
 sys.addaudithook(count)
-run(sys.argv[1:])
+runpy.run_module("wheelhook", run_name="__main__")
 """
 
 

@@ -7,10 +7,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from support import DATA, PI5, V6, ZERO, attempt, installed, run, write
+from support import DATA, PI5, V6, ZERO, attempt, installed, named_device, run, write
 
 from wheelhook import InputError, Requirements
-from wheelhook.devices.boards import named_device
 from wheelhook.inputs.reading import read_inputs
 from wheelhook.planner.locked import entries_for
 

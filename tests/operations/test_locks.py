@@ -20,12 +20,12 @@ from support import (
     ZERO,
     attempt,
     installed,
+    named_device,
     run,
     snapshot,
     write,
 )
 
-from wheelhook.devices.boards import named_device
 from wheelhook.testing import build_wheel
 
 FORMATS = ["pylock.toml", "locked.txt"]

@@ -223,8 +223,8 @@ def test_every_blocker_is_named_at_once_and_the_command_is_the_last_needed(
     assert installed(site) == {"app": "1.0 pypi", "lagging": "1.0 pypi", **built}
 
 
-def test_a_long_search_ends_by_naming_the_blocker(make_session, pypi, monkeypatch):
-    monkeypatch.setattr("wheelhook.model.limits.RESOLVER_ROUNDS", 20)
+def test_a_long_search_ends_by_naming_the_blocker(make_session, pypi, set_limit):
+    set_limit("RESOLVER_ROUNDS", 20)
     for minor in range(40):
         pypi.wheel("home", f"1.{minor}", requires=["radio"])
     source(pypi, "radio", "1.0")

@@ -2,8 +2,6 @@ import pytest
 from support import PI4, V6, ZERO, elf, installed, make_venv, run, site_of
 
 from wheelhook import NoFitError
-from wheelhook.model import limits
-from wheelhook.planner import planner
 from wheelhook.testing import build_wheel
 
 MODULE = "fast/_native.abi3.so"
@@ -51,22 +49,23 @@ def test_the_users_own_wheel_is_not_replaced_by_its_namesake(make_session, site)
     assert installed(site) == {"fast": "9.0"}
 
 
-def test_what_was_verified_once_needs_no_planner(make_session, pypi, monkeypatch):
+def test_a_satisfied_install_asks_no_index_and_inspects_nothing_again(make_session, pypi, piwheels):
     pypi.wheel("ours")
     pypi.wheel("theirs")
     python = make_venv("venv")
     run("pip", "--python", python, "install", "-i", pypi.simple, "theirs")
     make_session(None, python=python).install(["ours", "theirs"])
-    monkeypatch.delattr(planner, "plan")
-    assert make_session(None, python=python).install(["ours", "theirs"]).unchanged.keys() == {
-        "ours",
-        "theirs",
-    }
-    assert installed(site_of(python)).keys() == {"ours", "theirs"}
+    pypi.requests.clear()
+    piwheels.requests.clear()
+    events = []
+    plan = make_session(None, python=python, on_event=events.append).install(["ours", "theirs"])
+    assert plan.unchanged.keys() == installed(site_of(python)).keys() == {"ours", "theirs"}
+    assert pypi.requests == piwheels.requests == []
+    assert "inspect" not in [event.phase for event in events]
 
 
 @pytest.mark.usefixtures("fast")
-def test_the_planners_loop_is_bounded(make_session, monkeypatch):
-    monkeypatch.setattr(limits, "PLANNER_ROUNDS", 1)
+def test_the_planners_loop_is_bounded(make_session, set_limit):
+    set_limit("PLANNER_ROUNDS", 1)
     with pytest.raises(NoFitError, match="limit of 1 attempts"):
         make_session(ZERO).install("fast")

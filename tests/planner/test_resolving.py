@@ -7,7 +7,6 @@ from support import MANY_64, PI4, ZERO, downloads, installed, write
 from werkzeug import Response
 
 from wheelhook import NoFitError, Requirements, VerificationError
-from wheelhook.model import limits
 from wheelhook.testing import build_wheel
 
 
@@ -163,8 +162,8 @@ def test_a_package_from_an_index_cannot_require_a_local_path(make_session, pypi,
         make_session().resolve("app")
 
 
-def test_a_search_past_the_limit_is_refused(make_session, pypi, monkeypatch):
-    monkeypatch.setattr(limits, "RESOLVER_ROUNDS", 5)
+def test_a_search_past_the_limit_is_refused(make_session, pypi, set_limit):
+    set_limit("RESOLVER_ROUNDS", 5)
     for number in range(10):
         pypi.wheel("app", f"1.{number}", requires=["absent"])
     assert "pin on app" in failure(make_session(), "app")

@@ -4,7 +4,7 @@ import random
 import threading
 
 import pytest
-from support import MANY_64, PI4, PI5, V6, V7, ZERO, downloads, installed
+from support import MANY_64, PI4, PI5, V6, V7, ZERO, downloads, elf, installed
 from werkzeug import Response
 
 from wheelhook import NoFitError, VerificationError, hookimpl
@@ -129,3 +129,24 @@ def test_a_wrong_guess_that_is_refused_spoils_nothing(make_session, piwheels, si
     make_session(plugins=[Refuser()]).install(["app==1.0", "lib"])
     assert guessed.is_set()
     assert installed(site) == {"app": "1.0 piwheels", "lib": "1.0 piwheels"}
+
+
+@pytest.mark.parametrize("setting", ["offline", "refresh"])
+def test_a_dry_run_inspects_many_wheels_alike_whether_or_not_they_are_cached(
+    make_session, piwheels, setting
+):
+    tag, module = "cp37-abi3-linux_armv6l", "lib/_native.abi3.so"
+    piwheels.wheel("lib", "2.0", tag, files={module: elf("v7-neon")})
+    piwheels.wheel(
+        "lib", "1.0", tag, files={module: elf("v6"), "lib/__init__.py": "import tkinter"}
+    )
+    others = [f"other{number}" for number in range(20)]
+    for name in others:
+        piwheels.wheel(name)
+    for options in {}, {setting: True}:
+        plan = make_session(ZERO, **options).resolve(["lib", *others])
+        assert {one.name: str(one.version) for one in plan.packages} == dict.fromkeys(
+            ["lib", *others], "1.0"
+        )
+        assert "ARMv7 code" in plan.warnings[0].message
+        assert "python3-tk" in plan.apt

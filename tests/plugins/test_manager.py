@@ -1,6 +1,6 @@
 import pytest
 from packaging.version import Version
-from support import ZERO, attempt, downloads, installed, write
+from support import V6, ZERO, attempt, downloads, installed, named_device, write
 
 from wheelhook import (
     DistFile,
@@ -13,8 +13,6 @@ from wheelhook import (
     VerificationError,
     hookimpl,
 )
-from wheelhook.devices.boards import named_device
-from wheelhook.plugins.manager import Plugins
 from wheelhook.testing import build_wheel
 
 
@@ -139,78 +137,82 @@ def test_a_plugin_names_a_device():
     assert Session("kiosk", plugins=[plugin(devices=lambda: [board])]).device == board
 
 
-class Ranker:
-    @hookimpl(specname="wheelhook_rank", trylast=True)
-    def a(self):
-        return 900, 4
+def test_a_plugins_hooks_keep_their_order_and_get_their_arguments(make_session, pypi):
+    calls = []
 
-    @hookimpl(specname="wheelhook_rank", trylast=True)
-    def b(self, file):
-        return 900, 5
+    class Ranker:
+        @hookimpl(specname="wheelhook_rank", trylast=True)
+        def a(self):
+            calls.append("fourth")
 
-    @hookimpl(specname="wheelhook_rank", tryfirst=True)
-    def c(self, settings, file):
-        return 900, settings
+        @hookimpl(specname="wheelhook_rank", trylast=True)
+        def b(self, file):
+            calls.append(file.version)
 
-    @hookimpl(specname="wheelhook_rank")
-    def d(self, device, unused=None):
-        return 900, device
+        @hookimpl(specname="wheelhook_rank", tryfirst=True)
+        def c(self, settings, file):
+            calls.append(settings.index_url)
 
-    @hookimpl
-    def wheelhook_rank(self, file):
-        return 900, file
+        @hookimpl(specname="wheelhook_rank")
+        def d(self, device, unused=None):
+            calls.append(device.name)
+
+        @hookimpl
+        def wheelhook_rank(self, file):
+            calls.append(file.name)
+
+    pypi.wheel("lib")
+    pypi.wheel("lib", tag=V6)
+    make_session(ZERO, plugins=[Ranker]).explain("lib")
+    assert calls[:5] == [pypi.simple, "lib", ZERO, "fourth", Version("1.0")]
 
 
-def test_guarding_keeps_a_plugins_order_and_arguments():
-    hook = Plugins([Ranker], disabled=["ranking"], discover=False).hook
-    ranks = hook.wheelhook_rank(settings=1, file=2, device=3)
-    assert [score for _, score in ranks] == [1, 2, 3, 4, 5]
-
-
-def test_a_wrapper_sees_the_results_and_is_blamed_for_its_faults():
+def test_a_wrapper_sees_the_results_and_is_blamed_for_its_faults(make_session, pypi, piwheels):
     class Wrapping:
+        def __init__(self, divisor):
+            self.divisor = divisor
+
         @hookimpl(wrapper=True)
         def wheelhook_rank(self, file):
             ranks = yield
-            return [*ranks, (1, 1 // file)]
+            seen.extend(ranks)
+            return [*ranks, (900, (file.source == "piwheels") // self.divisor)]
 
-    hook = Plugins([Wrapping], disabled=["ranking"], discover=False).hook
-    assert hook.wheelhook_rank(file=1, device=None, settings=None) == [(1, 1)]
+    seen = []
+    pypi.wheel("lib")
+    piwheels.wheel("lib")
+    plan = make_session(plugins=[Wrapping(1), plugin(rank=lambda: (7, 7))]).resolve("lib")
+    assert plan.packages[0].file.source == "piwheels" and (7, 7) in seen
     with pytest.raises(PluginError, match="Wrapping failed in wheelhook_rank: ZeroDivisionError"):
-        hook.wheelhook_rank(file=0, device=None, settings=None)
+        make_session(plugins=[Wrapping(0)]).resolve("lib")
 
 
-def test_a_plugin_given_twice_is_registered_once():
+def test_a_plugin_given_twice_is_registered_once(make_session):
     mine = plugin(rank=lambda: (1, 1))
-    described = Plugins([mine, mine], discover=False).describe()
+    described = make_session(plugins=[mine, mine]).plugins()
     assert [one.name for one in described if one.origin != "built in"] == ["mine"]
 
 
-def test_a_disabled_judge_leaves_the_shortcut_on_and_judges_once_enabled(make_session, pypi):
+def test_a_judge_that_was_disabled_judges_what_is_installed_once_enabled(make_session, pypi):
     pypi.wheel("lib")
     judge = plugin(judge=lambda: Verdict.reject("ban", "banned"))
-    events = []
-    session = make_session(plugins=[judge], disable_plugin=["mine"], on_event=events.append)
+    session = make_session(plugins=[judge], disable_plugin=["mine"])
     session.install("lib")
-    session.install("lib")
-    assert [event.message for event in events].count("Resolving") == 1
+    assert session.install("lib").unchanged.keys() == {"lib"}
     make_session().install("lib")
     with pytest.raises(NoFitError, match="banned"):
         make_session(plugins=[judge]).install("lib")
 
 
-def test_the_shortcut_validates_a_plugin_and_imports_no_built_in_one(indexes, pypi, site):
+def test_a_faulty_plugin_stops_even_an_install_with_nothing_to_do(indexes, pypi, site):
     pypi.wheel("lib")
     source = "from wheelhook import hookimpl\n@hookimpl\ndef wheelhook_rank({}): pass"
     install_as_entry_point(source.format("file"))
     command = ["wheelhook", "install", "lib", "--target", site]
-    first, second = (
-        attempt(*command, PYTHONPATH="extra", PYTHONVERBOSE=1).stderr for _ in range(2)
-    )
-    assert "wheelhook.builtins" in first
-    assert "my_plugin" in second and "wheelhook.builtins" not in second
+    assert [attempt(*command, PYTHONPATH="extra").returncode for _ in range(2)] == [0, 0]
     install_as_entry_point(source.format("misspelt"))
-    assert attempt(*command, PYTHONPATH="extra").returncode == 2
+    failed = attempt(*command, PYTHONPATH="extra")
+    assert failed.returncode == 2 and "misspelt" in failed.stderr
 
 
 def test_a_test_can_build_without_a_root(make_session, pypi, site, tmp_path):

@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import on_board, run
+from debian_roots import on_board
+from support import run
 
 pytestmark = pytest.mark.real
 USE = """

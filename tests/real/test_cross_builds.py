@@ -13,7 +13,8 @@ import time
 from pathlib import Path
 
 import pytest
-from support import PI4, PI5, ROOT, ZERO, on_board, run, write
+from debian_roots import on_board
+from support import PI4, PI5, ROOT, ZERO, run, write
 
 from wheelhook.devices.elf import arm_level_of
 from wheelhook.testing import build_sdist

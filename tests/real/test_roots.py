@@ -8,10 +8,9 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from support import PI4, PI5, ZERO, write
+from support import PI4, PI5, ZERO, named_device, write
 
 from wheelhook.devices import probe_script
-from wheelhook.devices.boards import named_device
 from wheelhook.devices.facts import device_from_facts
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings

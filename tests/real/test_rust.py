@@ -8,7 +8,8 @@ import subprocess
 import tarfile
 
 import pytest
-from support import BIN, PI4, on_board, run, write
+from debian_roots import on_board
+from support import BIN, PI4, run, write
 from werkzeug import Response
 
 from wheelhook.devices.elf import arm_level_of

@@ -7,9 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import PI4, ROOT, attempt, run, write
+from support import PI4, ROOT, attempt, named_device, run, write
 
-from wheelhook.devices.boards import named_device
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
 from wheelhook.store.layout import Store

@@ -7,12 +7,11 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from support import PI4, write
+from support import PI4, named_device, write
 
 from wheelhook import InputError, NoFitError, SourceError
 from wheelhook.config.options import merge, own_choice
 from wheelhook.config.places import configured_choices
-from wheelhook.devices.boards import named_device
 from wheelhook.model.events import Reporter
 from wheelhook.store.layout import Store
 from wheelhook.systems.advice import why_no_apt

@@ -3,8 +3,9 @@
 import re
 
 import pytest
+from support import known_devices, named_device
 
-from wheelhook.devices.boards import board_of_model, known_devices, named_device
+from wheelhook.devices.boards import board_of_model
 from wheelhook.systems.hardware import DEVICE_TREE, PROC_FILES, hardware_files, kernel_release
 
 PIS = [device for device in known_devices() if device.board and device.os == "trixie"]

@@ -1,0 +1,26 @@
+"""The Debian roots in which builds run, for tests that need a board's own system."""
+
+import tempfile
+from pathlib import Path
+
+from support import named_device
+
+from wheelhook.model.events import Reporter
+from wheelhook.model.settings import Settings
+from wheelhook.store.layout import Store
+from wheelhook.systems.machine import Command
+from wheelhook.systems.roots import DebianRoot
+
+
+def on_board(device, site, code, apt=(), *, cache):
+    """The output of Python code, run under qemu on a clean board with `site` and `apt`."""
+    store, settings = Store(Path(cache)), Settings(Path(cache))
+    with store.scratch() as folder, tempfile.TemporaryFile() as output:
+        root = DebianRoot(named_device(device), store, settings, Reporter())
+        root.start(f"{folder}/root", apt)
+        command = Command(["python3", "-c", code], "/tmp", {"PYTHONPATH": str(site)}, [str(site)])
+        status = root.run(command, output)
+        output.seek(0)
+        said = output.read().decode()
+    assert status == 0, said
+    return said
