@@ -21,11 +21,11 @@ from typing import NamedTuple
 from rig import BIN, DOWNLOADS, exit_status, verdict
 
 from wheelhook import Device, Session, WheelhookError
+from wheelhook.devices.machine import Command
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
-from wheelhook.store.layout import Store
-from wheelhook.systems.machine import Command
-from wheelhook.systems.roots import DebianRoot
+from wheelhook.plugins.debian.roots import DebianRoot
+from wheelhook.store.cache import Store
 
 CACHE = DOWNLOADS / "apps"
 #: By device and packages, code that uses them and needs no hardware.

@@ -26,7 +26,7 @@ from rig import (
 )
 
 from wheelhook import Metadata
-from wheelhook.disk.records import read_record
+from wheelhook.store.disk import read_record
 from wheelhook.testing import Built, Index
 
 ASKED = ["boto3", "urllib3<1.25.4"]

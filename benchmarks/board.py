@@ -23,11 +23,11 @@ from typing import NamedTuple
 from rig import BIN, DOWNLOADS, ROUNDS, childrens_cpu_seconds, exit_status, verdict
 
 from wheelhook import Session
+from wheelhook.devices.machine import Command
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
-from wheelhook.store.layout import Store
-from wheelhook.systems.machine import Command
-from wheelhook.systems.roots import DebianRoot
+from wheelhook.plugins.debian.roots import DebianRoot
+from wheelhook.store.cache import Store
 
 DEVICE = "pi4:bookworm-64"
 PACKAGES = ["flask", "requests", "sqlalchemy", "pydantic", "rich"]

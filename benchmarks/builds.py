@@ -13,11 +13,11 @@ from pathlib import Path
 from rig import verdict
 
 from wheelhook import Device, Plan, Session
+from wheelhook.devices.machine import Command
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
-from wheelhook.store.layout import Store
-from wheelhook.systems.machine import Command
-from wheelhook.systems.roots import DebianRoot
+from wheelhook.plugins.debian.roots import DebianRoot
+from wheelhook.store.cache import Store
 
 DEVICE = "pi4:bookworm-32"
 PROJECTS = ["pillow", "cffi"]

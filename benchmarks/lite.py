@@ -27,9 +27,9 @@ from rig import DOWNLOADS, exit_status, verdict
 
 from wheelhook import Session
 from wheelhook.model.device import Device
-from wheelhook.systems.architectures import architecture_of
-from wheelhook.systems.emulation import binfmt_rule
-from wheelhook.systems.hardware import PROC_FILES, hardware_files, kernel_release
+from wheelhook.plugins.debian.architectures import architecture_of
+from wheelhook.plugins.debian.emulation import binfmt_rule
+from wheelhook.plugins.debian.roots import PROC_FILES, hardware_files, kernel_release
 
 PROJECT = Path(__file__).parent.parent
 CACHE = DOWNLOADS / "lite"

@@ -55,8 +55,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     monkeypatch.setenv("WHEELHOOK_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr("wheelhook.net.client.back_off", lambda attempt: 0)
-    monkeypatch.setattr("wheelhook.net.pages.back_off", lambda attempt: 0)
+    monkeypatch.setattr("wheelhook.store.client.back_off", lambda attempt: 0)
+    monkeypatch.setattr("wheelhook.store.pages.back_off", lambda attempt: 0)
     monkeypatch.setattr("wheelhook.store.download.back_off", lambda attempt: 0)
     monkeypatch.chdir(tmp_path)
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from support import named_device
 
+from wheelhook.devices.machine import Command
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
-from wheelhook.store.layout import Store
-from wheelhook.systems.machine import Command
-from wheelhook.systems.roots import DebianRoot
+from wheelhook.plugins.debian.roots import DebianRoot
+from wheelhook.store.cache import Store
 
 
 def on_board(device, site, code, apt=(), *, cache):

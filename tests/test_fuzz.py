@@ -19,29 +19,27 @@ from packaging.specifiers import SpecifierSet
 from support import DATA, PI4, V7, elf, named_device, write
 
 from wheelhook import Environment, Requirements, Session, WheelhookError, judge_document
-from wheelhook.builtins.sources import simple
 from wheelhook.cli.install import install
-from wheelhook.config.options import merge
-from wheelhook.config.places import configured_choices
+from wheelhook.devices.boards import parse_device
 from wheelhook.devices.elf import read_binary
 from wheelhook.devices.image import device_in_image
-from wheelhook.devices.saved import parse_device
-from wheelhook.disk.text import decode
 from wheelhook.environment.journal import read_journal, settle
+from wheelhook.formats.inputs import read_inputs
+from wheelhook.formats.setting_places import configured_choices
+from wheelhook.formats.settings import merge
 from wheelhook.gateway.index.pages import negotiate
 from wheelhook.gateway.installers.arguments import CommandLine
 from wheelhook.hookspecs import Page
-from wheelhook.inputs.reading import read_inputs
-from wheelhook.model.bytecode import Shipped
 from wheelhook.model.releases import Role
-from wheelhook.model.requested import Requested
-from wheelhook.model.wheel import Metadata
-from wheelhook.planner.dependencies import requirements_of
-from wheelhook.planner.locked import entries_for
+from wheelhook.model.requirements import Requested
+from wheelhook.model.wheel import Metadata, Shipped
+from wheelhook.planning.dependencies import requirements_of
+from wheelhook.planning.locked import entries_for
+from wheelhook.plugins.sources import simple
 from wheelhook.store import shipping
 from wheelhook.store.archive import examine, open_zip, refusing
-from wheelhook.store.filesets import FileSet
-from wheelhook.store.record_file import hash_of_file
+from wheelhook.store.filesets import FileSet, hash_of_file
+from wheelhook.store.text import decode
 from wheelhook.testing import build_wheel
 
 DEVICE, HASH = named_device(PI4), "ab" * 32

@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, ZERO, attempt, install_plugin, installed, make_venv, run, write
 
 from wheelhook.cli.main import wheelhook
-from wheelhook.config.options import REPEATED, SINGLE
+from wheelhook.formats.settings import REPEATED, SINGLE
 from wheelhook.plugins.manager import BUILT_IN
 
 DOCS = ROOT / "plugin_docs"

@@ -1,4 +1,4 @@
-"""Rewrites the tables in builtins/debian, from Debian's indexes for ARM.
+"""Rewrites the tables in plugins/debian, from Debian's indexes for ARM.
 
 libraries.txt says which package holds which library. projects-RELEASE.txt ties a project's name
 to its Debian package, through the .dist-info and .egg-info folders that packages install.
@@ -23,7 +23,7 @@ from packaging.version import InvalidVersion, Version
 
 RELEASES = ("bullseye", "bookworm", "trixie")
 MIRROR = "http://deb.debian.org/debian/dists"
-FOLDER = Path(__file__).parent.parent / "src/wheelhook/builtins/debian"
+FOLDER = Path(__file__).parent.parent / "src/wheelhook/plugins/debian"
 CREDIT = "Data: the Debian project."
 LIBRARY = re.compile(
     r"(?:usr/)?lib/(?:arm-linux-gnueabihf/)?(?:(?:blas|lapack|atlas)/)?"

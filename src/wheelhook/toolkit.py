@@ -10,7 +10,7 @@ from wheelhook.hookspecs import Page, Web, hookimpl
 from wheelhook.model.build import COMPILERS, Build, BuildFailure, Remedy, Root
 from wheelhook.model.device import Device
 from wheelhook.model.errors import NoFitError, SourceError
-from wheelhook.model.legacy import repaired_specifiers
+from wheelhook.model.imports import parse_source
 from wheelhook.model.names import (
     HASH_DIGITS,
     is_debian_package,
@@ -24,9 +24,8 @@ from wheelhook.model.names import (
 from wheelhook.model.plan import Plan
 from wheelhook.model.recipe import ModuleProvider, Recipe
 from wheelhook.model.releases import DistFile, LazyFiles, Release, Role, Source
-from wheelhook.model.requirements import Request
+from wheelhook.model.requirements import Request, repaired_specifiers
 from wheelhook.model.settings import Settings
-from wheelhook.model.syntax import parse_source
 from wheelhook.model.systems import SYSTEMS
 from wheelhook.model.urls import (
     PIWHEELS,

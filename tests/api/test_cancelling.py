@@ -14,7 +14,7 @@ from support import installed, packages_in, site_of
 from werkzeug import Response
 
 from wheelhook import CancelledError, hookimpl
-from wheelhook.disk.locks import folder_lock
+from wheelhook.store.disk import folder_lock
 
 OLD = {"app": "1.0 pypi", "lib0": "1.0 pypi"}
 NEW = {"app": "2.0 pypi", "slow": "1.0 built", **{f"lib{n}": "2.0 pypi" for n in range(4)}}

@@ -9,9 +9,9 @@ import pytest
 from support import BIN, ZERO, attempt, write
 
 from wheelhook import hookimpl
-from wheelhook.building.log import BuildLog
-from wheelhook.building.sources import extract
 from wheelhook.model.errors import VerificationError
+from wheelhook.planning.building.log import BuildLog
+from wheelhook.planning.building.sources import extract
 from wheelhook.testing import build_sdist
 
 # Compiles a file by its full path, as Meson does, and packs it with the clock's date.

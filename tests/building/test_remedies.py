@@ -8,10 +8,10 @@ import pytest
 from support import installed, named_device, write
 
 from wheelhook import BuildFailure, Device, DistFile, Recipe, Remedy, hookimpl
-from wheelhook.building.log import what_matters
-from wheelhook.builtins.remedies import old_library, older_tools
-from wheelhook.builtins.remedies.missing_files import missing_in
-from wheelhook.planner.older_versions import _newest
+from wheelhook.planning.building.log import what_matters
+from wheelhook.planning.older_versions import _newest
+from wheelhook.plugins.remedies import old_library, older_tools
+from wheelhook.plugins.remedies.missing_files import missing_in
 
 TOO_OLD = "raise SystemExit(\"Requested 'sensor >= 2.0' but version of sensor is 1.4\")"
 

@@ -8,7 +8,7 @@ import pytest
 from support import BIN, PI4, PI5, V7, ZERO, attempt, elf, installed
 
 from wheelhook import NoFitError, hookimpl
-from wheelhook.builtins.remedies.missing_files import missing_in
+from wheelhook.plugins.remedies.missing_files import missing_in
 from wheelhook.testing import Built, build_sdist, build_wheel
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from wheelhook.builtins.debian import tables
+from wheelhook.plugins.debian import libraries as tables
 
 TABLES = sorted(path.name for path in Path(tables.__file__).parent.glob("*.txt"))
 

@@ -4,7 +4,8 @@ import pytest
 from packaging.version import Version
 from support import named_device, write
 
-from wheelhook.builtins.debian import libraries, tables
+from wheelhook.plugins.debian import libraries
+from wheelhook.plugins.debian import libraries as tables
 from wheelhook.plugins.manager import Plugins
 
 BULLSEYE, BOOKWORM, TRIXIE = "pi4:bullseye-64", "pi4:bookworm-64", "pi5:trixie-64"

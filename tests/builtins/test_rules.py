@@ -8,7 +8,7 @@ from packaging.version import Version
 from support import DATA, MANY_64, MANY_V7, PI4, PI5, V6, V7, ZERO, downloads, known_devices
 
 from wheelhook import InputError, judge_document
-from wheelhook.finder.finder import matching
+from wheelhook.planning.finder import matching
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from support import MANY_64, PI4, PI5, V7, installed, write
 from werkzeug import Response
 
 from wheelhook import NoFitError, SourceError
-from wheelhook.builtins.sources.fields import file_address
+from wheelhook.plugins.sources.fields import file_address
 from wheelhook.testing import build_wheel
 
 
@@ -170,7 +170,7 @@ def test_an_outage_does_not_stop_a_build_that_is_allowed(outage, pypi, site):
 @pytest.fixture
 def troubled(cli, piwheels, monkeypatch):
     """The loopback piwheels is treated as the public one, which an install can do without."""
-    monkeypatch.setattr("wheelhook.builtins.sources.piwheels.is_piwheels", piwheels.url.__eq__)
+    monkeypatch.setattr("wheelhook.plugins.sources.piwheels.is_piwheels", piwheels.url.__eq__)
 
     def install(*arguments, trouble, times, device=PI4, status=0):
         left = iter(range(times))

@@ -12,8 +12,8 @@ from packaging import tags
 from support import DATA, PI4, ZERO, attempt, elf, known_devices, named_device, write
 
 from wheelhook import InputError, Session
-from wheelhook.devices.facts import device_from_facts
-from wheelhook.devices.saved import parse_device
+from wheelhook.devices.boards import parse_device
+from wheelhook.devices.probe import device_from_facts
 from wheelhook.devices.system import has_library, missing_packages
 
 ZERO_CPU = (

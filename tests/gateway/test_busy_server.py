@@ -16,7 +16,7 @@ import pytest
 import requests
 from support import PI4
 
-from wheelhook.store import tally
+from wheelhook.store import cache as tally
 
 pytestmark = pytest.mark.usefixtures("indexes")
 JSON = {"Accept": "application/vnd.pypi.simple.v1+json"}

@@ -189,7 +189,7 @@ def test_an_enabled_configuration_is_not_wheelhooks_own_upstream(
     write("home/.config/pip/pip.conf", f"[global]\nextra-index-url = {private.simple}\n")
     cli("enable", server.url, "--user")
     monkeypatch.setattr(
-        "wheelhook.config.pip_config._files", lambda venv: [Path("home/.config/pip/pip.conf")]
+        "wheelhook.formats.pip_config._files", lambda venv: [Path("home/.config/pip/pip.conf")]
     )
     assert cli("explain", "secret", "--json").json["chosen"] and server.requests == []
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import PI4
 
-from wheelhook.imports.statements import importing_statements
+from wheelhook.planning.imports.scanner import importing_statements
 
 TRY = "try:\n    {}\nexcept {}:\n    {}\n"
 CASES = {

@@ -7,10 +7,10 @@ from pip._internal.req.req_file import parse_requirements
 from support import PI4, installed, write
 
 from wheelhook import InputError, Requirements
-from wheelhook.disk.text import decode
-from wheelhook.inputs.reading import read_inputs
-from wheelhook.inputs.requirements_file import Inputs, RequirementsReader
+from wheelhook.formats.inputs import read_inputs
+from wheelhook.formats.requirements_file import Inputs, RequirementsReader
 from wheelhook.model.names import normalise
+from wheelhook.store.text import decode
 
 A, B = "sha256:" + "a" * 64, "sha256:" + "b" * 64
 SAMPLE = f"""\

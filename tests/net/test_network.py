@@ -14,7 +14,7 @@ from werkzeug import Response
 
 from wheelhook import SourceError, VerificationError
 from wheelhook.model import limits
-from wheelhook.net.failures import describe_certificate, retry_after
+from wheelhook.store.client import describe_certificate, retry_after
 
 BULK = {"lib/data": random.Random(0).randbytes(300_000)}
 
@@ -75,7 +75,7 @@ def test_a_stall_is_given_up_on(make_session, pypi):
 def test_retry_after_is_honoured_up_to_a_limit(make_session, pypi, monkeypatch):
     pypi.wheel("lib")
     pauses, busy = [], [Response(status=429, headers={"Retry-After": "7"})]
-    monkeypatch.setattr("wheelhook.net.client.sleep", pauses.append)
+    monkeypatch.setattr("wheelhook.store.client.sleep", pauses.append)
     pypi.intercept = lambda request: busy.pop() if busy else None
     assert make_session().explain("lib").chosen and pauses == [7]
     busy.append(Response(status=503, headers={"Retry-After": "3600"}))

@@ -13,7 +13,7 @@ from packaging.version import Version
 from support import MANY_64, PI4, PI5, V7, downloads, installed, write
 
 from wheelhook import InputError, NoFitError, Recipe, hookimpl
-from wheelhook.finder.staleness import in_words, series
+from wheelhook.planning.reasons import in_words, series
 from wheelhook.testing import build_wheel
 
 

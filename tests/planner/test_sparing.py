@@ -9,8 +9,7 @@ from support import PI4, PI5, V7, elf, installed, write
 
 from wheelhook import Environment, NoFitError
 from wheelhook.devices.boards import board_of_model
-from wheelhook.model.legacy import repaired_specifiers
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Requirement, repaired_specifiers
 from wheelhook.testing import build_wheel
 
 OLD_API = b"\0_ARRAY_API\0numpy.core._multiarray_umath\0"

@@ -19,8 +19,8 @@ from wheelhook import (
     Verdict,
     hookimpl,
 )
-from wheelhook.builtins.sources.simple import ACCEPT
 from wheelhook.gateway.index.offers import ListingRules, Listings
+from wheelhook.plugins.sources.simple import ACCEPT
 from wheelhook.testing import build_wheel
 
 

@@ -11,12 +11,12 @@ import pytest
 from support import PI4, PI5, ZERO, named_device, write
 
 from wheelhook.devices import probe_script
-from wheelhook.devices.facts import device_from_facts
+from wheelhook.devices.machine import Command
+from wheelhook.devices.probe import device_from_facts
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
-from wheelhook.store.layout import Store
-from wheelhook.systems.machine import Command
-from wheelhook.systems.roots import DebianRoot
+from wheelhook.plugins.debian.roots import DebianRoot
+from wheelhook.store.cache import Store
 
 pytestmark = pytest.mark.real
 

@@ -4,7 +4,7 @@ import io
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wheelhook.store.record_file import RecordRow, amend_record, format_record, parse_record
+from wheelhook.store.filesets import RecordRow, amend_record, format_record, parse_record
 
 
 def test_awkward_names_are_read_back_by_us_and_by_csv():

@@ -10,15 +10,15 @@ import pytest
 from support import PI4, named_device, write
 
 from wheelhook import InputError, NoFitError, SourceError
-from wheelhook.config.options import merge, own_choice
-from wheelhook.config.places import configured_choices
+from wheelhook.devices.advice import why_no_apt
+from wheelhook.devices.machine import ThisMachine
+from wheelhook.formats.setting_places import configured_choices
+from wheelhook.formats.settings import merge, own_choice
 from wheelhook.model.events import Reporter
-from wheelhook.store.layout import Store
-from wheelhook.systems.advice import why_no_apt
-from wheelhook.systems.apt_sources import added_sources
-from wheelhook.systems.machine import ThisMachine
-from wheelhook.systems.rootfs import RootFileSystem
-from wheelhook.systems.roots import DebianRoot
+from wheelhook.plugins.debian.apt import added_sources
+from wheelhook.plugins.debian.rootfs import RootFileSystem
+from wheelhook.plugins.debian.roots import DebianRoot
+from wheelhook.store.cache import Store
 
 EXPIRED = "Valid-Until: Sun, 02 Jan 2022 00:00:00 UTC\n"
 

@@ -13,11 +13,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from wheelhook.disk.cancelling import Cancelled, cancellable
-from wheelhook.disk.workers import map_in_threads
+from wheelhook.devices.machine import Command, ThisMachine
 from wheelhook.model.errors import InstallError
-from wheelhook.store.layout import Store
-from wheelhook.systems.machine import Command, ThisMachine
+from wheelhook.store.cache import Store
+from wheelhook.store.threads import Cancelled, cancellable, map_in_threads
 
 # A child, and an orphan that has left the session and ignores polite signals. Each notes its id.
 FAMILY = """
@@ -105,7 +104,7 @@ def test_nothing_is_left_when_the_output_cannot_be_written(here):
 
 def test_nothing_is_left_after_a_timeout(here, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: 100 * (len(noted()) == 2))
-    monkeypatch.setattr("wheelhook.systems.commands.time", clock)
+    monkeypatch.setattr("wheelhook.devices.machine.time", clock)
     with pytest.raises(subprocess.TimeoutExpired):
         here.run(shell(f"{FAMILY} wait", seconds=50), io.BytesIO())
     assert not survivors()

@@ -6,7 +6,7 @@ import pytest
 from support import known_devices, named_device
 
 from wheelhook.devices.boards import board_of_model
-from wheelhook.systems.hardware import DEVICE_TREE, PROC_FILES, hardware_files, kernel_release
+from wheelhook.plugins.debian.roots import DEVICE_TREE, PROC_FILES, hardware_files, kernel_release
 
 PIS = [device for device in known_devices() if device.board and device.os == "trixie"]
 

@@ -6,7 +6,7 @@ import pytest
 from support import PI4, installed, site_of, write
 
 from wheelhook import NoFitError, hookimpl
-from wheelhook.trying.modules import modules_to_import
+from wheelhook.planning.imports.trial import modules_to_import
 
 ILLEGAL = "import os, signal; os.kill(os.getpid(), signal.SIGILL)"
 
@@ -61,7 +61,7 @@ def test_a_wheel_that_cannot_be_imported_is_passed_over(cli, publish, site, code
     ],
 )
 def test_any_other_failure_is_quoted(cli, publish, site, monkeypatch, code, said):
-    monkeypatch.setattr("wheelhook.trying.trial.SECONDS", 1 if "sleep" in code else 60)
+    monkeypatch.setattr("wheelhook.planning.imports.trial.SECONDS", 1 if "sleep" in code else 60)
     publish("lib", "1.0", code)
     warning = cli("install", "lib", "--try", "--target", site).err
     assert said in warning

@@ -10,9 +10,9 @@ from wheelhook.cli import options
 from wheelhook.model.errors import InputError
 
 if TYPE_CHECKING:
+    from wheelhook.api.session import Session
     from wheelhook.cli.output import Output
     from wheelhook.model.plan import Plan
-    from wheelhook.session import Session
 
     #: Installs the apt packages that a dry run of the command names. It refuses another device.
     Provide = Callable[[Callable[[], Plan] | None], None]

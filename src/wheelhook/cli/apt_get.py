@@ -15,10 +15,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from wheelhook.cli.output import Output
-from wheelhook.disk.durable import temporary_folder
 from wheelhook.model.errors import InstallError
 from wheelhook.model.events import Event
 from wheelhook.model.text import as_clock, counted, one_line, printable
+from wheelhook.store.disk import temporary_folder
 
 # Nobody could answer a question, and what apt says is read in English.
 _APT_GET = ("env", "LC_ALL=C", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet")

@@ -148,7 +148,7 @@ def _in_our_words(name: str, value: str | None, takes_value: bool, ctx: click.Co
     if key in _INSTEAD:
         raise click.UsageError(f"wheelhook has no {name}. {_INSTEAD[key]}.", ctx)
     if key in _NAMED_INDEXES:
-        from wheelhook.config.uv_config import without_name
+        from wheelhook.formats.uv_config import without_name
 
         return _spelt(_NAMED_INDEXES[key], value and without_name(value))
     return _spelt(_RESPELT[key], value) if key in _RESPELT else []

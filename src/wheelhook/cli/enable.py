@@ -14,9 +14,9 @@ from wheelhook.cli.serve import DEFAULT_PORT
 from wheelhook.model.errors import InputError
 
 if TYPE_CHECKING:
+    from wheelhook.api.session import Session
     from wheelhook.cli.output import Output
     from wheelhook.gateway.installers.enabling import EditedFile
-    from wheelhook.session import Session
 
 _user = click.option(
     "--user", is_flag=True, help="Your own configuration, even when there is a venv."
@@ -93,7 +93,7 @@ def _index_url(url: str, session: Session) -> str:
 
 def _venv(python: str | None, user: bool) -> Path | None:
     """The venv whose configuration is meant, or None for the user's own."""
-    from wheelhook.config.options import NO_HOME, user_folder
+    from wheelhook.formats.settings import NO_HOME, user_folder
 
     named = Path(python or os.environ.get("VIRTUAL_ENV") or ".venv").absolute()
     for folder in named, named.parent.parent:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from wheelhook.cli import options
-from wheelhook.model.reasons import grouped
+from wheelhook.model.explanation import grouped
 from wheelhook.model.text import counted
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ import click
 from wheelhook.cli import options
 from wheelhook.cli.output import Output
 from wheelhook.cli.suggestion import as_wrapped_command
-from wheelhook.disk.durable import disk_errors, temporary_folder
 from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.model.errors import BlockedError, WheelhookError
+from wheelhook.store.disk import disk_errors, temporary_folder
 
 _ELSEWHERE = ("--python", "--target", "--prefix", "--root", "--user", "--help")
 _ON_AN_ENVIRONMENT = ("install", "uninstall", "list", "freeze", "show", "check")
@@ -65,9 +65,9 @@ def _wrap(words: Sequence[str], given: dict[str, Any]) -> int:
 
 
 def _run(command: WrappedCommand, given: dict[str, Any]) -> int:
+    from wheelhook.api.session import Session
     from wheelhook.gateway.installers.process import run_program
     from wheelhook.gateway.installers.wrapper import run_wrapped
-    from wheelhook.session import Session
 
     own = {key: value for key, value in given.items() if value}
     destination: dict[str, Any] = {"python": command.python(), "target": command.target()}

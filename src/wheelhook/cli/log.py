@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 
-from wheelhook.disk.workers import Pool
+from wheelhook.store.threads import Pool
 
 _MOST_WAITING = 1000
 _FLUSH_SECONDS = 0.2

@@ -15,15 +15,15 @@ from wheelhook.cli.output import Output
 from wheelhook.model.errors import BlockedError, NoEnvironmentError, WheelhookError
 
 if TYPE_CHECKING:
-    from wheelhook.model.asked import Requirements
+    from wheelhook.api.session import Session
     from wheelhook.model.events import Event
-    from wheelhook.session import Session
+    from wheelhook.model.requirements import Requirements
 
 Callback = Callable[..., Any]
 
 
 def _complete_device(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    from wheelhook.session import Session
+    from wheelhook.api.session import Session
 
     devices = Session(read_config=False).known_devices()
     return [device.name for device in devices if device.name.startswith(typed)]
@@ -190,7 +190,7 @@ upgrading = _stacked(
 
 def take_requirements(options: dict[str, Any], *, needed: bool = True) -> Requirements:
     """Remove the options that name requirements from `options`, and return them as one value."""
-    from wheelhook.model.asked import Requirements
+    from wheelhook.model.requirements import Requirements
 
     given = {
         key: options.pop(key, ())
@@ -214,8 +214,8 @@ def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
 
     One of our errors, raised inside the block, is shown and ends the command with its status.
     """
-    from wheelhook.disk.durable import disk_errors
-    from wheelhook.session import Session
+    from wheelhook.api.session import Session
+    from wheelhook.store.disk import disk_errors
 
     as_json = bool(options.get("json")) or os.environ.get("WHEELHOOK_JSON") in ("1", "true")
     output = Output(as_json=as_json)

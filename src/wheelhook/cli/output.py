@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import click
 
+from wheelhook.cli.flags import with_flags
 from wheelhook.model.text import counted, printable
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def _labelled(label: str, message: str) -> str:
     prefix = f"{label}:"
     if sys.stderr.isatty() and not os.environ.get("NO_COLOR"):
         prefix = click.style(prefix, fg=_COLOURS[label], bold=True)
-    return f"{prefix} {printable(message)}"
+    return f"{prefix} {printable(with_flags(message))}"
 
 
 def _print_json(data: Mapping[str, Any]) -> None:
@@ -43,7 +44,7 @@ def _print_json(data: Mapping[str, Any]) -> None:
 def show_failure(error: WheelhookError, *, as_json: bool) -> None:
     click.echo(_labelled("error", str(error)), err=True)
     if as_json:
-        _print_json({"format": 1, "error": error.to_json()})
+        _print_json({"format": 1, "error": {**error.to_json(), "message": with_flags(str(error))}})
 
 
 class Output:

@@ -8,9 +8,9 @@ import sys
 import threading
 import time
 
-from wheelhook.disk.workers import start_thread
 from wheelhook.model.events import Event
 from wheelhook.model.text import as_clock, in_megabytes
+from wheelhook.store.threads import start_thread
 
 _REDRAW_SECONDS = 0.1
 _QUIET_SECONDS = 2

@@ -16,12 +16,11 @@ from wheelhook.cli.apt import session_with_apt
 from wheelhook.cli.check import check
 from wheelhook.cli.dialect import PipStyleCommand
 from wheelhook.cli.rollback import rollback
-from wheelhook.model.asked import Requirements
 from wheelhook.model.errors import InputError, NoFitError, WheelhookError
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Requirement, Requirements
 
 if TYPE_CHECKING:
-    from wheelhook.session import Session
+    from wheelhook.api.session import Session
 
 _PLACES = ("python", "target", "image", "user", "prefix", "root", "system", "require_virtualenv")
 _names = click.argument("names", nargs=-1, metavar="[NAME]...")
@@ -124,7 +123,7 @@ def _chosen(names: Sequence[str], is_all: bool) -> list[Path]:
 @options.shared
 def list_(**given: Any) -> None:
     """Show the tools, with their commands and their venvs."""
-    from wheelhook.session import Session
+    from wheelhook.api.session import Session
 
     with options.session(given) as (_, output):
         tools, lines = [], []

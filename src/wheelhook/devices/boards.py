@@ -1,15 +1,17 @@
-"""Devices by name: `BOARD:OS`."""
+"""Devices by name, as in `BOARD:OS`, and from the file that `wheelhook device --json` wrote."""
 
+import json
+import os
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.model.device import Device
+from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.systems import STABLE, SYSTEMS
-from wheelhook.model.text import did_you_mean
+from wheelhook.model.text import did_you_mean, one_line
 
 LOWEST_ARM_LEVELS = {"armv6l": 6, "armv7l": 7, "aarch64": 8}
 _BOTH = {"32": "armv7l", "64": "aarch64"}
@@ -162,3 +164,81 @@ def board_of_model(model: str) -> str:
     if found[2].startswith("Zero"):
         return f"pi-{found[2].lower().replace(' ', '-')}"
     return board_in_name(f"{'cm' if found[1] else 'pi'}{found[2] or 1}")
+
+
+_NEXT_STEP = "Write it again on the board: wheelhook device --json > board.json"
+_VERSION = r"\d{1,3}(\.\d{1,3}){1,2}"
+# As wheels' tags and `uname -m` have them. Debian's names, such as armhf, would fit no wheel.
+_MACHINE = (
+    r"armv5tel|armv[678]l|aarch64|x86_64|i[3-6]86"
+    r"|(alpha|ia64|loongarch|m68k|mips|parisc|ppc|riscv|s390|sh4|sparc)\w*"
+)
+_FLAGS = re.ASCII | re.IGNORECASE | re.DOTALL
+
+
+def parse_device(text: str, where: str) -> Device:
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where}:{getattr(error, 'lineno', 1)}: not JSON. {_NEXT_STEP}") from None
+    return device_from_json(data, where, rename=True)
+
+
+def device_from_json(data: Any, where: str, *, rename: bool = False) -> Device:
+    """Validate a saved device. `where` is its file, for errors.
+
+    With `rename`, a probed device takes the name of that file: here it is not "this machine".
+    """
+    if not isinstance(data, Mapping) or data.get("format") is None:
+        raise InputError(f'{where} is not a device file: it has no "format". {_NEXT_STEP}')
+
+    def refusal(key: str, wanted: str) -> InputError:
+        shown = json.dumps(data.get(key), default=str)[:60]
+        fault = f"can't be {shown}" if data.get(key) is not None else "is missing"
+        return InputError(f'{where}: "{key}" {fault}: it takes {wanted}. {_NEXT_STEP}')
+
+    def choice(key: str, default: Any, *allowed: object) -> Any:
+        value = default if data.get(key) is None else data[key]
+        if not any(type(value) is type(one) and value == one for one in (default, *allowed)):
+            raise refusal(key, " or ".join(map(json.dumps, allowed)))
+        return value
+
+    def text(key: str, pattern: str, example: str, default: str = "") -> str:
+        value = default if data.get(key) in (None, "") else data[key]
+        if not isinstance(value, str) or not re.fullmatch(pattern, value.strip(), _FLAGS):
+            raise refusal(key, f'text such as "{example}"')
+        return value.strip()
+
+    def word(key: str, pattern: str, example: str, default: str = "") -> str:
+        return text(key, pattern, example, default).lower()
+
+    if type(data["format"]) is int and data["format"] > 1:
+        raise InputError(
+            f"{where} has device format {data['format']}; this wheelhook reads format 1. "
+            "Upgrade it."
+        )
+    choice("format", 1, 1)
+    name = text("name", ".*", "garden", THIS_MACHINE)
+    if rename and name == THIS_MACHINE:
+        name = os.path.basename(where)
+    machine = word("machine", _MACHINE, 'armv6l", "armv7l" or "aarch64')
+    python = Version(word("python", _VERSION, "3.11.2"))
+    implementation = word("implementation", r"\w+", "cpython", "cpython")
+    abi = f"cp{python.major}{python.minor}"
+    glibcxx = word("glibcxx", f"({_VERSION})?", "3.4.30")
+    return Device(
+        name=one_line(name),
+        machine=machine,
+        python=python,
+        libc=word("libc", "glibc|musl", 'glibc" or "musl'),
+        libc_version=Version(word("libc_version", _VERSION, "2.36")),
+        arm_level=choice("arm_level", None, 5, 6, 7, 8) or LOWEST_ARM_LEVELS.get(machine),
+        glibcxx=Version(glibcxx) if glibcxx else None,
+        os=word("os", r"[\w. -]*", "bookworm"),
+        implementation=implementation,
+        abi=word("abi", f"({abi}[a-z]*)?" if implementation == "cpython" else r"\w*", abi),
+        hard_float=choice("hard_float", True, True, False),
+        kernel=one_line(text("kernel", ".*", "6.12.25+rpt-rpi-v8")),
+        board=word("board", r"[\w-]*", "pi4", board_in_name(name)),
+        page_size=choice("page_size", 0, 4096, 8192, 16384, 32768, 65536),
+    )

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from wheelhook.devices import elf
 from wheelhook.devices.boards import LOWEST_ARM_LEVELS
-from wheelhook.devices.facts import release_name
+from wheelhook.devices.probe import release_name
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.systems import SYSTEMS

@@ -8,11 +8,11 @@ import os
 from collections.abc import Mapping, Sequence
 
 from wheelhook.devices.probe import Interpreter
-from wheelhook.disk.durable import flush_file_system
-from wheelhook.disk.workers import map_in_threads
-from wheelhook.model.bytecode import Shipped
-from wheelhook.operation import Operation
+from wheelhook.model.wheel import Shipped
+from wheelhook.planning.operation import Operation
 from wheelhook.store.bytecode import Bytecode, Compiler
+from wheelhook.store.disk import flush_file_system
+from wheelhook.store.threads import map_in_threads
 from wheelhook.store.wheels import StoredWheel
 
 
@@ -42,7 +42,7 @@ class BytecodeSupply:
         if python := self._own_python:
             is_for_it = (shipped.tag, shipped.magic) == (python.cache_tag, python.magic)
         else:
-            from wheelhook.systems.pythons import cache_tag_of
+            from wheelhook.plugins.debian.rootfs import cache_tag_of
 
             # That Python can't be asked, but it will ignore bytecode with another magic number.
             is_for_it = shipped.tag == cache_tag_of(self._operation.device)
@@ -54,7 +54,7 @@ class BytecodeSupply:
         if self._own_python:
             return self._own_python if self._own_python.cache_tag else None
 
-        from wheelhook.systems.pythons import bytecode_python
+        from wheelhook.plugins.debian.rootfs import bytecode_python
 
         operation = self._operation
         return bytecode_python(

@@ -18,7 +18,7 @@ from wheelhook.environment.placement import Layout, NewFile, written
 from wheelhook.model.errors import InstallError, VerificationError
 from wheelhook.model.events import Reporter
 from wheelhook.model.text import counted
-from wheelhook.store.record_file import hash_of_file
+from wheelhook.store.filesets import hash_of_file
 
 _VENV_OWN = re.compile(r"pyvenv\.cfg|bin/(python|pypy)[\d.]*t?")
 # These are only reserved in a venv. A wheel may still put files inside lib64, which is a link.

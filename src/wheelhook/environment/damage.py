@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from wheelhook.environment.installed import Distribution, Recorded
 from wheelhook.model.text import counted
-from wheelhook.store.record_file import hash_of_file
+from wheelhook.store.filesets import hash_of_file
 
 
 def first_of(paths: Sequence[str]) -> str:

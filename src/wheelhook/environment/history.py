@@ -20,7 +20,7 @@ from wheelhook.environment.damage import first_of
 from wheelhook.environment.journal import HISTORY, discard, read_journal
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError
-from wheelhook.store.record_file import hash_of_bytes, hash_of_file, parse_record
+from wheelhook.store.filesets import hash_of_bytes, hash_of_file, parse_record
 
 SUMMARY, HASHES = "change.json", "hashes.json"
 _FORMAT = 1

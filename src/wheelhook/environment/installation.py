@@ -8,7 +8,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
-from wheelhook.disk.durable import flush_file_system
 from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.environment.changes import Changes
 from wheelhook.environment.history import History, HistoryUpdate, Summary, fingerprint
@@ -24,12 +23,13 @@ from wheelhook.environment.placement import (
     with_request,
 )
 from wheelhook.environment.transaction import commit, takes_links
-from wheelhook.finder.finder import Finder
 from wheelhook.model.environment import Environment
 from wheelhook.model.plan import Plan
 from wheelhook.model.text import counted
-from wheelhook.operation import Operation
+from wheelhook.planning.finder import Finder
+from wheelhook.planning.operation import Operation
 from wheelhook.store.bytecode import Bytecode
+from wheelhook.store.disk import flush_file_system
 from wheelhook.store.filesets import FileSet
 from wheelhook.store.wheels import StoredWheel
 

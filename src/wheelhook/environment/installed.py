@@ -1,4 +1,6 @@
-"""Reads the packages in an environment, whoever installed them."""
+"""The packages in an environment, whoever installed them, and each as hooks see it."""
+
+from __future__ import annotations
 
 import contextlib
 import functools
@@ -7,12 +9,11 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import IO, Any, NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.disk.text import table
 from wheelhook.model.environment import Environment
 from wheelhook.model.names import (
     is_debian_package,
@@ -22,11 +23,11 @@ from wheelhook.model.names import (
     parse_version,
 )
 from wheelhook.model.releases import DistFile
-from wheelhook.model.requested import Requested
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Requested, Requirement
 from wheelhook.model.urls import file_url
 from wheelhook.model.wheel import Metadata, egg_requirements
-from wheelhook.store.layout import Store
+from wheelhook.store.cache import Store
+from wheelhook.store.text import table
 
 RECEIPT = "wheelhook.json"
 _INFO_FOLDER = re.compile(
@@ -156,7 +157,7 @@ class Distribution:
     @functools.cached_property
     def files(self) -> list[Recorded] | None:
         """The files that it owns. None if it keeps no list, as Debian's packages don't."""
-        from wheelhook.store.record_file import parse_record
+        from wheelhook.store.filesets import parse_record
 
         if (record := self.read("RECORD")) is not None:
             files = [
@@ -251,3 +252,66 @@ def distributions(environment: Environment) -> dict[str, Distribution]:
     for distribution in all_distributions(environment):
         found.setdefault(distribution.name, distribution)
     return found
+
+
+class InstalledWheel:
+    """Implements `Wheel`. Nothing is read until it is asked for."""
+
+    def __init__(self, distribution: Distribution) -> None:
+        self._distribution = distribution
+        self._remembered: dict[str, Any] = {}
+
+    @functools.cached_property
+    def file(self) -> DistFile:
+        distribution = self._distribution
+        return DistFile(
+            self._filename(),
+            file_url(distribution.info),
+            requires_python=self.metadata.get("Requires-Python"),
+            apt=distribution.apt,
+            source=str(distribution.receipt.get("source") or "the environment"),
+        )
+
+    def _filename(self) -> str:
+        """The name in our receipt, else one made from the tags in WHEEL."""
+        distribution = self._distribution
+        lines = Metadata.parse(distribution.read("WHEEL") or "").get_all("Tag")
+        parts = zip(*(line.split("-") for line in lines), strict=False)
+        tags = "-".join(".".join(dict.fromkeys(part)) for part in parts)
+        # These tags name the kernel of the build, as in piwheels' armv6l files. Inspection
+        # finds out which CPU the code needs.
+        tags = re.sub(r"-linux_armv[78]l", "-linux_armv6l", tags)
+        stem = f"{distribution.name.replace('-', '_')}-{distribution.version}"
+        for name in (
+            str(distribution.receipt.get("filename")),
+            f"{stem}-{tags}.whl",
+            f"{stem}-py3-none-any.whl",
+        ):
+            if name.endswith(".whl") and parse_filename(name):
+                return name
+        return "unknown-0-py3-none-any.whl"
+
+    @property
+    def metadata(self) -> Metadata:
+        return self._distribution.metadata
+
+    @functools.cached_property
+    def members(self) -> tuple[str, ...]:
+        site = self._distribution.site
+        return tuple(
+            os.path.relpath(file.path, site)
+            for file in self._distribution.files or ()
+            if os.path.isfile(file.path)
+        )
+
+    def open(self, member: str) -> IO[bytes]:
+        return open(os.path.join(self._distribution.site, member), "rb")
+
+    def head(self, member: str, size: int) -> bytes:
+        with self.open(member) as stream:
+            return stream.read(size)
+
+    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+        return self._remembered[key]

@@ -12,8 +12,8 @@ import os
 import re
 from typing import Literal, NamedTuple
 
-from wheelhook.disk.durable import flush, flush_file_system
 from wheelhook.model.errors import InstallError
+from wheelhook.store.disk import flush, flush_file_system
 
 WORKSPACE = ".wheelhook-transaction"
 LINKS = ".wheelhook-links"

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelhook.devices.probe import Interpreter, probe
-from wheelhook.disk.records import Records
 from wheelhook.environment.venvs import (
     is_broken,
     open_to_the_system,
@@ -23,6 +22,7 @@ from wheelhook.model.environment import SCHEMES, Environment
 from wheelhook.model.errors import InputError, InstallError, NoEnvironmentError
 from wheelhook.model.imports import SearchPath
 from wheelhook.model.settings import Settings
+from wheelhook.store.disk import Records
 
 StrPath = str | os.PathLike[str]
 
@@ -54,7 +54,7 @@ class Location:
 
     def _enter_image(self, root: Path) -> None:
         from wheelhook.devices.image import device_in_image
-        from wheelhook.environment.images import venv_in_image
+        from wheelhook.environment.venvs import venv_in_image
 
         if self.target is not None:
             raise InputError("--image and --target name two places. Drop one.")
@@ -69,7 +69,7 @@ class Location:
         """
         is_new = self._is_new(environment)
         if self.image:
-            from wheelhook.environment.images import make_bootable
+            from wheelhook.environment.venvs import make_bootable
 
             make_bootable(environment, self.image)
         if is_new and needs_system:

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 
 from wheelhook.environment.installed import Distribution
 from wheelhook.environment.placement import Layout, NewFile, unpacked_files
-from wheelhook.finder.finder import Finder
-from wheelhook.finder.verifier import Verifier
 from wheelhook.model.errors import WheelhookError
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Request
 from wheelhook.model.urls import last_segment
-from wheelhook.operation import Operation
+from wheelhook.planning.finder import Finder
+from wheelhook.planning.operation import Operation
+from wheelhook.planning.verifier import Verifier
 
 
 def original_files(

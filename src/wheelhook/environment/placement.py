@@ -12,8 +12,7 @@ from wheelhook.environment.installed import RECEIPT, Distribution
 from wheelhook.model.environment import SCHEMES, Environment
 from wheelhook.model.plan import Package
 from wheelhook.store.bytecode import Bytecode
-from wheelhook.store.filesets import FileSet
-from wheelhook.store.record_file import amend_record, format_record, hash_of_bytes
+from wheelhook.store.filesets import FileSet, amend_record, format_record, hash_of_bytes
 from wheelhook.store.wheels import StoredWheel
 
 _LONGEST_SHEBANG = 127

@@ -1,4 +1,4 @@
-"""Undoes a swap that was killed, without touching what anyone has changed since."""
+"""Locks an environment, and undoes a change that was killed there, sparing later edits."""
 
 from __future__ import annotations
 
@@ -7,10 +7,29 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelhook.disk.durable import flush, flush_file_system
-from wheelhook.environment.journal import Journal, read_journal, read_notes, settle
+from wheelhook.environment.journal import (
+    WORKSPACE,
+    Journal,
+    clear_links,
+    read_journal,
+    read_notes,
+    settle,
+)
+from wheelhook.model.environment import Environment
+from wheelhook.model.errors import InstallError
+from wheelhook.model.events import Reporter
 from wheelhook.model.names import normalise
-from wheelhook.store.record_file import hash_of_file, parse_record
+from wheelhook.store.disk import (
+    disk_errors,
+    flush,
+    flush_file_system,
+    folder_lock,
+    hand_over,
+    let_all_read,
+    other_owner,
+)
+from wheelhook.store.filesets import hash_of_file, parse_record
+from wheelhook.store.threads import uninterrupted
 
 # Left in the workspace, so that a recovery which is itself killed goes on in the same way.
 _BEGUN, _CLEARED = "sparing", "sparing-cleared"
@@ -173,3 +192,62 @@ def _text(path: str) -> str:
         return Path(path).read_text(errors="surrogateescape")
     except OSError:
         return ""
+
+
+def workspace_of(environment: Environment) -> str:
+    """The folder where a change to the environment is staged."""
+    return f"{os.path.realpath(environment.purelib)}/{WORKSPACE}"
+
+
+@contextlib.contextmanager
+def locked(environment: Environment, reporter: Reporter) -> Iterator[None]:
+    """Hold the environment's lock, having first recovered from any interrupted change.
+
+    Locking makes the site folder. If the block fails, folders made only for that are removed.
+    What root has made in another user's environment ends up as that user's.
+    """
+    if environment.root:
+        from wheelhook.environment.venvs import require_inside
+
+        require_inside(environment, environment.root)
+    owner = other_owner(environment.data)
+    site, workspace = os.path.realpath(environment.purelib), workspace_of(environment)
+    made = [path for path in (Path(site), *Path(site).parents) if not os.path.exists(path)]
+
+    def announce_wait() -> None:
+        message = f"Waiting for another wheelhook to finish with {site}"
+        reporter.step(message, is_slow=True, phase="wait")
+
+    with folder_lock(site, on_wait=announce_wait):
+        try:
+            clear_links(site)  # of a run that was killed as it planned
+            if os.path.isdir(workspace):
+                with uninterrupted():
+                    outcome = recover(workspace)
+                reporter.warn(
+                    "recovery", f"an interrupted change to {site} was found and has been {outcome}"
+                )
+            for path in made if environment.root else ():
+                let_all_read(path)
+            yield
+        except BaseException:
+            with contextlib.suppress(OSError):
+                for path in made:
+                    os.rmdir(path)
+            raise
+        finally:
+            # Any other environment may be a whole home folder, so only its new part is touched.
+            venv = [environment.data] if (environment.data / "pyvenv.cfg").exists() else []
+            for top in *made[-1:], *venv:
+                if owner and top.exists():
+                    hand_over(top.resolve(), owner)
+
+
+def recover_if_interrupted(environment: Environment, reporter: Reporter) -> None:
+    """For commands that don't change the environment themselves."""
+    if os.path.isdir(workspace_of(environment)):
+        try:
+            with disk_errors(), locked(environment, reporter):
+                pass  # taking the lock recovers
+        except InstallError as error:
+            reporter.warn("recovery", f"an interrupted change can't be undone: {error}")

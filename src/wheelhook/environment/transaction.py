@@ -9,22 +9,26 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelhook.disk.cancelling import raise_if_cancelled
-from wheelhook.disk.durable import NO_LINKS, describe_disk_error, require_space
-from wheelhook.disk.ownership import hand_over, let_all_read, other_owner
-from wheelhook.disk.signals import uninterrupted
-from wheelhook.disk.workers import map_in_threads, usable_cores
 from wheelhook.environment.changes import Changes
 from wheelhook.environment.history import HistoryUpdate
 from wheelhook.environment.journal import Journal, Notes, settle
 from wheelhook.environment.linker import Linker
-from wheelhook.environment.locking import workspace_of
 from wheelhook.environment.placement import Layout, NewFile
+from wheelhook.environment.recovery import workspace_of
+from wheelhook.model.containers import grouped_by
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError
 from wheelhook.model.events import Reporter
-from wheelhook.model.grouping import grouped_by
-from wheelhook.store.record_file import hash_of_file
+from wheelhook.store.disk import (
+    NO_LINKS,
+    describe_disk_error,
+    hand_over,
+    let_all_read,
+    other_owner,
+    require_space,
+)
+from wheelhook.store.filesets import hash_of_file
+from wheelhook.store.threads import map_in_threads, raise_if_cancelled, uninterrupted, usable_cores
 
 _BLOCK_BYTES = 4096
 _FILES_AN_EVENT = 200

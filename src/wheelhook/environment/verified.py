@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 
 from wheelhook.environment.installed import Distribution
-from wheelhook.operation import Operation
+from wheelhook.planning.operation import Operation
 from wheelhook.version import __version__
 
 # These find, order, fetch or build new files, or hear of a change. The device is in the key.

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from packaging import tags
 from packaging.version import Version
 
-from wheelhook.model.frozen import FrozenDict, frozen, settle
-from wheelhook.model.frozen_dataclass import frozen_dataclass
+from wheelhook.model.containers import FrozenDict, frozen, settle
 from wheelhook.model.names import parse_version
 from wheelhook.model.systems import SYSTEMS
 
@@ -35,7 +34,7 @@ def _places(items: Iterable[T]) -> Mapping[T, int]:
     return FrozenDict({item: place for place, item in enumerate(dict.fromkeys(items))})
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Device:
     """A CPU, a libc and a Python.
 

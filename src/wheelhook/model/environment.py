@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
-from wheelhook.model.frozen import settle
-from wheelhook.model.frozen_dataclass import frozen_dataclass
+from wheelhook.model.containers import settle
 
 SCHEMES = ("purelib", "platlib", "scripts", "headers", "data")
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Environment:
     """Five folders on this machine and the Python that scripts name on the device.
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
-from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.text import printable
 from wheelhook.model.verdict import Effect, Verdict
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Event:
     """Something that an operation is doing, or has to say.
 

@@ -1,5 +1,9 @@
-"""An import that a package certainly makes, and the places where it may be met."""
+"""A package's Python source, the imports that it certainly makes, and where they may be met."""
 
+import ast
+import contextlib
+import threading
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,3 +33,21 @@ class SearchPath(NamedTuple):
     how_to_see_apt: str = ""
     #: Whether that Python is known. A plain folder or a lock may be used with any.
     is_known: bool = False
+
+
+# The filter of warnings is the whole process's.
+_LOCK = threading.Lock()
+_TRIES = 3
+
+
+def parse_source(source: bytes) -> ast.Module | None:
+    """The syntax tree, or None if this Python can't parse it. Nothing is run."""
+    with _LOCK, warnings.catch_warnings(action="ignore"):  # about its escapes, for its author
+        for _ in range(_TRIES):
+            # Another thread's parse can spoil ours: https://github.com/python/cpython/issues/106905
+            with contextlib.suppress(SystemError):
+                try:
+                    return ast.parse(source)
+                except (SyntaxError, ValueError, RecursionError, MemoryError):
+                    break
+    return None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelhook.model.frozen import FrozenDict
+from wheelhook.model.containers import FrozenDict
 
 _PROJECT = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 # packaging's parse_wheel_filename takes six times as long on numpy's 4,300 files (18 ms

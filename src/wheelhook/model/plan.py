@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from packaging.version import Version
 
+from wheelhook.model.containers import frozen, settle
 from wheelhook.model.device import Device
-from wheelhook.model.frozen import frozen, settle
-from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.names import is_debian_package
 from wheelhook.model.urls import is_web, split_login
 from wheelhook.model.verdict import Effect, Verdict
@@ -24,7 +23,7 @@ BUILD_RECORD = "wheelhook-build.json"
 REPLAY_FORMAT = 1
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Package:
     """A chosen file.
 
@@ -109,7 +108,7 @@ def apt_needs(packages: Iterable[Package]) -> list[str]:
     return sorted({name for package in packages for name in package.apt})
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Plan:
     """What will change in an environment.
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from packaging.version import Version
 
 from wheelhook.model.errors import InputError, VerificationError
-from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.names import project_and_version
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Request, Requirement, by_project
@@ -25,7 +24,7 @@ _HASHES_ARE_REQUIRED = (
 _HOW_TO_PIN = "`wheelhook lock -r FILE -o OUTPUT` writes a file with every pin and hash."
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Policy:
     """What may enter, on one device, whatever the verb. `Verifier.admit` applies it.
 

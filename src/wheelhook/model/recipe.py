@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, dataclass, field
 
 from packaging.version import Version
 
-from wheelhook.model.frozen import frozen, settle
-from wheelhook.model.frozen_dataclass import frozen_dataclass
+from wheelhook.model.containers import frozen, settle
 from wheelhook.model.names import is_debian_package
 from wheelhook.model.requirements import Requirement
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Recipe:
     """What a project needs that its metadata doesn't say, and what Debian has of it."""
 
@@ -62,7 +61,7 @@ class Recipe:
         )
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class ModuleProvider:
     """What provides a module: a requirement, a Debian package, or either of the two."""
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from packaging.version import Version
 
-from wheelhook.model.frozen import settle
-from wheelhook.model.frozen_dataclass import frozen_dataclass
+from wheelhook.model.containers import settle
 from wheelhook.model.names import FileName, is_hash, is_sha256, parse_filename
 
 
@@ -24,7 +23,7 @@ class Role(enum.Enum):
     ADDITIVE = "additive"  # adds files, whichever source has the name
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class DistFile:
     """One wheel or sdist. Its project, version and tags are read from `filename`."""
 
@@ -94,7 +93,7 @@ class DistFile:
         return self._is_built
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Release:
     """One version. `skip_reason` and `unbuilt` say why piwheels has no file for it."""
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import field, fields
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from packaging.version import Version
 
-from wheelhook.model.frozen import frozen, settle
-from wheelhook.model.frozen_dataclass import frozen_dataclass
+from wheelhook.model.containers import frozen, settle
 from wheelhook.model.plan import Plan, versions_to_json
 from wheelhook.model.verdict import Verdict
 
@@ -30,7 +29,7 @@ def _plain(value: Any) -> Any:
     return value.to_json() if hasattr(value, "to_json") else value
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class LockResult:
     """A plan per device. `changed` says that `path` differed from what was locked now."""
 
@@ -43,7 +42,7 @@ class LockResult:
         return {"format": 1, **_fields(self)}
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Finding:
     """Something wrong with an installed package, and what fixes it."""
 
@@ -56,7 +55,7 @@ class Finding:
         return _fields(self)
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class PluginInfo:
     name: str
     origin: str
@@ -67,7 +66,7 @@ class PluginInfo:
         return _fields(self)
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class CacheInfo:
     """What the cache holds. Sizes are bytes, and `freed` is what the call removed.
 
@@ -89,7 +88,7 @@ class CacheInfo:
         return {"format": 1, **_fields(self), "roots": roots}
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Installed:
     """A package in an environment.
 
@@ -116,7 +115,7 @@ class Installed:
         return _fields(self, without=unknown)
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Why:
     """Why a package is installed.
 
@@ -132,7 +131,7 @@ class Why:
         return {"format": 1, **self.package.to_json(), **_fields(self, without=["package"])}
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Details:
     """An installed package in full. `files` are relative to `location`.
 
@@ -153,7 +152,7 @@ class Details:
         return {**self.package.to_json(), **_fields(self, without=["package"])}
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Change:
     """A change that can be rolled back. `size` is the bytes that are kept for it."""
 
@@ -174,7 +173,7 @@ class Change:
         }
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Repair:
     """What `check --fix` `found`, the `plan` that it carried out, and the findings that remain."""
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import NamedTuple
 
 from packaging.markers import Marker
@@ -11,11 +15,34 @@ from packaging.requirements import Requirement as Pep508Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from wheelhook.model.containers import grouped_by
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
-from wheelhook.model.frozen_dataclass import frozen_dataclass
-from wheelhook.model.grouping import grouped_by
 from wheelhook.model.names import normalise
+
+# Each is a mistake that is found in published wheels, and what its author meant.
+_REPAIRS = [
+    (r"(?<=\d)(?=[<>]|[=~!]=)", ","),  # >=7.2.0<8.0.0
+    (r"!=~([\d.]*\d)", r"!=\1.*"),  # !=~5.0
+    (r"([<>]=?\s*[\d.]*\d)\.\*", r"\1"),  # >=5.1.*
+    (r"(?<=\d)\*", ".*"),  # !=3.0*
+    (r">\s*dev\b", ">0.0.0dev"),
+    (r"""['"]""", ""),  # >='2.7'
+    (r",\s*(?=\)|$)", ""),  # >=3.6,
+]
+
+
+def repaired_specifiers(text: str) -> str:
+    """A requirement or a Requires-Python, with its known mistakes put right. Markers stay."""
+    specifiers, semicolon, marker = text.partition(";")
+    for pattern, replacement in _REPAIRS:
+        # A project's name may end in a digit too, so begin at the first operator.
+        start = re.search(r"[<>=!~]|$", specifiers)
+        assert start
+        name, rest = specifiers[: start.start()], specifiers[start.start() :]
+        specifiers = name + re.sub(pattern, replacement, rest.rstrip())
+    return specifiers + semicolon + marker
+
 
 ANY_VERSION = SpecifierSet()
 # Python can be set to convert no more than 640 digits.
@@ -101,7 +128,7 @@ def holds(marker: Marker, environment: Mapping[str, str], where: str) -> bool:
         raise InputError(f"{where}: the marker `{marker}` can't be evaluated: {error}") from None
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Request:
     """All that is being asked of one project at this point of a resolve.
 
@@ -140,3 +167,60 @@ class Request:
             hashes,
             hashed[0].origin if hashed else "",
         )
+
+
+# The file may hold a comment. Any other installer empties it, and so leaves no stale record.
+_MARK = "# wheelhook "
+
+
+class Requested(NamedTuple):
+    """The extras and bounds that a package was named with. `extras` is None if unknown."""
+
+    extras: frozenset[str] | None = None
+    specifier: SpecifierSet = ANY_VERSION
+
+    @classmethod
+    def parse(cls, text: str) -> Requested:
+        """From a REQUESTED file. One that can't be read says no more than an empty one."""
+        with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            if text.startswith(_MARK) and (data := json.loads(text[len(_MARK) :]))["format"] == 1:
+                extras = data["extras"]
+                known = None if extras is None else frozenset(map(normalise, extras))
+                return cls(known, parse_specifier(str(data["specifier"])))
+        return cls()
+
+    def to_text(self) -> str:
+        if self == Requested():
+            return ""
+        extras = None if self.extras is None else sorted(self.extras)
+        data = {"format": 1, "extras": extras, "specifier": str(self.specifier)}
+        return f"{_MARK}{json.dumps(data)}\n"
+
+    def on(self, name: str) -> Requirement:
+        return Requirement(name, self.specifier, self.extras or frozenset())
+
+
+@dataclass(frozen=True)
+class Requirements:
+    """The command line's REQ, `-r`, `-c`, `-e`, `--extra` and `--group`."""
+
+    _: KW_ONLY
+    packages: Sequence[str] = ()
+    files: Sequence[str | os.PathLike[str]] = ()
+    constraints: Sequence[str | os.PathLike[str]] = ()
+    editables: Sequence[str] = ()
+    extras: Sequence[str] = ()
+    groups: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(self, field.name, as_tuple(getattr(self, field.name)))
+
+
+def as_tuple(value: str | os.PathLike[str] | Iterable[str]) -> tuple[str, ...]:
+    """A lone string is one item, not a sequence of letters."""
+    return (os.fspath(value),) if isinstance(value, str | os.PathLike) else tuple(value)
+
+
+def as_requirements(value: Requirements | Iterable[str]) -> Requirements:
+    return value if isinstance(value, Requirements) else Requirements(packages=as_tuple(value))

@@ -1,15 +1,14 @@
 """Every setting, after all the places that can name one have been merged."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.model.frozen import frozen, settle
-from wheelhook.model.frozen_dataclass import frozen_dataclass
+from wheelhook.model.containers import frozen, settle
 from wheelhook.model.recipe import Recipe
 from wheelhook.model.urls import PYPI, Login
 
@@ -34,7 +33,7 @@ class AptArchive(NamedTuple):
     components: tuple[str, ...]
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Settings:
     """Read-only. URLs here hold no credentials."""
 

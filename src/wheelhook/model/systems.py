@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.model.frozen import FrozenDict
+from wheelhook.model.containers import FrozenDict
 
 
 class System(NamedTuple):

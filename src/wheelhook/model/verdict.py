@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from wheelhook.model.errors import Blocker, NoFitError, Rejection
 from wheelhook.model.errors import Cause as Cause
-from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.text import one_line
 
@@ -28,7 +27,7 @@ class Effect(enum.Enum):
     NEEDS_FILES = "needs-files"
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Verdict:
     """A rule's name and one sentence. Make one with the class methods.
 

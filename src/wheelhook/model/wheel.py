@@ -1,21 +1,21 @@
-"""A wheel's metadata and contents, as plugins see them."""
+"""A wheel as plugins see it: its metadata, its contents, and bytecode that travels beside it."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import IO, TYPE_CHECKING, Any, Protocol
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from wheelhook.model import limits
-from wheelhook.model.frozen_dataclass import frozen_dataclass
 from wheelhook.model.names import normalise, parse_version
 
 if TYPE_CHECKING:
     from wheelhook.model.releases import DistFile
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class Metadata:
     """The header fields of a METADATA file, with their names in lower case."""
 
@@ -107,3 +107,19 @@ class Wheel(Protocol):
 
     def remember(self, key: str, compute: Callable[[], Any]) -> Any:
         """The result of `compute()`, which must suit JSON, cached by the wheel's hash and `key`."""
+
+
+BYTECODE_FORMAT = 1
+
+
+class Shipped(NamedTuple):
+    """An archive of one wheel's bytecode, as a bundle's lock lists it.
+
+    `wheel` is the wheel's file name. `tag` and `magic` say which Python can use it.
+    """
+
+    wheel: str
+    path: str
+    sha256: str
+    tag: str
+    magic: str

@@ -1,1 +1,1 @@
-"""Finds and registers plugins, and holds them to the hooks' contracts."""
+"""The plugin manager, and the built-in plugins."""

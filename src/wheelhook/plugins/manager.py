@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from wheelhook.disk.workers import Once
 from wheelhook.model.errors import PluginError
 from wheelhook.model.names import normalise
+from wheelhook.store.threads import Once
 
 if TYPE_CHECKING:
     import pluggy
@@ -167,7 +167,7 @@ class Plugins:
             for name, module in BUILT_IN.items():
                 is_needed = for_builds or not module.startswith(_ONLY_FOR_BUILDS)
                 if is_needed and name not in self._disabled:
-                    manager.register(_hooks_in(f"wheelhook.builtins.{module}"), name)
+                    manager.register(_hooks_in(f"wheelhook.plugins.{module}"), name)
             for name, copy in self._copies.items():
                 manager.register(copy, name)
             return manager

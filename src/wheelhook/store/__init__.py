@@ -1,1 +1,1 @@
-"""The content-addressed cache: verified archives, unpacked trees and bytecode."""
+"""The disk, the network and the cache."""

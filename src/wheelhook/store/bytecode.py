@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelhook.devices.probe import Interpreter
-from wheelhook.disk.cancelling import raise_if_cancelled
-from wheelhook.disk.workers import affordable_workers, start_thread
 from wheelhook.store import filesets
+from wheelhook.store.cache import Store
 from wheelhook.store.filesets import FileSet
-from wheelhook.store.layout import Store
+from wheelhook.store.threads import affordable_workers, raise_if_cancelled, start_thread
 from wheelhook.store.wheels import StoredWheel
 
 _WORKER_BYTES = 60 * 2**20

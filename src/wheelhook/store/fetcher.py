@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import IO, cast
 
-from wheelhook.disk.locks import folder_lock
-from wheelhook.disk.workers import Latch, Once
 from wheelhook.model import limits
 from wheelhook.model.errors import GoneError, UnreachableError, WheelhookError
 from wheelhook.model.events import Reporter
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import is_local, is_web, local_path, origin
 from wheelhook.model.wheel import Metadata, check_limits
-from wheelhook.net.client import BusyError, Client
+from wheelhook.store.cache import Store
+from wheelhook.store.client import BusyError, Client
+from wheelhook.store.disk import folder_lock
 from wheelhook.store.download import Download, PluginFetch, check_other_hash, digest_of
-from wheelhook.store.layout import Store
+from wheelhook.store.threads import Latch, Once
 from wheelhook.store.wheels import StoredWheel
 
 # Below this, a whole wheel costs about what its last piece would.
@@ -207,8 +207,8 @@ class Fetcher:
         return body.decode(errors="replace") if response.status_code == 200 else None
 
     def _read_by_range(self, file: DistFile) -> str:
-        from wheelhook.net.ranges import RemoteFile
         from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusing
+        from wheelhook.store.download import RemoteFile
 
         with (
             refusing(file.filename),

@@ -1,4 +1,7 @@
-"""Lists of cached files, and noticing when one of them has changed.
+"""Lists of files with their hashes: a package's RECORD, and the sets of files in the cache.
+
+`installer` has a writer too. Importing it would add 30 ms to a warm install on a PC, and it can't
+write back another tool's RECORD that has a file name which isn't UTF-8.
 
 Environments share these files by hard link, so an edit there is an edit here. Every file is given
 one modification time, a little in the past, and any write moves it. A tool can set that time back,
@@ -6,14 +9,71 @@ but not the inode's change time. So a shared file is hashed if its change time i
 last install, as is any file that may not have reached the disk.
 """
 
+import base64
 import contextlib
+import csv
+import hashlib
+import io
 import os
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wheelhook.disk.records import read_record, write_record
-from wheelhook.store.record_file import hash_of_file
+from wheelhook.store.disk import read_record, write_record
+
+
+class RecordRow(NamedTuple):
+    """One file. `hash` is `algorithm=digest`; it and `size` are empty if the file may change."""
+
+    path: str
+    hash: str = ""
+    size: str = ""
+
+
+def parse_record(text: str) -> list[RecordRow]:
+    """The rows that name a file. Blank and malformed lines are skipped."""
+    rows = []
+    for line in text.splitlines():
+        with contextlib.suppress(csv.Error):
+            path, hash_, size, *_ = *next(csv.reader([line])), "", "", ""
+            if path and "\0" not in path:
+                rows.append(RecordRow(path, hash_.rstrip("="), size))
+    return rows
+
+
+def format_record(rows: Sequence[tuple[str, str, str]]) -> bytes:
+    # `csv` takes four times as long, and is only needed for a name that must be quoted.
+    text = "".join([f"{path},{hash_},{size}\n" for path, hash_, size in rows])
+    if sum(map(text.count, ',"\r\n')) != 3 * len(rows):
+        quoted = io.StringIO()
+        csv.writer(quoted, lineterminator="\n").writerows(rows)
+        text = quoted.getvalue()
+    return text.encode(errors="surrogateescape")
+
+
+def amend_record(text: str, files: Mapping[str, bytes | None]) -> bytes:
+    """The RECORD after these files have been written, or removed where they are None."""
+    rows = [row for row in parse_record(text) if row.path not in files]
+    for path, data in files.items():
+        if data is not None:
+            rows.append(RecordRow(path, hash_of_bytes(data), str(len(data))))
+    return format_record(rows)
+
+
+def encode_digest(digest: bytes) -> str:
+    """A digest as RECORD spells it."""
+    return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
+
+
+def hash_of_bytes(data: bytes) -> str:
+    return f"sha256={encode_digest(hashlib.sha256(data).digest())}"
+
+
+def hash_of_file(path: str, algorithm: str = "sha256") -> str:
+    with open(path, "rb", buffering=0) as stream:
+        return f"{algorithm}={encode_digest(hashlib.file_digest(stream, algorithm).digest())}"
+
 
 # path under the tree, RECORD's digest, size, mode
 Row = tuple[str, str, int, int]

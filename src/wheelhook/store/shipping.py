@@ -12,17 +12,16 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelhook.disk.durable import replacing, require_space
-from wheelhook.disk.locks import folder_lock
 from wheelhook.model import limits
-from wheelhook.model.bytecode import BYTECODE_FORMAT, Shipped
 from wheelhook.model.errors import VerificationError
+from wheelhook.model.wheel import BYTECODE_FORMAT, Shipped
 from wheelhook.store import filesets
 from wheelhook.store.archive import open_zip, refusing
 from wheelhook.store.bytecode import Bytecode
+from wheelhook.store.cache import Store
+from wheelhook.store.disk import folder_lock, replacing, require_space
 from wheelhook.store.download import digest_of
 from wheelhook.store.filesets import FileSet
-from wheelhook.store.layout import Store
 from wheelhook.store.unpack import Tree
 from wheelhook.store.wheels import StoredWheel
 

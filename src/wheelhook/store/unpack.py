@@ -16,11 +16,10 @@ from installer.scripts import Script
 from installer.sources import WheelContentElement, WheelSource
 from installer.utils import Scheme
 
-from wheelhook.disk.cancelling import raise_if_cancelled
 from wheelhook.store.archive import destination, read_member
-from wheelhook.store.filesets import Row
+from wheelhook.store.filesets import Row, encode_digest, parse_record
 from wheelhook.store.inflating import open_whole
-from wheelhook.store.record_file import encode_digest, parse_record
+from wheelhook.store.threads import raise_if_cancelled
 
 # Written afresh by every install, or only true of the RECORD that we replace.
 _NOT_INSTALLED = (

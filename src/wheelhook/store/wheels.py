@@ -11,16 +11,14 @@ from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from wheelhook.disk.durable import require_space
-from wheelhook.disk.locks import folder_lock
-from wheelhook.disk.records import read_record, write_record
 from wheelhook.model.errors import VerificationError
 from wheelhook.model.names import normalise, parse_version
 from wheelhook.model.releases import DistFile
 from wheelhook.model.wheel import Metadata
 from wheelhook.store import filesets
+from wheelhook.store.cache import Store
+from wheelhook.store.disk import folder_lock, read_record, require_space, write_record
 from wheelhook.store.filesets import FileSet
-from wheelhook.store.layout import Store
 
 if TYPE_CHECKING:
     import zipfile

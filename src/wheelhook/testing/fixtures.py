@@ -9,8 +9,8 @@ from typing import Any
 import pytest
 from pytest_httpserver import HTTPServer
 
+from wheelhook.api.session import Session
 from wheelhook.model.device import THIS_MACHINE
-from wheelhook.session import Session
 from wheelhook.testing.index import Index
 
 

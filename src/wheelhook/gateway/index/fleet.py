@@ -7,13 +7,13 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from wheelhook.disk.workers import Pool
 from wheelhook.gateway.index.app import Gateway, Observer
 from wheelhook.gateway.index.offers import ListingRules, Listings, Offer, stale_warning
 from wheelhook.model.errors import WheelhookError
+from wheelhook.store.threads import Pool
 
 if TYPE_CHECKING:
-    from wheelhook.session import Session
+    from wheelhook.api.session import Session
 
 # Long enough for a fleet that starts together to share one lookup.
 _RULES = ListingRules(seconds=3, most_projects=64)

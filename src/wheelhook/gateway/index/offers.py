@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.disk.workers import Once
 from wheelhook.model.errors import BlockedError, InputError, NoFitError, RelistedError, reworded
 from wheelhook.model.explanation import JudgedFile, JudgedRelease
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.verdict import Cause
 from wheelhook.model.wheel import Metadata
+from wheelhook.store.threads import Once
 
 if TYPE_CHECKING:
-    from wheelhook.operations.mirror import Mirror
+    from wheelhook.api.mirror import Mirror
 
 
 _MOST_FOUND = 4096

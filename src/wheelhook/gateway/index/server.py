@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from wheelhook.disk.workers import Pool, start_thread
 from wheelhook.model.errors import InputError, InstallError
+from wheelhook.store.threads import Pool, start_thread
 
 # Lets the caller start its installer before our imports compete with it.
 _HEAD_START_SECONDS = 0.01

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
-from wheelhook.disk.durable import replace_file
 from wheelhook.gateway.index.offers import key_of_url
 from wheelhook.gateway.installers.private_index import PrivateIndex
 from wheelhook.model.releases import DistFile
+from wheelhook.store.disk import replace_file
 
 _ANY_GATEWAY = re.compile(r"http://127\.0\.0\.1:\d+/wheelhook-[0-9a-f]+/")
 _BLOCKS = re.compile(r"(?m)^(?=\[\[packages?\]\])")

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from wheelhook.config import pip_config, uv_config
-from wheelhook.config.values import is_on
+from wheelhook.formats import pip_config, uv_config
+from wheelhook.formats.requirements_file import parse_requirement
+from wheelhook.formats.setting_values import is_on
 from wheelhook.gateway.installers.arguments import CommandLine, Word
 from wheelhook.gateway.installers.project import UvProject
-from wheelhook.inputs.requirement_text import parse_requirement
-from wheelhook.model.asked import Requirements
 from wheelhook.model.errors import InputError
+from wheelhook.model.requirements import Requirements
 
 EDIT_A_PROJECT = ("add", "remove", "version")
 _PROJECT_COMMANDS = ("lock", "sync", "run", "export", "tree", "audit", "check", *EDIT_A_PROJECT)

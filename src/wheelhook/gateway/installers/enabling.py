@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import tomli_w
 
-from wheelhook.config import pip_config, uv_config
-from wheelhook.config.saved_config import Saved, read_saved, saved_path
-from wheelhook.disk.durable import replace_file
-from wheelhook.disk.text import decode, parse_toml, table
+from wheelhook.formats import pip_config, uv_config
+from wheelhook.formats.saved_config import Saved, read_saved, saved_path
 from wheelhook.gateway.installers.redirect import PATIENCE_SECONDS
 from wheelhook.model.urls import host_of
+from wheelhook.store.disk import replace_file
+from wheelhook.store.text import decode, parse_toml, table
 
 _BANNER = "# Written by `wheelhook enable`. `wheelhook disable` restores the file as it was.\n"
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelhook.disk.text import read_text
 from wheelhook.gateway.index.offers import Listings, Offer, stale_warning
 from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.gateway.installers.project import static_dependencies
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import normalise, parse_version
 from wheelhook.model.urls import is_local, local_path
+from wheelhook.store.text import read_text
 
 # With any of these, the installer is asked for more, or other, than we can see.
 _ADDING_FLAGS = ("--group", "--script", "--from", "--with")

@@ -40,7 +40,7 @@ def tell_of_builds(
 
 def _gaps_in(text: str, lock: Path, listings: Listings) -> Iterator[Gap]:
     """The gaps among all that the device could need and the project's venv lacks."""
-    from wheelhook.inputs.uv_lock import parse_uv_lock
+    from wheelhook.formats.uv_lock import parse_uv_lock
 
     device = listings.mirror.device
     with contextlib.suppress(WheelhookError):  # uv says what is wrong with its own lock

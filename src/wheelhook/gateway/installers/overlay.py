@@ -12,12 +12,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from wheelhook.disk.durable import temporary_folder
-from wheelhook.disk.locks import folder_lock
-from wheelhook.disk.signals import uninterrupted
 from wheelhook.gateway.installers.addresses import read_exactly, write_exactly
 from wheelhook.gateway.installers.arguments import Word
 from wheelhook.gateway.installers.command import WrappedCommand
+from wheelhook.store.disk import folder_lock, temporary_folder
+from wheelhook.store.threads import uninterrupted
 
 Translation = Callable[[str], str]
 

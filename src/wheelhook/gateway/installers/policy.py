@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from wheelhook.gateway.installers.command import WrappedCommand
-from wheelhook.model.asked import Requirements
 from wheelhook.model.errors import InputError
+from wheelhook.model.requirements import Requirements
 
 if TYPE_CHECKING:
-    from wheelhook.operations.mirror import Mirror
-    from wheelhook.session import Session
+    from wheelhook.api.mirror import Mirror
+    from wheelhook.api.session import Session
 
 
 def refuse_breaches(session: Session, command: WrappedCommand, mirror: Mirror) -> None:

@@ -21,7 +21,7 @@ from wheelhook.model.errors import InputError
 from wheelhook.model.urls import is_local, local_path
 
 if TYPE_CHECKING:
-    from wheelhook.session import Session
+    from wheelhook.api.session import Session
 
 _KEY_BYTES = 32
 # Below the ports that the kernel hands out by itself.

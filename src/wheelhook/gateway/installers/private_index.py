@@ -25,7 +25,7 @@ from wheelhook.model.errors import (
 from wheelhook.model.releases import DistFile
 
 if TYPE_CHECKING:
-    from wheelhook.session import Session
+    from wheelhook.api.session import Session
 
 # A program under `run` may live for months, and an outage must not outlast it.
 _LISTING_SECONDS = 60

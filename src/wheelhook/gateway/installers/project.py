@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from wheelhook.disk.text import parse_toml, read_text, table
 from wheelhook.gateway.installers.arguments import CommandLine
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
+from wheelhook.store.text import parse_toml, read_text, table
 
 _HIDING_KEYS = {"workspace", "override-dependencies", "constraint-dependencies"}
 

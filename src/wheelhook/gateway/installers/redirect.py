@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from wheelhook.config import pip_config, uv_config
-from wheelhook.disk.durable import temporary_place
-from wheelhook.disk.text import read_text, table
-from wheelhook.gateway.installers.command import WrappedCommand
-from wheelhook.inputs.requirements_file import (
+from wheelhook.formats import pip_config, uv_config
+from wheelhook.formats.requirements_file import (
     expand_variables,
     included_location,
     logical_lines,
     split_line,
 )
+from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.model.settings import Settings
+from wheelhook.store.disk import temporary_place
+from wheelhook.store.text import read_text, table
 
 _INDEX_OPTIONS = ("--index-url", "--pypi-url", "--extra-index-url", "--find-links", "--no-index")
 _UV_VARIABLES = (

@@ -6,10 +6,10 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from wheelhook.disk.text import table
 from wheelhook.gateway.installers.arguments import Word
 from wheelhook.gateway.installers.command import EDIT_A_PROJECT, WrappedCommand
 from wheelhook.gateway.installers.redirect import RequirementCopies
+from wheelhook.store.text import table
 
 # The gateway and its variables take the place of these.
 _DROPPED_OPTIONS = """

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wheelhook.disk.durable import temporary_folder
-from wheelhook.disk.signals import uninterrupted
 from wheelhook.gateway.index.server import Server
 from wheelhook.gateway.installers import missing_wheels, policy, redirect
 from wheelhook.gateway.installers.addresses import Addresses, restore_if_abandoned
@@ -18,10 +17,11 @@ from wheelhook.gateway.installers.port import open_port
 from wheelhook.gateway.installers.private_index import PrivateIndex, Report
 from wheelhook.gateway.installers.process import run_program
 from wheelhook.gateway.installers.steps import Step, steps_of
-from wheelhook.model.frozen_dataclass import frozen_dataclass
+from wheelhook.store.disk import temporary_folder
+from wheelhook.store.threads import uninterrupted
 
 if TYPE_CHECKING:
-    from wheelhook.session import Session
+    from wheelhook.api.session import Session
 
 _MOST_RUNS = 30
 _INTERRUPTED = 128
@@ -68,7 +68,7 @@ def run_wrapped(
     return index.report(status)._replace(warnings=tuple(warnings))
 
 
-@frozen_dataclass
+@dataclass(frozen=True)
 class _StepRunner:
     """Runs a command's steps, and takes the gateway's addresses out of what they write."""
 

@@ -1,0 +1,232 @@
+"""`bundle`: a folder that installs with no index: wheels, bytecode, locks and a static index."""
+
+from __future__ import annotations
+
+import contextlib
+import html
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
+
+from wheelhook.api.download import copy_wheel
+from wheelhook.api.lock import plan_each
+from wheelhook.environment.bytecode import BytecodeSupply
+from wheelhook.formats.earlier_lock import EarlierLock
+from wheelhook.formats.inputs import LOCK_NAME
+from wheelhook.formats.lock_text import merge_plans, pylock_text, requirements_text
+from wheelhook.formats.pylock import Lock
+from wheelhook.formats.requirements_file import Inputs
+from wheelhook.model.containers import grouped_by
+from wheelhook.model.device import Device
+from wheelhook.model.errors import InputError
+from wheelhook.model.plan import Package, Plan, apt_needs
+from wheelhook.model.releases import DistFile
+from wheelhook.model.reports import LockResult
+from wheelhook.model.urls import file_url
+from wheelhook.model.verdict import Verdict
+from wheelhook.model.wheel import Shipped
+from wheelhook.planning.operation import Operation
+from wheelhook.planning.outcome import Outcome
+from wheelhook.plugins.debian.rootfs import cache_tag_of
+from wheelhook.store.disk import flush_file_system, replace_file
+from wheelhook.store.download import digest_of
+from wheelhook.store.shipping import pack
+from wheelhook.store.wheels import StoredWheel
+
+_MARK = ".wheelhook-bundle"
+
+
+def bundle(
+    operation: Operation,
+    asked: Inputs | Lock,
+    devices: Sequence[Device],
+    folder: Path,
+    *,
+    upgrade: bool | Collection[str],
+    bytecode: bool,
+) -> LockResult:
+    """Write a bundle into a new folder, or bring an earlier one up to date."""
+    _refuse_other_folder(folder)
+    earlier = EarlierLock(folder / LOCK_NAME, upgrade)
+    # A bundle hands files over, so unlike a lock it can be held to require-hashes.
+    may_add_hashes = not operation.settings.require_hashes
+    outcomes = plan_each(operation, asked, devices, earlier, may_add_hashes=may_add_hashes)
+    wheels = _by_filename(wheel for outcome in outcomes for wheel in outcome.wheels.values())
+
+    folder = Path(os.path.abspath(folder))
+    replace_file(folder / _MARK, b"format = 1\n")
+    files = {filename: _copied(wheel, folder) for filename, wheel in wheels.items()}
+    shipped = (
+        write_bytecode(operation, outcomes, wheels, folder, earlier.pylock) if bytecode else []
+    )
+    flush_file_system(str(folder))
+
+    plans = [_moved(outcome, files) for outcome in outcomes]
+    entries, devices = merge_plans(plans, operation.reporter), [plan.device for plan in plans]
+    apt = apt_needs(package for plan in plans for package in plan.packages)
+    texts = {
+        **_index_pages(list(files.values())),
+        "apt.txt": "".join(f"{name}\n" for name in apt),
+        "requirements.txt": requirements_text(entries, devices, ["--find-links ."], ()),
+        LOCK_NAME: pylock_text(entries, devices, folder, shipped),
+    }
+    for name, text in texts.items():
+        replace_file(folder / name, text.encode())
+    if earlier.pylock:
+        _remove_unused(
+            earlier.pylock, folder, {*files, *texts, *(archive.path for archive in shipped)}
+        )
+    changed = texts[LOCK_NAME] != earlier.text
+    return LockResult(folder / LOCK_NAME, tuple(plans), changed, operation.reporter.warnings)
+
+
+def _refuse_other_folder(folder: Path) -> None:
+    if not folder.exists() or (folder / _MARK).exists():
+        return
+    if not folder.is_dir() or any(folder.iterdir()):
+        raise InputError(f"{folder} exists and is not a bundle. Name a new or empty folder.")
+
+
+def _by_filename(wheels: Iterable[StoredWheel]) -> dict[str, StoredWheel]:
+    found: dict[str, StoredWheel] = {}
+    for wheel in wheels:
+        first = found.setdefault(wheel.file.filename, wheel)
+        if first.file.sha256 != wheel.file.sha256 and not _have_the_same_code(first, wheel):
+            raise InputError(
+                f"the devices need two different files called {wheel.file.filename}. "
+                "Bundle them apart."
+            )
+    return found
+
+
+def _have_the_same_code(first: StoredWheel, second: StoredWheel) -> bool:
+    """Whether two wheels differ only in their records, as two builds of a pure project do."""
+
+    def code(wheel: StoredWheel) -> set[tuple[str, str]]:
+        return {
+            (path, digest)
+            for path, digest, _, _ in wheel.unpacked().rows
+            if ".dist-info/" not in path
+        }
+
+    return first.metadata == second.metadata and code(first) == code(second)
+
+
+def _copied(wheel: StoredWheel, folder: Path) -> DistFile:
+    path, python = copy_wheel(wheel, folder), wheel.metadata.get("Requires-Python")
+    return replace(wheel.file, url=file_url(path), size=path.stat().st_size, requires_python=python)
+
+
+def _remove_unused(earlier: Lock, folder: Path, in_use: Collection[str]) -> None:
+    """Remove only what the earlier bundle put there."""
+    for shipped in (shipped for entry in earlier.entries for shipped in entry.bytecode):
+        if shipped.path not in in_use:
+            with contextlib.suppress(OSError):
+                Path(shipped.path).unlink()
+                Path(shipped.path).parent.rmdir()
+    for file in (file for entry in earlier.entries for file in entry.files):
+        if file.filename not in in_use:
+            (folder / file.filename).unlink(missing_ok=True)
+        if (page := f"simple/{file.name}/index.html") not in in_use:
+            with contextlib.suppress(OSError):
+                (folder / page).unlink()
+                (folder / page).parent.rmdir()
+
+
+def _moved(outcome: Outcome, files: dict[str, DistFile]) -> Plan:
+    """The plan, with the bundle's own wheels in place of its files, sources and URLs."""
+    plan, wheels = outcome.plan, outcome.wheels
+    return replace(
+        plan,
+        packages=tuple(
+            Package(files[wheels[package.name].file.filename], package.apt)
+            for package in plan.packages
+        ),
+    )
+
+
+def _index_pages(files: Sequence[DistFile]) -> dict[str, str]:
+    def page(title: str, links: Sequence[str]) -> str:
+        head = f'<meta name="pypi:repository-version" content="1.0"><title>{title}</title>'
+        return "\n".join(
+            ["<!DOCTYPE html>", f"<html><head>{head}</head><body>", *links, "</body></html>", ""]
+        )
+
+    links: dict[str, list[str]] = {}
+    for file in sorted(files, key=lambda file: (file.name, file.filename)):
+        python = (
+            f' data-requires-python="{html.escape(file.requires_python)}"'
+            if file.requires_python
+            else ""
+        )
+        address = f"../../{quote(file.filename)}#sha256={file.sha256}"
+        link = f'<a href="{address}"{python}>{file.filename}</a><br>'
+        links.setdefault(file.name, []).append(link)
+    pages = {
+        f"simple/{name}/index.html": page(f"Links for {name}", own) for name, own in links.items()
+    }
+    return {
+        **pages,
+        "simple/index.html": page(
+            "Projects", [f'<a href="{name}/">{name}</a><br>' for name in links]
+        ),
+    }
+
+
+def write_bytecode(
+    operation: Operation,
+    outcomes: Sequence[Outcome],
+    wheels: Mapping[str, StoredWheel],
+    folder: Path,
+    earlier: Lock | None,
+) -> list[Shipped]:
+    """Write a zip of bytecode for each wheel and each Python. `wheels` are by file name."""
+    # Compiling twice may give other bytes, which every board would then be sent again.
+    kept = {(archive.wheel, archive.tag): archive for archive in _still_sound(earlier, wheels)}
+    by_tag = grouped_by(lambda outcome: cache_tag_of(outcome.plan.device), outcomes)
+    shipped = []
+    for tag, alike in by_tag.items():
+        names = {wheel.file.filename for outcome in alike for wheel in outcome.wheels.values()}
+        shipped += [kept[name, tag] for name in names if (name, tag) in kept]
+        if due := {name: wheels[name] for name in names if (name, tag) not in kept}:
+            shipped += _compiled(operation.for_device(alike[0].plan.device), due, folder)
+    return sorted(shipped)
+
+
+def _still_sound(earlier: Lock | None, wheels: Mapping[str, StoredWheel]) -> Iterator[Shipped]:
+    for entry in earlier.entries if earlier else ():
+        hashes = {file.filename: file.sha256 for file in entry.files}
+        for archive in entry.bytecode:
+            wheel = wheels.get(archive.wheel)
+            is_wanted = wheel and wheel.file.sha256 == hashes.get(archive.wheel)
+            is_there = is_wanted and os.path.isfile(archive.path)
+            if is_there and digest_of(archive.path) == archive.sha256:
+                yield archive
+
+
+def _compiled(
+    operation: Operation, wheels: Mapping[str, StoredWheel], folder: Path
+) -> list[Shipped]:
+    supply = BytecodeSupply(operation, None, rehash=True, is_portable=True)
+    if not (python := supply.python):
+        message = (
+            f"boards with Python {operation.device.python_minor} will compile their own bytecode, "
+            "as there is none here. Put one on PATH, or pass --fetch-python for Debian's"
+        )
+        operation.reporter.tell(Verdict.note("bytecode", message))
+        return []
+    try:
+        for wheel in wheels.values():
+            wheel.unpacked(rehash=True)
+            supply.start(wheel)
+        compiled = supply.finish(wheels)
+    finally:
+        supply.cancel()
+    shipped = []
+    for name, bytecode in compiled.items():
+        path = folder / "bytecode" / f"{name.removesuffix('.whl')}.{python.cache_tag}.zip"
+        sha256 = pack(wheels[name], bytecode, path)
+        shipped.append(Shipped(name, str(path), sha256, python.cache_tag, python.magic))
+    return shipped

@@ -1,0 +1,226 @@
+"""`check`: diagnoses an environment, whoever installed it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from wheelhook.environment import recovery as locking
+from wheelhook.environment.damage import Damage
+from wheelhook.environment.installed import (
+    Distribution,
+    InstalledWheel,
+    all_distributions,
+    distributions,
+    nameless,
+)
+from wheelhook.environment.location import Location
+from wheelhook.environment.venvs import former_place, read_configuration, stranded_in
+from wheelhook.model.environment import Environment
+from wheelhook.model.errors import InputError
+from wheelhook.model.imports import SearchPath
+from wheelhook.model.reports import Finding
+from wheelhook.model.requirements import Requirement
+from wheelhook.model.text import counted, one_line
+from wheelhook.model.verdict import Effect, Verdict
+from wheelhook.planning import replacements
+from wheelhook.planning.dependencies import unmet
+from wheelhook.planning.finder import Finder
+from wheelhook.planning.operation import Operation
+from wheelhook.planning.review import PackageSet, Present, Review, review
+from wheelhook.planning.verifier import Verifier
+
+
+class Diagnosis(NamedTuple):
+    """A finding, with its fix in a form that can be carried out.
+
+    That is to `reinstall` packages, to `install` a requirement, or to add `apt` packages.
+    """
+
+    finding: Finding
+    reinstall: Sequence[Distribution] = ()
+    install: Requirement | None = None
+    apt: Sequence[str] = ()
+    #: No metadata names what is to be installed, so it must count as requested.
+    is_undeclared: bool = False
+
+
+def diagnose(operation: Operation, location: Location, flags: str) -> list[Diagnosis]:
+    """All that is wrong with it. `flags` make a suggested command act on the same place."""
+    environment = location.as_if_mended(operation.device)
+    found = list(_stranded(operation, location, environment, flags))
+    if not environment.purelib.is_dir():
+        if found:
+            return found
+        raise InputError(
+            f"{environment.purelib} does not exist. Name the folder that was installed into."
+        )
+    with locking.locked(environment, operation.reporter):
+        examination = _Examination(operation, environment, location.search_path(environment), flags)
+        return [*found, *examination.diagnoses()]
+
+
+def _stranded(
+    operation: Operation, location: Location, environment: Environment, flags: str
+) -> Iterator[Diagnosis]:
+    packages = list(stranded_in(environment).values())
+    if packages:
+        python = packages[0].site.split("/")[-2].removeprefix("python")
+        message = (
+            f"{counted(len(packages), 'package')} stayed with Python {python}, "
+            f"and its Python is now {operation.device.python_minor}"
+        )
+    elif location.broken_venv:
+        message = "its Python is gone, or its pyvenv.cfg is empty"
+    elif former := moved_from(environment):
+        message = one_line(f"it was moved from {former}, which `activate` still names")
+    else:
+        return
+    finding = Finding(
+        one_line(environment.data.name), "venv", message, f"wheelhook check --fix{flags}"
+    )
+    yield Diagnosis(finding)
+
+
+def moved_from(environment: Environment, script: str | None = None) -> str | None:
+    """Where a venv on this machine was made, if a script, by default `activate`, says elsewhere."""
+    venv = environment.data
+    if not (environment.interpreter and read_configuration(venv)):
+        return None
+    return former_place(venv, script or venv / "bin/activate")
+
+
+class _Examination:
+    def __init__(
+        self, operation: Operation, environment: Environment, search_path: SearchPath, flags: str
+    ) -> None:
+        self._operation, self._search_path, self._flags = operation, search_path, flags
+        self._environment, self._visible = environment, distributions(environment)
+        self._own = [package for package in all_distributions(environment) if not package.inherited]
+        self._nameless = list(nameless(environment))
+        self._versions = {name: package.version for name, package in self._visible.items()}
+        self._replacements = replacements.in_force(operation, self._visible)
+        self._damage = Damage(self._own)
+
+    def diagnoses(self) -> Iterator[Diagnosis]:
+        for distribution in self._nameless:
+            # One beside a sound package of its name is only litter.
+            if distribution.name not in self._visible or self._visible[distribution.name].inherited:
+                yield self._reinstall(distribution, "record", next(self._damage.of(distribution)))
+        found = self._review()
+        for warning in found.warnings:
+            self._operation.reporter.tell(warning)
+        for distribution in self._own:
+            visible = self._visible[distribution.name]
+            if distribution.info != visible.info:
+                message = f"installed twice, as {visible.version} and {distribution.version}"
+                yield self._reinstall(distribution, "duplicate", message)
+                continue
+            yield from self._unmet_requirements(distribution)
+            for line in self._damage.of(distribution):
+                yield self._reinstall(distribution, "record", line)
+            yield from self._moved_commands(distribution)
+            yield from self._misfits(distribution, found)
+            yield from self._missing_imports(distribution, found)
+            yield from self._missing_libraries(distribution, found)
+
+    def _review(self) -> Review:
+        """The review that an install of all these packages would get."""
+        verifier = Verifier(Finder(self._operation, sources=[]))
+        staying = {}
+        for name, distribution in self._visible.items():
+            wheel, judged = InstalledWheel(distribution), None
+            if not (distribution.inherited or distribution.lost_records):
+                judged = verifier.verify_installed(wheel)
+            staying[name] = Present(distribution, wheel, judged)
+        kept = [name for name, present in staying.items() if present.judged]
+        packages = PackageSet(self._versions, {}, staying, kept, search_path=self._search_path)
+        return review(self._operation, packages)
+
+    def _unmet_requirements(self, distribution: Distribution) -> Iterator[Diagnosis]:
+        metadata, device = distribution.metadata, self._operation.device
+        for requirement in unmet(metadata, self._versions, device, self._replacements):
+            present = self._versions.get(requirement.name)
+            state = f"{present} is installed" if present else "it is not installed"
+            message = f"requires {requirement}, but {state}"
+            yield self._install(distribution, "requirement", message, requirement)
+
+    def _moved_commands(self, distribution: Distribution) -> Iterator[Diagnosis]:
+        folder = os.path.realpath(self._environment.scripts)
+        for path, _ in distribution.files or ():
+            if os.path.dirname(path) == folder and (former := moved_from(self._environment, path)):
+                message = f"its command {os.path.basename(path)} still runs the Python in {former}"
+                yield self._reinstall(distribution, "moved", message)
+                return
+
+    def _misfits(self, distribution: Distribution, found: Review) -> Iterator[Diagnosis]:
+        """What an install would have refused."""
+        name = distribution.name
+        if rejection := found.rejections.get(name):
+            is_from_trying = name in found.trials and found.trials[name].verdict == rejection
+            options = "--try " if is_from_trying else ""
+            yield self._reinstall(distribution, rejection.rule, rejection.message, options)
+            return
+        for clash in found.clashes:
+            if clash.file.name == name:
+                other = f"{clash.constraint.name} {clash.version}"
+                message = f"can't run beside {other}: {clash.verdict.message}"
+                yield self._install(distribution, clash.verdict.rule, message, clash.constraint)
+
+    def _missing_imports(self, distribution: Distribution, found: Review) -> Iterator[Diagnosis]:
+        for lack, words in found.lacks:
+            # One that was added has been reported already, among the unmet requirements.
+            if lack.project != distribution.name or str(lack.requirement) in distribution.added:
+                continue
+            if lack.requirement:
+                fix = self._install(distribution, words.rule, words.message, lack.requirement)
+                yield fix._replace(is_undeclared=True)
+            else:
+                yield Diagnosis(_finding(distribution, words.rule, words.message, words.hint))
+
+    def _missing_libraries(self, distribution: Distribution, found: Review) -> Iterator[Diagnosis]:
+        """What the plugins have a fix for, and the Debian packages that it lacks."""
+        name, reporter = distribution.name, self._operation.reporter
+        missing = [package for package in found.apt.get(name, ()) if package in found.missing_apt]
+        unmentioned = missing
+        for verdict in found.verdicts:
+            if verdict.project != name:
+                continue
+            if verdict.hint:
+                finding = _finding(distribution, verdict.rule, verdict.message, verdict.hint)
+                unmentioned = [word for word in unmentioned if word not in verdict.hint.split()]
+                yield Diagnosis(finding, apt=missing)
+            elif verdict.effect is Effect.REJECT:
+                yield self._reinstall(distribution, verdict.rule, verdict.message)
+            else:
+                reporter.tell(verdict.about(name))
+        if not unmentioned:
+            return
+        rule, message = "apt", f"needs {' and '.join(unmentioned)}"
+        if name in found.trials and found.trials[name].apt:
+            rule, message = "try", f"{message} to be imported"
+        elif self._operation.device.root is None:
+            # The device is elsewhere, and may well have them.
+            reporter.tell(Verdict.note(rule, f"{name} {message} on the device"))
+            return
+        fix = f"sudo apt install {' '.join(unmentioned)}"
+        yield Diagnosis(_finding(distribution, rule, message, fix), apt=missing)
+
+    def _reinstall(
+        self, distribution: Distribution, rule: str, message: str, options: str = ""
+    ) -> Diagnosis:
+        name = shlex.quote(distribution.name)
+        fix = f"wheelhook install {options}--reinstall {name}{self._flags}"
+        return Diagnosis(_finding(distribution, rule, message, fix), reinstall=[distribution])
+
+    def _install(
+        self, distribution: Distribution, rule: str, message: str, requirement: Requirement
+    ) -> Diagnosis:
+        fix = f"wheelhook install {shlex.quote(str(requirement))}{self._flags}"
+        return Diagnosis(_finding(distribution, rule, message, fix), install=requirement)
+
+
+def _finding(distribution: Distribution, rule: str, message: str, fix: str) -> Finding:
+    return Finding(one_line(distribution.name), rule, one_line(message), one_line(fix))

@@ -1,0 +1,255 @@
+"""`lock`: plans for each device, keeping what an earlier lock chose, and writes the result."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from wheelhook.formats.earlier_lock import EarlierLock
+from wheelhook.formats.inputs import is_toml
+from wheelhook.formats.lock_text import (
+    Locked,
+    amended_text,
+    merge_plans,
+    pylock_text,
+    requirements_text,
+    source_options,
+)
+from wheelhook.formats.pylock import Entry, Lock
+from wheelhook.formats.requirements_file import Inputs
+from wheelhook.model.containers import grouped_by
+from wheelhook.model.device import Device
+from wheelhook.model.errors import InputError, VerificationError
+from wheelhook.model.plan import Package, Plan
+from wheelhook.model.policy import Policy, without_hashes
+from wheelhook.model.releases import DistFile, Role
+from wheelhook.model.reports import LockResult
+from wheelhook.model.requirements import Requirement
+from wheelhook.model.urls import split_login
+from wheelhook.model.verdict import Verdict
+from wheelhook.planning.finder import Finder
+from wheelhook.planning.goal import Goal, Settled, preferences_of
+from wheelhook.planning.locked import completing_goal, locked_device
+from wheelhook.planning.operation import Operation
+from wheelhook.planning.outcome import Outcome
+from wheelhook.planning.planner import finder_for, plan
+from wheelhook.planning.sources import plugins_sources
+from wheelhook.store.disk import replace_file
+from wheelhook.store.text import read_text
+
+_RELATIVE_LINES = ("-r", "-c", "-f", ".", "--find", "--req", "--con")
+
+
+def lock(
+    operation: Operation,
+    asked: Inputs | Lock,
+    devices: Sequence[Device],
+    output: Path,
+    *,
+    upgrade: bool | Collection[str],
+    check: bool,
+) -> LockResult:
+    """Write the lock, or with `check` only see whether it would change."""
+    if isinstance(asked, Lock) and asked.walk and output.exists() and output.samefile(asked.path):
+        raise InputError(
+            f"{output} is another tool's lock, and would be lost. Write to pylock.toml."
+        )
+    earlier = EarlierLock(output, upgrade)
+    plans = [outcome.plan for outcome in plan_each(operation, asked, devices, earlier)]
+    text = _text(operation, asked, plans, earlier)
+    changed = text != earlier.text
+    if changed and not check:
+        replace_file(output, text.encode())
+    return LockResult(output, tuple(plans), changed, operation.reporter.warnings)
+
+
+def plan_each(
+    operation: Operation,
+    asked: Inputs | Lock,
+    devices: Sequence[Device],
+    earlier: EarlierLock,
+    *,
+    may_add_hashes: bool = True,
+) -> list[Outcome]:
+    """An outcome for each device, as if nothing were installed."""
+    outcomes = []
+    operation = replace(operation, common={} if len(devices) > 1 else None)
+    for device in devices:
+        # A lock is for other copies of the device too, so this one's libraries don't count.
+        on_device = operation.for_device(replace(device, root=None))
+        if may_add_hashes:
+            policy = on_device.policy.for_locking(completes_a_lock=isinstance(asked, Lock))
+            on_device = on_device.under(policy)
+        if isinstance(asked, Lock):
+            goal = completing_goal(on_device, asked)
+        else:
+            goal = _goal(asked, on_device.policy, device, earlier)
+        outcome = plan(on_device, replace(goal, settled=_settled(device, earlier)), installed={})
+        for package in outcome.plan.packages:
+            if isinstance(asked, Inputs):
+                _compare_with_earlier(operation, package.file, goal, earlier)
+            _compare_with_pins(on_device, package, goal, asked)
+        outcomes.append(outcome)
+    return outcomes
+
+
+def _goal(asked: Inputs, policy: Policy, device: Device, earlier: EarlierLock) -> Goal:
+    """The hashes that we were given choose among files, but don't forbid the device's own."""
+    hashed = [line for line in [*policy.pins, *policy.constraints] if line.hashes]
+    twin = locked_device(earlier.pylock, device) if earlier.pylock else None
+    return Goal(
+        requirements=list(map(without_hashes, asked.requirements)),
+        preferred=preferences_of([*earlier.pins(device, twin), *hashed]),
+    )
+
+
+def _settled(device: Device, earlier: EarlierLock) -> dict[str, Settled]:
+    """What the earlier lock has for the device. One that is new to it has nothing to keep to."""
+    twin = locked_device(earlier.pylock, device) if earlier.pylock else None
+    if earlier.pylock and not twin:
+        return {}
+    return {
+        name: Settled(version, earlier.apt_of(name, twin))
+        for name, (version, _) in preferences_of(earlier.pins(device, twin)).items()
+    }
+
+
+def _compare_with_earlier(
+    operation: Operation, file: DistFile, goal: Goal, earlier: EarlierLock
+) -> None:
+    """Refuse a file that was rebuilt since it was locked, and note what else has moved."""
+    locked = earlier.namesake_of(file)
+    if locked and locked.sha256 != file.sha256:
+        raise VerificationError(
+            f"{file.filename} was rebuilt upstream since {earlier.path} pinned it\n"
+            f"  locked sha256:{locked.sha256}\n  now    sha256:{file.sha256}\n"
+            f"If you trust the new build, run this again with --upgrade-package {file.name}."
+        )
+    before = goal.preferred.get(file.name)
+    if before and before.version != file.version:
+        message = f"{file.name} moves from {before.version} to {file.version}"
+        operation.reporter.tell(Verdict.note("lock", message))
+    elif before and before.hashes and f"sha256:{file.sha256}" not in before.hashes:
+        _note_added(operation, file)
+
+
+def _compare_with_pins(
+    operation: Operation, package: Package, goal: Goal, asked: Inputs | Lock
+) -> None:
+    """Note a file that the input has no hash for. Refuse it if it replaces one that was pinned."""
+    file = package.file
+    hashes = operation.policy.hashes(file.name, file.version)
+    pinned = {pin for pin in hashes if pin.startswith("sha256:")}
+    if package.direct_url or not pinned or f"sha256:{file.sha256}" in pinned:
+        return
+    # piwheels' builds share their names with PyPI's files, and are rebuilt now and then.
+    if file.role is not Role.SUPPLEMENT:
+        if isinstance(asked, Lock):
+            alike = _entries_like(asked, package)
+            is_replaced = any(file.filename in own.filenames for own in alike)
+            where, advice = str(asked.path), "write that lock afresh"
+        else:
+            is_replaced = _has_replaced_a_pin(finder_for(operation, goal), file, pinned)
+            where, advice = "your requirements", "remove its old hash, and run this again"
+        if is_replaced:
+            raise VerificationError(
+                f"{file.filename} from {file.source} is not the file that {where} pinned\n"
+                f"  now sha256:{file.sha256}\nIf you trust it, {advice}."
+            )
+    _note_added(operation, file)
+
+
+def _has_replaced_a_pin(finder: Finder, file: DistFile, pinned: set[str]) -> bool:
+    """Whether a pinned hash is listed no more, and can only have been this file's.
+
+    A requirements file doesn't say which file a hash is for.
+    """
+    listed = finder.project(file.name, complete=True).release(file.version).files
+    matched = [other for other in listed if f"sha256:{other.sha256}" in pinned]
+    if pinned <= {f"sha256:{other.sha256}" for other in matched}:
+        return False
+    others = [other for other in listed if other.source == file.source and other.url != file.url]
+    # Any machine would have pinned a pure wheel.
+    is_universal = file.is_wheel and not file.is_native
+    return set(others) <= set(matched) or (
+        is_universal and not any(other.is_wheel for other in matched)
+    )
+
+
+def _note_added(operation: Operation, file: DistFile) -> None:
+    message = f"added the hash of {file.filename} from {file.source}"
+    operation.reporter.tell(Verdict.note("lock", message))
+
+
+def _entries_like(lock: Lock, package: Package) -> list[Entry]:
+    return [
+        entry
+        for entry in lock.entries
+        if entry.requirement.name == package.name
+        and not (entry.requirement.url or package.direct_url)
+        and entry.requirement.allows(package.version)
+    ]
+
+
+def _with_its_other_files(operation: Operation, lock: Lock, locked: Locked) -> Locked:
+    """Carry over the files that the input has for other machines, such as the PC."""
+    first = locked.first
+    alike = _entries_like(lock, first)
+    files = [file for entry in alike for file in entry.files]
+    hashes = {pin for entry in alike for pin in entry.requirement.hashes}
+    if hashes and not files:  # only the index knows their addresses
+        finder = finder_for(operation, completing_goal(operation, lock))
+        listed = finder.project(first.name, complete=True).files_of(first.version)
+        files = [file for file in listed if f"sha256:{file.sha256}" in hashes]
+    carried = [replace(file, url=split_login(file.url)[0]) for file in files if file.sha256]
+    return locked._replace(other_files=tuple(carried))
+
+
+def _text(
+    operation: Operation, asked: Inputs | Lock, plans: Sequence[Plan], earlier: EarlierLock
+) -> str:
+    output, folder = earlier.path, earlier.path.absolute().parent
+    entries, devices = merge_plans(plans, operation.reporter), [each.device for each in plans]
+    if is_toml(output):
+        if isinstance(asked, Lock) and not asked.devices:
+            entries = [_with_its_other_files(operation, asked, entry) for entry in entries]
+        if not re.fullmatch(r"pylock(\.[^.]+)?\.toml", output.name):
+            message = "pip and uv read a lock only if it is called pylock.toml or pylock.NAME.toml"
+            operation.reporter.warn("lock", message)
+        return pylock_text(entries, list(map(earlier.as_recorded, devices)), folder)
+
+    sources = {
+        source.name: source
+        for device in devices
+        for source in plugins_sources(operation.for_device(device), operation.settings)
+    }
+    options = source_options(entries, operation.settings, sources, folder)
+    given = asked.requirements if isinstance(asked, Inputs) else []
+    if amendable := _amendable(given, output):
+        path, lines = amendable
+        return amended_text(read_text(path), lines, entries, options)
+    locked = [entry.requirement for entry in asked.entries] if isinstance(asked, Lock) else []
+    return requirements_text(entries, devices, options, [*given, *locked, *earlier.standing_lines])
+
+
+def _amendable(given: Sequence[Requirement], output: Path) -> tuple[Path, list[Requirement]] | None:
+    """The file that was asked for, with its lines, if its text can carry over to the output."""
+    by_file = grouped_by(lambda line: line.origin.rpartition(":")[0], given)
+    for file, lines in by_file.items():
+        if not os.path.isfile(file):
+            continue
+        is_sole_hashed = len(by_file) == 1 and all(line.hashes for line in lines)
+        is_output = os.path.realpath(file) == os.path.realpath(output)
+        if is_output or (is_sole_hashed and _keeps_its_meaning(Path(file), output)):
+            return Path(file), lines
+    return None
+
+
+def _keeps_its_meaning(file: Path, output: Path) -> bool:
+    """Whether the file's relative paths, if it has any, hold from the output's folder too."""
+    if file.resolve().parent == output.resolve().parent:
+        return True
+    return not any(line.startswith(_RELATIVE_LINES) for line in read_text(file).split("\n"))

@@ -1,0 +1,493 @@
+"""A session's choices in the shape that another installer needs: listings and verified files."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+from packaging.version import Version
+
+from wheelhook.api.setup import Reading
+from wheelhook.environment.installed import InstalledWheel, distributions
+from wheelhook.environment.location import Location
+from wheelhook.formats.requirements_file import Inputs
+from wheelhook.model.containers import frozen
+from wheelhook.model.errors import (
+    BlockedError,
+    Blocker,
+    GoneError,
+    HashMismatchError,
+    InputError,
+    NoFitError,
+    RelistedError,
+    SourceError,
+    UnpinnedError,
+    VerificationError,
+    VetoError,
+    WheelhookError,
+)
+from wheelhook.model.events import Reporter
+from wheelhook.model.explanation import JudgedFile, JudgedRelease, refusal
+from wheelhook.model.plan import Package, Plan
+from wheelhook.model.policy import Policy
+from wheelhook.model.releases import DistFile, Release, Role
+from wheelhook.model.requirements import ANY_VERSION, Request, Requirement, by_project
+from wheelhook.model.urls import index_name, is_local
+from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
+from wheelhook.model.wheel import Wheel
+from wheelhook.planning.finder import FileId, Finder, Rejections, identity
+from wheelhook.planning.goal import Goal, preferences_of
+from wheelhook.planning.operation import Operation
+from wheelhook.planning.reasons import no_fit, passed_over, staleness
+from wheelhook.planning.review import Inspected, PackageSet, Present, approved, review
+from wheelhook.planning.verifier import UNPINNED, Verifier, built_in_vain, missing_file
+from wheelhook.store.threads import Latch, Once
+
+if TYPE_CHECKING:
+    from wheelhook.planning.choosing import Chooser
+
+
+class BuiltOffers:
+    """The wheels that a mirror has built. So pip and uv get its recipes, roots and cache."""
+
+    def __init__(self) -> None:
+        self._once: Once[FileId, JudgedFile] = Once()
+        self._wheels: dict[FileId, JudgedFile] = {}
+
+    def build(self, verifier: Verifier, sdist: JudgedFile) -> None:
+        key = identity(sdist.file)
+        self._wheels[key] = self._once.get(key, lambda: _built(verifier, sdist))
+
+    def put_in(self, judged: JudgedRelease) -> JudgedRelease:
+        """The release, with each sdist that was built replaced by its wheel."""
+        if not self._wheels:
+            return judged
+        files = [self._wheels.get(identity(listed.file), listed) for listed in judged.files]
+        return replace(judged, files=tuple(files))
+
+
+def _built(verifier: Verifier, sdist: JudgedFile) -> JudgedFile:
+    from wheelhook.planning.building.builds import Builds
+    from wheelhook.planning.planner import plan
+
+    listed = sdist.file
+    wheel = Builds(verifier, plan).of_sdist(listed)
+    judged = verifier.verify(sdist, verifier.fetcher.wheel(wheel))
+    if judged.rejected:
+        raise built_in_vain(wheel, verifier.finder.device, judged.rejected[0])
+    wheel = replace(
+        wheel,
+        requires_python=listed.requires_python,
+        upload_time=listed.upload_time,
+        yanked=listed.yanked,
+    )
+    return JudgedFile(wheel, judged.verdicts)
+
+
+class Verified(NamedTuple):
+    """A file in the cache, where it lasts until that is pruned.
+
+    `metadata` is a wheel's METADATA.
+    """
+
+    path: Path
+    metadata: bytes | None
+
+
+class Mirror:
+    """What a gateway serves for one device.
+
+    Made by `Session.mirror`, and safe to share between threads.
+    Its requirements only steer it: their files name indexes and hashes, and their specifiers say
+    which version to inspect first.
+    """
+
+    def __init__(
+        self,
+        operation: Operation,
+        reading: Reading,
+        *,
+        build: bool = False,
+        always_requires_hashes: bool = False,
+        location: Location | None = None,
+    ) -> None:
+        inputs, _, standing = reading
+        self._built = BuiltOffers() if build and not operation.settings.no_binary else None
+        self.device = operation.device
+        #: The text of each requirements file that was read, by its location.
+        self.files: Mapping[str, str] = frozen(standing.texts | inputs.texts)
+        #: The paths and URLs among its requirements, which it doesn't look into.
+        self.unread = tuple(line for line in inputs.requirements if line.url)
+        self._location = location
+        self._rejections: Rejections = {}
+        self._goal = Goal(
+            requirements=self._by_name(inputs.requirements),
+            constraints=self._by_name(inputs.constraints),
+        )
+        own = [*self._goal.requirements, *self._goal.constraints]
+        self._users = by_project([*own, *self._by_name(standing.constraints)])
+        policy = _policy_of(operation, standing, always_requires_hashes)
+        #: Whether the installer must be made to require hashes.
+        self.requires_hashes = policy.requires_hashes
+        self._operation = operation.under(policy)
+
+    def _by_name(self, lines: Iterable[Requirement]) -> list[Requirement]:
+        return [line for line in lines if line.name and not line.url and line.applies(self.device)]
+
+    def listing(self, name: str) -> tuple[JudgedRelease, ...] | None:
+        """Every release of a project, newest first; None if no source has it.
+
+        Yanks and pre-releases are left to the caller. The likeliest wheel is inspected first.
+        """
+        with self._verifier() as verifier:
+            finder, request = verifier.finder, self._request(name)
+            finder.project(name, complete=True, lenient=True)
+            # A wheel that can't be had stays listed, and fails whoever fetches it.
+            # Hiding it would have the installer take an older one without a word.
+            while best := next(finder.choices(request), None):
+                if not _is_out_on_inspection(verifier, best):
+                    break
+            project = finder.project(name, complete=True, lenient=True)
+            if not project.sources:
+                return None
+            if best and self._is_to_be_built(best):
+                self._build_likeliest(verifier, best)
+            elif best and not best.file.is_wheel:
+                self._expect_build_requirements(best.file)
+            anything = replace(request, specifier=ANY_VERSION, pinned=True)
+            releases = (
+                _judged(verifier, project.release(version), anything)
+                for version in project.versions
+            )
+            return tuple(map(self._built.put_in, releases) if self._built else releases)
+
+    def _expect_build_requirements(self, sdist: DistFile) -> None:
+        """The installer will build a pinned sdist, so it will ask for files that have no pin."""
+        policy = self._operation.policy
+        if policy.requires_hashes and policy.hashes(sdist.name):
+            self._operation = self._operation.under(replace(policy, requires_hashes=False))
+
+    def _is_to_be_built(self, listed: JudgedFile) -> bool:
+        # An installer holds a pinned project to its sdist's hash, so it has to build that itself.
+        is_source = not listed.file.is_wheel and not listed.rejected
+        is_pinned = self._operation.policy.hashes(listed.file.name)
+        return self._built is not None and is_source and not is_pinned
+
+    def _build_likeliest(self, verifier: Verifier, newest: JudgedFile) -> None:
+        """Build the version that the requirements lead to, which may not be the newest."""
+        from wheelhook.planning.artifacts import UnopenedError
+
+        assert self._built
+        likeliest = newest
+        with contextlib.suppress(NoFitError, UnopenedError):
+            if chosen := _chooser(verifier).choose(self._goal).chosen.get(newest.file.name):
+                likeliest = chosen.listed or newest
+        if self._is_to_be_built(likeliest):
+            self._built.build(verifier, likeliest)
+
+    def fetch(self, listed: JudgedFile) -> Verified:
+        """The file's verified bytes. Raises NoFitError if it was accepted, and is so no longer."""
+        with self._verifier() as verifier:
+            return self._fetch(verifier, listed)
+
+    def open(self, listed: JudgedFile) -> BinaryIO:
+        """As `fetch`, for a file that is being handed over: its warnings are told.
+
+        An open file outlasts any pruning of the cache.
+        """
+        with self._verifier() as verifier:
+            return self._fetch(verifier, listed, is_taken=True).path.open("rb")
+
+    def _fetch(self, verifier: Verifier, listed: JudgedFile, *, is_taken: bool = False) -> Verified:
+        file, fetcher = listed.file, verifier.fetcher
+        if self._built and self._is_to_be_built(listed):
+            self._built.build(verifier, listed)
+            raise RelistedError(f"{file.filename} has been built, and its wheel is listed now.")
+        try:
+            judged = self._admitted(verifier, listed)
+            if is_taken and file.is_wheel and not listed.rejected:
+                self._tell_of(verifier, judged)
+            metadata = fetcher.wheel(file).metadata_file() if file.is_wheel else None
+            return Verified(Path(fetcher.archive(file)), metadata)
+        except (HashMismatchError, GoneError) as error:
+            verifier.relist(error)
+            raise RelistedError(
+                f"{file.filename} has changed upstream since it was listed. It is listed afresh."
+            ) from None
+
+    def _admitted(self, verifier: Verifier, listed: JudgedFile) -> JudgedFile:
+        try:
+            verifier.admit(listed.file)
+        except UnpinnedError:
+            verifier.finder.reject(listed.file, UNPINNED)
+            judged = JudgedFile(listed.file, (UNPINNED,))
+        else:
+            # A file that was listed as rejected is another platform's, for a universal lock.
+            if listed.rejected or not listed.file.is_wheel:
+                return listed
+            judged = _verified(verifier, listed)
+        if judged.rejected:
+            file = listed.file
+            raise RelistedError(
+                f"{file.filename} {refusal(judged.rejected, self.device)}. It is no longer listed.",
+                blockers=[Blocker(file.name, file.version)],
+                rejections=as_rejections(file.name, file.version, judged.rejected),
+            )
+        return judged
+
+    def _tell_of(self, verifier: Verifier, judged: JudgedFile) -> None:
+        operation, file = verifier.finder.operation, judged.file
+        for verdict in _for_installer(judged).verdicts:
+            if verdict.effect is not Effect.CONSTRAIN:
+                operation.reporter.tell(verdict.about(f"{file.name} {file.version}"))
+        policy = operation.policy
+        if policy.checks_hashes and not policy.hashes(file.name, file.version):
+            operation.reporter.warn("hash", f"no hash covers {file.name} {file.version}")
+
+    def index_of(self, name: str, file: DistFile | None = None) -> str:
+        """The index that a lock should name for a project, given one of its files."""
+        settings = self._operation.settings
+        if home := dict(settings.package_index).get(name):
+            return home
+        if file and file.role is Role.EXCLUSIVE:
+            for url in settings.extra_index_url:
+                if index_name(url) == file.source:
+                    return url
+        return settings.index_url
+
+    def review(self, taken: Sequence[JudgedFile], *, is_installed: bool = False) -> Plan:
+        """The apt packages, warnings and notes for the files that the installer took.
+
+        If they are now installed in the session's environment, their imports are checked too.
+        """
+        with self._verifier(is_last=True) as verifier:
+            finder, new = verifier.finder, {}
+            settings = replace(finder.settings, try_imports=False)  # it sees no environment
+            operation = replace(finder.operation, settings=settings)
+            for listed in taken:
+                file = listed.file
+                if notice := finder.project(file.name, complete=True, lenient=True).notice:
+                    operation.reporter.tell(Verdict.note("project-status", notice))
+                if note := passed_over(finder, self._request(file.name), file.version):
+                    operation.reporter.tell(note)
+                if file.is_wheel:
+                    wheel = verifier.fetcher.wheel(file)
+                    listed = verifier.verify(listed, wheel)
+                    new[file.name] = Inspected(_for_installer(listed), wheel)
+                self._tell_of(verifier, listed)
+            versions = {listed.file.name: listed.file.version for listed in taken}
+            packages = tuple(Package(wheel.file) for _, wheel in new.values())
+            plan = Plan(self.device, packages, warnings=operation.reporter.warnings)
+            found = review(operation, self._package_set(versions, new, is_installed), plan)
+            if found.clashes:
+                clash = found.clashes[0].error()
+                raise VetoError(str(clash), blockers=clash.blockers, rejections=clash.rejections)
+            return approved(operation, plan, found)
+
+    def _package_set(
+        self, versions: Mapping[str, Version], new: Mapping[str, Inspected], is_installed: bool
+    ) -> PackageSet:
+        location = self._location if is_installed else None
+        environment = location.environment_at_hand(self.device) if location else None
+        if not (location and environment):
+            return PackageSet(versions, new)
+        installed = distributions(environment)
+        staying = {
+            name: Present(distribution, InstalledWheel(distribution))
+            for name, distribution in installed.items()
+            if name not in new
+        }
+        versions = {name: installed[name].version for name in installed} | dict(versions)
+        return PackageSet(versions, new, staying, search_path=location.search_path(environment))
+
+    def stop_for(self, listed: JudgedFile, also_asked: Sequence[str] = ()) -> NoFitError | None:
+        """The error that an install would stop with, rather than fall back to this stale file.
+
+        The install is of the mirror's requirements and `also_asked`, or with none, of this project.
+        """
+        from wheelhook.planning.artifacts import UnopenedError
+        from wheelhook.planning.resolver.resolver import UnresolvedError
+        from wheelhook.planning.resolver.search import Search
+
+        name, version = listed.file.name, listed.file.version
+        goal = self._whole_goal(also_asked, name)
+        is_named = name in goal.names and bool(self._goal.requirements or also_asked)
+        with self._verifier() as verifier:
+            finder, chooser = verifier.finder, _chooser(verifier)
+
+            def is_stale_beside(newer: Version) -> bool:
+                return bool(staleness(finder, name, version, newer, within_series=is_named))
+
+            newest = next(finder.choices(self._request(name), with_source=True), None)
+            if not (newest and is_stale_beside(newest.file.version)):
+                return None
+            try:
+                wanted = chooser.ideal(goal, Search()).versions.get(name)
+                if wanted and is_stale_beside(wanted):
+                    chooser.choose(goal)
+            except BlockedError as error:
+                return error
+            except (NoFitError, UnresolvedError, UnopenedError):
+                pass  # the installer will meet that too
+        return None
+
+    def _whole_goal(self, also_asked: Sequence[str], default: str) -> Goal:
+        requirements = list(self._goal.requirements)
+        for line in also_asked:
+            with contextlib.suppress(ValueError):
+                requirements.append(Requirement.parse(line))
+        goal = replace(self._goal, requirements=requirements or [Requirement(default)])
+        return goal.on(self.device)
+
+    def diagnose(self, asked: Iterable[str]) -> list[str]:
+        """Why the installer may have found no version, given the projects that it asked for."""
+        return [str(failure) for failure in self.failures(asked)]
+
+    def failures(self, asked: Iterable[str]) -> list[NoFitError]:
+        """As `diagnose`, as the errors that an install would raise."""
+        from wheelhook.planning.artifacts import UnopenedError
+
+        with self._verifier(is_last=True) as verifier:
+            try:
+                chosen = _chooser(verifier).choose(self._goal).chosen.values()
+            except NoFitError as error:
+                return [error]
+            except (WheelhookError, UnopenedError):
+                pass  # the installer has met that too, and it is reported from there
+            else:
+                # Only a build asks for more than was resolved.
+                builds = [new for new in chosen if new.file and not new.file.is_wheel]
+                if self._goal.requirements and not builds:
+                    return []
+            failures = (self._failure_of(verifier.finder, name) for name in asked)
+            return [failure for failure in failures if failure]
+
+    def _failure_of(self, finder: Finder, name: str) -> NoFitError | None:
+        request = self._request(name)
+        with contextlib.suppress(WheelhookError):
+            best = next(finder.choices(request), None)
+            if best is None:
+                return no_fit(finder, request)
+            if note := passed_over(finder, request, best.file.version):
+                finder.operation.reporter.tell(note)
+        return None
+
+    def _request(self, name: str) -> Request:
+        return Request.of(name, self._users.get(name, ()))
+
+    @contextlib.contextmanager
+    def _verifier(self, *, is_last: bool = False) -> Iterator[Verifier]:
+        """A new one for each call, so that a long-lived mirror sees new releases.
+
+        After a call that `is_last` for its installer, nothing is spared from pruning.
+        """
+        reporter = Reporter(self._operation.reporter.emit)
+        operation = replace(self._operation, reporter=reporter, went_online=Latch())
+        if is_last:
+            holding = operation.running()
+        elif self._built and operation.settings.build:  # a build installs from the cache
+            holding = operation.running(keep_used=True)
+        else:
+            holding = operation.serving()
+        with holding:
+            yield Verifier(Finder(operation, rejections=self._rejections))
+
+
+def _policy_of(operation: Operation, standing: Inputs, always_requires_hashes: bool) -> Policy:
+    """The gateway's policy. Raises if the requirements break it, or if it can't be honoured."""
+    policy = operation.policy
+    # What was said only to pip or uv is theirs to apply, unless we can see the requirements.
+    is_required = always_requires_hashes or any(line.hashes for line in standing.constraints)
+    is_required |= operation.settings.require_hashes and bool(policy.pins)
+    if is_required and not (policy.pins or policy.constraints):
+        raise InputError(
+            "require-hashes is set, but this command names no hashes that it could be held to. "
+            "Install from a hashed requirements file or a pylock.toml, or unset require-hashes."
+        )
+    policy = policy.for_gateway(standing.constraints, is_required=is_required)
+    policy.require_pins(policy.pins, "asked for")
+    for name, (version, _) in preferences_of(policy.pins).items():
+        policy.require_allowed(name, version)
+    return policy
+
+
+def _chooser(verifier: Verifier) -> Chooser:
+    from wheelhook.planning.artifacts import Artifacts
+    from wheelhook.planning.choosing import Chooser
+
+    return Chooser(Artifacts(verifier), installed={})
+
+
+def _for_installer(judged: JudgedFile) -> JudgedFile:
+    """A served file, less the verdicts that serving it has settled, or that are the installer's.
+
+    Only the installer knows what was asked for, and so whether this was a last resort.
+    """
+    return JudgedFile(
+        judged.file, having(judged.verdicts, Effect.WARN, Effect.NOTE, Effect.CONSTRAIN)
+    )
+
+
+def _judged(verifier: Verifier, release: Release, request: Request) -> JudgedRelease:
+    """A release, with its best wheel inspected if that is at hand and so nearly free."""
+    if objection := verifier.finder.operation.policy.objection(request.name, release.version):
+        for file in release.files:
+            verifier.finder.reject(file, objection)
+    while True:
+        judged = verifier.finder.judge(release, request)
+        best = next(iter(judged.accepted), None)
+        if not best or not (
+            is_local(best.file.url) or verifier.fetcher.store.has(best.file.sha256)
+        ):
+            return judged
+        if not _is_out_on_inspection(verifier, best, may_relist=False):
+            return judged
+
+
+def _verified(verifier: Verifier, listed: JudgedFile) -> JudgedFile:
+    """A wheel with its verdicts, beside only its own dependencies. A rejection is remembered."""
+    try:
+        judged = verifier.verify(listed)
+    except UnpinnedError:
+        judged = JudgedFile(listed.file, (UNPINNED,))
+    if not judged.rejected and missing_file(judged, ()):
+        rejection = missing_file(judged, _dependencies(verifier, listed.file))
+        judged = JudgedFile(listed.file, (rejection,)) if rejection else judged
+    if judged.rejected:
+        verifier.finder.reject(listed.file, *judged.rejected)
+        message = f"{listed.file.filename} is rejected: {judged.rejected[0].message}"
+        verifier.finder.operation.reporter.detail(message)
+    return judged
+
+
+def _dependencies(verifier: Verifier, file: DistFile) -> Iterator[Wheel]:
+    from wheelhook.planning.artifacts import UnopenedError
+    from wheelhook.planning.dependencies import readable_requirements
+
+    requirements = readable_requirements(verifier.fetcher.metadata(file), verifier.finder.device)
+    with contextlib.suppress(NoFitError, UnopenedError):
+        for candidate in _chooser(verifier).choose(Goal(requirements=requirements)).chosen.values():
+            if candidate.file and candidate.file.is_wheel:
+                yield verifier.fetcher.wheel(candidate.file)
+
+
+def _is_out_on_inspection(
+    verifier: Verifier, listed: JudgedFile, *, may_relist: bool = True
+) -> bool:
+    """Whether verifying a wheel has taken it out of the finder's listing."""
+    if not listed.file.is_wheel:
+        return False
+    try:
+        return bool(_verified(verifier, listed).rejected)
+    except (HashMismatchError, GoneError) as error:
+        with contextlib.suppress(SourceError, VerificationError):
+            if may_relist:
+                verifier.relist(error)
+                verifier.finder.project(listed.file.name, complete=True, lenient=True)
+                return True
+        return False
+    except (SourceError, VerificationError):
+        return False

@@ -1,0 +1,134 @@
+"""`rollback`: puts back what the last change replaced, with no index and no cache."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from wheelhook.environment import recovery as locking
+from wheelhook.environment.changes import Changes
+from wheelhook.environment.damage import Damage
+from wheelhook.environment.history import (
+    SUMMARY,
+    History,
+    HistoryUpdate,
+    Summary,
+    fingerprint,
+    old_files,
+    read_summary,
+)
+from wheelhook.environment.installed import RECEIPT, Distribution, distributions
+from wheelhook.environment.placement import Layout, NewFile, with_request
+from wheelhook.environment.transaction import commit
+from wheelhook.model.environment import Environment
+from wheelhook.model.errors import InputError, InstallError
+from wheelhook.model.names import normalise
+from wheelhook.model.reports import Change
+from wheelhook.planning.dependents import broken_by
+from wheelhook.planning.operation import Operation
+
+
+def history(operation: Operation, environment: Environment) -> tuple[Change, ...]:
+    """The changes that can be rolled back, newest first."""
+    kept = _history_of(environment)
+    with locking.locked(environment, operation.reporter):
+        return tuple(_change(entry, read_summary(entry)) for entry in kept.entries())
+
+
+def rollback(operation: Operation, environment: Environment, *, dry_run: bool) -> Change:
+    """Undo the newest change, whole or not at all, and return it."""
+    kept = _history_of(environment)
+    with locking.locked(environment, operation.reporter):
+        entries = kept.entries()
+        if not entries:
+            raise InstallError(
+                f"{environment.data} has no change to roll back. Install the versions by name."
+            )
+        entry, summary = entries[0], read_summary(entries[0])
+        change = _change(entry, summary)
+        installed = distributions(environment)
+        own = {name: package for name, package in installed.items() if not package.inherited}
+        differences = "".join(f"  {line}\n" for line in _changed_since(summary, own))
+        if differences:
+            raise InstallError(
+                "the last change can't be rolled back: its packages have changed since\n"
+                f"{differences}Nothing was touched. "
+                "Install the versions by name, or mend them with `wheelhook check --fix`."
+            )
+        layout = Layout(environment)
+        files = old_files(entry, summary)
+        receipts = _receipts_among(files)
+        for name, version in change.removed.items():
+            operation.policy.readmit(name, version, receipts.get(name, {}))
+        restored = {path: _restored(file) for path, file in files.items()}
+        leaving = [package for name, package in own.items() if name in summary.added]
+        staying = [package for name, package in own.items() if name not in summary.added]
+        changes = Changes(layout, [restored], leaving, staying, lambda *_: {}, operation.reporter)
+        changes.unrecorded.update(restored)
+        for distribution in staying:
+            if distribution.name in summary.requests:
+                changes.amend(with_request(distribution, summary.requests[distribution.name]))
+        # Another installer may have added a package that needs what is about to go.
+        versions = {name: installed[name].version for name in installed if name not in change.added}
+        broken = broken_by(operation, change.added, staying, {**versions, **change.removed})
+        for dependent, requirement in broken:
+            operation.reporter.warn("conflict", f"{dependent.name} still requires {requirement}")
+        if not dry_run:
+            commit(changes, layout, operation.reporter, HistoryUpdate(undoes=entry), link=True)
+    return change
+
+
+def _history_of(environment: Environment) -> History:
+    kept = History(environment)
+    if not kept.is_kept:
+        raise InputError(
+            f"{environment.data} is no venv, and only a venv keeps a history. Use one."
+        )
+    return kept
+
+
+def _change(entry: str, summary: Summary) -> Change:
+    # Its time is the file's, which is only ever shown.
+    time = datetime.fromtimestamp(os.path.getmtime(f"{entry}/{SUMMARY}"), UTC)
+    added = {name: Version(version) for name, version in summary.added.items()}
+    removed = {name: Version(version) for name, version in summary.removed.items()}
+    return Change(time, added, removed, summary.size)
+
+
+def _changed_since(summary: Summary, own: Mapping[str, Distribution]) -> Iterator[str]:
+    damage = Damage(own.values())
+    for name, version in summary.added.items():
+        if name not in own:
+            yield f"{name} {version} has been removed"
+        elif own[name].version != Version(version):
+            yield f"{name} is {own[name].version} now, not {version}"
+        elif fingerprint(own[name].read("RECORD") or "") != summary.fingerprints[name]:
+            yield f"{name} {version} has been installed again"
+        else:
+            yield from (f"{name} {version}: {line}" for line in damage.of(own[name]))
+    for name in sorted(summary.removed.keys() - summary.added.keys()):
+        if name in own:
+            yield f"{name} {own[name].version} has been installed since"
+
+
+def _restored(kept: str) -> NewFile:
+    size = os.lstat(kept).st_size
+    return NewFile("the earlier state", kept, "", size, may_link=True, keeps_mode=True)
+
+
+def _receipts_among(files: Mapping[str, str]) -> dict[str, Any]:
+    """The receipts of the packages that are coming back, by project."""
+    receipts = {}
+    for path, kept in files.items():
+        if path.endswith(f".dist-info/{RECEIPT}"):
+            name = normalise(Path(path).parent.name.partition("-")[0])
+            with contextlib.suppress(ValueError):
+                receipts[name] = dict(json.loads(Path(kept).read_bytes()))
+    return receipts

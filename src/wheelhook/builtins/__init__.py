@@ -1,1 +1,0 @@
-"""The built-in sources and rules, written with `wheelhook.toolkit` alone."""

@@ -1,0 +1,50 @@
+"""Puts the library's messages into the command line's words.
+
+The library names no flags. It writes a setting or an argument as Python does, in backticks:
+`no_piwheels` or `reinstall="numpy"`, and a verb as `Session.fix()`. Here those become
+--no-piwheels, --reinstall numpy and `wheelhook check --fix`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+
+from wheelhook.model.settings import Settings
+
+#: The arguments of `Session` and its verbs, and the settings whose flag is not their name.
+_FLAGS = {
+    "python": "--python",
+    "target": "--target",
+    "reinstall": "--reinstall",
+    "no_deps": "--no-deps",
+    "dry_run": "--dry-run",
+    "upgrade": "--upgrade-package",
+    "extras": "--extra",
+    "groups": "--group",
+    "install_apt": "--apt",
+    "try_imports": "--try",
+    "Session.make_venv()": "--venv",
+}
+#: The verbs whose command is not their name.
+_COMMANDS = {"fix": "check --fix", "prune_cache": "cache clean", "known_devices": "device --list"}
+_KEYWORD = re.compile(r'`(?P<name>[a-z_]+|Session\.make_venv\(\))(?:="(?P<value>[^"`]*)")?`')
+_VERB = re.compile(r'`Session\.(?P<name>[a-z_]+)\((?:"(?P<value>[^"`]*)")?\)`')
+
+
+def with_flags(message: str) -> str:
+    """The message, with flags and commands in place of keywords and methods."""
+    return _VERB.sub(_as_command, _KEYWORD.sub(_as_flag, message))
+
+
+def _as_flag(found: re.Match[str]) -> str:
+    name = found["name"]
+    if name not in _FLAGS and name not in (field.name for field in dataclasses.fields(Settings)):
+        return found[0]
+    flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+    return f"{flag} {found['value']}" if found["value"] else flag
+
+
+def _as_command(found: re.Match[str]) -> str:
+    words = ["wheelhook", _COMMANDS.get(found["name"], found["name"]), found["value"]]
+    return f"`{' '.join(filter(None, words))}`"

@@ -1,0 +1,211 @@
+"""A place where the device's code runs, such as this machine, and running a command there."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from wheelhook.devices.advice import why_not_linux
+from wheelhook.devices.probe import Interpreter, probe
+from wheelhook.devices.system import missing_packages
+from wheelhook.model.device import Device
+from wheelhook.model.environment import Environment
+from wheelhook.model.errors import InstallError, NoFitError
+from wheelhook.store.cache import Store
+from wheelhook.store.threads import on_cancel, raise_if_cancelled
+
+#: Where a root shows a command's `build_folder`.
+BUILD_FOLDER = "/build"
+_POLL_SECONDS = 0.1
+_PIPE_BYTES = 2**20
+
+
+class Output(Protocol):
+    """Takes what a command prints, as it arrives."""
+
+    def write(self, data: bytes, /) -> object: ...
+
+
+class Command(NamedTuple):
+    """A command line, and what it needs. A root shows it only the paths that it lists."""
+
+    arguments: Sequence[str]
+    cwd: str
+    variables: Mapping[str, str]
+    readable: Sequence[str] = ()
+    writable: Sequence[str] = ()
+    seconds: float | None = None
+    #: Whether it keeps this machine's network in a root.
+    network: bool = False
+    #: A writable folder that a root also shows as BUILD_FOLDER. The arguments, `cwd` and variables
+    #: then use that name, so that every build sees the same paths.
+    build_folder: str = ""
+
+
+def script_command(name: str) -> list[str]:
+    """The arguments that run one of this package's scripts, with nothing else imported."""
+    return [sys.executable, "-I", "-S", "-c", Path(__file__).with_name(name).read_text()]
+
+
+def execute(command: Command, output: Output, *, is_32_bit: bool = False) -> int:
+    """Run a command with only its own variables, and return its status as a shell would.
+
+    However this ends, the command's descendants have ended first. With `is_32_bit`, their uname
+    names a 32-bit machine.
+    """
+    raise_if_cancelled()
+    plan = {
+        "parent": os.getpid(),
+        "is_32_bit": is_32_bit,
+        "command": list(command.arguments),
+        "cwd": command.cwd,
+        "variables": dict(command.variables),
+    }
+    # In a session of its own it misses the terminal's Ctrl-C, which would look like a failure.
+    with subprocess.Popen(
+        script_command("supervise_script.py"),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as supervisor:
+        assert supervisor.stdin
+        try:
+            with on_cancel(supervisor.terminate):
+                with contextlib.suppress(BrokenPipeError), supervisor.stdin:
+                    supervisor.stdin.write(json.dumps(plan, default=os.fspath).encode())
+                _relay(supervisor, output, command)
+        finally:
+            supervisor.terminate()
+            supervisor.wait()
+    if supervisor.returncode < 0:
+        raise InstallError(
+            f"another program stopped {command.arguments[0]}, with signal "
+            f"{-supervisor.returncode}. Check that there is enough memory, and try again."
+        )
+    return supervisor.returncode
+
+
+def _relay(supervisor: subprocess.Popen[bytes], output: Output, command: Command) -> None:
+    """Pass the output on until the supervisor ends, even if something else holds the pipe."""
+    assert supervisor.stdout
+    deadline = time.monotonic() + (command.seconds or math.inf)
+    pipe = select.poll()
+    pipe.register(supervisor.stdout, select.POLLIN)
+    while time.monotonic() < deadline:
+        has_ended = supervisor.poll() is not None  # asked first, so that its last words are read
+        if pipe.poll(_POLL_SECONDS * 1000):
+            if data := os.read(supervisor.stdout.fileno(), _PIPE_BYTES):
+                output.write(data)
+            else:
+                supervisor.wait()  # it keeps the pipe open as long as it lives
+                return
+        if has_ended:
+            return
+    raise subprocess.TimeoutExpired(command.arguments, command.seconds or 0)
+
+
+__all__ = ["BUILD_FOLDER", "Command", "Machine", "Output", "ThisMachine"]
+
+
+class Machine(Protocol):
+    """Where builds and imports run. Nothing is set up or downloaded before `start`."""
+
+    #: What a wheel must fit in order to run there.
+    device: Device
+    #: The command for its Python, and the PATH for its other programs.
+    python: str
+    path: str
+    #: Changes whenever the system does, for keys in the cache.
+    fingerprint: str
+    #: How it differs from the real device, if the user should know.
+    caveat: str = ""
+
+    @property
+    def bytecode_python(self) -> Interpreter:
+        """A Python that runs here at full speed, and writes the same bytecode as its own."""
+
+    def start(self, folder: str, packages: Collection[str] = ()) -> None:
+        """Get ready to run commands. A root is assembled in `folder`, with these packages."""
+
+    def add_packages(self, packages: Collection[str]) -> bool:
+        """Add those Debian packages that it lacks, if it can. Returns whether any was added."""
+
+    def make_venv(self, folder: str) -> Environment:
+        """Make an empty venv of its Python."""
+
+    def run(self, command: Command, output: Output) -> int:
+        """Run a command, and return its exit status. None of its processes is left.
+
+        Raises subprocess.TimeoutExpired, or KeyboardInterrupt if it is interrupted.
+        """
+
+
+class ThisMachine(Machine):
+    """The machine that wheelhook runs on. Commands run unconfined, with the user's variables.
+
+    Packages are added only with `install_apt`.
+    """
+
+    def __init__(
+        self,
+        python: Path,
+        store: Store,
+        install_apt: Callable[[Sequence[str]], object] | None = None,
+    ) -> None:
+        if obstacle := why_not_linux():
+            raise NoFitError(f"nothing can be built or tried here: {obstacle}.")
+        self._probes, self._install_apt = store.probes, install_apt
+        self.interpreter = probe(python, store.probes)
+        self.device, self.python = self.interpreter.device, str(python)
+        self.path = os.environ.get("PATH", os.defpath)
+        libraries = [os.environ.get("LD_LIBRARY_PATH"), os.uname().release]
+        with contextlib.suppress(OSError):
+            libraries.append(str(os.stat("/etc/ld.so.cache").st_mtime_ns))
+        self.fingerprint = f"{self.device!r} {libraries}"
+
+    @property
+    def bytecode_python(self) -> Interpreter:
+        return self.interpreter
+
+    def builds_for(self, device: Device) -> bool:
+        """Whether what this machine compiles will run on the device."""
+        return self.device.machine == device.machine and device.runs_wheels_of(self.device)
+
+    def start(self, folder: str, packages: Collection[str] = ()) -> None:
+        """It is always ready."""
+
+    def add_packages(self, packages: Collection[str]) -> bool:
+        missing = missing_packages(self.device, packages)
+        if not (missing and self._install_apt):
+            return False
+        self._install_apt(missing)
+        return True
+
+    def make_venv(self, folder: str) -> Environment:
+        command = [self.python, "-m", "venv", "--without-pip", folder]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            raise NoFitError(
+                f"{self.python} can't make a venv: {done.stdout}{done.stderr}"
+                "Run: sudo apt install python3-venv"
+            )
+        return probe(Path(folder, "bin/python"), self._probes).environment
+
+    def run(self, command: Command, output: Output) -> int:
+        inherited = dict(os.environ)
+        for name in "PYTHONPATH", "PYTHONHOME":
+            inherited.pop(name, None)
+        command = command._replace(variables={**inherited, **command.variables})
+        # A 32-bit Pi 4 or 5 boots a 64-bit kernel, whose name would mislead a build's scripts.
+        is_32_bit = self.device.is_32_bit_arm and os.uname().machine == "aarch64"
+        return execute(command, output, is_32_bit=is_32_bit)

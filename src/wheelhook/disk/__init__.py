@@ -1,1 +1,0 @@
-"""File-system and thread primitives that the cache and the environment share."""

@@ -1,1 +1,0 @@
-"""Which files a project has, and which of them fit a device."""

@@ -1,0 +1,130 @@
+"""Gathers a command's arguments and files, whatever their format."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wheelhook.formats.requirements_file import (
+    Inputs,
+    RequirementsReader,
+    included_location,
+    parse_requirement,
+)
+from wheelhook.model.errors import InputError
+from wheelhook.model.names import normalise
+from wheelhook.model.requirements import Requirements
+from wheelhook.model.urls import is_web
+from wheelhook.store.text import read_text
+
+if TYPE_CHECKING:
+    from wheelhook.formats.pylock import Lock
+
+LOCK_NAME = "pylock.toml"
+
+
+def is_toml(location: str | os.PathLike[str]) -> bool:
+    return os.fspath(location).lower().endswith(".toml")
+
+
+def read_inputs(
+    asked: Requirements,
+    standing_constraints: Iterable[str],
+    read_url: Callable[[str], str],
+    *,
+    strict: bool = True,
+) -> tuple[Inputs, Lock | None]:
+    """Read all that was asked for. Also returns the lock, if that is what it was."""
+    inputs = Inputs()
+    reader = RequirementsReader(inputs, read_url, strict=strict)
+    inputs.requirements += [parse_requirement(text, "") for text in asked.packages]
+    inputs.requirements += [parse_requirement(text, "", editable=True) for text in asked.editables]
+    locks = []
+    has_project = False
+    for location in map(str, asked.files):
+        if not is_web(location) and os.path.isdir(location):
+            location = os.path.join(location, LOCK_NAME)
+        if location == "-":
+            reader.read("/dev/stdin")
+        elif not is_web(location) and (lock := _read_tools_lock(Path(location))):
+            locks.append(lock)
+        elif not is_web(location) and _is_script(Path(location)):
+            from wheelhook.formats.pyproject import add_script
+
+            add_script(Path(location), inputs)
+        elif not is_toml(location):
+            reader.read(included_location(location, ""))
+        elif lock := _read_toml(location, asked.extras, inputs):
+            locks.append(lock)
+        else:
+            has_project = True
+
+    if locks:
+        if inputs.requirements or len(locks) > 1 or asked.constraints:
+            raise InputError(
+                f"{locks[0].path} is a lock, which can't be mixed with other requirements. "
+                "Name it alone."
+            )
+        extras, groups = (tuple(map(normalise, names)) for names in (asked.extras, asked.groups))
+        return inputs, locks[0]._replace(chosen_extras=extras, chosen_groups=groups)
+
+    if asked.extras and not has_project:
+        raise InputError(
+            "--extra picks from a project: add -r pyproject.toml, or write NAME[EXTRA]."
+        )
+    project = next(filter(is_toml, asked.files), "pyproject.toml")
+    for group in asked.groups:
+        from wheelhook.formats.pyproject import Pyproject
+
+        named, _, name = group.rpartition(":")
+        path = Path(named or project)
+        Pyproject(read_text(path), path, inputs).add_group(name)
+    for location in [*standing_constraints, *map(str, asked.constraints)]:
+        reader.read(included_location(location, ""), constraints=True)
+    return inputs, None
+
+
+def _is_script(path: Path) -> bool:
+    """Whether it is Python code. A script that is used as a command has no suffix."""
+    if path.suffix or not path.is_file():
+        return path.suffix.lower() in (".py", ".pyw")
+    return "# /// script" in read_text(path).splitlines()
+
+
+def _read_tools_lock(path: Path) -> Lock | None:
+    """The lock at `path`, if it is uv's or Poetry's own. Rye's *.lock is a requirements file."""
+    name = path.name.lower()
+    if ".lock" not in name or not path.is_file():
+        return None
+    text = read_text(path)
+    has_tables = re.search(r"(?m)^\s*\[(\[package\]|metadata)\]", text)
+    if not has_tables and name not in ("uv.lock", "poetry.lock"):
+        return None
+    if re.search(r"(?m)^\s*(python-versions|content-hash)\s*=", text) or name == "poetry.lock":
+        from wheelhook.formats.poetry_lock import parse_poetry_lock
+
+        return parse_poetry_lock(text, path)
+    from wheelhook.formats.uv_lock import parse_uv_lock
+
+    return parse_uv_lock(text, path)
+
+
+def _read_toml(location: str, extras: Iterable[str], inputs: Inputs) -> Lock | None:
+    """Return the lock at `location`. If it is a project instead, add that to `inputs`."""
+    if is_web(location):
+        raise InputError(
+            f"{location}: only a requirements file can be read from a URL. Download it first."
+        )
+    path = Path(location)
+    text = read_text(path)
+    if path.name.startswith("pylock") or re.search(r"(?m)^\s*lock-version\s*=", text):
+        from wheelhook.formats.pylock import parse_lock
+
+        return parse_lock(text, path)
+    from wheelhook.formats.pyproject import Pyproject
+
+    Pyproject(text, path, inputs).add_dependencies(extras)
+    return None

@@ -1,0 +1,155 @@
+"""pip's configuration files and `PIP_*` variables, with pip's precedence."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from wheelhook.formats.saved_config import users_own_text
+from wheelhook.formats.setting_values import is_on
+from wheelhook.formats.settings import shared_folders, user_folder
+from wheelhook.model.errors import InputError
+from wheelhook.model.settings import Choice
+from wheelhook.model.urls import is_web
+from wheelhook.store.text import locate
+
+_SINGLE = (
+    "break-system-packages",
+    "cert",
+    "client-cert",
+    "exclude-newer",
+    "index-url",
+    "keyring-provider",
+    "no-cache-dir",
+    "no-index",
+    "no-input",
+    "pre",
+    "prefix",
+    "proxy",
+    "require-hashes",
+    "require-virtualenv",
+    "retries",
+    "root",
+    "timeout",
+    "upgrade-strategy",
+    "user",
+)
+_REPEATED = (
+    "build-constraint",
+    "config-settings",
+    "constraint",
+    "extra-index-url",
+    "find-links",
+    "no-binary",
+    "only-binary",
+    "trusted-host",
+)
+_ALIASES = {
+    "default-timeout": "timeout",
+    "pypi-url": "index-url",
+    "require-venv": "require-virtualenv",
+    "uploaded-prior-to": "exclude-newer",
+}
+# These would change what pip installs or where, so leaving them out deserves a word.
+_NOT_HONOURED = (
+    "force-reinstall",
+    "ignore-installed",
+    "no-deps",
+    "platform",
+    "python-version",
+    "requirement",
+    "target",
+    "upgrade",
+)
+
+
+def user_file() -> Path:
+    return user_folder("XDG_CONFIG_HOME", ".config") / "pip/pip.conf"
+
+
+def _files(venv: Path | None) -> list[Path]:
+    """The configuration files that pip would read, weakest first."""
+    named = os.environ.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        return []
+    files = [Path(folder, "pip/pip.conf") for folder in shared_folders()]
+    files.append(Path("/etc/pip.conf"))
+    if not (named and os.path.exists(named)):
+        files += [Path(os.path.expanduser("~/.pip/pip.conf")), user_file()]
+    if venv:
+        files.append(venv / "pip.conf")
+    if named:
+        files.append(Path(named))
+    return [file for file in files if os.path.isfile(file)]
+
+
+def parse_sections(text: str, where: str) -> dict[str, dict[str, str]]:
+    """Each section's options, under the names that pip gives them."""
+    import configparser
+
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read_string(text, where)
+    except (configparser.Error, AttributeError) as error:
+        raise InputError(
+            f"{where}:{_line_of(error)}: not a `[section]` or a `name = value` under one. "
+            "Correct it."
+        ) from None
+    return {
+        section: {_key(name): value for name, value in parser.items(section)}
+        for section in parser.sections()
+    }
+
+
+def _line_of(error: Exception) -> int:
+    """Where configparser failed. Its errors have one line number, a list of them, or none."""
+    if line := getattr(error, "lineno", None):
+        return int(line)
+    if errors := getattr(error, "errors", None):
+        return int(errors[0][0])
+    return 1
+
+
+def _key(name: str) -> str:
+    return name.lower().replace("_", "-").removeprefix("--")
+
+
+def effective(
+    venv: Path | None, command: str = "install", read: Callable[[Path], str] = users_own_text
+) -> dict[str, tuple[str, str]]:
+    """Each option that `pip COMMAND` would have, with its value and where that was written."""
+    sections: dict[str, dict[str, tuple[str, str]]] = {"global": {}, command: {}}
+    for file in _files(venv):
+        text = read(file)
+        for section, options in parse_sections(text, str(file)).items():
+            if section not in sections:
+                continue
+            for name, value in options.items():
+                origin = locate(text, file, f"{name} ", f"{name}=", name.replace("-", "_"))
+                sections[section][name] = (value, origin)
+    variables = {
+        _key(name.removeprefix("PIP_")): (value, f"${name}")
+        for name, value in os.environ.items()
+        if name.startswith("PIP_")
+    }
+    merged = {}
+    for layer in sections["global"], sections[command], variables:
+        for name, (value, origin) in layer.items():
+            if value.strip():
+                merged[_ALIASES.get(name, name)] = (value, origin)
+    return merged
+
+
+def choices(venv: Path | None) -> Iterator[Choice]:
+    """What `pip install` is configured to do, as wheelhook's settings."""
+    for name, (value, origin) in effective(venv).items():
+        key = name.replace("-", "_")
+        if name == "extra-index-url":
+            # A folder here is a machine's wheelhouse, which pip merges, not a private index.
+            for url in value.split():
+                yield Choice(key if is_web(url) else "folder_index", url, origin)
+        elif name in _REPEATED:
+            yield Choice(key, value.split(), origin)
+        elif name in _SINGLE:
+            yield Choice(key, value, origin)
+        elif name in _NOT_HONOURED and is_on(value) and value.strip() != ":none:":
+            yield Choice("warning", f"sets pip's {name}, which wheelhook does not follow", origin)

@@ -1,0 +1,435 @@
+"""Requirements as users write them: PEP 508, a path or a URL, alone or in pip's file format."""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import parse_qs, urljoin, urlsplit
+
+from packaging.specifiers import SpecifierSet
+
+from wheelhook.model import limits
+from wheelhook.model.errors import InputError
+from wheelhook.model.names import is_project_name, normalise, project_and_version
+from wheelhook.model.requirements import Requirement
+from wheelhook.model.settings import Choice
+from wheelhook.model.text import did_you_mean
+from wheelhook.model.urls import file_url, is_local, is_web, last_segment, local_path
+from wheelhook.store.text import read_text
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://|file:", re.IGNORECASE)
+_NAMED_URL = re.compile(r"([\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*(.+)")
+_EXTRAS_AT_END = re.compile(r"\[[\w\s,.-]*\]\Z")
+_ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
+_OTHER_VCS = ("hg+", "svn+", "bzr+")
+_DIGITS = {"sha256": 64, "sha384": 96, "sha512": 128}
+
+
+def parse_requirement(
+    text: str, origin: str, *, editable: bool = False, base: Path | None = None, shown: str = ""
+) -> Requirement:
+    """Parse a requirement, a path or a URL. Raises an InputError that starts with `origin`.
+
+    `base` is a second place to try a relative path. `shown` replaces `text` in errors.
+    """
+    text = text.strip()
+    is_bare_folder = editable and re.match(r"[\w.-]+(\[|$)", text)
+    try:
+        requirement = _parse(f"./{text}" if is_bare_folder else text, base)
+    except ValueError as error:
+        where = f"{origin}: " if origin else ""
+        raise InputError(
+            f"{where}{shown or text!r} is not a requirement: {_advice(text, error)}"
+        ) from None
+    if editable and not _is_folder(requirement.url):
+        raise InputError(
+            f"{origin or text}: only a project's folder can be editable. Clone it, or drop -e."
+        )
+    return requirement._replace(origin=origin, editable=editable)
+
+
+def parse_hash(text: str) -> str:
+    """Check an `algorithm:digest`, and return it in lower case. Raises ValueError."""
+    algorithm, _, digest = text.strip().lower().partition(":")
+    if algorithm not in _DIGITS:
+        raise ValueError("a hash starts with sha256:, sha384: or sha512:")
+    if not re.fullmatch(f"[0-9a-f]{{{_DIGITS[algorithm]}}}", digest):
+        raise ValueError(f"a {algorithm} hash has {_DIGITS[algorithm]} hex digits")
+    return f"{algorithm}:{digest}"
+
+
+def is_strong_hash(text: str) -> bool:
+    return text.lower().startswith(tuple(_DIGITS))
+
+
+def strong_hashes(texts: Iterable[str]) -> frozenset[str]:
+    """Parse a lock's hashes, leaving out weak ones such as MD5. Raises ValueError."""
+    return frozenset(map(parse_hash, filter(is_strong_hash, texts)))
+
+
+def _is_folder(url: str | None) -> bool:
+    return bool(url and is_local(url) and os.path.isdir(local_path(url)))
+
+
+def _parse(text: str, base: Path | None) -> Requirement:
+    named = _NAMED_URL.fullmatch(text)
+    if named and not _URL.match(text):
+        return _parse_location(named[1], named[2], base)
+    if _URL.match(text) or _looks_like_path(text.partition(";")[0].strip()):
+        return _parse_location("", text, base)
+    return Requirement.parse(text)
+
+
+def _looks_like_path(text: str) -> bool:
+    has_separator = "/" in text or "\\" in text
+    return has_separator or text.startswith((".", "~")) or text.lower().endswith(_ARCHIVES)
+
+
+def _parse_location(name: str, text: str, base: Path | None) -> Requirement:
+    """Parse `LOCATION[extras] ; marker`. `name` is what stood before an @, with any extras."""
+    # In a URL, only a semicolon beside a space starts the marker.
+    separator = r"\s+;|;\s+" if _URL.match(text) else ";"
+    location, *markers = re.split(separator, text, maxsplit=1)
+    location = location.strip()
+    extras = ""
+    if found := _EXTRAS_AT_END.search(location):
+        location, extras = location[: found.start()], found[0]
+    url = _as_url(location, base)
+    name = name or _name_in(url)
+
+    # packaging reads the extras and the marker, but only after a name.
+    head = name or "unnamed"
+    if "[" not in head:
+        head += extras
+    parsed = Requirement.parse("; ".join([head, *markers]))
+    return parsed._replace(name=normalise(parsed.name) if name else "", url=url)
+
+
+def _name_in(url: str) -> str:
+    """The project that a wheel's file name or an `#egg=` names, or else nothing."""
+    egg = parse_qs(urlsplit(url).fragment).get("egg", [""])[0]
+    filename = last_segment(url)
+    known = project_and_version(filename)
+    if known and filename.endswith(".whl"):
+        return known[0]
+    return egg if is_project_name(egg.partition("[")[0]) else ""
+
+
+def _as_url(location: str, base: Path | None) -> str:
+    if location.lower().startswith(_OTHER_VCS):
+        raise ValueError("git is the only version control that wheelhook can fetch from")
+    if _URL.match(location) and not is_local(location):
+        urlsplit(location).port  # noqa: B018 - raises ValueError for a bad address
+        return location
+    fragment = ""
+    if is_local(location):
+        location, fragment = local_path(location), urlsplit(location).fragment
+    if not os.path.exists(location):
+        location = location.replace("\\", "/")
+    path = os.path.expanduser(location)
+    if base and not os.path.exists(path) and os.path.exists(base / path):
+        path = str(base / path)
+    return file_url(path) + (f"#{fragment}" if fragment else "")
+
+
+def _advice(text: str, error: ValueError) -> str:
+    if re.match(r"[\w.\[\], -]+=[^=]", text):
+        return "a single = is no operator. Use == to pin a version."
+    if re.fullmatch(r"[\w.-]+\s+v?\d[\w.]*", text):
+        return "put == between the name and the version."
+    if re.search("[\u2018\u2019\u201c\u201d\u2013\u2014]", text):
+        return "it has typographic quotes or dashes. Type plain ones."
+    return f"{str(error).splitlines()[0].rstrip('.')}. Write it as in `name[extra]>=1.0 ; marker`."
+
+
+COMMENT = re.compile(r"(^|\s)#.*")
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+_SHORT = {
+    "-r": "--requirement",
+    "-c": "--constraint",
+    "-e": "--editable",
+    "-i": "--index-url",
+    "-f": "--find-links",
+    "-C": "--config-settings",
+}
+_SETTINGS = {
+    "--index-url": "index_url",
+    "--pypi-url": "index_url",
+    "--extra-index-url": "extra_index_url",
+    "--find-links": "find_links",
+    "--trusted-host": "trusted_host",
+    "--no-index": "no_index",
+    "--pre": "pre",
+    "--require-hashes": "require_hashes",
+    "--no-binary": "no_binary",
+    "--only-binary": "only_binary",
+}
+_SWITCHES = ("--no-index", "--pre", "--require-hashes", "--prefer-binary")
+_ALREADY_SO = ("--prefer-binary", "--use-feature")
+_NO_SETUP_OPTIONS = "pip has dropped it too. Pass the backend's options with --config-settings"
+_USE_PRE = "use --pre, or a specifier that names the pre-release"
+_REFUSED = {
+    "--global-option": _NO_SETUP_OPTIONS,
+    "--install-option": _NO_SETUP_OPTIONS,
+    "--all-releases": _USE_PRE,
+    "--only-final": _USE_PRE,
+}
+# pip passes over these after a requirement. They can only narrow the choice, so we follow them.
+_MAY_FOLLOW = ("--no-binary", "--only-binary")
+_OPTIONS = list(dict.fromkeys([*_SETTINGS, *_ALREADY_SO, *_REFUSED, *_SHORT.values(), "--hash"]))
+
+
+class UnsetVariableError(InputError):
+    """A line names a variable that the environment lacks."""
+
+
+class Line(NamedTuple):
+    """A logical line: continuations joined, comment gone. `first` and `last` count from 1."""
+
+    text: str
+    first: int
+    last: int
+
+
+@dataclass(eq=False, repr=False)
+class Inputs:
+    """Everything that a command was asked for.
+
+    `texts` has each requirements file, by the location that it was read from.
+    """
+
+    requirements: list[Requirement] = field(default_factory=list)
+    constraints: list[Requirement] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)
+    texts: dict[str, str] = field(default_factory=dict)
+    #: The versions of Python that a script runs on, by where it says so.
+    pythons: dict[str, SpecifierSet] = field(default_factory=dict)
+
+
+def logical_lines(text: str) -> Iterator[Line]:
+    """The lines that say something, as pip joins them."""
+    parts: list[str] = []
+    physical = text.split("\n")
+    for number, line in enumerate(physical, 1):
+        if line.lstrip().startswith("#"):
+            line = ""
+        # Unlike pip, forgive the space that an editor left after a backslash.
+        continues = line.rstrip().endswith("\\")
+        parts.append(line.rstrip().rstrip("\\") if continues else line)
+        if not continues or number == len(physical):
+            joined = COMMENT.sub("", "".join(parts)).strip()
+            if joined:
+                yield Line(joined, number - len(parts) + 1, number)
+            parts = []
+
+
+def split_line(text: str, origin: str) -> tuple[str, list[tuple[str, str]]]:
+    """The requirement, if there is one, and each option's full name with its value."""
+    start = re.search(r"(^|\s)-", text)
+    if not start:
+        return text, []
+    words = iter(_words(text[start.start() :], origin))
+    options = []
+    for word in words:
+        flag, value = _split_option(word)
+        name = _full_name(flag, origin)
+        if name in _SWITCHES and value is not None:
+            raise InputError(f"{origin}: {name} takes no value. Remove it.")
+        if name not in _SWITCHES and value is None:
+            value = next(words, "")
+        if value == "":
+            raise InputError(f"{origin}: {name} needs a value. Add one.")
+        options.append((name, value or ""))
+    return text[: start.start()].strip(), options
+
+
+def _words(text: str, origin: str) -> list[str]:
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    lexer.escape = ""  # keep Windows' backslashes
+    try:
+        return list(lexer)
+    except ValueError:
+        raise InputError(f"{origin}: a quotation mark is never closed. Close it.") from None
+
+
+def _split_option(word: str) -> tuple[str, str | None]:
+    """The flag, and the value if one is attached, as in `--hash=X` or `-rX`."""
+    if word.startswith("--"):
+        flag, equals, value = word.partition("=")
+        return flag, value if equals else None
+    return word[:2], word[2:] or None
+
+
+def _full_name(flag: str, origin: str) -> str:
+    """The long name of a short flag, or of an unambiguous abbreviation."""
+    if flag in _SHORT or flag in _OPTIONS:
+        return _SHORT.get(flag, flag)
+    starting = [option for option in _OPTIONS if len(flag) > 2 and option.startswith(flag)]
+    if len(starting) == 1:
+        return starting[0]
+    if not flag.startswith("-"):
+        raise InputError(
+            f"{origin}: there is a stray word after the options. "
+            "Give each requirement its own line."
+        )
+    hint = did_you_mean(flag, _OPTIONS) or " Remove it."
+    raise InputError(f"{origin}: {flag} is no option of a requirements file.{hint}")
+
+
+def expand_variables(text: str, origin: str) -> str:
+    """Replace each `${NAME}` from the environment. Unlike in pip, an unset one is an error."""
+
+    def value(found: re.Match[str]) -> str:
+        if found[1] not in os.environ:
+            raise UnsetVariableError(
+                f"{origin}: the environment variable {found[1]} is not set. Set it."
+            )
+        return os.environ[found[1]]
+
+    return _VARIABLE.sub(value, text)
+
+
+def included_location(name: str, parent: str) -> str:
+    """Where `-r name` points from the file at `parent`."""
+    if is_web(name) or is_web(parent):
+        return urljoin(parent, name)
+    name = local_path(name) if is_local(name) else os.path.expanduser(name.replace("\\", "/"))
+    return os.path.join(os.path.dirname(parent), name)
+
+
+class RequirementsReader:
+    """Adds requirements files, and those that they include, to `inputs`.
+
+    Without `strict`, options that only pip or uv can honour are left to them.
+    """
+
+    def __init__(
+        self, inputs: Inputs, read_url: Callable[[str], str], *, strict: bool = True
+    ) -> None:
+        self._inputs, self._read_url, self._strict = inputs, read_url, strict
+        self._open: list[str] = []
+        self._count = 0
+
+    def read(self, location: str, *, constraints: bool = False, named_in: str = "") -> None:
+        """Add the file at a path or URL. `named_in` is the line that includes it, for errors."""
+        identity = location if is_web(location) else os.path.realpath(location)
+        self._count += 1
+        if identity in self._open:
+            raise InputError(
+                f"{named_in}: {location} includes itself. Remove one of the -r or -c lines."
+            )
+        if len(self._open) >= limits.INCLUDE_DEPTH or self._count > limits.INCLUDED_FILES:
+            raise InputError(
+                f"{named_in}: includes go past the limit of {limits.INCLUDE_DEPTH} deep or "
+                f"{limits.INCLUDED_FILES} files. Flatten them."
+            )
+        text = self._read_url(location) if is_web(location) else read_text(Path(location), named_in)
+        self._inputs.texts[location] = text
+        self._open.append(identity)
+        self.parse(text, location, constraints=constraints)
+        self._open.pop()
+
+    def parse(self, text: str, location: str, *, constraints: bool = False) -> None:
+        """Add a file's text, as if it had been read from `location`."""
+        base = None if is_web(location) else Path(location).parent
+        for line in logical_lines(text):
+            self._parse_line(line, location, base, constraints)
+
+    def _parse_line(self, line: Line, location: str, base: Path | None, constraints: bool) -> None:
+        origin = f"{location}:{line.first}"
+        try:
+            written, options = split_line(expand_variables(line.text, origin), origin)
+        except UnsetVariableError as error:
+            self._add(_unfinished(line.text, origin, error), constraints)
+            return
+        follows_requirement = bool(written)
+        hashes, config, editable = set(), [], False
+        for name, value in options:
+            if name == "--hash":
+                hashes.add(_hash(value, origin))
+            elif name == "--config-settings":
+                config.append(value)
+            elif name in _REFUSED:
+                if self._strict:
+                    raise InputError(f"{origin}: {name} can't be honoured: {_REFUSED[name]}.")
+            elif follows_requirement and name not in _ALREADY_SO:
+                self._follow(name, value, written, origin)
+            elif name == "--editable":
+                written, editable = value, self._strict
+            elif name in ("--requirement", "--constraint"):
+                included = _included(value, location, origin)
+                self.read(included, constraints=name == "--constraint", named_in=origin)
+            elif name in _SETTINGS:
+                self._inputs.choices.append(Choice(_SETTINGS[name], value or True, origin, base))
+        project = ""
+        if written:
+            # An expanded variable may be a secret, so errors show the line as it was written.
+            shown = line.text if "${" in line.text else ""
+            parsed = parse_requirement(written, origin, editable=editable, base=base, shown=shown)
+            self._add(parsed._replace(hashes=frozenset(hashes)), constraints)
+            project = parsed.url or parsed.name
+        elif hashes:
+            raise InputError(
+                f"{origin}: this --hash belongs to no requirement. End the line above with \\."
+            )
+        if config:
+            pairs = [(project, setting) for setting in config]
+            self._inputs.choices.append(Choice("config_settings", pairs, origin))
+
+    def _follow(self, name: str, value: str, written: str, origin: str) -> None:
+        """Deal with an option that stands after a requirement, and is not about it alone."""
+        if name in _MAY_FOLLOW:
+            # There, :all: is meant for that requirement.
+            project = parse_requirement(written, origin).name if value == ":all:" else value
+            self._inputs.choices.append(Choice(_SETTINGS[name], project, origin))
+        elif name in _SETTINGS:
+            message = f"has {name} after a requirement, where pip ignores it, and so do we"
+            self._inputs.choices.append(Choice("warning", message, origin))
+        else:
+            raise InputError(f"{origin}: {name} can't follow a requirement. Give it its own line.")
+
+    def _add(self, requirement: Requirement, is_constraint: bool) -> None:
+        if not is_constraint:
+            self._inputs.requirements.append(requirement)
+            return
+        if self._strict and (not requirement.name or requirement.extras or requirement.editable):
+            raise InputError(
+                f"{requirement.origin}: a constraint needs a name, and can't have extras or -e. "
+                "Move it to -r."
+            )
+        self._inputs.constraints.append(requirement)
+
+
+def _unfinished(text: str, origin: str, error: InputError) -> Requirement:
+    """The requirement on a line with an unset variable: an error only where its marker holds."""
+    requirement = re.split(r"\s-", text)[0]
+    name = re.match(r"[\w.-]*", requirement)
+    with contextlib.suppress(ValueError):
+        if name and ";" in requirement and not text.startswith("-"):
+            marker = requirement.rpartition(";")[2]
+            parsed = Requirement.parse(f"{name[0] or 'unnamed'} ; {marker}")
+            return parsed._replace(origin=origin, fault=str(error))
+    raise error
+
+
+def _included(name: str, parent: str, origin: str) -> str:
+    try:
+        location = included_location(name, parent)
+    except ValueError:
+        raise InputError(f"{origin}: that is not a valid address. Correct it.") from None
+    if is_web(parent) and not is_web(location):
+        raise InputError(f"{origin}: a remote file can't include a local one. Download it first.")
+    return location
+
+
+def _hash(text: str, origin: str) -> str:
+    try:
+        return parse_hash(text)
+    except ValueError as error:
+        raise InputError(f"{origin}: {error}. Copy the whole hash again.") from None

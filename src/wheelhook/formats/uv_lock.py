@@ -1,0 +1,188 @@
+"""Reads uv.lock. As with a pyproject.toml, the project itself is not installed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, quote, urlsplit
+
+from packaging.markers import Marker
+
+from wheelhook.formats.graph import reachable, reading, with_extras_decided
+from wheelhook.formats.pylock import Entry, Lock, origins, sha256_among, with_subdirectory
+from wheelhook.formats.requirements_file import is_strong_hash, strong_hashes
+from wheelhook.model.containers import grouped_by
+from wheelhook.model.device import Device
+from wheelhook.model.errors import InputError
+from wheelhook.model.names import normalise, parse_filename
+from wheelhook.model.releases import DistFile
+from wheelhook.model.requirements import Requirement, holds, parse_specifier
+from wheelhook.model.urls import file_url, index_name, is_web, last_segment, split_login
+from wheelhook.store.text import parse_toml, table
+
+_VERSION = 1
+_FOLDERS = ("editable", "directory", "virtual")
+
+
+def parse_uv_lock(text: str, path: Path) -> Lock:
+    data = parse_toml(text, str(path))
+    if str(data.get("version", _VERSION)) != str(_VERSION):
+        raise InputError(
+            f"{path} has uv's lock format {data['version']!r}, and wheelhook reads {_VERSION}. "
+            "Use `uv export -o pylock.toml`."
+        )
+    with reading(path, "uv"):
+        graph = _Graph(data, path, origins(text, path))
+        return Lock(
+            path,
+            tuple(graph.entries.values()),
+            requires_python=parse_specifier(data["requires-python"]),
+            environments=tuple(map(Marker, data.get("supported-markers", ()))),
+            extras=graph.names_of("optional-dependencies", "provides-extras"),
+            groups=graph.names_of("dev-dependencies", "requires-dev"),
+            walk=graph.walk,
+        )
+
+
+class _Graph:
+    """The lock's packages, each a node that is known by its position in the file."""
+
+    def __init__(self, data: Mapping[str, Any], path: Path, lines: Iterator[str]) -> None:
+        self._path, self._packages = path, list(data["package"])
+        self._manifest = table(data, "manifest")
+        nodes = range(len(self._packages))
+        self._by_name = grouped_by(lambda node: self._packages[node]["name"], nodes)
+        # A workspace's root may be no project, and then all its members are meant.
+        own = [n for n, package in enumerate(self._packages) if _folder_of(package) == "."]
+        members = [self._by_name[name][0] for name in self._manifest.get("members", ())]
+        self._roots = own or members
+        if not (self._roots or self._manifest):
+            raise ValueError("it lacks the project itself, so it may have been cut short")
+        self._conflicts = [list(conflict) for conflict in data.get("conflicts", ())]
+        self.entries = {
+            node: _entry(package, path, origin)
+            for (node, package), origin in zip(enumerate(self._packages), lines, strict=False)
+            if node not in own and "virtual" not in package["source"]
+        }
+
+    def names_of(self, filled: str, declared: str) -> tuple[str, ...]:
+        """The roots' extras or groups. An empty one shows only in their metadata."""
+        roots = [self._packages[node] for node in self._roots]
+        names = [name for root in roots for name in root.get(filled, ())]
+        names += [name for root in roots for name in table(root, "metadata").get(declared, ())]
+        if filled == "dev-dependencies":
+            names += self._manifest.get("dependency-groups", ())
+        return tuple(dict.fromkeys(names))
+
+    def walk(self, device: Device, extras: Collection[str], groups: Collection[str]) -> list[Entry]:
+        """The entries that are reached by dependencies whose markers hold on the device."""
+
+        def applies(marker: str) -> bool:
+            return holds(Marker(with_extras_decided(marker, marks)), device.markers, marker)
+
+        def steps(edges: Any) -> list[tuple[int, str]]:
+            return [
+                (self._target_of(edge, applies), extra)
+                for edge in edges
+                if "marker" not in edge or applies(edge["marker"])
+                for extra in ("", *edge.get("extra", edge.get("extras", ())))
+            ]
+
+        with reading(self._path, "uv"):
+            marks = self._conflict_marks(extras, groups)
+            starts = [(root, extra) for root in self._roots for extra in ("", *extras)]
+            group_tables = [table(self._packages[root], "dev-dependencies") for root in self._roots]
+            for listed in *group_tables, table(self._manifest, "dependency-groups"):
+                starts += steps(edge for group in groups for edge in listed.get(group, ()))
+            starts += steps(self._manifest.get("requirements", ()))  # a script's
+            found = reachable(starts, lambda node, extra: steps(self._edges(node, extra)))
+        return [self.entries[node] for node in sorted(found) if node in self.entries]
+
+    def _edges(self, node: int, extra: str) -> Any:
+        package = self._packages[node]
+        if extra:
+            return table(package, "optional-dependencies").get(extra, ())
+        return package.get("dependencies", ())
+
+    def _conflict_marks(self, extras: Collection[str], groups: Collection[str]) -> set[str]:
+        """The words by which uv's markers test for extras and groups that can't go together."""
+        marks: set[str] = set()
+        for conflict in self._conflicts:
+            active = [
+                (kind, item["package"], item[kind])
+                for item in conflict
+                for kind, chosen in (("extra", extras), ("group", groups))
+                if item.get(kind) in chosen
+            ]
+            if active[1:]:
+                names = " and ".join(name for _, _, name in active)
+                raise InputError(f"{self._path} says that {names} conflict. Choose one.")
+            marks.update(f"{kind}-{len(owner)}-{owner}-{name}" for kind, owner, name in active)
+        return marks
+
+    def _target_of(self, edge: Mapping[str, Any], applies: Callable[[str], bool]) -> int:
+        """The package that a dependency means. It gives a version only if there are several."""
+        matches = {node: self._packages[node] for node in self._by_name[edge["name"]]}
+        for key in edge.keys() & {"version", "source"}:
+            matches = {n: package for n, package in matches.items() if package[key] == edge[key]}
+        nodes = list(matches)
+        if len(nodes) > 1:
+            markers = {n: package.get("resolution-markers", ()) for n, package in matches.items()}
+            nodes = [n for n in nodes if any(map(applies, markers[n]))]
+        if len(nodes) != 1:
+            raise ValueError(f"it has no one version of {edge['name']}")
+        return nodes[0]
+
+
+def _folder_of(package: Mapping[str, Any]) -> str | None:
+    return next((package["source"][kind] for kind in _FOLDERS if kind in package["source"]), None)
+
+
+def _entry(package: Mapping[str, Any], path: Path, origin: str) -> Entry:
+    source, name = package["source"], normalise(package["name"])
+    listed = [*package.get("wheels", ()), *filter(None, [package.get("sdist")])]
+    pins = [item.get("hash", "") for item in listed]
+    hashes = strong_hashes(pins)
+    if "registry" in source:
+        index = _as_url(source["registry"], path)
+        files = tuple(filter(None, (_file(item, index) for item in listed)))
+        pin = parse_specifier(f"=={package['version']}")
+        if not all(map(is_strong_hash, pins)):
+            hashes = frozenset()
+        return Entry(Requirement(name, pin, hashes=hashes, origin=origin), files, index_url=index)
+    if "git" in source:
+        url = _git_url(source["git"])
+    elif folder := _folder_of(package):
+        url = _as_url(folder, path)
+    else:
+        archive = _as_url(source.get("url") or source["path"], path)
+        url = with_subdirectory(archive, source.get("subdirectory"))
+    return Entry(Requirement(name, url=url, hashes=hashes, origin=origin))
+
+
+def _as_url(location: str, lock: Path) -> str:
+    return location if "://" in location else file_url(lock.parent / location)
+
+
+def _file(item: Mapping[str, Any], index: str) -> DistFile | None:
+    """A locked file, or None if it is neither a wheel nor an sdist, such as an egg."""
+    url = item["url"] if "url" in item else f"{index}/{quote(item['path'])}"
+    if is_web(index) and not is_web(url):
+        raise ValueError(f"{index} can't have a file at {url}")
+    if not parse_filename(last_segment(url)):
+        return None
+    return DistFile(
+        last_segment(url),
+        url,
+        sha256=sha256_among(strong_hashes([item.get("hash", "")])),
+        size=int(item["size"]) if "size" in item else None,
+        source=index_name(split_login(index)[0]),
+    )
+
+
+def _git_url(locked: str) -> str:
+    """uv writes the commit as the fragment, and a subdirectory in the query."""
+    parts = urlsplit(locked)
+    url = f"git+{parts._replace(query='', fragment='').geturl()}@{parts.fragment}"
+    return with_subdirectory(url, parse_qs(parts.query).get("subdirectory", [""])[0])

@@ -1,1 +1,0 @@
-"""What users ask for: requirements, their files, projects and locks."""

@@ -1,1 +1,0 @@
-"""The text of the locks that wheelhook writes."""

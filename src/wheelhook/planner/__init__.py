@@ -1,1 +1,0 @@
-"""From a Goal to a Plan whose every wheel is verified."""

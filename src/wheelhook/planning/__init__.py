@@ -1,0 +1,1 @@
+"""From a Goal to a Plan: lists, resolves, fetches or builds, and reviews."""

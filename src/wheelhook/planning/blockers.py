@@ -1,0 +1,140 @@
+"""Says which packages have no wheel, who needs them, and what would cure that."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from wheelhook.model.errors import (
+    BlockedError,
+    Blocker,
+    NoFitError,
+    SourceError,
+    VerificationError,
+)
+from wheelhook.model.explanation import (
+    JudgedRelease,
+    is_forbidden,
+    particular_reasons,
+    rejections_in,
+)
+from wheelhook.model.requirements import Request
+from wheelhook.model.systems import SYSTEMS
+from wheelhook.model.text import counted
+from wheelhook.model.verdict import Effect, having
+from wheelhook.planning.artifacts import Artifacts
+from wheelhook.planning.building.needs import missing_for_build
+from wheelhook.planning.finder import Finder
+from wheelhook.planning.goal import Goal
+from wheelhook.planning.reasons import in_words, other_steps, staleness
+from wheelhook.planning.resolver.candidates import Candidate
+from wheelhook.planning.resolver.resolver import Resolution
+from wheelhook.planning.verifier import Verifier
+
+_MOST_PARENTS = 3
+
+
+def blocked(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> NoFitError:
+    """The error for a resolution that needs builds which were not allowed."""
+    finder, verifier, blockers = artifacts.finder, artifacts.verifier, resolution.blockers
+    requests = {
+        blocker.name: request_for(blocker.name, resolution, goal, finder) for blocker in blockers
+    }
+    releases = {
+        blocker.name: finder.judge(
+            finder.project(blocker.name, complete=True).release(blocker.version),
+            requests[blocker.name],
+        )
+        for blocker in blockers
+    }
+    lines = [_headline(list(releases.values()), finder)]
+    width = max(len(str(blocker)) for blocker in blockers)
+    for blocker in blockers:
+        name = blocker.name
+        first, *others = _facts(blocker, releases[name], requests[name], resolution, finder)
+        lines.append(f"  {blocker!s:{width}}   {first}")
+        lines += [f"  {'':{width}}   {fact}" for fact in others]
+
+    apt = sorted({name for blocker in blockers for name in _build_packages(blocker, verifier)})
+    afterword = [f"That first installs, with apt: {' '.join(apt)}"] if apt else []
+    afterword += _debians(requests, blockers, finder)
+    for name, release in releases.items():
+        afterword += other_steps([release], finder, requests[name], with_builds=False)
+    return BlockedError(
+        "\n".join(lines),
+        requests,
+        afterword="\n".join(afterword),
+        blockers=[
+            Blocker(blocker.name, blocker.version, resolution.required_by[blocker.name])
+            for blocker in blockers
+        ],
+        rejections=[
+            rejection for name in releases for rejection in rejections_in(name, [releases[name]])
+        ],
+        apt=apt,
+    )
+
+
+def request_for(name: str, resolution: Resolution, goal: Goal, finder: Finder) -> Request:
+    """All that the user and the chosen packages ask of a project."""
+    users = [*goal.requirements, *goal.constraints, *finder.operation.policy.constraints]
+    own = [line for line in users if line.name == name]
+    return Request.of(name, own, (line.specifier for line in resolution.asked.get(name, ())))
+
+
+def _headline(releases: list[JudgedRelease], finder: Finder) -> str:
+    verb = "have" if releases[1:] else "has"
+    forbidden = [is_forbidden(release) for release in releases]
+    where = "" if all(forbidden) else f" for {finder.device}"
+    allowed = " that policy allows" if any(forbidden) else ""
+    return f"{counted(len(releases), 'package')} {verb} no wheel{where}{allowed}"
+
+
+def _facts(
+    blocker: Candidate,
+    release: JudgedRelease,
+    request: Request,
+    resolution: Resolution,
+    finder: Finder,
+) -> list[str]:
+    """Who needs it, what its newest wheel is, and anything else that the rules said."""
+    name, facts = blocker.name, []
+    if parents := [str(resolution.chosen[parent]) for parent in resolution.required_by[name]]:
+        if more := parents[_MOST_PARENTS:]:
+            parents[_MOST_PARENTS:] = [f"{len(more)} more"]
+        facts.append(f"required by {', '.join(parents)}")
+    if wheel := next(finder.choices(request), None):
+        version = wheel.file.version
+        if age := staleness(finder, name, version, blocker.version):
+            facts.append(f"the newest wheel, {version}, is {in_words(age)} older")
+    facts += particular_reasons(release)
+    assert blocker.listed
+    facts += [verdict.message for verdict in having(blocker.listed.verdicts, Effect.WARN)]
+    return list(dict.fromkeys(facts)) or ["you asked for it"]
+
+
+def _build_packages(blocker: Candidate, verifier: Verifier) -> tuple[str, ...]:
+    assert blocker.file
+    with contextlib.suppress(SourceError, VerificationError):  # the build will meet that again
+        return missing_for_build(verifier.finder.operation, blocker.file, verifier.fetcher)
+    return ()
+
+
+def _debians(
+    requests: dict[str, Request], blockers: list[Candidate], finder: Finder
+) -> Iterator[str]:
+    """Offer the packages that Debian has, where they would satisfy the requirements."""
+    device = finder.device
+    system = SYSTEMS.get(device.os)
+    if not system or system.python.release[:2] != device.python.release[:2]:
+        return
+    packages = []
+    for blocker in blockers:
+        recipe = finder.operation.recipe(blocker.name, blocker.version)
+        request = requests[blocker.name]
+        if recipe.debian_version and request.allows(recipe.debian_version) and not request.hashes:
+            packages.append(recipe.debian_package)
+    if packages:
+        which = "" if len(packages) == len(blockers) else " for some"
+        yield f"Or use Debian's{which}, in a venv made with --system-site-packages:"
+        yield f"  sudo apt install {' '.join(dict.fromkeys(packages))}"

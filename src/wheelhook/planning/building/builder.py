@@ -1,0 +1,294 @@
+"""Chooses the machine that builds some source code, and keeps the wheels in the cache.
+
+A build's requirements are installed by the planner, which drives these steps.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from wheelhook.devices.machine import ThisMachine
+from wheelhook.model.errors import InputError, NoFitError, VerificationError
+from wheelhook.model.recipe import Recipe, combined
+from wheelhook.model.releases import DistFile
+from wheelhook.model.urls import file_url
+from wheelhook.model.verdict import Verdict
+from wheelhook.planning.building.attempt import Attempt, Place
+from wheelhook.planning.building.build_record import with_build_record
+from wheelhook.planning.building.cache_key import cache_key
+from wheelhook.planning.building.healing import Healing, TooNewError
+from wheelhook.planning.building.log import BuildLog
+from wheelhook.planning.building.sources import SourceCode, copy_folder, extract
+from wheelhook.planning.building.survey import survey, survey_folder
+from wheelhook.planning.operation import Operation
+from wheelhook.plugins.debian.roots import DebianRoot, root_obstacle
+from wheelhook.store.fetcher import Fetcher
+from wheelhook.version import __version__
+
+_SOURCE = "a source build"
+
+
+class Builder:
+    """Builds one piece of source code: here if that suits the device, or else in a Debian root.
+
+    With no root to be had it builds here, and only a pure wheel will do. With `only_here` it
+    builds for this machine, whatever the device.
+    """
+
+    def __init__(
+        self, operation: Operation, fetcher: Fetcher, source: SourceCode, *, only_here: bool = False
+    ) -> None:
+        self._operation, self._fetcher, self.source = operation, fetcher, source
+        self._sdist = source.archive if source.is_listed else None
+        device, archive = operation.device, source.archive
+        if archive:
+            found = survey(archive, fetcher)
+        else:
+            found = survey_folder(os.path.join(source.folder, source.subdirectory))
+        if self._sdist:
+            self.survey = found._replace(name=self._sdist.name, version=str(self._sdist.version))
+        else:
+            self.survey = found._replace(name=source.names[0] or found.name)
+        self._recipe = self._own_recipe()
+
+        self._here = ThisMachine(operation.python, operation.store)
+        #: Whether the device needs another machine's compilers.
+        self.is_cross = not self._here.builds_for(device)
+        needs_root = self.is_cross and not only_here
+        if needs_root and operation.settings.no_build_isolation:
+            raise InputError(
+                f"--no-build-isolation builds with this machine's packages, not for {device.name}. "
+                "Drop it, or run the command on the device."
+            )
+        self._must_be_pure = needs_root and bool(root_obstacle(device))
+        self._is_in_root = needs_root and not self._must_be_pure
+        self._key = cache_key(
+            operation,
+            source,
+            self.survey.name,
+            self._recipe,
+            self._machine(),
+            must_be_pure=self._must_be_pure,
+        )
+
+    def _own_recipe(self) -> Recipe:
+        """The project's recipe, under the user's config settings. A repeated key gives a list."""
+        operation, name = self._operation, self.survey.name
+        given: dict[str, list[str]] = {}
+        for project, key, value in operation.settings.config_settings:
+            if project in ("", name, *self.source.names):
+                given.setdefault(key, []).append(value)
+        config = {key: values if values[1:] else values[0] for key, values in given.items()}
+        known = operation.recipe(name, self.survey.parsed_version) if name else Recipe()
+        return combined([Recipe(config_settings=config), known])
+
+    def _machine(self) -> ThisMachine | DebianRoot:
+        operation = self._operation
+        if not self._is_in_root:
+            return self._here
+        return DebianRoot(operation.device, operation.store, operation.settings, operation.reporter)
+
+    # What is remembered
+
+    def built_before(self) -> DistFile | None:
+        """The wheel of an earlier build from the same inputs. Raises if that needed too much."""
+        operation, known = self._operation, self._recall("built")
+        if not operation.settings.refresh and (failure := self._recall(self._too_new_key)):
+            raise TooNewError(*failure)
+        if not known or not self._fetcher.holds(known["sha256"]):
+            return None
+        limit = operation.settings.exclude_newer
+        if limit and known["tools_from"] > limit.timestamp():
+            return None
+        self._tell_of_remedies([message for message, _ in known["remedies"]])
+        path = f"{operation.store.entry(known['sha256'])}/archive"
+        return self._wheel(known["filename"], path, known["sha256"], known["apt"])
+
+    @property
+    def _too_new_key(self) -> str:
+        """This machine's libraries may be upgraded, which changes its fingerprint."""
+        return f"too new {self._machine().fingerprint}"
+
+    def _recall(self, what: str) -> Any:
+        return self._operation.store.aliases.get(f"{what} {self._key}") if self._key else None
+
+    def _remember(self, what: str, value: Any) -> None:
+        if self._key:
+            self._operation.store.aliases.put(f"{what} {self._key}", value)
+
+    # Building
+
+    def by_plugin(self) -> DistFile | None:
+        """The wheel from a plugin's own builder, if one takes the job."""
+        operation = self._operation
+        if not (self._sdist and operation.plugins.implementing("wheelhook_build")):
+            return None
+        with operation.store.scratch() as scratch:
+            output = Path(scratch, "out")
+            output.mkdir()
+            path = operation.hook.wheelhook_build(
+                sdist=self._sdist,
+                project=Path(self._unpack(scratch)),
+                output=output,
+                recipe=self._recipe,
+                device=operation.device,
+                settings=operation.settings,
+            )
+            if not path:
+                return None
+            facts = self._facts(by="a plugin")
+            return self._keep(with_build_record(os.fspath(path), scratch, facts, None, scratch))
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[Healing]:
+        """Announce the build, and show its progress. Gives the remedies to start from."""
+        operation, label = self._operation, self.source.label
+        reporter, device = operation.reporter, operation.device
+        if self.is_cross and not self._is_in_root and self.source.identity:
+            reporter.warn(
+                "unconfined",
+                f"{label} is built for {device.name} on this machine, and not in a root, "
+                "so its code runs with your files and your network",
+            )
+        target = f" for {device.name}" if self._is_in_root else ""
+        reporter.step(
+            f"Building {label}{target}", is_slow=True, package=self.survey.name, phase="build"
+        )
+        title = re.sub(r"[^\w.]+", "-", f"{os.path.basename(label)} {device.name}")
+        self.log = BuildLog(Path(operation.store.logs, f"{title[-120:]}.log"))
+        earlier = None if operation.settings.refresh else self._recall("built")
+        try:
+            with self.log.shown(label, self.survey.name, reporter):
+                yield Healing(label, str(self.log.path), earlier["remedies"] if earlier else ())
+        except TooNewError as error:
+            self._remember(self._too_new_key, [str(error), error.need])
+            raise
+
+    @contextlib.contextmanager
+    def attempt(self, healing: Healing) -> Iterator[Attempt]:
+        """Unpack the source afresh, so that an earlier attempt leaves no mark on the wheel."""
+        operation, recipe = self._operation, healing.applied_to(self._recipe)
+        with operation.store.scratch() as scratch:
+            folder = f"{os.path.realpath(scratch)}/build"
+            os.mkdir(folder)
+            project = self._unpack(folder)
+            place = Place(self._machine(), folder, project, self.log, self._must_be_pure)
+            yield Attempt(operation, self.source, self.survey, recipe, place)
+
+    def require_root_if_compiled(self) -> None:
+        """After a failure: raise if compiling was ruled out, since no remedy can cure that."""
+        if self._must_be_pure and self.survey.has_compiled_code:
+            raise self._needs_root()
+
+    def finish(self, attempt: Attempt, path: str, healing: Healing) -> DistFile:
+        """Move a new wheel into the cache, with a record of how it was made."""
+        operation, root = self._operation, attempt.root
+        attempt.report(f"Built {self.source.label}; its log is {self.log.path}")
+        if self._must_be_pure and not path.endswith("-any.whl"):
+            raise self._needs_root()
+        if not (root or self.source.identity):
+            return self._keep(path)
+        messages = [remedy.message for remedy in healing.remedies]
+        self._tell_of_remedies(messages)
+        tools = {name: str(tool.version) for name, tool in sorted(attempt.tools.items())}
+        facts = self._facts(by="this machine", tools=tools, remedies=messages)
+        if root:
+            facts["by"] = f"Debian {operation.device.os} for {root.architecture}"
+            facts["packages"] = list(attempt.recipe.build_packages)
+        # A build on a 64-bit kernel may have named that, and not the machine that it is for.
+        machine = operation.device.machine if root or not self.is_cross else None
+        times = [tool.file.upload_time for tool in attempt.tools.values()]
+        with operation.store.scratch() as folder:
+            path = with_build_record(path, folder, facts, machine, str(attempt.work.parent))
+            return self._keep(
+                path,
+                apt=root.linked_packages(path) if root else (),
+                remedies=healing.to_json(),
+                tools_from=max((time.timestamp() for time in times if time), default=0),
+            )
+
+    def _tell_of_remedies(self, messages: list[str]) -> None:
+        if messages:
+            said = f"{self.source.label} was built with {'; '.join(messages)}"
+            self._operation.reporter.tell(Verdict.note("remedy", said))
+
+    def _needs_root(self) -> NoFitError:
+        device = self._operation.device
+        return NoFitError(
+            f"{self.source.label} has to be compiled for {device}, but {root_obstacle(device)}.\n"
+            "Or run the command on the device, or make a bundle there and share it."
+        )
+
+    def _unpack(self, scratch: str) -> str:
+        """Put the source where it can be built, let plugins change it, and return its folder."""
+        operation, source, folder = self._operation, self.source, f"{scratch}/source"
+        # An editable project has to be built where it is, and a user's files are never changed.
+        may_change = not source.editable and operation.plugins.implementing(
+            "wheelhook_prepare_source"
+        )
+        top = source.folder
+        if source.archive:
+            os.mkdir(folder)
+            top = extract(self._fetcher.archive(source.archive), source.archive.filename, folder)
+        elif self._is_in_root or may_change:
+            top = copy_folder(source.folder, folder)
+        project = os.path.join(top, source.subdirectory)
+        if may_change:
+            operation.hook.wheelhook_prepare_source(
+                project=Path(project),
+                name=self.survey.name,
+                version=self.survey.parsed_version,
+                device=operation.device,
+                settings=operation.settings,
+            )
+        if not any(os.path.isfile(f"{project}/{name}") for name in ("pyproject.toml", "setup.py")):
+            raise InputError(
+                f"{source.label} has neither pyproject.toml nor setup.py. Name a Python project."
+            )
+        return project
+
+    def _keep(
+        self,
+        path: str,
+        apt: tuple[str, ...] = (),
+        remedies: Sequence[Any] = (),
+        tools_from: float = 0,
+    ) -> DistFile:
+        """Copy a new wheel into the cache. `tools_from` is the time of its newest build tool."""
+        source, sdist = self.source, self._sdist
+        try:
+            wheel = self._wheel(os.path.basename(path), path, None, apt)
+        except ValueError as error:
+            message = f"building {source.label} failed: {error}. Tell its authors."
+            raise NoFitError(message) from None
+        wheel = self._fetcher.with_hash(wheel)
+        wheel = replace(wheel, url=file_url(self._fetcher.archive(wheel)))
+        built = (wheel.name, wheel.version) if wheel.is_wheel else None
+        if sdist and built != (sdist.name, sdist.version):
+            raise VerificationError(
+                f"{sdist.filename} built {wheel.filename}, another release. Pin another version."
+            )
+        known = {"filename": wheel.filename, "sha256": wheel.sha256, "apt": apt}
+        self._remember("built", {**known, "remedies": remedies, "tools_from": tools_from})
+        return wheel
+
+    def _wheel(
+        self, filename: str, path: str, sha256: str | None, apt: tuple[str, ...]
+    ) -> DistFile:
+        url, is_built = file_url(path), self.source.is_listed
+        return DistFile(filename, url, sha256, apt=apt, source=_SOURCE, _is_built=is_built)
+
+    def _facts(self, **how: Any) -> dict[str, Any]:
+        """What the wheel's build record says. It has no variable's value, which may be a secret."""
+        archive, variables = self.source.archive, sorted(self._recipe.variables)
+        if archive:
+            source = {"filename": archive.filename, "sha256": archive.sha256}
+        else:
+            source = {"commit": self.source.identity}
+        return {"wheelhook": __version__, "source": source, "variables": variables, **how}

@@ -1,0 +1,270 @@
+"""Builds source code for the planner, and installs what each build requires."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from packaging.version import Version
+
+from wheelhook.environment.bytecode import BytecodeSupply
+from wheelhook.environment.installation import Installation
+from wheelhook.environment.installed import distributions
+from wheelhook.formats.requirements_file import parse_requirement
+from wheelhook.model.build import BuildFailure, Remedy
+from wheelhook.model.errors import BlockedError, Blocker, NoFitError, SourceError, reworded
+from wheelhook.model.events import Event, Reporter
+from wheelhook.model.names import parse_version
+from wheelhook.model.plan import Plan
+from wheelhook.model.releases import DistFile
+from wheelhook.model.requirements import Request, Requirement
+from wheelhook.planning.finder import FileId, Finder, identity
+from wheelhook.planning.goal import Goal, preferences_of
+from wheelhook.planning.operation import Operation
+from wheelhook.planning.outcome import Outcome
+from wheelhook.planning.reasons import release_date
+from wheelhook.planning.verifier import Verifier
+from wheelhook.store.threads import affordable_workers, map_in_threads
+
+# Most plans build nothing, so `building` is imported only when one does.
+if TYPE_CHECKING:
+    from wheelhook.planning.building.attempt import Attempt
+    from wheelhook.planning.building.builder import Builder
+    from wheelhook.planning.building.healing import Healing
+    from wheelhook.planning.building.sources import SourceCode
+
+_BUILD_BYTES = 2**30
+
+
+class Waiting(NamedTuple):
+    """The builds that wait for a plan, outermost first, and the reporter of the user's own plan."""
+
+    labels: Sequence[str]
+    reporter: Reporter
+
+
+class Builds:
+    """The builds of one plan. `plan` is the planner, which each build's requirements need."""
+
+    def __init__(
+        self, verifier: Verifier, plan: Callable[..., Outcome], waiting: Waiting | None = None
+    ) -> None:
+        self._verifier, self._operation = verifier, verifier.finder.operation
+        self._plan = plan
+        self._waiting, self._reporter = waiting or Waiting((), self._operation.reporter)
+
+    def attempt_all(
+        self, sdists: Sequence[DistFile]
+    ) -> tuple[dict[FileId, DistFile], dict[DistFile, Exception]]:
+        """The wheels and the failures of an index's sdists, built as many at once as can be.
+
+        A failure doesn't stop the others, so that one run shows them all, and keeps what did build.
+        """
+        for sdist in sdists:
+            self._verifier.admit(sdist)
+        built, failures = {}, {}
+
+        def attempt(sdist: DistFile) -> None:
+            try:
+                built[identity(sdist)] = self.of_sdist(sdist)
+            except Exception as error:
+                failures[sdist] = error
+
+        workers = 1 if self._waiting else min(len(sdists), affordable_workers(_BUILD_BYTES))
+        map_in_threads(attempt, sdists, workers)
+        return built, failures
+
+    def of_sdist(self, sdist: DistFile) -> DistFile:
+        from wheelhook.planning.building.builder import Builder
+        from wheelhook.planning.building.sources import SourceCode
+
+        self._verifier.admit(sdist)
+        archive = self._verifier.fetcher.with_hash(sdist)
+        label = f"{sdist.name} {sdist.version}"
+        source = SourceCode(label, archive, identity=archive.sha256, is_listed=True)
+        return self._build(Builder(self._operation, self._verifier.fetcher, source))
+
+    def of_named(self, source: SourceCode) -> DistFile:
+        """The wheel of the user's own code. It is built here, unless it compiles for elsewhere."""
+        from wheelhook.planning.building.builder import Builder
+
+        here = Builder(self._operation, self._verifier.fetcher, source, only_here=True)
+        if source.editable or not here.is_cross:
+            return self._build(here)
+        if not here.survey.has_compiled_code or self._operation.settings.no_build_isolation:
+            wheel = self._build(here)
+            if not wheel.is_native:
+                return wheel
+        return self._build(Builder(self._operation, self._verifier.fetcher, source))
+
+    def _build(self, builder: Builder) -> DistFile:
+        """The wheel. A failure names the package as a blocker, before any tool that it needs."""
+        try:
+            return self._build_with_remedies(builder)
+        except NoFitError as error:
+            if name := builder.survey.name:
+                tools = [
+                    tool._replace(required_by=tool.required_by or (name,))
+                    for tool in error.blockers
+                ]
+                error.blockers = (Blocker(name, parse_version(builder.survey.version)), *tools)
+            raise
+
+    def _build_with_remedies(self, builder: Builder) -> DistFile:
+        from wheelhook.planning.building.backend import StepFailedError
+
+        source = builder.source
+        if wheel := builder.built_before() or builder.by_plugin():
+            return wheel
+        if source.label in self._waiting:
+            chain = " needs ".join([*self._waiting, source.label])
+            raise NoFitError(f"building {source.label} needs itself ({chain}). Use a wheel.")
+        with builder.running() as healing:
+            while True:
+                with builder.attempt(healing) as attempt:
+                    try:
+                        return builder.finish(attempt, self._wheel(attempt, source), healing)
+                    except StepFailedError as error:
+                        builder.require_root_if_compiled()
+                        log = error.output
+                    except NoFitError as error:
+                        # Tools that can't be had together end a guess, but not the build.
+                        if not healing.is_guessing:
+                            raise
+                        log = str(error).partition("\n")[0]
+                    remedy = self._remedy(attempt, source, log, healing)
+                attempt.report(f"Trying {source.label} again, with {remedy.message}")
+
+    def _wheel(self, attempt: Attempt, source: SourceCode) -> str:
+        backend = attempt.equip()
+        if not self._operation.settings.no_build_isolation:
+            self._provide(attempt, backend.declared_requirements(), source)
+            self._provide(attempt, backend.own_requirements(), source)
+        return backend.wheel(f"{attempt.work}/out")
+
+    def _remedy(self, attempt: Attempt, source: SourceCode, log: str, healing: Healing) -> Remedy:
+        """Ask the plugins about a failure, and return what to try next. Raises if nothing is."""
+        from wheelhook.planning.building.log import what_matters
+
+        operation = self._operation
+        tools = {name: tool.version for name, tool in attempt.tools.items()}
+        finder = Finder(self._operation_for(attempt, []))
+        released = _released(source, attempt.project, finder)
+        dates_of = functools.partial(_dates_of_usable, finder, attempt.asked)
+        failure = BuildFailure(log, *what_matters(log), released, tools, dates_of)
+        answers = operation.plugins.build_hook.wheelhook_remedy(
+            build=attempt, failure=failure, settings=operation.settings
+        )
+        proposed = [remedy for answer in answers for remedy in answer]
+        return healing.next_after(failure, proposed, attempt.missing_apt)
+
+    def _provide(self, attempt: Attempt, lines: Collection[str], source: SourceCode) -> None:
+        """Install a build's requirements. Wheels come first, whatever may be built."""
+        from wheelhook.planning.building.root import PROGRAMS
+
+        origin = f"the build requirements of {source.label}"
+        requirements = [parse_requirement(line, origin) for line in sorted(lines)]
+        attempt.asked += requirements
+        to_build: list[str] = []
+        while requirements:
+            try:
+                self._install(attempt, requirements, to_build, source.label)
+                return
+            except BlockedError as error:
+                # A program such as cmake comes from Debian, where the build can have its packages.
+                names = {line.name for line in requirements if attempt.root}
+                programs = names & PROGRAMS.keys() & set(error.builds)
+                others = [name for name in error.builds if name not in programs]
+                # If an sdist may be built, so may its build requirements.
+                may_build = self._operation.settings.may_build
+                is_allowed = source.is_listed or all(map(may_build, others))
+                if not is_allowed or set(others) & set(to_build):
+                    raise
+                if attempt.root:
+                    attempt.root.add([PROGRAMS[name] for name in programs])
+                requirements = [line for line in requirements if line.name not in programs]
+                to_build += others
+            except NoFitError as error:
+                raise reworded(f"{source.label} can't be built: {error}", error) from None
+
+    def _install(
+        self, attempt: Attempt, requirements: list[Requirement], to_build: list[str], label: str
+    ) -> None:
+        operation = self._operation_for(attempt, to_build)
+        goal = Goal(requirements=requirements, preferred=preferences_of(operation.policy.pins))
+        waiting = Waiting([*self._waiting, label], self._reporter)
+        bytecode = BytecodeSupply(operation, attempt.machine.bytecode_python)
+        with Installation(operation, attempt.venv, bytecode) as installation:
+            installed = distributions(attempt.venv)
+            outcome = self._plan(operation, goal, installed, installation, waiting=waiting)
+            self._name_unchecked(label, outcome.plan, operation)
+            installation.commit(outcome.plan, outcome.wheels)
+        attempt.tools |= {package.name: package for package in outcome.plan.packages}
+        if attempt.root:
+            attempt.root.add(outcome.plan.apt)
+
+    def _operation_for(self, attempt: Attempt, to_build: list[str]) -> Operation:
+        """The operation that installs an attempt's requirements."""
+        outer = self._operation
+        settings = replace(
+            outer.settings,
+            build=tuple(to_build),
+            replace=(),
+            try_imports=False,
+            no_binary=(),
+            config_settings=(),
+        )
+
+        def tell_if_slow(event: Event) -> None:
+            if event.is_slow or event.seconds:
+                self._reporter.emit(event)
+
+        origin = f"the recipe for {attempt.name}"
+        own = [parse_requirement(line, origin) for line in attempt.recipe.build_constraints]
+        inner = replace(outer, settings=settings, reporter=Reporter(tell_if_slow))
+        policy = outer.policy.for_build_requirements(own)
+        return inner.for_device(attempt.machine.device).under(policy)
+
+    def _name_unchecked(self, label: str, plan: Plan, inner: Operation) -> None:
+        """A user who checks hashes is told of the code that will run without one."""
+        unchecked = [
+            f"{package.name} {package.version}"
+            for package in plan.packages
+            if not inner.policy.hashes(package.name, package.version)
+        ]
+        if unchecked and self._operation.policy.checks_hashes:
+            self._reporter.warn(
+                "hash",
+                f"building {label} runs build requirements that no hash covers: "
+                f"{', '.join(unchecked)}. Pin them too, and they will be checked",
+            )
+
+
+def _released(source: SourceCode, project: Path, finder: Finder) -> datetime | None:
+    """When an archive came out. A lock and a URL don't say, but an index or the archive may."""
+    sdist = source.archive
+    if not sdist or sdist.upload_time:
+        return sdist.upload_time if sdist else None
+    with contextlib.suppress(SourceError):
+        listing = finder.project(sdist.name) if source.is_listed else None
+        if listing and sdist.version in listing:
+            return release_date(listing.release(sdist.version))
+    with contextlib.suppress(OSError):
+        return datetime.fromtimestamp((project / "PKG-INFO").stat().st_mtime, UTC)
+    return None
+
+
+def _dates_of_usable(
+    finder: Finder, asked: Sequence[Requirement], name: str
+) -> dict[Version, datetime]:
+    lines = [*asked, *finder.operation.policy.constraints]
+    own = [line for line in lines if line.name == name and line.applies(finder.device)]
+    versions = [choice.file.version for choice in finder.choices(Request.of(name, own))]
+    listing = finder.project(name, complete=True, lenient=True)
+    dates = {version: release_date(listing.release(version)) for version in versions}
+    return {version: date for version, date in dates.items() if date}

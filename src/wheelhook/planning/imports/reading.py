@@ -1,0 +1,244 @@
+"""Follows a wheel's imports from its top-level modules and entry points, through its own files."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from wheelhook.model.device import Device
+from wheelhook.model.imports import TYPELIB, Import
+from wheelhook.model.names import normalise
+from wheelhook.model.wheel import Wheel
+from wheelhook.planning.imports.modules import (
+    SPLIT_OFF,
+    modules_in,
+    outermost,
+    prefixes,
+    provided_by,
+    standard_library,
+)
+from wheelhook.planning.imports.scanner import decide, facts_of, importing_statements
+
+_SOURCE_BYTES = 4 * 2**20
+_COMMANDS = ("console_scripts", "gui_scripts")
+# What gets packaged by mistake, beside the project's own modules.
+_STRAY = re.compile(
+    r"_.*|tests?|testing|docs?|examples?|samples?|demos?|benchmarks?|scripts|tools|build|setup"
+    r"|conftest|noxfile|test_.*|.*_tests?"
+)
+# These change where modules are sought, or make the named module at run time.
+_USES_OF_SYS = re.compile(rb"""sys\.(?:path|meta_path|modules\[['"](\w+))""")
+_LAZY_IMPORTS = re.compile(rb"""importer\.\w+\([^\n'"]*['"](\w+)""")
+_UNRELATED_ERRORS = {"AttributeError", "KeyError", "KeyboardInterrupt", "NameError", "TypeError"}
+# Deeper names only matter inside a namespace package, and those are never deeper than this.
+_MOST_PARTS = 3
+
+
+def read_imports(wheel: Wheel, device: Device) -> list[Import]:
+    """The imports that are neither optional, lazy nor for another platform."""
+    reader = _Reader(wheel, device)
+    packages = [name for name in outermost(reader.modules) if reader.is_importable_alone(name)]
+    named = [name for name in packages if normalise(name) == wheel.file.name and "._" not in name]
+    tops = [name for name in packages if not any(map(_STRAY.fullmatch, name.split(".")))]
+    main = named or (tops if len(tops) == 1 else [])
+    groups = entry_points(wheel)
+    commands = [module for group in _COMMANDS for module in groups.pop(group, ())]
+
+    seen: set[str] = set()
+    found = reader.follow(main, seen)
+    for start in [*tops, *commands]:
+        found += [item._replace(start=start) for item in reader.follow([start], seen)]
+    for group, modules in groups.items():
+        loader = loader_of(group)
+        if loader in reader.modules:  # its own backends, among which it chooses at run time
+            continue
+        for item in reader.follow(modules, set(seen)):
+            found.append(item._replace(start=group, loader=loader))
+    unique: dict[object, Import] = {}
+    for item in found:
+        unique.setdefault((repr(item.choices), item.start), item)
+    return [item for item in unique.values() if not reader.is_its_own(item)]
+
+
+def entry_points(wheel: Wheel) -> dict[str, list[str]]:
+    """By group, the modules behind a wheel's entry points, less those that need an extra."""
+    groups: dict[str, list[str]] = {}
+    for member in wheel.members:
+        if not re.fullmatch(r"[^/]+-info/entry_points\.txt", member):
+            continue
+        text = wheel.head(member, _SOURCE_BYTES).decode(errors="replace")
+        for group, lines in re.findall(r"(?ms)^\[(.+?)\]\s*$(.*?)(?=^\[|\Z)", text):
+            groups[group] = re.findall(r"(?m)=\s*([\w.]+)[^\[\n]*$", lines)
+    return groups
+
+
+def loader_of(group: str) -> str:
+    """The module that an entry point's group is named after, as pytest is by "pytest11"."""
+    return re.split(r"[^a-z]", group.lower())[0]
+
+
+class _Reader:
+    def __init__(self, wheel: Wheel, device: Device) -> None:
+        self._wheel, self._facts = wheel, facts_of(device)
+        self._standard = standard_library(device.python.minor) - SPLIT_OFF
+        self.modules = modules_in(wheel.members)
+        self._statements: dict[str, list[ast.stmt]] = {}
+        self._choices: dict[ast.stmt, list[Import]] = {}
+        self._changes_the_path = False
+        self._made: set[str] = set()
+
+    def is_importable_alone(self, name: str) -> bool:
+        """A loose file in a folder that is no package is data, or something's own business."""
+        return "." not in name or "/__init__." in self.modules[name]
+
+    def is_its_own(self, item: Import) -> bool:
+        """Whether the wheel makes the modules at run time, or may put its copies on `sys.path`."""
+        copies = self._inner_names if self._changes_the_path else set()
+        tops = [{name.partition(".")[0] for name in names} for names in item.choices]
+        return any(names - self._made <= copies for names in tops)
+
+    @functools.cached_property
+    def _inner_names(self) -> set[str]:
+        return {part for path in self._wheel.members for part in re.split(r"[/.]", path)[1:-1]}
+
+    def follow(self, names: Iterable[str], seen: set[str], file: str = "") -> list[Import]:
+        """What importing these modules needs, apart from those already `seen`, which grows."""
+        found = []
+        waiting = [(name, file) for name in names]
+        asked = set()
+        for name, importer in waiting:
+            if name in asked:
+                continue
+            asked.add(name)
+            own = [prefix for prefix in prefixes(name) if prefix in self.modules]
+            if not own and importer and not self._is_given(name.partition(".")[0], importer):
+                found.append(Import([[".".join(name.split(".")[:_MOST_PARTS])]], importer))
+            for module in (module for module in own if module not in seen):
+                seen.add(module)
+                member = self.modules[module]
+                for step in self._steps(self._parsed(member), module, seen):
+                    if isinstance(step, Import):
+                        found.append(step)
+                    else:
+                        waiting.append((step, member))
+        return found
+
+    def _is_given(self, top: str, importer: str) -> bool:
+        """Whether a module needs no package. Cython compiles its own imports away."""
+        if top != "cython":
+            return top in self._standard
+        stem = importer.removesuffix("py")
+        return any(path.startswith(stem) and path.endswith(".so") for path in self._wheel.members)
+
+    def _parsed(self, member: str) -> list[ast.stmt]:
+        if member.endswith(".py") and member not in self._statements:
+            source = self._wheel.head(member, _SOURCE_BYTES)
+            uses = _USES_OF_SYS.findall(source)
+            self._changes_the_path |= b"" in uses
+            self._made.update(map(bytes.decode, [*uses, *_LAZY_IMPORTS.findall(source)]))
+            self._statements[member] = importing_statements(source, self._standard)
+        return self._statements.get(member, [])
+
+    def _steps(
+        self, body: Sequence[ast.stmt], module: str, seen: set[str]
+    ) -> Iterator[str | Import]:
+        """The name of each module that the statements import, or an Import for a choice."""
+        for statement in body:
+            match statement:
+                case ast.Import(names):
+                    yield from (alias.name for alias in names)
+                case ast.ImportFrom():
+                    yield from self._imported_from(statement, module)
+                case ast.Expr(ast.Call(ast.Attribute(ast.Name("gi"), method), arguments)):
+                    for typelib in _typelibs(method, arguments):
+                        yield Import([[typelib]], self.modules[module])
+                case ast.If() | ast.Try():
+                    branches = self._branches(statement)
+                    if len(branches) == 1:
+                        yield from self._steps(branches[0], module, seen)
+                    else:
+                        if statement not in self._choices:
+                            self._choices[statement] = self._choice(branches, module, seen)
+                        yield from self._choices[statement]
+
+    def _imported_from(self, statement: ast.ImportFrom, module: str) -> list[str]:
+        parts = [statement.module] if statement.module else []
+        if statement.level:
+            package = module.split(".")
+            if "/__init__." in self.modules[module]:
+                package.append("__init__")
+            parts[:0] = package[: -statement.level]
+        names = [".".join([*parts, alias.name]).removesuffix(".*") for alias in statement.names]
+        submodules = [name for name in names if name in self.modules]
+        if submodules or (statement.level and ".".join(parts) not in self.modules):
+            return submodules
+        return names[:1]
+
+    def _branches(self, statement: ast.If | ast.Try) -> list[list[ast.stmt]]:
+        """The ways through a statement that may be taken, and don't end in an error."""
+        if isinstance(statement, ast.If):
+            holds = decide(statement.test, self._facts)
+            if holds is None:
+                return [statement.body, statement.orelse]
+            return [statement.body if holds else statement.orelse]
+        handlers = [handler.body for handler in statement.handlers if _may_catch(handler)]
+        fallbacks = [body for body in handlers if not _gives_up(body)]
+        return [[*statement.body, *statement.orelse], *fallbacks]
+
+    def _choice(self, branches: list[list[ast.stmt]], module: str, seen: set[str]) -> list[Import]:
+        """One Import that any of the branches meets. There is none if a branch needs nothing."""
+        member = self.modules[module]
+        choices: list[list[str]] = []
+        # The fallback comes last, and is usually the branch that needs nothing.
+        for branch in reversed(branches):
+            steps = list(self._steps(branch, module, seen))
+            needs = [step for step in steps if isinstance(step, Import)]
+            if names := [step for step in steps if isinstance(step, str)]:
+                needs += self.follow(names, set(seen), member)
+            if not needs:
+                return []
+            plain = [need.choices[0][0] for need in needs if len(need.choices) == 1]
+            # A branch that only makes a further choice, as in an elif, passes its choices on.
+            own = [sorted(set(plain))] if plain else needs[0].choices
+            choices = [*own, *(choice for choice in choices if choice not in own)]
+        return [Import(choices, member)]
+
+
+def _may_catch(handler: ast.ExceptHandler) -> bool:
+    """Whether a handler may take a failed import, or a typelib's ValueError."""
+    kinds = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
+    return not all(isinstance(kind, ast.Name) and kind.id in _UNRELATED_ERRORS for kind in kinds)
+
+
+def _gives_up(body: Sequence[ast.stmt]) -> bool:
+    match body[-1]:
+        case ast.Raise() | ast.Expr(ast.Call(ast.Attribute(ast.Name("sys"), "exit"))):
+            return True
+    return False
+
+
+def _typelibs(method: str, arguments: list[ast.expr]) -> list[str]:
+    """What `gi.require_version` or `gi.require_versions` is given, if that is spelt out."""
+    with contextlib.suppress(ValueError, TypeError):
+        values = [ast.literal_eval(argument) for argument in arguments]
+        pairs = {"require_version": [values], "require_versions": values[0] if values else ()}
+        return [
+            f"{name}-{version}{TYPELIB}" for name, version in dict(pairs.get(method, ())).items()
+        ]
+    return []
+
+
+def certain_imports(wheel: Wheel, device: Device) -> list[Import]:
+    def read() -> list[Import]:
+
+        provided_by(wheel)  # the review will ask for it, and the archive is open now
+        try:
+            return read_imports(wheel, device)
+        except RecursionError:  # no real package nests its conditions so deep
+            return []
+
+    key = f"imports-4-{device.implementation}-{device.python}-{device.machine}"
+    return [Import(*row) for row in wheel.remember(key, read)]

@@ -1,0 +1,107 @@
+"""What one call of the library works with."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from packaging.version import Version
+
+from wheelhook.model.device import Device
+from wheelhook.model.events import Reporter
+from wheelhook.model.policy import Policy
+from wheelhook.model.recipe import Recipe, combined
+from wheelhook.model.settings import Settings
+from wheelhook.plugins.manager import Plugins
+from wheelhook.store.cache import Store
+from wheelhook.store.client import Client
+from wheelhook.store.disk import disk_errors
+from wheelhook.store.threads import Latch, Once, Work, library_call
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Operation:
+    """The settings, policy, plugins, client, cache, reporter and device of one call.
+
+    It is made after the inputs are read, since a requirements file can hold settings.
+    """
+
+    settings: Settings
+    plugins: Plugins
+    client: Client
+    store: Store
+    reporter: Reporter
+    device: Device
+    #: The interpreter on this machine that runs builds.
+    python: Path
+    #: Derives the policy for a device. Verbs that take in no file never call it.
+    policy_for: Callable[[Device], Policy]
+    #: Installs Debian packages on this machine, if the user has allowed that.
+    install_apt: Callable[[Sequence[str]], object] | None = None
+    #: The session's work, which `Session.cancel` cancels.
+    work: Work = field(default_factory=Work)
+    #: Released by the first request. Threads pay off only when there is a network to wait for.
+    went_online: Latch = field(default_factory=Latch)
+    #: The listings and wheels that the devices share, in a call that has several.
+    common: dict[Hashable, Any] | None = None
+
+    @property
+    def hook(self) -> Any:
+        return self.plugins.hook
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        return self.policy_for(self.device)
+
+    def under(self, policy: Policy) -> Operation:
+        """The same call, under a policy that was made from its own."""
+        return replace(self, policy_for=lambda device: policy)
+
+    def recipe(self, name: str, version: Version) -> Recipe:
+        """What the user and the plugins say that a project needs on the device."""
+        return self._recipes.get((name, version), lambda: self._ask_for_recipe(name, version))
+
+    @functools.cached_property
+    def _recipes(self) -> Once[tuple[str, Version], Recipe]:
+        return Once()
+
+    def _ask_for_recipe(self, name: str, version: Version) -> Recipe:
+        answers = self.hook.wheelhook_recipe(
+            name=name, version=version, device=self.device, settings=self.settings
+        )
+        own = self.settings.recipe.get(name)
+        return combined([own, *answers] if own else answers, self.device.board)
+
+    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gives. In a call for several devices, they all get the same one."""
+        if self.common is None:
+            return make()
+        value: T = self.common[key] if key in self.common else self.common.setdefault(key, make())
+        return value
+
+    def for_device(self, device: Device) -> Operation:
+        """The same call, as it goes on to another of its devices."""
+        return replace(self, device=device)
+
+    @contextlib.contextmanager
+    def running(self, *, keep_used: bool = False) -> Iterator[None]:
+        """Hold the cache, and turn a failing disk or a cancellation into one of our errors.
+
+        Afterwards the cache is cut to its limit; `keep_used` spares what was just used.
+        """
+        limit = self.settings.cache_limit
+        with library_call(self.work), disk_errors(), self.store.in_use(limit, keep_used=keep_used):
+            yield
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """As `running`, for one of a gateway's many requests."""
+        limit = self.settings.cache_limit
+        with library_call(self.work), disk_errors(), self.store.tally.request(limit):
+            yield

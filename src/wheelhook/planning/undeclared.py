@@ -1,0 +1,194 @@
+"""Finds what packages need that their metadata doesn't declare, and what would provide it."""
+
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from wheelhook.devices.system import has_typelib
+from wheelhook.model.imports import TYPELIB, Import, SearchPath
+from wheelhook.model.names import is_debian_package, normalise, project_in
+from wheelhook.model.recipe import ModuleProvider
+from wheelhook.model.requirements import Requirement
+from wheelhook.model.verdict import Effect, Verdict
+from wheelhook.model.wheel import Wheel
+from wheelhook.planning.dependencies import unmet
+from wheelhook.planning.imports.modules import Importable, prefixes, standard_library
+from wheelhook.planning.imports.reading import certain_imports
+from wheelhook.planning.operation import Operation
+from wheelhook.planning.replacements import applied
+
+
+class Lack(NamedTuple):
+    """Something that a project needs, doesn't declare and won't have.
+
+    `reason` reads on from the project's name, as in "imports audioop, in pydub/utils.py".
+    """
+
+    project: str
+    reason: str
+    requirement: Requirement | None = None
+    debian_package: str = ""
+    #: Whether that package is a module that only a Python which sees apt's packages finds.
+    needs_system: bool = False
+    #: Whether a dependency that is absent, as under --no-deps, may be what brings it.
+    is_doubtful: bool = False
+
+
+class Needs:
+    """Compares packages with a device that has these `versions`, and these `importable` modules.
+
+    `board_requirements` gives what another wheel of a project's version requires on this board.
+    It is told whether the project has a missing import, and so is worth a request.
+    """
+
+    def __init__(
+        self,
+        operation: Operation,
+        versions: Mapping[str, Version],
+        replacements: Mapping[str, str],
+        importable: Importable,
+        board_requirements: Callable[[str, bool], list[Requirement]],
+    ) -> None:
+        self._operation, self._device = operation, operation.device
+        self._versions, self._replacements = versions, replacements
+        self._importable, self._board_requirements = importable, board_requirements
+        self._standard = standard_library(self._device.python.minor)
+
+    def lacks_of(self, name: str, wheel: Wheel) -> list[Lack]:
+        by_start: dict[str, dict[str, Lack]] = {}
+        for item in certain_imports(wheel, self._device):
+            by_start[item.start] = self._lacks_in(name, wheel, item) | by_start.get(item.start, {})
+        by_module: dict[str, Lack] = {}
+        for start, own in by_start.items():
+            # A command or a second module that needs one of the extras is an optional part.
+            if not (start and any(_is_for_an_extra(wheel, module) for module in own)):
+                by_module = own | by_module
+        lacks = list(self._less_absent_dependencies(wheel, by_module))
+
+        lines = self._operation.recipe(name, self._versions[name]).requirements
+        requirements, reason = (
+            list(map(Requirement.parse, lines)),
+            "needs more on this board than it declares",
+        )
+        if not requirements:
+            requirements = self._board_requirements(name, bool(lacks))
+            reason = "declares more when it is built on a Pi"
+        for requirement in requirements:
+            if requirement.applies(self._device) and not self._is_met(requirement):
+                lacks.append(Lack(name, reason, requirement._replace(marker=None)))
+        return lacks
+
+    def _is_met(self, requirement: Requirement) -> bool:
+        (needed,) = applied(self._replacements, [requirement])
+        return needed.name in self._versions and needed.allows(self._versions[needed.name])
+
+    def _less_absent_dependencies(self, wheel: Wheel, lacks: dict[str, Lack]) -> Iterator[Lack]:
+        """The lacks, without those that a dependency's absence explains."""
+        absent = []
+        if lacks:
+            missing = unmet(wheel.metadata, self._versions, self._device, self._replacements)
+            absent = [line.name for line in missing if line.name not in self._versions]
+        recipes = [self._operation.recipe(name, Version("0")) for name in absent]
+        explained = {"", *(recipe.debian_package for recipe in recipes)}
+        for module, lack in sorted(lacks.items()):
+            if lack.requirement or not absent:
+                yield lack
+            elif lack.debian_package not in explained and normalise(module) not in absent:
+                yield lack._replace(is_doubtful=True)
+
+    def _lacks_in(self, name: str, wheel: Wheel, item: Import) -> dict[str, Lack]:
+        """By module, what an import lacks in the first of its choices that can be cured."""
+        missing_part = self._importable.missing_part
+        if item.loader and (item.loader in self._standard or missing_part(item.loader)):
+            return {}
+        choices = []
+        for modules in item.choices:
+            pairs = (self._lack(name, wheel, item, module) for module in modules)
+            if not (lacks := dict(filter(None, pairs))):
+                return {}
+            choices.append(lacks)
+        for lacks in choices:
+            if all(lack.requirement or lack.debian_package for lack in lacks.values()):
+                return lacks
+        return choices[0]
+
+    def _lack(self, name: str, wheel: Wheel, item: Import, module: str) -> tuple[str, Lack] | None:
+        """The module or typelib that is missing, if one is, with what would provide it."""
+        device, top = self._device, module.partition(".")[0]
+        if module.endswith(TYPELIB):
+            if has_typelib(device, module):
+                return None
+            package = self._operation.hook.wheelhook_library(name=module, device=device) or ""
+            package = package if is_debian_package(package) else ""
+            return module, Lack(name, f"loads {module}, in {item.file}", None, package)
+
+        missing = self._importable.missing_part(module)
+        if not missing:
+            return None
+        lack = Lack(name, f"imports {missing}, in {item.file}")
+        if top in self._standard:  # a part that its distribution may have split off
+            provider = self._provider(top, top)
+            package = provider.debian_package if provider else ""
+            return (top, lack._replace(debian_package=package)) if package else None
+        if not _is_plugin_for(wheel, top) and (provider := self._provider(missing, module)):
+            requirement = Requirement.parse(provider.requirement) if provider.requirement else None
+            lack = Lack(name, lack.reason, requirement, provider.debian_package, needs_system=True)
+        return missing, lack
+
+    def _provider(self, missing: str, module: str) -> ModuleProvider | None:
+        """What provides the missing module, or else the used part of that namespace package."""
+        for name in prefixes(module)[missing.count(".") :]:
+            provider = self._operation.hook.wheelhook_module(name=name, device=self._device)
+            if isinstance(provider, ModuleProvider):
+                return provider
+        return None
+
+
+def why_added(lack: Lack) -> str:
+    return f"{lack.requirement} was added, because {lack.project} {lack.reason}"
+
+
+def in_words(lack: Lack, search_path: SearchPath, *, is_by_apt: bool) -> Verdict:
+    """A warning whose hint is the fix, or a note if installing its Debian package is enough."""
+    reason, package = lack.reason, lack.debian_package
+    if is_by_apt and not (lack.needs_system and search_path.how_to_see_apt):
+        message = f"{reason}, which is in apt's {package}"
+        if lack.needs_system and not search_path.is_known:
+            message += ". A venv sees that only with --system-site-packages"
+        return Verdict("import", message, project=lack.project)
+
+    fix = f"sudo apt install {package}"
+    if lack.requirement:
+        fix = f"wheelhook install {shlex.quote(str(lack.requirement))}"
+        message = f"{reason}. Add '{lack.requirement}' to what you install"
+    elif is_by_apt:
+        fix = search_path.how_to_see_apt
+        message = f"{reason}, which is in apt's {package}. To see apt's modules, {fix}"
+    elif lack.is_doubtful:
+        message = f"{reason}. Unless a dependency that is absent brings it, install apt's {package}"
+    elif package:
+        message = f"{reason}, which is in apt's {package}. The lock says so once it is upgraded"
+    else:
+        fix = "install the package that has it"
+        message = (
+            f"{reason}, and nothing provides that. If it is a plugin, that is usually "
+            "the application that it belongs to, and no fault"
+        )
+    return Verdict("import", message, Effect.WARN, fix, project=lack.project)
+
+
+def _is_for_an_extra(wheel: Wheel, module: str) -> bool:
+    """Whether an extra requires a project of the module's name, so its author knows."""
+    lines = [line for line in wheel.metadata.get_all("Requires-Dist") if "extra" in line]
+    names = {project_in(line) for line in lines}
+    return not names.isdisjoint([normalise(module), f"py{module}", f"python-{module}"])
+
+
+def _is_plugin_for(wheel: Wheel, module: str) -> bool:
+    """Whether its name or an entry point says so. Installing the application is no cure then."""
+    from wheelhook.planning.imports.reading import entry_points, loader_of
+
+    loaders = set(map(loader_of, entry_points(wheel))) - {"distutils", "setuptools"}
+    return module in loaders or wheel.file.name.startswith(f"{normalise(module)}-")

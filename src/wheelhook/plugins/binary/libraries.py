@@ -1,0 +1,127 @@
+"""Works out the system libraries that a set of wheels needs, and their Debian packages."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from wheelhook.plugins.binary.contents import basename, bundled_names, code_in
+from wheelhook.plugins.binary.linked import used_binaries
+from wheelhook.plugins.binary.opened import opened_by_name
+from wheelhook.plugins.debian import libraries as debian
+from wheelhook.toolkit import (
+    Device,
+    Effect,
+    Plan,
+    Verdict,
+    Wheel,
+    has_library,
+    hookimpl,
+    is_debian_package,
+)
+
+# Part of the C library, or of any system that can run apt.
+_EVERYWHERE = re.compile(
+    r"ld(64)?[-.]|lib(c|m|dl|rt|pthread|util|resolv|anl|mvec|gcc_s|z)\.so"
+    r"|libc\.musl|libnsl\.so\.1|libstdc\+\+\.so\.6"
+)
+
+
+def _missing(
+    wheels: Sequence[Wheel], beside: Sequence[Wheel], device: Device
+) -> Iterator[tuple[Wheel, list[str]]]:
+    """Each wheel, with the libraries it loads that neither a wheel nor the device has."""
+    bundled = {name for wheel in wheels for name in bundled_names(wheel)}
+    lacks_cxx = device.root is not None and device.glibcxx is None
+    for wheel in wheels:
+        used = used_binaries(code_in(wheel, device), device) if wheel.file.is_native else []
+        needed = {name for binary in used for name in binary.needed}
+        names = {
+            name
+            for name in needed - bundled
+            if not _EVERYWHERE.match(name) or (lacks_cxx and "stdc++" in name)
+        }
+        names = {name for name in names if not has_library(device, name)}
+        if names:
+            names -= {basename(member) for other in beside for member in other.members}
+        yield wheel, sorted(names)
+
+
+@hookimpl
+def wheelhook_inspect(wheel: Wheel) -> None:
+    """Read its modules now, while other wheels are still arriving. The plan will need them."""
+    opened_by_name(wheel)
+
+
+@hookimpl
+def wheelhook_apt(
+    wheels: Sequence[Wheel], beside: Sequence[Wheel], device: Device
+) -> dict[str, list[str]]:
+    needs = {}
+    for wheel, sonames in _missing(wheels, beside, device):
+        renamed = [debian.renamed_for(package, device) for package in wheel.file.apt]
+        listed = [
+            package
+            for package in renamed
+            if not (
+                debian.lacks_package(device, package) or debian.has_libraries_of(package, device)
+            )
+        ]
+        unlisted = [soname for soname in sonames if not debian.holder(soname, listed)]
+        found = [debian.package_of(soname, device) for soname in unlisted]
+        needs[wheel.file.name] = [*listed, *filter(None, found), *_opened(wheel, device)]
+    return needs
+
+
+@hookimpl
+def wheelhook_library(name: str, device: Device) -> str | None:
+    soname = _soname(name, device)
+    return debian.package_of(soname, device) if soname else None
+
+
+def _opened(wheel: Wheel, device: Device) -> Iterator[str]:
+    """The packages of the libraries that it opens by name, and may not need."""
+    for name in opened_by_name(wheel):
+        soname = _soname(name, device)
+        if not soname or _EVERYWHERE.match(soname) or has_library(device, soname):
+            continue
+        stem, package = soname.partition(".so")[0], debian.package_of(soname, device)
+        if package and not any(own.startswith(stem) for own in bundled_names(wheel)):
+            yield package
+
+
+def _soname(name: str, device: Device) -> str | None:
+    """The full name of a library that is given as "usb", "libusb.so" or "libusb.so.0"."""
+    if ".so." in name:
+        return name
+    stem = name.removesuffix(".so").removeprefix("lib") if name.endswith(".so") else name
+    return debian.soname_of(stem, device)
+
+
+@hookimpl
+def wheelhook_planned(
+    plan: Plan, wheels: Sequence[Wheel], beside: Sequence[Wheel]
+) -> Iterator[Verdict]:
+    for wheel, sonames in _missing(wheels, beside, plan.device):
+        for soname in sonames:
+            if warning := _warning(wheel, soname, plan.device):
+                yield warning
+
+
+def _warning(wheel: Wheel, soname: str, device: Device) -> Verdict | None:
+    """A warning of a missing library, unless the apt list says all that is known."""
+    listed = [
+        package
+        for package in wheel.file.apt
+        if is_debian_package(package) and not debian.lacks_package(device, package)
+    ]
+    package = debian.package_of(soname, device) or debian.holder(soname, listed)
+    if not package:
+        search = f"apt-file search {shlex.quote(soname)}"
+        message = f"needs {soname}, which no wheel brings; `{search}` finds its package"
+        hint = f"install the package that `{search}` finds"
+    elif device.root is not None:
+        message = f"needs {soname}, which is missing; it is in {package}"
+        hint = f"sudo apt install {package}"
+    else:
+        return None
+    return Verdict("library", message, Effect.WARN, hint, project=wheel.file.name)

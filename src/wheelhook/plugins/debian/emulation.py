@@ -1,0 +1,129 @@
+"""Works out how this machine can run a root's programs, or why it can't."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wheelhook.devices.advice import advice, why_no_apt, why_not_linux
+from wheelhook.devices.machine import Command, script_command
+from wheelhook.plugins.debian.architectures import ARM64, ARMHF, Architecture, kernels_architecture
+
+_SYSTEM_TABLE = "/proc/sys/fs/binfmt_misc"
+
+
+class Method(enum.Enum):
+    """How a root's programs get run."""
+
+    NATIVE = enum.auto()
+    #: By qemu, from a binfmt_misc table of the namespace's own. That needs Linux 6.7.
+    OWN_TABLE = enum.auto()
+    #: By whatever the machine has registered.
+    SYSTEM_TABLE = enum.auto()
+
+
+class Emulation(NamedTuple):
+    """The `method` that works here, or else the `obstacle`: what is missing, and how to get it.
+
+    The system's table may expect its emulator inside the root, at `interpreter`.
+    """
+
+    method: Method | None = None
+    obstacle: str = ""
+    interpreter: str = ""
+
+
+def enter_command(plan: dict[str, Any]) -> Command:
+    """The command that has enter_script.py carry out a plan."""
+    defaults = {"root": None, "binfmt": None, "is_32_bit": False, "network": False}
+    # Even the first process gets none of our variables: the command could read them in /proc.
+    variables = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+    variables["PLAN"] = json.dumps({**defaults, **plan})  # any user could read an argument
+    return Command(script_command("enter_script.py"), "/", variables)
+
+
+def binfmt_rule(architecture: Architecture, emulator: str) -> str:
+    """A rule that hands the architecture's little-endian ELF programs to `emulator`."""
+    elf_class = architecture.bits // 32
+    magic = b"\x7fELF" + bytes([elf_class, 1, 1, *[0] * 9, 2, 0, architecture.elf_machine, 0])
+    # Any OS ABI, and position-independent programs too.
+    mask = bytes([*[255] * 7, 0, *[255] * 8, 254, 255, 255, 255])
+    escaped = ["".join(f"\\x{byte:02x}" for byte in part) for part in (magic, mask)]
+    # F has the kernel open the emulator now, so that it need not be in the root.
+    return "|".join(["", architecture.qemu, "M", "", *escaped, emulator, "F"])
+
+
+@functools.cache
+def find_emulation(architecture: Architecture) -> Emulation:
+    """Look at this machine, before anything is downloaded."""
+    if obstacle := why_not_linux() or _no_compilers() or why_no_apt() or _no_namespaces():
+        return Emulation(obstacle=obstacle)
+    own = kernels_architecture()
+    if own == architecture or ((own, architecture) == (ARM64, ARMHF) and _runs_32_bit_code()):
+        return Emulation(Method.NATIVE)
+    if not _failure({"binfmt": binfmt_rule(architecture, "/bin/sh")}):
+        return Emulation(Method.OWN_TABLE)
+    return _by_system_table(architecture)
+
+
+def _no_compilers() -> str | None:
+    if kernels_architecture() is None:
+        return f"Debian has no compilers that run on {os.uname().machine}. Use a PC, or a newer Pi"
+    return None
+
+
+def _no_namespaces() -> str | None:
+    failure = _failure({})
+    if not failure:
+        return None
+    if _read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
+        cure = "Run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+    elif _read("/proc/sys/kernel/unprivileged_userns_clone") == "0":
+        cure = "Run: sudo sysctl kernel.unprivileged_userns_clone=1"
+    elif _read("/proc/sys/user/max_user_namespaces") == "0":
+        cure = "Run: sudo sysctl user.max_user_namespaces=10000"
+    else:
+        cure = (
+            "In Docker, pass --security-opt seccomp=unconfined --security-opt apparmor=unconfined"
+        )
+    return f"this machine allows no user namespace ({failure}). {cure}"
+
+
+def _runs_32_bit_code() -> bool:
+    # Many 64-bit ARM servers can't, and Debian's armhf libraries won't load with 16 KiB pages.
+    return os.sysconf("SC_PAGE_SIZE") == 4096 and not _failure({"is_32_bit": True})
+
+
+def _by_system_table(architecture: Architecture) -> Emulation:
+    registered = _read(f"{_SYSTEM_TABLE}/qemu-{architecture.qemu}")
+    found = re.match(r"enabled\ninterpreter (/.*)\nflags: (\w*)", registered)
+    if found:
+        return Emulation(Method.SYSTEM_TABLE, interpreter="" if "F" in found[2] else found[1])
+    obstacle = (
+        f"nothing here runs {architecture.name} programs: a namespace has a binfmt_misc table "
+        f"of its own only from Linux 6.7, and the system's lacks qemu. {advice().qemu}"
+    )
+    return Emulation(obstacle=obstacle)
+
+
+def _failure(plan: dict[str, Any]) -> str | None:
+    arguments, _, variables, *_ = enter_command(plan)
+    done = subprocess.run(
+        arguments, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    if not done.returncode:
+        return None
+    return done.stderr.strip().rpartition("] ")[2] or "it failed"
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""

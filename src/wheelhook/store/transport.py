@@ -1,0 +1,137 @@
+"""A requests session that can be cancelled, and decides credentials, proxy and trust per hop."""
+
+import base64
+import contextlib
+import functools
+import queue
+import re
+import socket
+import ssl
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import HTTPResponse
+from urllib3.connection import HTTPConnection
+from urllib3.exceptions import InsecureRequestWarning
+from urllib3.util import create_urllib3_context
+
+from wheelhook.model.urls import Login, split_login
+from wheelhook.store.threads import on_cancel, start_thread
+from wheelhook.version import __version__
+
+
+class _Cancellable(HTTPConnection):
+    def connect(self) -> None:
+        """Connect in a thread that can be left behind, since nothing interrupts a name look-up."""
+        outcome: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+        connect = super().connect
+
+        def attempt() -> None:
+            try:
+                connect()
+                outcome.put(None)
+            except Exception as error:
+                outcome.put(error)
+
+        with on_cancel(lambda: outcome.put(None)):
+            if not start_thread(attempt):
+                attempt()
+            if error := outcome.get():
+                raise error
+
+    def getresponse(self) -> HTTPResponse:  # type: ignore[override]
+        with on_cancel(self._hang_up):
+            return super().getresponse()
+
+    def _hang_up(self) -> None:
+        with contextlib.suppress(OSError, AttributeError):  # it is closed already
+            self.sock.shutdown(socket.SHUT_RDWR)
+
+
+@functools.cache
+def cancellable_class(usual: type[HTTPConnection]) -> type[HTTPConnection]:
+    """A pool's own kind of connection, plain, TLS or SOCKS, made cancellable."""
+    return type(usual.__name__, (_Cancellable, usual), {})
+
+
+class _PerHopAdapter(HTTPAdapter):
+    def __init__(self, connections: int, options_for: Callable[[str], dict[str, Any]]) -> None:
+        super().__init__(pool_maxsize=connections)
+        self._options_for = options_for
+        self._silenced: set[str] = set()
+        self._lock = threading.Lock()
+        self._contexts: dict[object, ssl.SSLContext] = {}
+
+    def send(
+        self, request: requests.PreparedRequest, *args: Any, **kwargs: Any
+    ) -> requests.Response:
+        request.url = split_login(request.url or "")[0]
+        options = self._options_for(request.url)
+        request.headers.pop("Authorization", None)
+        if login := options.pop("login"):
+            request.headers["Authorization"] = _authorization(login)
+        if not options["verify"] and request.url.startswith("https:"):
+            self._silence_warning(urlsplit(request.url).hostname or "")
+        return super().send(request, *args, **{**kwargs, **options})
+
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        pool.ConnectionCls = cancellable_class(type(pool).ConnectionCls)
+        return pool
+
+    def build_connection_pool_key_attributes(
+        self, request: requests.PreparedRequest, verify: Any, cert: Any = None
+    ) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
+        if verify is True and host["scheme"] == "https":
+            return host, {"cert_reqs": "CERT_REQUIRED", "ssl_context": self._usual_trust(cert)}
+        return host, pool
+
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        if verify is not True:  # else each connection would load certifi's bundle again
+            super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+
+    def _usual_trust(self, client_cert: str | None) -> ssl.SSLContext:
+        """The system's certificate store, as in pip, and certifi's for systems that have none."""
+        with self._lock:
+            if client_cert not in self._contexts:
+                context = create_urllib3_context()
+                context.load_default_certs()
+                context.load_verify_locations(requests.utils.DEFAULT_CA_BUNDLE_PATH)
+                if client_cert:
+                    context.load_cert_chain(client_cert)
+                self._contexts[client_cert] = context
+            return self._contexts[client_cert]
+
+    def _silence_warning(self, host: str) -> None:
+        """Drop urllib3's warning about one host, which the user chose to trust."""
+        # Once only: adding a filter again removes it for a moment, while other threads send.
+        with self._lock:
+            if host not in self._silenced:
+                warnings.filterwarnings("ignore", f".*'{re.escape(host)}'", InsecureRequestWarning)
+                self._silenced.add(host)
+
+
+def _authorization(login: Login | str) -> str:
+    if isinstance(login, str):
+        return f"Bearer {login}"
+    credentials = base64.b64encode(":".join(login).encode()).decode()
+    return f"Basic {credentials}"
+
+
+def new_session(connections: int, options_for: Callable[[str], dict[str, Any]]) -> requests.Session:
+    """A session that asks `options_for` about each URL: its `login`, and options for `send`."""
+    session = requests.Session()
+    session.trust_env = False  # `options_for` reads the environment, once per host
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    session.headers["User-Agent"] = f"wheelhook/{__version__} Python/{python}"
+    adapter = _PerHopAdapter(connections, options_for)
+    session.mount("http://", adapter)
+    session.mount("https://", adapter)
+    return session

@@ -1,1 +1,0 @@
-"""Imports packages as the device would, before the environment changes."""
