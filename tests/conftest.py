@@ -6,10 +6,9 @@ import os
 from typing import NamedTuple
 
 import pytest
+from command_line import run_command
 from hypothesis import settings
 from support import BIN, make_venv
-
-from wheelhook.cli.main import run as run_command
 
 pytest_plugins = ["wheelhook.testing"]
 
@@ -87,7 +86,7 @@ def cli(indexes, capsys):
     """Runs a command in this process, and checks its exit status."""
 
     def call(*arguments, status=0):
-        actual = run_command(list(map(str, arguments)))
+        actual = run_command(*arguments)
         outcome = Outcome(*capsys.readouterr())
         assert actual == status, outcome.out + outcome.err
         return outcome

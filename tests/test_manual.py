@@ -5,13 +5,22 @@ import shlex
 import sys
 from pathlib import Path
 
-import click
 import pytest
-from support import ROOT, ZERO, attempt, install_plugin, installed, make_venv, run, write
+from command_line import parse
+from support import (
+    ROOT,
+    ZERO,
+    attempt,
+    command_names,
+    install_plugin,
+    installed,
+    make_venv,
+    run,
+    write,
+)
 
-from wheelhook.cli.main import wheelhook
+from wheelhook import Session
 from wheelhook.formats.settings import REPEATED, SINGLE
-from wheelhook.plugins.manager import BUILT_IN
 
 DOCS = ROOT / "plugin_docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
@@ -33,14 +42,11 @@ def test_every_command_in_the_manual_parses():
     text = "\n".join(
         block for page in PAGES for block in blocks(page, "sh", "console", "dockerfile", "ini")
     )
-    names = "|".join(wheelhook.list_commands(None))
+    names = "|".join(command_names())
     lines = re.findall(rf"(?m)(?:^|[ /])wheelhook(?:\.pyz)? ((?:{names})\b[^&\n]*)", text)
     assert len(lines) > 25
-    for name, *arguments in map(shlex.split, lines):
-        command = wheelhook.get_command(click.Context(wheelhook), name)
-        if isinstance(command, click.Group):
-            command = command.commands[arguments.pop(0)]
-        command.make_context(name, arguments)
+    for line in lines:
+        assert parse(*shlex.split(line)), line
 
 
 def test_the_quick_start_is_the_readmes_walk():
@@ -55,11 +61,10 @@ def test_the_references_leave_nothing_out():
         missing("reference/settings.md", [key.replace("_", "-") for key in [*SINGLE, *REPEATED]])
         == []
     )
-    assert missing("reference/commands.md", wheelhook.list_commands(None)) == []
-    of_builds = [name for name, module in BUILT_IN.items() if re.match("remed|toolch", module)]
-    rules = [name for name, module in BUILT_IN.items() if "sources" not in module]
-    assert missing("reference/hooks.md", of_builds) == []
-    assert missing("selection.md", set(rules) - set(of_builds)) == []
+    assert missing("reference/commands.md", command_names()) == []
+    plugins = Session(ZERO, read_config=False).plugins()
+    names = [plugin.name for plugin in plugins if "wheelhook_sources" not in plugin.hooks]
+    assert names and missing("reference/hooks.md", missing("selection.md", names)) == []
 
 
 @pytest.mark.rest

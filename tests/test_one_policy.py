@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from command_line import run_command
 from support import MANY_64, PI5, attempt, command_names, installed, make_venv, site_of, write
 
 from wheelhook import Requirements, Session, WheelhookError
-from wheelhook.cli.main import run as run_command
 from wheelhook.testing import build_sdist, build_wheel
 
 # The inputs are a wheel, a dependency, a replacement, an sdist, a build's tool, a path, a URL, a
@@ -77,7 +77,7 @@ class Input(NamedTuple):
 def wheelhook(*arguments):
     """The exit status of a command in this process, and what it said."""
     with contextlib.redirect_stderr(io.StringIO()) as said:
-        return run_command(list(map(str, arguments))), said.getvalue()
+        return run_command(*arguments), said.getvalue()
 
 
 def prepare(*arguments):

@@ -1,7 +1,9 @@
 """`Session.cancel`, and an exception in `on_event`."""
 
 import contextlib
+import fcntl
 import itertools
+import os
 import random
 import signal
 import socket
@@ -14,7 +16,6 @@ from support import installed, packages_in, site_of
 from werkzeug import Response
 
 from wheelhook import CancelledError, hookimpl
-from wheelhook.store.disk import folder_lock
 
 OLD = {"app": "1.0 pypi", "lib0": "1.0 pypi"}
 NEW = {"app": "2.0 pypi", "slow": "1.0 built", **{f"lib{n}": "2.0 pypi" for n in range(4)}}
@@ -165,9 +166,13 @@ def test_builds_end_with_all_their_processes(venv_session, pypi, left_behind):
 @pytest.mark.timeout(60)
 def test_another_installer_is_not_waited_for(venv_session, python):
     events = []
-    with folder_lock(str(site_of(python))):
+    folder = os.open(site_of(python), os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)  # as a wheelhook of any release takes its turn
         session = venv_session(on_event=events.append)
         cancelled_while(session, lambda: "wait" in [event.phase for event in events])
+    finally:
+        os.close(folder)
 
 
 def test_a_signal_handler_may_cancel_and_the_session_stays_cancelled(make_session, pypi, site):

@@ -6,13 +6,11 @@ import tarfile
 import zipfile
 
 import pytest
-from support import BIN, ZERO, attempt, write
+from support import BIN, ZERO, attempt, installed, write
 
-from wheelhook import hookimpl
-from wheelhook.model.errors import VerificationError
+from wheelhook import VerificationError, hookimpl
 from wheelhook.planning.building.log import BuildLog
-from wheelhook.planning.building.sources import extract
-from wheelhook.testing import build_sdist
+from wheelhook.testing import Built, build_sdist
 
 # Compiles a file by its full path, as Meson does, and packs it with the clock's date.
 COMPILING = (
@@ -28,6 +26,14 @@ COMPILING = (
     "bill = os.getcwd().encode(); files['lib-1.0.dist-info/sboms/lib.json'] = bill; "
     "new = zipfile.ZipFile(path, 'w'); [new.writestr(*file) for file in files.items()]; new.close()"
 )
+
+
+def unpacked(sdist):
+    """The folder of an sdist's project."""
+    with tarfile.open(fileobj=io.BytesIO(sdist.data)) as archive:
+        for member in archive:
+            write(f"mine/{member.name}", archive.extractfile(member).read())
+    return f"mine/{sdist.filename.removesuffix('.tar.gz')}"
 
 
 def test_two_caches_build_the_same_bytes(cli, pypi, tmp_path):
@@ -75,7 +81,7 @@ def test_a_plugins_settings_and_the_users_flags_are_part_of_the_key(
 
 
 def test_a_users_own_folder_is_patched_only_as_a_copy(make_session, tmp_path):
-    folder = extract(str(build_sdist("lib", before="open('patch')").save(tmp_path)), "", "mine")
+    folder = unpacked(build_sdist("lib", before="open('patch')"))
     options = {"plugins": [Patcher()], "plugin": {"patcher": {"word": "a"}}}
     assert make_session(device=None, **options).resolve(f"./{folder}").packages
     assert not os.path.exists(f"{folder}/patch")
@@ -85,7 +91,7 @@ def test_a_users_own_folder_is_patched_only_as_a_copy(make_session, tmp_path):
 def test_a_recipe_applies_however_the_project_is_named(cli, pypi, tmp_path, form):
     sdist = pypi.sdist("lib", before="assert config_settings == {'bus': ['i2c', 'spi']}")
     archive = sdist.save(tmp_path)
-    folder = extract(str(archive), "", "mine")
+    folder = unpacked(sdist)
     if form == "setup.py":
         os.remove(f"{folder}/PKG-INFO")
         write(f"{folder}/setup.py", "Extension(name='other')\nsetup(x=f(1),\n name='Lib')")
@@ -94,29 +100,37 @@ def test_a_recipe_applies_however_the_project_is_named(cli, pypi, tmp_path, form
     assert cli("install", named, "--build", "lib", "--dry-run", "--json").json["packages"]
 
 
-def archive_with_links(tmp_path, links):
-    with tarfile.open(tmp_path / "a.tar", "w") as archive:
-        archive.addfile(tarfile.TarInfo("lib/shared/font.txt"))
+def sdist_with_links(links, before="pass"):
+    plain, buffer = build_sdist("lib", before=before), io.BytesIO()
+    with (
+        tarfile.open(fileobj=io.BytesIO(plain.data)) as original,
+        tarfile.open(fileobj=buffer, mode="w:gz") as archive,
+    ):
+        for member in original:
+            archive.addfile(member, original.extractfile(member))
+        archive.addfile(tarfile.TarInfo("lib-1.0/shared/font.txt"))
         for name, target in links.items():
-            member = tarfile.TarInfo(f"lib/{name}")
+            member = tarfile.TarInfo(f"lib-1.0/{name}")
             member.type, member.linkname = tarfile.SYMTYPE, target
             archive.addfile(member)
-    (tmp_path / "out").mkdir()
-    return str(tmp_path / "a.tar"), "a.tar", str(tmp_path / "out")
+    return Built(plain.filename, buffer.getvalue())
 
 
-def test_links_inside_an_sdist_are_kept(tmp_path):
-    top = extract(*archive_with_links(tmp_path, {"src/fonts": "../shared", "later": "made"}))
-    assert os.path.exists(f"{top}/src/fonts/font.txt") and os.readlink(f"{top}/later") == "made"
+def test_links_inside_an_sdist_are_kept(make_session, pypi, site):
+    check = "import os; open('src/fonts/font.txt'); assert os.readlink('later') == 'made'"
+    pypi.add(sdist_with_links({"src/fonts": "../shared", "later": "made"}, check))
+    make_session(None, build=["lib"]).install("lib")
+    assert installed(site) == {"lib": "1.0 built"}
 
 
 @pytest.mark.parametrize(
     "links", [{"a": "/etc"}, {"a": "..", "b": "a/.."}, {"a": "../..", "a/planted": "x"}]
 )
-def test_a_link_that_leads_out_of_an_sdist_is_refused(tmp_path, links):
+def test_a_link_that_leads_out_of_an_sdist_is_refused(make_session, pypi, tmp_path, links):
+    pypi.add(sdist_with_links(links))
     with pytest.raises(VerificationError, match="is refused"):
-        extract(*archive_with_links(tmp_path, links))
-    assert not os.path.lexists(tmp_path / "planted")
+        make_session(None, build=["lib"]).install("lib")
+    assert not [folder for folder, _, names in os.walk(tmp_path) if "planted" in names]
 
 
 def test_an_unconfined_build_for_another_device_is_announced_first(indexes, pypi):

@@ -259,3 +259,19 @@ def test_cures_add_up_and_then_run_out(make_session, source, attempts):
 def test_a_log_that_is_one_long_word_is_read(unit):
     log = unit * (2**18 // len(unit)) + "\nsh: swig: not found"
     assert next(missing_in(log)).name == "swig"
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("src/a.c:9:10: fatal error: sys/prctl.h: No such file or directory", "sys/prctl.h"),
+        ("/usr/bin/ld: cannot find -lcap: No such file or directory", "cap"),
+        ("Package dbus-1 was not found in the pkg-config search path.", "dbus-1"),
+        ('meson.build:3: ERROR: Dependency "cairo" not found, tried pkgconfig', "cairo"),
+        ("error: command 'swig' failed: No such file or directory", "swig"),
+        ("Error: pg_config executable not found.", "pg_config"),
+    ],
+)
+def test_a_log_shows_what_a_build_lacked(line, name):
+    log = f"checking for optional.h was not found\n{line}\n"
+    assert next(missing_in(log)).name == name

@@ -8,7 +8,6 @@ import pytest
 from support import BIN, PI4, PI5, V7, ZERO, attempt, elf, installed
 
 from wheelhook import NoFitError, hookimpl
-from wheelhook.plugins.remedies.missing_files import missing_in
 from wheelhook.testing import Built, build_sdist, build_wheel
 
 
@@ -93,19 +92,3 @@ def test_a_plugins_wheel_is_verified_like_any_other(make_session, pypi):
     pypi.sdist("gpio")
     with pytest.raises(NoFitError, match="was built, but does not fit"):
         make_session(plugins=[Farm("x86_64")], build=["gpio"]).resolve("gpio")
-
-
-@pytest.mark.parametrize(
-    ("line", "name"),
-    [
-        ("src/a.c:9:10: fatal error: sys/prctl.h: No such file or directory", "sys/prctl.h"),
-        ("/usr/bin/ld: cannot find -lcap: No such file or directory", "cap"),
-        ("Package dbus-1 was not found in the pkg-config search path.", "dbus-1"),
-        ('meson.build:3: ERROR: Dependency "cairo" not found, tried pkgconfig', "cairo"),
-        ("error: command 'swig' failed: No such file or directory", "swig"),
-        ("Error: pg_config executable not found.", "pg_config"),
-    ],
-)
-def test_a_log_shows_what_a_build_lacked(line, name):
-    log = f"checking for optional.h was not found\n{line}\n"
-    assert next(missing_in(log)).name == name

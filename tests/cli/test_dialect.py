@@ -2,14 +2,16 @@
 
 import json
 import os
+import pty
 import re
+import subprocess
 import sys
 
 import click
 import pytest
+from command_line import parse
 from support import PI5, attempt, installed, make_venv, run, site_of, write
 
-from wheelhook.cli.install import install
 from wheelhook.gateway.installers.arguments import CommandLine
 from wheelhook.testing import build_sdist
 
@@ -34,7 +36,7 @@ def test_every_install_option_is_honoured_accepted_or_answered(installer, reques
     for name in options.keys() - {"-h", "--help"}:
         words = ["lib", name, *(["value"] if options[name] else [])]
         try:
-            assert install.make_context("install", words).params["packages"] == ("lib",), name
+            assert parse("install", *words)["packages"] == ("lib",), name
         except click.UsageError as error:
             assert re.match(
                 rf"wheelhook has no {name}\. (Use|Name|Set|Run|Write|Drop) ", error.message
@@ -168,14 +170,20 @@ def test_a_backend_gets_its_own_settings_and_the_commands(cli, pypi, tmp_path):
     assert json.loads((tmp_path / "two").read_text()) == {"b": "--x=y"}
 
 
-def test_no_input_asks_nothing_on_a_terminal(cli, pypi, monkeypatch):
+@pytest.mark.parametrize(("flags", "is_asked"), [(["--no-input"], False), ([], True)])
+def test_no_input_asks_nothing_on_a_terminal(indexes, pypi, flags, is_asked):
     pypi.sdist("lib")
-    offers = []
-    monkeypatch.setattr("wheelhook.cli.suggestion.offer", lambda *arguments: offers.append(1))
-    cli("install", "lib", "--dry-run", "--no-input", status=1)
-    assert offers == []
-    cli("install", "lib", "--dry-run", status=1)
-    assert offers == [1]
+    ours, theirs = pty.openpty()
+    os.write(ours, b"n\n")
+    command = ["wheelhook", "install", "lib", "--dry-run", *flags]
+    done = subprocess.run(command, stdin=theirs, stderr=theirs, timeout=120)
+    os.close(theirs)
+    shown = b""
+    with open(ours, "rb", buffering=0) as screen, pytest.raises(OSError, match="Input/output"):
+        while True:
+            shown += screen.read(4096)
+    assert done.returncode == 1 and b"--build lib" in shown
+    assert (b"Run that now?" in shown) == is_asked
 
 
 def test_pips_variables_and_files_are_read_as_pip_reads_them(cli, pypi, site, monkeypatch):

@@ -12,9 +12,8 @@ from packaging import tags
 from support import DATA, PI4, ZERO, attempt, elf, known_devices, named_device, write
 
 from wheelhook import InputError, Session
-from wheelhook.devices.boards import parse_device
 from wheelhook.devices.probe import device_from_facts
-from wheelhook.devices.system import has_library, missing_packages
+from wheelhook.toolkit import has_library
 
 ZERO_CPU = (
     "model name\t: ARMv6-compatible processor rev 7 (v6l)\n"
@@ -23,6 +22,11 @@ ZERO_CPU = (
 PI2_CPU = "Features\t: half thumb neon vfpv4 lpae\nCPU architecture: 7\n"
 PI4_CPU = "Features\t: half thumb neon vfpv4 lpae crc32\nCPU architecture: 7\n"
 PC_CPU = "vendor_id\t: GenuineIntel\n"
+
+
+def read_back(facts):
+    """The device in a file that holds these facts."""
+    return named_device(str(write("board.json", json.dumps(facts))))
 
 
 def probed(uname, cpuinfo, binary="v6", **changes):
@@ -151,10 +155,8 @@ def test_a_bare_python_version_means_patch_zero(cli):
 
 
 def test_every_device_survives_being_saved():
-    assert all(
-        parse_device(json.dumps(device.to_json()), "board.json") == device
-        for device in known_devices()
-    )
+    devices = known_devices()
+    assert devices and [read_back(device.to_json()) for device in devices] == list(devices)
 
 
 def test_a_saved_probe_is_another_machine_even_in_utf16(cli):
@@ -172,7 +174,7 @@ def test_a_saved_probe_is_another_machine_even_in_utf16(cli):
 )
 def test_a_later_or_incomplete_device_file_is_refused(change, said):
     with pytest.raises(InputError, match=said):
-        parse_device(json.dumps(named_device(ZERO).to_json() | change), "board.json")
+        read_back(named_device(ZERO).to_json() | change)
 
 
 @pytest.mark.parametrize(
@@ -186,10 +188,12 @@ def test_a_later_or_incomplete_device_file_is_refused(change, said):
 )
 def test_a_wrong_value_in_a_device_file_is_refused_by_its_key(key, value):
     with pytest.raises(InputError, match=f'board.json: "{key}" can.t be .*: it takes'):
-        parse_device(json.dumps(named_device(ZERO).to_json() | {key: value}), "board.json")
+        read_back(named_device(ZERO).to_json() | {key: value})
 
 
-def test_dpkg_counts_under_t64_names_but_not_for_other_architectures(tmp_path):
+def test_dpkg_counts_under_t64_names_but_not_for_other_architectures(
+    make_session, piwheels, tmp_path
+):
     stanzas = [
         ("libssl3t64", "installed", "armhf"),
         ("libgl1", "installed", "amd64"),
@@ -201,7 +205,8 @@ def test_dpkg_counts_under_t64_names_but_not_for_other_architectures(tmp_path):
     )
     write("var/lib/dpkg/status", text)
     device = replace(named_device(PI4), root=str(tmp_path))
-    assert missing_packages(device, ["libssl3", "libgl1", "libgomp1"]) == ("libgl1", "libgomp1")
+    piwheels.wheel("lib", apt=["libssl3", "libgl1", "libgomp1"])
+    assert make_session(device).resolve("lib").apt == ("libgl1", "libgomp1")
 
 
 def test_a_library_counts_only_if_it_is_for_the_device(tmp_path):

@@ -4,16 +4,12 @@ import os
 import pty
 import shlex
 import subprocess
-from datetime import timedelta
+from datetime import date, timedelta
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from packaging.version import Version
 from support import MANY_64, PI4, PI5, V7, downloads, installed, write
 
 from wheelhook import InputError, NoFitError, Recipe, hookimpl
-from wheelhook.planning.reasons import in_words, series
 from wheelhook.testing import build_wheel
 
 
@@ -56,6 +52,11 @@ def stop(session, *requirements, **options):
         ("1.9", "2024-06-01", "2.0", False),
         ("1.2", "2015-01-01", "1.3", False),
         ("0.2.0", "2015-01-01", "0.2.9", False),
+        ("0.0.1", "2015-01-01", "0.0.2", True),
+        ("0.0.1", "2015-01-01", "0.1", True),
+        ("0.1", "2015-01-01", "1", True),
+        ("0.0.1", "2015-01-01", "0.0.1.9.9", False),
+        ("3", "2015-01-01", "3.0.0.1", False),
     ],
 )
 def test_stale_means_a_year_older_and_an_earlier_series(
@@ -71,21 +72,13 @@ def test_stale_means_a_year_older_and_an_earlier_series(
         assert f"not {newer}" in plan.warnings[0].message
 
 
-@given(st.lists(st.integers(0, 3), min_size=1, max_size=4), st.lists(st.integers(0, 9), max_size=3))
-def test_numbers_after_the_first_that_counts_never_change_the_series(start, rest):
-    def version(numbers):
-        return Version(".".join(map(str, numbers)))
-
-    assert series(version([*start, 1, *rest])) == series(version([*start, 1]))
-    assert series(version([0, *start, 1])) != series(version([*start, 1]))
-
-
-def test_ages_are_put_in_round_words():
-    assert [in_words(timedelta(days)) for days in (20, 400, 1200)] == [
-        "20 days",
-        "13 months",
-        "3 years",
-    ]
+@pytest.mark.parametrize(
+    ("days", "words"), [(20, "20 days"), (400, "13 months"), (1200, "3 years")]
+)
+def test_ages_are_put_in_round_words(make_session, pypi, days, words):
+    wheel(pypi, "lib", "1.0", date(2025, 6, 1) - timedelta(days))
+    source(pypi, "lib", "2.0", "2025-06-01")
+    assert f"{words} older" in str(stop(make_session(max_fallback="7 days"), "lib"))
 
 
 @pytest.mark.usefixtures("pins")

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
 from support import PI4, PI5, V7, elf, installed, write
 
 from wheelhook import Environment, NoFitError
-from wheelhook.devices.boards import board_of_model
-from wheelhook.model.requirements import Requirement, repaired_specifiers
 from wheelhook.testing import build_wheel
+from wheelhook.toolkit import repaired_specifiers
 
 OLD_API = b"\0_ARRAY_API\0numpy.core._multiarray_umath\0"
 
@@ -273,22 +273,6 @@ class TestStandIns:
 
 
 @pytest.mark.parametrize(
-    ("model", "board"),
-    [
-        ("Raspberry Pi 5 Model B Rev 1.0\0", "pi5"),
-        ("Raspberry Pi 500 Rev 1.0", "pi5"),
-        ("Raspberry Pi Compute Module 5 Lite Rev 1.0", "pi5"),
-        ("Raspberry Pi Zero 2 W Rev 1.0", "pi-zero-2"),
-        ("Raspberry Pi Zero W Rev 1.1", "pi-zero"),
-        ("Raspberry Pi Model B Plus Rev 1.2", "pi1"),
-        ("Radxa ROCK 5B", ""),
-    ],
-)
-def test_the_board_is_read_from_the_device_tree(model, board):
-    assert board_of_model(model) == board
-
-
-@pytest.mark.parametrize(
     ("written", "meant"),
     [
         ("lib (>=5.1.*)", "lib>=5.1"),
@@ -300,7 +284,7 @@ def test_the_board_is_read_from_the_device_tree(model, board):
     ],
 )
 def test_old_specifiers_are_read_as_meant(written, meant):
-    assert Requirement.parse(repaired_specifiers(written)) == Requirement.parse(meant)
+    assert Requirement(repaired_specifiers(written)) == Requirement(meant)
 
 
 @given(

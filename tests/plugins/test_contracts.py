@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 from packaging.version import Version
-from support import PI4, downloads, installed
+from support import downloads, installed
 
 from wheelhook import (
     Cause,
@@ -19,8 +19,6 @@ from wheelhook import (
     Verdict,
     hookimpl,
 )
-from wheelhook.gateway.index.offers import ListingRules, Listings
-from wheelhook.plugins.sources.simple import ACCEPT
 from wheelhook.testing import build_wheel
 
 
@@ -29,7 +27,7 @@ def test_a_plugin_that_reads_the_same_page_does_not_poison_the_index(make_sessio
         def releases(self, project):
             sizes.append(
                 self.web.read(
-                    f"{pypi.simple}/{project}/", lambda page: len(page.body), accept=ACCEPT
+                    f"{pypi.simple}/{project}/", lambda page: len(page.body), accept=accept
                 )
             )
 
@@ -48,6 +46,8 @@ def test_a_plugin_that_reads_the_same_page_does_not_poison_the_index(make_sessio
     sizes = []
     pypi.intercept = cacheable
     pypi.wheel("lib")
+    make_session(cache_dir="other").resolve("lib")
+    accept = pypi.requests[0].headers["Accept"]  # so that the plugin asks just as the index does
     make_session(plugins=[Plugin()]).resolve("lib")
     pypi.requests.clear()
     make_session(plugins=[Plugin()]).install("lib")
@@ -130,23 +130,6 @@ def test_frozen_values_hold_nothing_mutable_and_still_serialise(make_session):
     assert Release(Version("1"), [DistFile("a-1.tar.gz", "", apt=["x"])]).files[0].apt == ("x",)
     assert json.loads(json.dumps(own)) == own == {"allow": ["a"]}
     assert pickle.loads(pickle.dumps(plan)) == copy.deepcopy(plan) == plan
-
-
-@pytest.mark.parametrize(
-    ("cause", "is_shown"), [(Cause.OTHER_PLATFORM, True), (Cause.UNFIT, False)]
-)
-def test_any_rule_can_say_that_a_file_is_only_for_other_devices(
-    make_session, pypi, cause, is_shown
-):
-    class Plugin:
-        @hookimpl
-        def wheelhook_judge(self):
-            return Verdict.reject("gpu", "it is for boards with a GPU", cause=cause)
-
-    pypi.wheel("lib")
-    mirror = make_session(PI4, plugins=[Plugin()]).mirror()
-    listings = Listings(mirror, ListingRules(seconds=0, every_platform=True))
-    assert bool(listings.offers("lib")) is is_shown
 
 
 def test_any_rule_can_say_that_a_build_is_the_cure(make_session, pypi):

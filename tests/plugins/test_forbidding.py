@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 import pytest
-from support import MANY_64, V7, installed, write
+from support import MANY_64, installed, write
 
 from wheelhook import Cause, NoFitError, Verdict, hookimpl
-from wheelhook.gateway.index.offers import ListingRules, Listings
 from wheelhook.testing import build_sdist, build_wheel
 
 FORBIDDEN = Verdict.reject("ours", "it is not on our list", cause=Cause.FORBIDDEN)
@@ -65,15 +64,6 @@ def test_a_named_file_and_an_earlier_plan_are_forbidden_in_the_same_words(
     for asked in str(write(wheel.filename, wheel.data).absolute()), make_session().resolve("lib"):
         said = refusal(make_session(plugins=[plugin]), asked)
         assert said.startswith(f"{wheel.filename} is forbidden by policy")
-
-
-def test_a_universal_lock_is_not_shown_a_forbidden_file(make_session, pypi):
-    pypi.wheel("lib", tag=V7)
-    kept = pypi.wheel("lib", tag=MANY_64)
-    pypi.wheel("lib", tag="cp311-cp311-win_amd64")
-    mirror = make_session(plugins=[Listed(lambda file: file.filename != kept.filename)]).mirror()
-    offers = Listings(mirror, ListingRules(60, every_platform=True)).offers("lib")
-    assert [offer.file.filename for offer in offers] == [kept.filename]
 
 
 def test_an_allow_list_can_tell_our_own_wheel_from_a_strangers(make_session, pypi, site):

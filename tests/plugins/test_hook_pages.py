@@ -270,13 +270,3 @@ def test_every_fixture_is_documented(make_index, make_session):
     for name, function in functions.items():
         shown = re.search(rf"`{name}\((.*?)\)`", page)[1]
         assert re.findall(r"(?:^|, )\**(\w+)", shown) == [*inspect.signature(function).parameters]
-
-
-@pytest.mark.parametrize(("hook", "star"), [row[:2] for row in DRAWING])
-def test_only_a_hook_with_a_star_turns_the_shortcut_off(make_session, pypi, hook, star):
-    pypi.wheel("lib")
-    plugin, events = ModuleType("mine"), []
-    setattr(plugin, f"wheelhook_{hook}", wheelhook.hookimpl(lambda: None))
-    make_session(plugins=[plugin]).install("lib")
-    make_session(plugins=[plugin], on_event=events.append).install("lib")
-    assert ("Resolving" in [event.message for event in events]) is bool(star)

@@ -29,3 +29,19 @@ def test_a_device_with_no_board_does_not_claim_to_be_a_pi():
     (cpuinfo,) = hardware_files(named_device("armv6l:bookworm")).values()
     assert b"ARMv6" in cpuinfo
     assert b"Raspberry" not in cpuinfo
+
+
+@pytest.mark.parametrize(
+    ("model", "board"),
+    [
+        ("Raspberry Pi 5 Model B Rev 1.0\0", "pi5"),
+        ("Raspberry Pi 500 Rev 1.0", "pi5"),
+        ("Raspberry Pi Compute Module 5 Lite Rev 1.0", "pi5"),
+        ("Raspberry Pi Zero 2 W Rev 1.0", "pi-zero-2"),
+        ("Raspberry Pi Zero W Rev 1.1", "pi-zero"),
+        ("Raspberry Pi Model B Plus Rev 1.2", "pi1"),
+        ("Radxa ROCK 5B", ""),
+    ],
+)
+def test_the_board_is_read_from_the_device_tree(model, board):
+    assert board_of_model(model) == board
