@@ -13,6 +13,7 @@ from wheelhook import Session
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests/data"
+EARLIER_MANUAL = DATA / "manual-b603e57"
 BIN = Path(sys.executable).parent
 #: The folder in which an environment keeps a change that is under way.
 WORKSPACE = ".wheelhook-transaction"

@@ -9,7 +9,17 @@ from pathlib import Path
 from types import ModuleType
 
 import pytest
-from support import MANY_64, ROOT, demand_login, downloads, installed, run, site_of, write
+from support import (
+    EARLIER_MANUAL,
+    MANY_64,
+    ROOT,
+    demand_login,
+    downloads,
+    installed,
+    run,
+    site_of,
+    write,
+)
 
 import wheelhook
 from wheelhook import NoFitError, hookspecs, testing, toolkit
@@ -18,6 +28,7 @@ from wheelhook.testing import build_wheel
 REFERENCE = ROOT / "plugin_docs/reference"
 HOOKS_PAGE = (REFERENCE / "hooks.md").read_text()
 HOOKS = [name.removeprefix("wheelhook_") for name in vars(hookspecs) if "wheelhook_" in name]
+EARLIER_HOOKS = [path.stem for path in EARLIER_MANUAL.glob("hooks/*.py")]
 #: Each hook of the drawing, with its star and what it does behind pip and uv.
 DRAWING = re.findall(r"(?m)^.{12}(\w+) (\*?).* (yes|afterwards|no)$", HOOKS_PAGE)
 BUILDING = {"build": ["sensor"], "build_here": True}
@@ -30,25 +41,31 @@ def section(page, heading):
 
 
 def example(hook):
-    """The plugin in a hook's section, whose heading has to be the hook's true signature."""
+    """The code in a hook's section, whose heading has to be the hook's true signature."""
     name = f"wheelhook_{hook}"
     arguments = ", ".join(inspect.signature(getattr(hookspecs, name)).parameters)
     (code,) = re.findall(r"(?s)```python\n(.*?)```", section(HOOKS_PAGE, f"`{name}({arguments})`"))
-    plugin = ModuleType("example")
-    exec(f"from wheelhook import *\n{code}", vars(plugin))
-    return plugin
+    return code
 
 
-@pytest.fixture
+def earlier_example(hook):
+    return (EARLIER_MANUAL / f"hooks/{hook}.py").read_text()
+
+
+@pytest.fixture(params=[example, earlier_example])
 def with_example(request, make_session):
     """Makes a session with the example of the hook that the test is named after."""
-    hook = re.fullmatch(r"test_the_(\w+?)_example_\w+", request.node.name)[1]
-    return lambda *device, **options: make_session(*device, plugins=[example(hook)], **options)
+    hook = re.fullmatch(r"test_the_(\w+?)_example_\w+", request.node.originalname)[1]
+    if request.param is earlier_example and hook not in EARLIER_HOOKS:
+        pytest.skip("the hook is newer than that manual")
+    plugin = ModuleType("example")
+    exec(f"from wheelhook import *\n{request.param(hook)}", vars(plugin))
+    return lambda *device, **options: make_session(*device, plugins=[plugin], **options)
 
 
 def test_every_hook_has_a_tested_example():
     tested = re.findall(r"test_the_(\w+?)_example_", " ".join(globals()))
-    assert sorted(tested) == sorted(HOOKS)
+    assert set(tested) == {*HOOKS, *EARLIER_HOOKS}
 
 
 def test_the_devices_example_names_a_board(with_example, pypi, site):
