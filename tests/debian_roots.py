@@ -5,9 +5,9 @@ from pathlib import Path
 
 from support import named_device
 
+from wheelhook import Settings
 from wheelhook.devices.machine import Command
 from wheelhook.model.events import Reporter
-from wheelhook.model.settings import Settings
 from wheelhook.plugins.debian.roots import DebianRoot
 from wheelhook.store.cache import Store
 

@@ -15,13 +15,21 @@ from pathlib import Path
 
 import click
 import pytest
+from command_line import parse
 from packaging.specifiers import SpecifierSet
 from support import DATA, PI4, V7, elf, named_device, write
 
-from wheelhook import Environment, Requirements, Session, WheelhookError, judge_document
-from wheelhook.cli.install import install
+from wheelhook import (
+    Environment,
+    Metadata,
+    Page,
+    Requirements,
+    Role,
+    Session,
+    WheelhookError,
+    judge_document,
+)
 from wheelhook.devices.boards import parse_device
-from wheelhook.devices.elf import read_binary
 from wheelhook.devices.image import device_in_image
 from wheelhook.environment.journal import read_journal, settle
 from wheelhook.formats.inputs import read_inputs
@@ -29,10 +37,8 @@ from wheelhook.formats.setting_places import configured_choices
 from wheelhook.formats.settings import merge
 from wheelhook.gateway.index.pages import negotiate
 from wheelhook.gateway.installers.arguments import CommandLine
-from wheelhook.hookspecs import Page
-from wheelhook.model.releases import Role
 from wheelhook.model.requirements import Requested
-from wheelhook.model.wheel import Metadata, Shipped
+from wheelhook.model.wheel import Shipped
 from wheelhook.planning.dependencies import requirements_of
 from wheelhook.planning.locked import entries_for
 from wheelhook.plugins.sources import simple
@@ -41,6 +47,7 @@ from wheelhook.store.archive import examine, open_zip, refusing
 from wheelhook.store.filesets import FileSet, hash_of_file
 from wheelhook.store.text import decode
 from wheelhook.testing import build_wheel
+from wheelhook.toolkit import read_binary
 
 DEVICE, HASH = named_device(PI4), "ab" * 32
 PIECES = [
@@ -81,7 +88,7 @@ def user_file(name, **asked):
 def install_arguments(data):
     with contextlib.suppress(click.ClickException, click.exceptions.Exit):
         words = data.decode(errors="replace").replace("\0", "").split(" ")
-        return install.make_context("install", words)
+        return parse("install", *words)
 
 
 def configuration(name):

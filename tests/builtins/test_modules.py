@@ -1,12 +1,13 @@
+import sys
 from dataclasses import replace
 
 import pytest
-from packaging.version import Version
-from support import named_device, write
+from packaging.requirements import Requirement
+from support import named_device, run, write
 
-from wheelhook.plugins.debian import libraries
-from wheelhook.plugins.debian import libraries as tables
+from wheelhook import NoFitError
 from wheelhook.plugins.manager import Plugins
+from wheelhook.toolkit import normalise
 
 BULLSEYE, BOOKWORM, TRIXIE = "pi4:bullseye-64", "pi4:bookworm-64", "pi5:trixie-64"
 HOOK = Plugins(discover=False).hook
@@ -81,16 +82,6 @@ def test_a_typelib_has_its_package(name, device, package):
     assert HOOK.wheelhook_library(name=name, device=named_device(device)) == package
 
 
-def test_an_install_that_asks_nothing_reads_neither_table(make_session, pypi, monkeypatch):
-    read, text = [], tables.text_of
-    libraries._rows_starting.cache_clear()
-    monkeypatch.setattr(tables, "text_of", lambda name: read.append(name) or text(name))
-    pypi.wheel("six")
-    make_session(TRIXIE).install("six")
-    assert read
-    assert not {"modules.txt", "typelibs.txt"} & set(read)
-
-
 @pytest.mark.parametrize(
     ("module", "last", "first_without", "successor"),
     [("audioop", "3.12.9", "3.13.0", "audioop-lts"), ("imp", "3.11.9", "3.12.0", "zombie-imp")],
@@ -154,29 +145,57 @@ NEOPIXEL = "adafruit-blinka-raspberry-pi5-neopixel>=1.0.0rc2"
         ("8.69.0", "pi-zero:bookworm", {"RPi.GPIO"}),
     ],
 )
-def test_blinka_needs_what_drives_the_boards_pins(version, device, requirements):
-    recipes = HOOK.wheelhook_recipe(
-        name="adafruit-blinka", version=Version(version), device=named_device(device), settings=None
-    )
-    assert {line for recipe in recipes for line in recipe.requirements} == requirements
+def test_blinka_needs_what_drives_the_boards_pins(
+    make_session, pypi, version, device, requirements
+):
+    pypi.wheel("adafruit-blinka", version)
+    for name in (
+        "gpiod",
+        "lgpio",
+        "adafruit-lgpio",
+        "rpi-lgpio",
+        "RPi.GPIO",
+        Requirement(NEOPIXEL).name,
+    ):
+        pypi.wheel(name, "2.2.2")
+        pypi.wheel(name, "3.0")
+    plan = make_session(device).resolve("adafruit-blinka")
+    assert {one.name: str(one.version) for one in plan.packages if not one.requested} == {
+        normalise(needed.name): max(needed.specifier.filter(["2.2.2", "3.0"]))
+        for needed in map(Requirement, requirements)
+    }
+
+
+@pytest.mark.parametrize(
+    ("gpiod", "neopixel", "blocker"),
+    [("2.2.1", "1.0", "gpiod"), ("2.2.2", "1.0.0rc1", Requirement(NEOPIXEL).name)],
+)
+def test_blinka_takes_no_driver_that_is_too_old(make_session, pypi, gpiod, neopixel, blocker):
+    pypi.wheel("adafruit-blinka", "10.0.0")
+    pypi.wheel("gpiod", gpiod)
+    pypi.wheel(Requirement(NEOPIXEL).name, neopixel)
+    with pytest.raises(NoFitError, match=blocker):
+        make_session(TRIXIE).resolve("adafruit-blinka")
 
 
 @pytest.mark.parametrize(
     ("device", "requirements"),
     [
-        (TRIXIE, ("gpiod>=2", "lgpio", "smbus2")),
+        (TRIXIE, ("gpiod", "lgpio", "smbus2")),
         (BOOKWORM, ("smbus2",)),
         ("aarch64:trixie", ("smbus2",)),
     ],
 )
-def test_a_users_recipe_gives_requirements_by_board(make_session, device, requirements):
+def test_a_users_recipe_gives_requirements_by_board(make_session, pypi, device, requirements):
     write(
         "wheelhook.toml",
         '[recipe.My_Sensor]\nrequirements = ["smbus2"]\n'
         '[recipe.My_Sensor.boards]\npi5 = ["gpiod>=2"]\nCM5 = ["lgpio"]',
     )
-    operation = make_session(device, read_config=True)._setup.new_operation(None, None)
-    assert operation.recipe("my-sensor", Version("1")).requirements == requirements
+    for name in "my-sensor", "gpiod", "lgpio", "smbus2":
+        pypi.wheel(name, "2.0")
+    plan = make_session(device, read_config=True).resolve("my-sensor")
+    assert {package.name for package in plan.packages} == {"my-sensor", *requirements}
 
 
 @pytest.mark.parametrize(
@@ -199,3 +218,15 @@ def test_a_bad_recipe_is_refused_with_its_cause(cli, line, message):
     error = " ".join(cli("install", "sensor", "--dry-run", status=2).err.split())
     assert message in error
     assert "[recipe.sensor]" in error
+
+
+def test_an_install_that_asks_nothing_reads_neither_table(indexes, pypi):
+    pypi.wheel("six")
+    script = (
+        "import runpy, sys; "
+        "sys.addaudithook(lambda event, given: event == 'open' and print(given[0])); "
+        "runpy.run_module('wheelhook', run_name='__main__')"
+    )
+    opened = run(sys.executable, "-c", script, "install", "six", "--device", TRIXIE, "-t", "site")
+    assert "METADATA" in opened
+    assert "modules.txt" not in opened and "typelibs.txt" not in opened

@@ -9,8 +9,8 @@ from support import PI4, installed, write
 from wheelhook import InputError, Requirements
 from wheelhook.formats.inputs import read_inputs
 from wheelhook.formats.requirements_file import Inputs, RequirementsReader
-from wheelhook.model.names import normalise
 from wheelhook.store.text import decode
+from wheelhook.toolkit import normalise
 
 A, B = "sha256:" + "a" * 64, "sha256:" + "b" * 64
 SAMPLE = f"""\

@@ -13,7 +13,6 @@ from urllib3.exceptions import InsecureRequestWarning
 from werkzeug import Response
 
 from wheelhook import SourceError, VerificationError
-from wheelhook.model import limits
 from wheelhook.store.client import describe_certificate, retry_after
 
 BULK = {"lib/data": random.Random(0).randbytes(300_000)}
@@ -243,10 +242,10 @@ def test_offline_works_from_the_cache_and_says_what_it_lacks(make_session, pypi,
     assert (installed("again").keys(), pypi.requests) == ({"app", "lib"}, [])
 
 
-def test_a_document_past_the_limit_is_refused_even_when_compressed(make_session, pypi, monkeypatch):
+def test_a_document_past_the_limit_is_refused_even_when_compressed(make_session, pypi, set_limit):
     import gzip
 
-    monkeypatch.setattr(limits, "DOCUMENT_BYTES", 2**20)
+    set_limit("DOCUMENT_BYTES", 2**20)
     pypi.intercept = lambda request: Response(
         gzip.compress(b" " * 2**22), headers={"Content-Encoding": "gzip"}
     )

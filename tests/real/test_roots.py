@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import pytest
 from support import PI4, PI5, ZERO, named_device, write
 
+from wheelhook import Settings
 from wheelhook.devices import probe_script
 from wheelhook.devices.machine import Command
 from wheelhook.devices.probe import device_from_facts
 from wheelhook.model.events import Reporter
-from wheelhook.model.settings import Settings
 from wheelhook.plugins.debian.roots import DebianRoot
 from wheelhook.store.cache import Store
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from support import PI4, ROOT, attempt, named_device, run, write
 
+from wheelhook import Settings
 from wheelhook.devices.machine import Command
 from wheelhook.model.events import Reporter
-from wheelhook.model.settings import Settings
 from wheelhook.plugins.debian.roots import DebianRoot
 from wheelhook.store.cache import Store
 from wheelhook.testing import build_wheel

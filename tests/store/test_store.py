@@ -12,7 +12,6 @@ import pytest
 from support import attempt, downloads, installed, site_of, snapshot, write
 
 from wheelhook import Requirements, VerificationError
-from wheelhook.model import limits
 from wheelhook.store.archive import open_zip
 from wheelhook.testing import Built, build_wheel
 
@@ -88,9 +87,9 @@ def test_a_bad_wheel_is_refused_before_anything_is_written(
 
 
 @pytest.mark.parametrize("limit", ["MEMBERS", "UNPACKED_BYTES", "ARCHIVE_BYTES", "METADATA_BYTES"])
-def test_a_wheel_past_a_limit_is_refused(make_session, piwheels, monkeypatch, limit):
+def test_a_wheel_past_a_limit_is_refused(make_session, piwheels, set_limit, limit):
     piwheels.wheel("lib")
-    monkeypatch.setattr(limits, limit, 2)
+    set_limit(limit, 2)
     with pytest.raises(VerificationError, match="limit"):
         make_session().install("lib")
 

@@ -98,13 +98,13 @@ def archives(keys, tmp_path, monkeypatch):
         url = f"http://127.0.0.1:{server.server_port}"
         keyring = str(keys.save("debian", "debian.gpg"))
         for name, value in {
-            "apt._default_mirror": lambda: f"{url}/debian",
-            "apt._inherited_options": list,
-            "apt._OLD_RELEASES": f"{url}/old",
-            "apt._REMOVED_KEYS": str(keys.save("old", "removed.gpg")),
-            "apt.KEYRING": keyring,
-            "advice.KEYRING": keyring,
+            "plugins.debian.apt._default_mirror": lambda: f"{url}/debian",
+            "plugins.debian.apt._inherited_options": list,
+            "plugins.debian.apt._OLD_RELEASES": f"{url}/old",
+            "plugins.debian.apt._REMOVED_KEYS": str(keys.save("old", "removed.gpg")),
+            "plugins.debian.apt.KEYRING": keyring,
+            "devices.advice.KEYRING": keyring,
         }.items():
-            monkeypatch.setattr(f"wheelhook.systems.{name}", value)
+            monkeypatch.setattr(f"wheelhook.{name}", value)
         yield Archives(tmp_path / "www", url, keys)
         server.shutdown()

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from wheelhook import InstallError
 from wheelhook.devices.machine import Command, ThisMachine
-from wheelhook.model.errors import InstallError
 from wheelhook.store.cache import Store
 from wheelhook.store.threads import Cancelled, cancellable, map_in_threads
 
@@ -27,8 +27,8 @@ until [ -s ready$$ ]; do sleep 0.01; done
 TWO_BUILDS = f"""
 import io, sys
 from wheelhook.cli.interrupts import handle_interrupts
-from wheelhook.disk.workers import map_in_threads
-from wheelhook.systems.commands import Command, execute
+from wheelhook.devices.machine import Command, execute
+from wheelhook.store.threads import map_in_threads
 
 def build(number):
     execute(Command(["sh", "-c", {FAMILY + "wait"!r}], ".", {{}}), io.BytesIO())
