@@ -9,7 +9,7 @@ import pytest
 from support import BIN, ZERO, attempt, installed, write
 
 from wheelhook import VerificationError, hookimpl
-from wheelhook.planning.building.log import BuildLog
+from wheelhook.planning.building.failures import BuildLog
 from wheelhook.testing import Built, build_sdist
 
 # Compiles a file by its full path, as Meson does, and packs it with the clock's date.

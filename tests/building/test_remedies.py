@@ -8,10 +8,9 @@ import pytest
 from support import installed, named_device, write
 
 from wheelhook import BuildFailure, Device, DistFile, Recipe, Remedy, hookimpl
-from wheelhook.planning.building.log import what_matters
+from wheelhook.planning.building.failures import what_matters
 from wheelhook.planning.older_versions import _newest
-from wheelhook.plugins.remedies import old_library, older_tools
-from wheelhook.plugins.remedies.missing_files import missing_in
+from wheelhook.plugins.remedies import OlderTools, OldLibrary, missing_in
 
 TOO_OLD = "raise SystemExit(\"Requested 'sensor >= 2.0' but version of sensor is 1.4\")"
 
@@ -197,7 +196,7 @@ GIREPOSITORY = "meson.build:31:9: ERROR: Dependency 'girepository-2.0' is requir
     ],
 )
 def test_build_systems_say_in_many_ways_that_a_library_is_too_old(log):
-    assert [remedy.is_older_version for remedy in proposed(old_library, log)] == [True]
+    assert [remedy.is_older_version for remedy in proposed(OldLibrary(), log)] == [True]
 
 
 @pytest.mark.skipif(not shutil.which("pkg-config"), reason="needs pkg-config")
@@ -208,17 +207,17 @@ def test_a_wish_for_one_version_counts_only_if_the_systems_is_older(
     write("libodd.pc", "Name: odd\nDescription: odd\nVersion: 1.5.1\n")
     monkeypatch.setenv("PKG_CONFIG_PATH", ".")
     log = f"types.h:36:2: error: #error You need a compatible libodd version ({wanted})"
-    assert bool(proposed(old_library, log)) == is_too_old
+    assert bool(proposed(OldLibrary(), log)) == is_too_old
 
 
 def test_a_library_that_the_release_has_is_only_missing():
-    assert not proposed(old_library, GIREPOSITORY, "pi4:trixie-64")
+    assert not proposed(OldLibrary(), GIREPOSITORY, "pi4:trixie-64")
 
 
 @pytest.mark.parametrize(("function", "cures"), [("usleep", 1), ("PyEval_CallObject", 0)])
 def test_a_new_compiler_is_made_lenient_unless_python_dropped_the_call(function, cures):
     log = f"a.c:1:9: error: implicit declaration of function '{function}' "
-    assert len(proposed(older_tools, f"{log}[-Wimplicit-function-declaration]")) == cures
+    assert len(proposed(OlderTools(), f"{log}[-Wimplicit-function-declaration]")) == cures
 
 
 def test_the_compilers_error_is_shown_and_not_the_tracebacks_end(cli, pypi):

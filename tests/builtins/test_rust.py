@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from support import BIN, PI4, PI5, named_device, run, write
 
-from wheelhook.plugins.toolchains.rust import wheelhook_remedy, wheelhook_toolchain
+from wheelhook.plugins.rust import wheelhook_remedy, wheelhook_toolchain
 from wheelhook.toolkit import NoFitError, Settings
 
 

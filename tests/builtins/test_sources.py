@@ -7,7 +7,7 @@ from support import MANY_64, PI4, PI5, V7, installed, write
 from werkzeug import Response
 
 from wheelhook import NoFitError, SourceError
-from wheelhook.plugins.sources.fields import file_address
+from wheelhook.plugins.sources.simple import file_address
 from wheelhook.testing import build_wheel
 
 

@@ -32,7 +32,7 @@ from wheelhook.planning.reasons import consulted
 from wheelhook.planning.verifier import Verifier
 from wheelhook.plugins.manager import Plugins
 from wheelhook.plugins.sources import piwheels
-from wheelhook.plugins.sources.fields import json_object
+from wheelhook.plugins.sources.simple import json_object
 from wheelhook.store.cache import Store
 from wheelhook.store.client import Client
 

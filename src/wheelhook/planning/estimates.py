@@ -45,7 +45,7 @@ def _metadata_in(file: DistFile, verifier: Verifier, must_be_exact: bool) -> Met
         # A setup.py may add requirements on Windows alone, with no marker.
         is_alike = not file.is_native or "linux" in file.platforms[0]
         return verifier.fetcher.peek(file) if is_alike or not must_be_exact else None
-    from wheelhook.planning.building.survey import survey
+    from wheelhook.planning.building.sources import survey
 
     found = survey(file, verifier.fetcher)
     return found.metadata if found.is_exact or not must_be_exact else None

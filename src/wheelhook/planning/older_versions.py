@@ -12,7 +12,7 @@ from wheelhook.model.requirements import Request
 from wheelhook.model.verdict import Verdict
 from wheelhook.planning.blockers import request_for
 from wheelhook.planning.building.builds import Builds
-from wheelhook.planning.building.healing import TooNewError
+from wheelhook.planning.building.failures import TooNewError
 from wheelhook.planning.finder import Finder, identity
 from wheelhook.planning.goal import Goal
 from wheelhook.planning.learned import Learned

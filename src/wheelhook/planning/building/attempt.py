@@ -1,25 +1,28 @@
-"""One attempt at a build: its folders, its machine, its toolchains and its commands."""
+"""One attempt at a build: its folders, its machine, its toolchains and the project's backend."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeVar
+
+import build
+import pyproject_hooks
 
 from wheelhook.devices.machine import Command, ThisMachine
 from wheelhook.devices.system import missing_packages
 from wheelhook.model.build import Build
+from wheelhook.model.errors import WheelhookError
 from wheelhook.model.plan import Package
 from wheelhook.model.recipe import Recipe, combined
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.systems import SYSTEMS
-from wheelhook.planning.building.backend import Backend, StepFailedError
-from wheelhook.planning.building.log import BuildLog
+from wheelhook.planning.building.failures import BuildLog, StepFailedError
 from wheelhook.planning.building.needs import provide_build_packages, uses_dpkg
 from wheelhook.planning.building.root import ESSENTIALS, BuildRoot
-from wheelhook.planning.building.sources import SourceCode
-from wheelhook.planning.building.survey import Survey, build_requirements_in
+from wheelhook.planning.building.sources import SourceCode, Survey, build_requirements_in
 from wheelhook.planning.operation import Operation
 from wheelhook.plugins.debian.architectures import architecture_of
 from wheelhook.plugins.debian.archive import Contents
@@ -78,7 +81,7 @@ class Attempt(Build):
         if self._place.must_be_pure:
             toolchains = [Recipe(variables={"CC": "false", "CXX": "false"})]
         else:
-            hook = operation.plugins.build_hook
+            hook = operation.hook
             toolchains = hook.wheelhook_toolchain(build=self, settings=operation.settings)
         self.recipe = recipe = combined([self.recipe, *toolchains])
         if self.root:
@@ -134,3 +137,68 @@ class Attempt(Build):
             operation.store.roots, device.os, architecture, operation.settings, operation.reporter
         ).package_with(patterns)
         return package if package and missing_packages(device, [package]) else None
+
+
+T = TypeVar("T")
+
+
+class Backend:
+    """One project's backend. `run` carries out a command, or raises StepFailedError."""
+
+    def __init__(
+        self,
+        project: str,
+        python: str,
+        config: Mapping[str, str | Sequence[str]],
+        run: Callable[[Command], None],
+        *,
+        editable: bool,
+    ) -> None:
+        self._project, self._config, self._run = project, _plain(config) or None, run
+        self._kind: Literal["wheel", "editable"] = "editable" if editable else "wheel"
+        # The backend's warnings are repeated in this process, but are for the package's author.
+        # This is a lasting filter because `catch_warnings` isn't safe in threads.
+        if category := getattr(pyproject_hooks, "BuildBackendWarning", None):
+            warnings.filterwarnings("ignore", category=category)
+        self._builder = _step(lambda: build.ProjectBuilder(project, python, self._call_hook))
+
+    def declared_requirements(self) -> set[str]:
+        """What pyproject.toml says that the build needs."""
+        return self._builder.build_system_requires
+
+    def own_requirements(self) -> set[str]:
+        """What the backend adds. Ask once the declared ones are installed."""
+        return _step(lambda: self._builder.get_requires_for_build(self._kind, self._config))
+
+    def wheel(self, folder: str) -> str:
+        """Build the wheel into a folder, and return its path."""
+        path = _step(lambda: self._builder.build(self._kind, folder, self._config))
+        if os.path.dirname(os.path.realpath(path)) != folder or not os.path.isfile(path):
+            raise StepFailedError("the backend named a wheel that it didn't make")
+        return path
+
+    def _call_hook(
+        self,
+        cmd: Sequence[str],
+        cwd: str | None = None,
+        extra_environ: Mapping[str, str] | None = None,
+    ) -> None:
+        # pyproject-hooks passes its script, a hook's name, and a folder for arguments and results.
+        _, script, _, exchange = cmd
+        self._run(Command(cmd, cwd or self._project, extra_environ or {}, [script], [exchange]))
+
+
+def _step(call: Callable[[], T]) -> T:
+    """Make one of `build`'s calls, which wraps every exception in its own."""
+    try:
+        return call()
+    except build.BuildBackendException as error:
+        if isinstance(error.exception, WheelhookError):
+            raise error.exception from None
+        raise StepFailedError(f"{getattr(error.exception, 'traceback', '')}\n{error}") from None
+    except (build.BuildException, ValueError) as error:
+        raise StepFailedError(str(error)) from None
+
+
+def _plain(config: Mapping[str, str | Sequence[str]]) -> dict[str, str | list[str]]:
+    return {key: value if isinstance(value, str) else list(value) for key, value in config.items()}

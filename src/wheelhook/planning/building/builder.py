@@ -6,29 +6,37 @@ A build's requirements are installed by the planner, which drives these steps.
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from wheelhook.devices.machine import ThisMachine
+from wheelhook.devices.machine import BUILD_FOLDER, ThisMachine
 from wheelhook.model.errors import InputError, NoFitError, VerificationError
+from wheelhook.model.plan import BUILD_RECORD
 from wheelhook.model.recipe import Recipe, combined
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import file_url
 from wheelhook.model.verdict import Verdict
 from wheelhook.planning.building.attempt import Attempt, Place
-from wheelhook.planning.building.build_record import with_build_record
-from wheelhook.planning.building.cache_key import cache_key
-from wheelhook.planning.building.healing import Healing, TooNewError
-from wheelhook.planning.building.log import BuildLog
-from wheelhook.planning.building.sources import SourceCode, copy_folder, extract
-from wheelhook.planning.building.survey import survey, survey_folder
+from wheelhook.planning.building.failures import BuildLog, Healing, TooNewError, build_parts
+from wheelhook.planning.building.sources import (
+    SourceCode,
+    copy_folder,
+    extract,
+    survey,
+    survey_folder,
+)
 from wheelhook.planning.operation import Operation
 from wheelhook.plugins.debian.roots import DebianRoot, root_obstacle
+from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusing
 from wheelhook.store.fetcher import Fetcher
+from wheelhook.store.filesets import amend_record
 from wheelhook.version import __version__
 
 _SOURCE = "a source build"
@@ -292,3 +300,97 @@ class Builder:
         else:
             source = {"commit": self.source.identity}
         return {"wheelhook": __version__, "source": source, "variables": variables, **how}
+
+
+_BUILD_HOOKS = (
+    "wheelhook_build",
+    "wheelhook_prepare_source",
+    "wheelhook_toolchain",
+    "wheelhook_remedy",
+)
+# The user's variables that compilers and build systems read.
+_READ_BY_BUILDS = r"CC|CXX|FC|\w*FLAGS|PKG_CONFIG\w*|CMAKE_(ARGS|PREFIX_PATH)|CPATH|LIBRARY_PATH"
+
+
+def cache_key(
+    operation: Operation,
+    source: SourceCode,
+    name: str,
+    recipe: Recipe,
+    machine: ThisMachine | DebianRoot,
+    *,
+    must_be_pure: bool,
+) -> str:
+    """The key of a project's build on a machine, or "" if the source can change."""
+    if not source.identity:
+        return ""
+    device = operation.device
+    if isinstance(machine, DebianRoot):
+        system: list[Any] = [device.os, device.machine, device.board, machine.fingerprint]
+    else:
+        here = machine.device
+        # A project's own switches are usually named after it, as in PYYAML_FORCE_CYTHON.
+        prefix = name.upper().replace("-", "_") or "_"
+        names = re.compile(rf"{_READ_BY_BUILDS}|{re.escape(prefix)}_\w+")
+        system = [
+            f"{here.machine} {here.arm_level} {here.abi} {here.libc} {here.libc_version}",
+            must_be_pure,
+            {key: value for key, value in os.environ.items() if names.fullmatch(key)},
+            operation.settings.no_build_isolation and str(operation.python),
+        ]
+    parts = [
+        source.identity,
+        source.subdirectory,
+        system,
+        build_parts(recipe),
+        sorted(map(str, operation.policy.build_constraints)),
+        operation.plugins.fingerprint(_BUILD_HOOKS, operation.settings),
+        repr(device) if operation.plugins.implementing("wheelhook_build") else "",
+    ]
+    return json.dumps(parts, sort_keys=True)
+
+
+def with_build_record(
+    path: str, folder: str, facts: Mapping[str, Any], machine: str | None, built_in: str
+) -> str:
+    """Copy a wheel into `folder` with its build record, and return the new path.
+
+    A `machine` replaces the one in a `linux_` tag, which names the kernel that the build saw.
+    `built_in` is the build's own folder, which no other build shares.
+    """
+
+    def retagged(text: str) -> str:
+        return re.sub(r"-linux_\w+", f"-linux_{machine}", text) if machine else text
+
+    filename = os.path.basename(path)
+    target = f"{folder}/{retagged(filename)}"
+    with (
+        refusing(filename),
+        open_zip(path) as old,
+        zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as new,
+    ):
+        info = dist_info_of(old)
+        written = {
+            f"{info}/WHEEL": retagged(read_member(old, f"{info}/WHEEL")).encode(),
+            f"{info}/{BUILD_RECORD}": json.dumps({"format": 1, **facts}, indent=2).encode(),
+        }
+        for name in old.namelist():
+            if name.startswith(f"{info}/sboms/") and not name.endswith("/"):
+                written[name] = old.read(name).replace(os.fsencode(built_in), BUILD_FOLDER.encode())
+        record = amend_record(read_member(old, f"{info}/RECORD"), written)
+        written[f"{info}/RECORD"] = b"".join(sorted(record.splitlines(keepends=True)))
+        for member in sorted(old.infolist(), key=lambda member: member.filename):
+            if member.filename not in written and not member.is_dir():
+                with old.open(member) as source, new.open(_plain(member), "w") as out:
+                    shutil.copyfileobj(source, out)
+        for name, data in sorted(written.items()):
+            new.writestr(_plain(zipfile.ZipInfo(name)), data)
+    return target
+
+
+def _plain(member: zipfile.ZipInfo) -> zipfile.ZipInfo:
+    """A member with no trace of the clock or the umask."""
+    plain = zipfile.ZipInfo(member.filename)
+    plain.file_size, plain.compress_type = member.file_size, zipfile.ZIP_DEFLATED
+    plain.external_attr = (0o100755 if member.external_attr >> 16 & 0o111 else 0o100644) << 16
+    return plain

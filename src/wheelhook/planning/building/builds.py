@@ -35,7 +35,7 @@ from wheelhook.store.threads import affordable_workers, map_in_threads
 if TYPE_CHECKING:
     from wheelhook.planning.building.attempt import Attempt
     from wheelhook.planning.building.builder import Builder
-    from wheelhook.planning.building.healing import Healing
+    from wheelhook.planning.building.failures import Healing
     from wheelhook.planning.building.sources import SourceCode
 
 _BUILD_BYTES = 2**30
@@ -116,7 +116,7 @@ class Builds:
             raise
 
     def _build_with_remedies(self, builder: Builder) -> DistFile:
-        from wheelhook.planning.building.backend import StepFailedError
+        from wheelhook.planning.building.failures import StepFailedError
 
         source = builder.source
         if wheel := builder.built_before() or builder.by_plugin():
@@ -149,7 +149,7 @@ class Builds:
 
     def _remedy(self, attempt: Attempt, source: SourceCode, log: str, healing: Healing) -> Remedy:
         """Ask the plugins about a failure, and return what to try next. Raises if nothing is."""
-        from wheelhook.planning.building.log import what_matters
+        from wheelhook.planning.building.failures import what_matters
 
         operation = self._operation
         tools = {name: tool.version for name, tool in attempt.tools.items()}
@@ -157,7 +157,7 @@ class Builds:
         released = _released(source, attempt.project, finder)
         dates_of = functools.partial(_dates_of_usable, finder, attempt.asked)
         failure = BuildFailure(log, *what_matters(log), released, tools, dates_of)
-        answers = operation.plugins.build_hook.wheelhook_remedy(
+        answers = operation.hook.wheelhook_remedy(
             build=attempt, failure=failure, settings=operation.settings
         )
         proposed = [remedy for answer in answers for remedy in answer]

@@ -10,7 +10,7 @@ from wheelhook.devices.system import missing_packages
 from wheelhook.model.build import COMPILERS
 from wheelhook.model.recipe import Recipe
 from wheelhook.model.releases import DistFile
-from wheelhook.planning.building.survey import survey
+from wheelhook.planning.building.sources import survey
 from wheelhook.planning.operation import Operation
 from wheelhook.store.fetcher import Fetcher
 

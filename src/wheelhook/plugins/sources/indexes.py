@@ -1,6 +1,9 @@
-"""Simple API indexes: the main one, the extra ones and any plugin's."""
+"""Simple API indexes, and the folders and pages of `find_links`, as sources."""
 
+import os
+import threading
 from collections.abc import Iterator
+from typing import Any
 
 from wheelhook.plugins.sources import simple
 from wheelhook.toolkit import (
@@ -8,10 +11,15 @@ from wheelhook.toolkit import (
     Role,
     Settings,
     Source,
+    SourceError,
     Web,
+    file_url,
     hookimpl,
     index_name,
+    is_local,
     is_piwheels,
+    local_path,
+    project_and_version,
     split_login,
 )
 
@@ -59,19 +67,78 @@ class _ProjectIndex(SimpleIndex):
         return super().releases(project) or []
 
 
-@hookimpl
-def wheelhook_sources(settings: Settings, web: Web) -> Iterator[Source]:
-    def index(url: str, role: Role) -> SimpleIndex:
-        return SimpleIndex(url, web, name=index_name(url), role=role)
+class Indexes:
+    """The main index, and the extra ones."""
 
-    if settings.no_index:
-        return
-    for project, url in settings.package_index:
-        if not is_piwheels(url, settings.piwheels_url):
-            yield _ProjectIndex(url, web, project)
-    for url in settings.extra_index_url:
-        if url != settings.index_url and not is_piwheels(url, settings.piwheels_url):
-            yield index(url, Role.EXCLUSIVE)
-    yield index(settings.index_url, Role.MAIN)
-    for url in settings.folder_index:
-        yield index(url, Role.SUPPLEMENT)
+    @hookimpl
+    def wheelhook_sources(self, settings: Settings, web: Web) -> Iterator[Source]:
+        def index(url: str, role: Role) -> SimpleIndex:
+            return SimpleIndex(url, web, name=index_name(url), role=role)
+
+        if settings.no_index:
+            return
+        for project, url in settings.package_index:
+            if not is_piwheels(url, settings.piwheels_url):
+                yield _ProjectIndex(url, web, project)
+        for url in settings.extra_index_url:
+            if url != settings.index_url and not is_piwheels(url, settings.piwheels_url):
+                yield index(url, Role.EXCLUSIVE)
+        yield index(settings.index_url, Role.MAIN)
+        for url in settings.folder_index:
+            yield index(url, Role.SUPPLEMENT)
+
+
+class Links(Source):
+    """One `--find-links` folder or page, read once for all projects."""
+
+    role = Role.ADDITIVE
+
+    def __init__(self, url: str, web: Web) -> None:
+        self.name, self.identity = index_name(url), url
+        self._url, self._web = url, web
+        self._lock = threading.Lock()
+        self._listing: dict[str, Any] | None = None
+
+    def releases(self, project: str) -> list[Release] | None:
+        with self._lock:
+            self._listing = self._listing or self._list()
+        return simple.releases(self._listing, project, self.name, self.role) or None
+
+    def _list(self) -> dict[str, Any]:
+        path = local_path(self._url) if is_local(self._url) else ""
+        if os.path.isdir(path):
+            return _listing_of(path, _paths_in(path))
+        if project_and_version(os.path.basename(path)) and os.path.isfile(path):
+            return _listing_of(path, [path])
+        page: dict[str, Any] | None = self._web.read(
+            self._url, lambda page: simple.digest_page(page, None), accept="text/html"
+        )
+        if page is None:
+            message = f"--find-links {path or self._url} does not exist, and is ignored"
+            self._web.warn("find-links", message)
+        return page or {"base": self._url, "projects": {}}
+
+
+def _paths_in(path: str) -> list[str]:
+    try:
+        return [os.path.join(path, name) for name in sorted(os.listdir(path))]
+    except OSError as error:
+        raise SourceError(f"can't list {path}: {error.strerror}. Check its permissions.") from None
+
+
+def _listing_of(base: str, paths: list[str]) -> dict[str, Any]:
+    unknown: simple.Row = [None, None, None, False, False]
+    rows: list[simple.Row] = [
+        [os.path.basename(path), file_url(path), {}, *unknown] for path in paths
+    ]
+    return {"base": file_url(base), "projects": simple.grouped(rows, None)}
+
+
+class FindLinks:
+    """The folders and pages that `find_links` names."""
+
+    @hookimpl
+    def wheelhook_sources(self, settings: Settings, web: Web) -> Iterator[Source]:
+        for url in settings.find_links:
+            if not is_piwheels(url, settings.piwheels_url):
+                yield Links(url, web)

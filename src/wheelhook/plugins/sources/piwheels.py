@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from wheelhook.plugins.sources.fields import cacheable, file_address, json_object, moment, typed
+from wheelhook.plugins.sources.simple import cacheable, file_address, json_object, moment, typed
 from wheelhook.toolkit import (
     PIWHEELS,
     Device,

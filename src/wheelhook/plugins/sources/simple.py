@@ -1,13 +1,16 @@
-"""Reads Simple API pages, JSON or HTML, into releases."""
+"""Reads Simple API pages, JSON or HTML, into releases, without trusting their fields' types."""
 
 from __future__ import annotations
 
 import functools
+import json
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
+from html.parser import HTMLParser
 from typing import Any
+from urllib.parse import urljoin, urlsplit
 
-from wheelhook.plugins.sources.fields import cacheable, file_address, json_object, moment, typed
 from wheelhook.toolkit import (
     HASH_DIGITS,
     DistFile,
@@ -16,13 +19,67 @@ from wheelhook.toolkit import (
     Page,
     Release,
     Role,
+    SourceError,
     is_hash,
+    is_local,
     is_sha256,
+    is_web,
     last_segment,
     normalise,
     parse_version,
     project_and_version,
+    split_login,
 )
+
+
+def json_object(body: bytes) -> dict[str, Any]:
+    try:
+        data = json.loads(body)
+    except ValueError:
+        what = "a web page, not JSON" if body.lstrip()[:1] == b"<" else "malformed JSON"
+        raise ValueError(f"it is {what}") from None
+    if not isinstance(data, dict):
+        raise ValueError("it is not a JSON object")
+    return data
+
+
+def typed(data: Any, key: str, kind: type, default: Any = None) -> Any:
+    """The value at `key`, or `default` if absent or null. Raises ValueError for another type."""
+    if not isinstance(data, dict):
+        raise ValueError(f"it has a {type(data).__name__} where an object belongs")
+    value = data.get(key)
+    if value is None:
+        return default
+    if not isinstance(value, kind):
+        raise ValueError(f"its {key} is a {type(value).__name__}")
+    return value
+
+
+def moment(text: str | None) -> datetime | None:
+    try:
+        parsed = datetime.fromisoformat(text or "")
+        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def cacheable(link: str) -> str:
+    return split_login(link)[0]
+
+
+def file_address(page: str, link: str, source: str) -> str:
+    """Where `link` points. A remote page may only point at the web."""
+    try:
+        # urljoin drops line breaks only from a link that has the page's scheme.
+        url = urlsplit(urljoin(page, link)).geturl()
+    except ValueError:
+        url = ""
+    if not (is_web(url) or (is_local(url) and is_local(page))):
+        raise SourceError(
+            f"{source} lists a file at {link}, where an index may not point. Tell whoever runs it."
+        )
+    return url
+
 
 ACCEPT = (
     "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, "
@@ -153,8 +210,6 @@ def _hashes_in(link: str) -> dict[str, str]:
 
 
 def _html_page(page: Page, project: str | None) -> tuple[str, list[Row], tuple[str, str]]:
-    from wheelhook.plugins.sources.anchors import read_page
-
     parsed = read_page(page)
     _check_api_version(parsed.meta.get("repository-version") or "1.0")
     rows: list[Row] = []
@@ -181,3 +236,43 @@ def _html_page(page: Page, project: str | None) -> tuple[str, list[Row], tuple[s
         if not (is_bare or re.search("links for|index of", text)):
             raise ValueError("it is a web page that lists no files")
     return parsed.base, rows, status
+
+
+_TEXT_SAMPLE = 2000
+
+
+class LinkPage(HTMLParser):
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self.base = url
+        #: The <meta> tags of the Simple API, without their "pypi:".
+        self.meta: dict[str, str] = {}
+        self.anchors: list[dict[str, str | None]] = []
+        self.text = ""
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        attributes = dict(attrs)
+        name = attributes.get("name") or ""
+        is_refresh = (attributes.get("http-equiv") or "").lower() == "refresh"
+        if tag == "a":
+            self.anchors.append(attributes)
+        elif tag == "base" and is_web(base := urljoin(self.base, attributes.get("href"))):
+            self.base = cacheable(base)
+        elif tag == "meta" and name.startswith("pypi:"):
+            self.meta[name.removeprefix("pypi:")] = attributes.get("content") or ""
+        elif tag in ("form", "script") or (tag == "meta" and is_refresh):
+            self.handle_data(f" <{tag}> ")  # a portal may show no words at all
+
+    def handle_data(self, data: str) -> None:
+        if len(self.text) < _TEXT_SAMPLE:
+            self.text += data
+
+
+def read_page(page: Page) -> LinkPage:
+    parsed = LinkPage(page.url)
+    try:
+        parsed.feed(page.body.decode(errors="replace"))
+        parsed.close()
+    except AssertionError as error:  # html.parser's way of refusing a bad declaration
+        raise ValueError("it is malformed HTML") from error
+    return parsed

@@ -1,0 +1,299 @@
+"""Remedies: each reads a failed build's log for one kind of fault, and proposes its cure."""
+
+import contextlib
+import itertools
+import re
+import subprocess
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from wheelhook.plugins.debian.libraries import comes_later
+from wheelhook.plugins.toolchains import OUT_OF_MEMORY
+from wheelhook.toolkit import (
+    COMPILERS,
+    Build,
+    BuildFailure,
+    NoFitError,
+    Recipe,
+    Remedy,
+    hookimpl,
+    is_debian_package,
+)
+
+# Each takes a pass over Debian's list of files.
+_MOST_LOOKUPS = 6
+_HEADER = ("include/(?:TRIPLET/)?{}", "include/[^/ ]+/{}", "lib/TRIPLET/[^ ]*include/{}")
+_LINKED = (r"lib/(?:TRIPLET/)?(?:[^/ ]+/)?lib{}\.so",)
+_LOADED = ("lib/(?:TRIPLET/)?(?:[^/ ]+/)?{}",)
+_PKG_CONFIG = (r"(?:lib/TRIPLET|lib|share)/pkgconfig/(?i:(?:lib)?{})\.pc",)
+_PROGRAM = ("s?bin/{}",)
+# Bounded, and begun only where a word begins, so that reading a log takes linear time.
+_NAME = r"([\w.+-]{1,80})"
+_WORD = rf"(?<![\w.+-]){_NAME}"
+# How compilers, linkers, shells and build systems say it, and where such a file would be.
+_COMPLAINTS = [
+    (r"fatal error: ([\w./+-]{1,200}): No such file", _HEADER),
+    (rf"cannot find -l{_NAME}", _LINKED),
+    (rf"{_WORD}: cannot open shared object file", _LOADED),
+    (rf"Package '?{_NAME}'?(?:, required by \S{{1,80}}| was)? not found", _PKG_CONFIG),
+    (rf"No package '{_NAME}' found", _PKG_CONFIG),
+    (rf"Dependency \"?'?{_NAME}'?\"? (?:not found|is required)", _PKG_CONFIG),
+    (rf"Could NOT find {_NAME}", (*_PKG_CONFIG, r"lib/TRIPLET/lib(?i:{})\.so")),
+    (rf"library '{_NAME}' not found", _LINKED),
+    (r"(?:header|Header) '([\w./+-]{1,200})' not (?:found|usable)", _HEADER),
+    (rf"[Cc]ommand '{_NAME}' failed: No such file", _PROGRAM),
+    (
+        rf"(?:No such file or directory:|[Pp]rogram|unable to execute) '{_NAME}'(?! found: YES)",
+        _PROGRAM,
+    ),
+    (rf"{_WORD}(?:: command|:| executable) not found", _PROGRAM),
+    # A setup.py's own words.
+    (rf"could not be found for {_NAME}", (*_LINKED, *_PKG_CONFIG)),
+    (rf"\blib{_NAME} (?:development|dev|headers)\b", (*_LINKED, *_PKG_CONFIG)),
+    (r"(?<![\w/+-])([\w/+-]{1,200}\.h)'?\"? (?:was |is )?(?:not found|missing)", _HEADER),
+]
+_NO_COMPILER = r"(?:^|-)(?:gcc|g\+\+|cc|c\+\+)$|^make$"
+_SAYS_NO_COMPILER = (
+    r"Unknown compiler|(No CMAKE_C(XX)?_COMPILER|CMAKE_C(XX)?_COMPILER not set)"
+    r"|no acceptable C compiler|install gcc|linker `cc` not found"
+)
+_KNOWN = {"Python.h": "python3-dev", "pkg-config": "pkg-config"}
+
+
+class Missing(NamedTuple):
+    """A file that a build lacked, with its `package` if that is known, or `paths` to look up.
+
+    `guess` is Debian's usual name for a package with those paths, for when no list has them.
+    """
+
+    name: str
+    paths: tuple[str, ...] = ()
+    package: str = ""
+    guess: str = ""
+
+
+class MissingFiles:
+    """Finds the system packages of the files that a failed build lacked."""
+
+    @hookimpl
+    def wheelhook_remedy(self, build: Build, failure: BuildFailure) -> list[Remedy]:
+        certain = next(missing_in(failure.excerpt), None)
+        if certain and comes_later(certain.name, build.device):
+            return []
+        for missing in itertools.islice(missing_in(failure.log), _MOST_LOOKUPS):
+            if package := _package_of(missing, build):
+                recipe = Recipe(build_packages=(package,))
+                return [Remedy.cure(f"the package {package}, for {missing.name}", recipe)]
+        if not certain:
+            return []
+        if build.root:
+            step = "No package of Debian's has it. If you know one, add it to a [recipe.NAME]."
+        elif certain.package:
+            step = f"Pass --apt, or run: sudo apt install {certain.package}"
+        else:
+            search = f"apt-file search {certain.name}"
+            step = f"Pass --apt to have its package found, or look with: {search}"
+        return [Remedy.advice(f"The build lacks {certain.name}. {step}")]
+
+
+def _package_of(missing: Missing, build: Build) -> str | None:
+    """The package that would bring what is missing, if the build can have it."""
+    if build.root is None:
+        return build.package_with(missing.paths) if missing.paths else None
+    package = missing.package or build.package_with(missing.paths) or missing.guess
+    if package and package not in build.recipe.build_packages:
+        with contextlib.suppress(NoFitError):  # it is another release's, or clashes
+            if not missing.package:
+                build.root.install([package])
+            return package
+    return None
+
+
+def missing_in(log: str) -> Iterator[Missing]:
+    """What the log complains of, the last complaint first: earlier ones may have been optional."""
+    if re.search(_SAYS_NO_COMPILER, log):
+        yield Missing("a compiler", package=COMPILERS)
+    found = [
+        (match.start(), match[1], places)
+        for pattern, places in _COMPLAINTS
+        for match in re.finditer(pattern, log)
+    ]
+    last_first = [(name, places) for _, name, places in sorted(found, reverse=True)]
+    for name, places in dict.fromkeys(last_first):
+        if package := COMPILERS if re.search(_NO_COMPILER, name) else _KNOWN.get(name):
+            yield Missing(name, package=package)
+            continue
+        paths = tuple(place.replace("{}", re.escape(name)) for place in places)
+        guess = f"lib{name.lower().removeprefix('lib')}-dev" if _PKG_CONFIG[0] in places else ""
+        yield Missing(name, paths, guess=guess if is_debian_package(guess) else "")
+
+
+_LIBRARY = r"(?P<name>[\w.+-]{1,80})"
+_WANTED = r">=? ?(?P<wanted>[\d.]{1,20})"
+_FOUND = r"(?P<found>\d[\w.]{0,20})"
+_TOO_OLD = (
+    # pkg-config, then pkgconf.
+    rf"Requested '{_LIBRARY} {_WANTED}' but version of .{{1,80}} is {_FOUND}",
+    rf"Package '{_LIBRARY}' has version '{_FOUND}', required version is '{_WANTED}'",
+    # Meson.
+    rf"Invalid version(?: of dependency)?, need '{_LIBRARY}' \['{_WANTED}'"
+    rf".{{0,40}}found '{_FOUND}'",
+    rf"Dependency {_LIBRARY}.{{0,40}} found: NO\.? [Ff]ound '?{_FOUND}'? but need: '{_WANTED}'",
+    # CMake.
+    rf'Could NOT find {_LIBRARY}: Found unsuitable version "{_FOUND}", but required is at least '
+    r'"(?P<wanted>[\d.]{1,20})"',
+    # A header's or a setup.py's own words.
+    r"\b(?P<name>lib[\w.+-]{1,80}) (?:version )?(?:(?P<found>\d[\w.]{0,20}) )?is too old",
+    r"#error .{0,40}?\b(?P<name>[A-Za-z][\w+-]{1,80}) (?:version |>= ?)?(?P<wanted>\d[\d.]{1,20})"
+    r'(?: or (?:newer|later|higher|greater))?"? (?:is )?(?:required|needed)',
+)
+# This may as well mean that the library is too new.
+_WANTS_ONE_VERSION = r"#error .{0,80}?\b(lib[\w+-]{1,80}) version \(?v?(\d+\.\d+)"
+# The last words of a build that stopped for a library, and not for something after it.
+_GAVE_UP = r"pkg-?config|Configuring incomplete|CMake configuration failed|command .{0,200} failed"
+_SYSTEM_HEADERS = ("", ".", "..", "arpa", "asm", "bits", "linux", "net", "netinet", "sys")
+_NOT_LIBRARIES = ("python", "python3", "gcc", "cython", "numpy")
+
+
+class OldLibrary:
+    """Goes back to an older version when the log shows that a library is too old."""
+
+    @hookimpl
+    def wheelhook_remedy(self, build: Build, failure: BuildFailure) -> list[Remedy]:
+        system = build.device.os or build.device.name
+        for missing in missing_in(failure.cause):
+            if comes_later(missing.name, build.device):
+                need = f"needs {missing.name}, which {system} doesn't have yet"
+                return [Remedy.older_version(need)]
+            # Cures are tried first, so no package has this header. The library's others exist.
+            folder, is_nested, _ = missing.name.partition("/")
+            is_a_librarys = is_nested and folder not in _SYSTEM_HEADERS
+            if is_a_librarys and build.root and build.root.has(f"/usr/include/{folder}"):
+                need = f"needs {missing.name}, which {system}'s library lacks"
+                return [Remedy.older_version(need)]
+
+        wanted = re.search(_WANTS_ONE_VERSION, failure.cause)
+        if (
+            wanted
+            and _has_library(build, wanted[1])
+            and not _has_library(build, f"{wanted[1]} >= {wanted[2]}")
+        ):
+            return [Remedy.older_version(f"needs {wanted[1]} {wanted[2]}, and {system}'s is older")]
+
+        text, cause = " ".join(failure.excerpt.split()), failure.cause
+        for pattern in _TOO_OLD:
+            found = re.search(pattern, text)
+            if not found or found["name"].lower() in _NOT_LIBRARIES:
+                continue
+            name, versions = found["name"], found.groupdict()
+            if name in cause or cause.startswith("CMake Error") or re.search(_GAVE_UP, cause):
+                need = (
+                    f"{name} {versions['wanted']}" if versions.get("wanted") else f"a newer {name}"
+                )
+                has = versions.get("found") or "an older one"
+                return [Remedy.older_version(f"needs {need}, and {system} has {has}")]
+        return []
+
+
+def _has_library(build: Build, library: str) -> bool:
+    """Whether pkg-config finds a library, such as "zlib" or "zlib >= 1.3"."""
+    command = ["pkg-config", "--exists", library]
+    try:
+        if build.root:
+            build.root.run(command)
+        else:
+            subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True)
+    except (NoFitError, OSError, subprocess.CalledProcessError):
+        return False
+    return True
+
+
+# What a newer compiler or CMake refuses, and the variable that makes it do as it used to.
+_OLD_BEHAVIOURS = [
+    # https://gcc.gnu.org/gcc-10/porting_to.html
+    (r"multiple definition of", "CPPFLAGS", "-fcommon"),
+    # https://gcc.gnu.org/gcc-14/porting_to.html
+    (
+        r"error: .{0,400}\[-W(implicit-int|implicit-function-declaration|int-conversion"
+        r"|incompatible-pointer-types|return-mismatch)\]",
+        "CPPFLAGS",
+        "-fpermissive",
+    ),
+    # https://cmake.org/cmake/help/latest/variable/CMAKE_POLICY_VERSION_MINIMUM.html
+    (r"Compatibility with CMake < 3\.5 has been removed", "CMAKE_POLICY_VERSION_MINIMUM", "3.5"),
+]
+# A call that Python has dropped would compile that way too, and then fail to import.
+_DROPPED_BY_PYTHON = r"implicit declaration of function .(_?Py)"
+# Earlier versions fail as they start on a newer Python, and their metadata doesn't say so:
+# https://setuptools.pypa.io/en/latest/history.html#v66-1-0
+_OLDEST = {"setuptools": Version("44.1.1"), "wheel": Version("0.37.1")}
+_OLDEST_SINCE_PYTHON_3_12 = _OLDEST | {"setuptools": Version("66.1")}
+# Earlier versions of setuptools ask for wheel, whose newest versions no longer serve them.
+_SETUPTOOLS_WITHOUT_WHEEL = Version("70.1")
+
+
+class OlderTools:
+    """Cures builds that today's tools break, with older tools or with their old behaviour."""
+
+    @hookimpl
+    def wheelhook_remedy(self, build: Build, failure: BuildFailure) -> Iterator[Remedy]:
+        for pattern, name, value in _OLD_BEHAVIOURS:
+            if re.search(pattern, failure.excerpt) and not re.search(
+                _DROPPED_BY_PYTHON, failure.log
+            ):
+                message = f"{name}={value}, as older tools had it"
+                yield Remedy.cure(message, Recipe(variables={name: value}))
+        has_other_cause = any(missing_in(failure.cause)) or re.search(
+            OUT_OF_MEMORY, failure.excerpt
+        )
+        if failure.released and not has_other_cause:
+            yield from _tools_of_its_day(build, failure, failure.released)
+
+
+def _tools_of_its_day(build: Build, failure: BuildFailure, released: datetime) -> Iterator[Remedy]:
+    """Three sets of tools, each older than the last.
+
+    They are those that knew both the source and this Python, then the last fixes of the series
+    that the source knew, then the very versions that it knew.
+    """
+    choices: list[dict[str, Version]] = [{}, {}, {}]
+    for name, installed in failure.tools.items():
+        for choice, version in zip(
+            choices, _versions(name, build, failure, released), strict=False
+        ):
+            if version < installed:
+                choice[name] = version
+    for number, choice in enumerate(choices):
+        if choice.get("setuptools", _SETUPTOOLS_WITHOUT_WHEEL) < _SETUPTOOLS_WITHOUT_WHEEL:
+            for version in _versions("wheel", build, failure, released)[number:][:1]:
+                choice["wheel"] = version
+    for tools in dict.fromkeys(tuple(sorted(choice.items())) for choice in choices if choice):
+        named = ", ".join(f"{name} {version}" for name, version in tools)
+        recipe = Recipe(build_constraints=tuple(f"{name}<={version}" for name, version in tools))
+        yield Remedy.guess(f"older build tools ({named})", recipe)
+
+
+def _versions(name: str, build: Build, failure: BuildFailure, released: datetime) -> list[Version]:
+    """A tool's version in each of the three sets, or nothing if its index gives no dates."""
+    minor = build.device.python.minor
+    oldest = (_OLDEST_SINCE_PYTHON_3_12 if minor >= 12 else _OLDEST).get(name, Version("0.dev0"))
+    dates = {version: date for version, date in failure.dates_of(name).items() if version >= oldest}
+    if not dates:
+        return []
+    # Since 3.9, Python 3.N has come out in October of the year 2011 + N.
+    python_known = datetime(2011 + minor, 12, 31, tzinfo=UTC)
+    then = _newest_on(released, dates)
+    last_fix = max(version for version in dates if _series(version) == _series(then))
+    return [_newest_on(max(released, python_known), dates), last_fix, then]
+
+
+def _newest_on(day: datetime, dates: Mapping[Version, datetime]) -> Version:
+    """The newest version on that day, or else the oldest that can be used at all."""
+    return max((version for version, date in dates.items() if date <= day), default=min(dates))
+
+
+def _series(version: Version) -> tuple[int, ...]:
+    return (version.major,) if version.major else (0, version.minor)

@@ -1,1 +1,0 @@
-"""The rules of selection, a plugin each. None does any I/O."""
