@@ -6,12 +6,15 @@ doesn't need. Hooks run on several threads at once, and must not print.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING
 
 import pluggy
 
+from wheelhook.model.web import Page as Page
+from wheelhook.model.web import Web as Web
+
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
     from pathlib import Path
 
     from packaging.version import Version
@@ -29,43 +32,6 @@ if TYPE_CHECKING:
 
 hookspec = pluggy.HookspecMarker("wheelhook")
 hookimpl = pluggy.HookimplMarker("wheelhook")
-
-
-class Page(NamedTuple):
-    """A server's answer. `url` is where redirects ended."""
-
-    url: str
-    content_type: str
-    body: bytes
-
-
-class Web(Protocol):
-    """wheelhook's HTTP session, with its retries, credentials, proxies, limits and cache."""
-
-    def read(
-        self,
-        url: str,
-        parse: Callable[[Page], Any],
-        *,
-        accept: str = "*/*",
-        impatient: bool = False,
-    ) -> Any:
-        """What `parse` makes of the page, or None after a 404.
-
-        The result is cached, by the URL and the parser, so it must suit JSON.
-        A ValueError from `parse` becomes a `SourceError` that names the host. An `impatient`
-        caller gives a host that is not known to work one short try.
-        """
-
-    def log_in(self, url: str, login: tuple[str, str] | str) -> None:
-        """Send a login with every request to the URL's scheme, host and port, and to no other.
-
-        A user and a password are sent as Basic, and a string as a Bearer token. It is kept only
-        in memory, in place of any earlier login for that host.
-        """
-
-    def warn(self, rule: str, message: str) -> None:
-        """Tell the user something about a source."""
 
 
 @hookspec

@@ -59,12 +59,23 @@ def test_a_file_is_read_as_pip_reads_it():
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_each_way_of_saving_gives_the_clean_result(encoding, newline):
     write("r.txt", SAMPLE.replace("\n", newline).encode(encoding))
     assert read(files="r.txt").requirements == parsed(SAMPLE).requirements
+
+
+def test_big_endian_utf16_is_known_by_its_mark():
+    write("r.txt", f"\ufeff{SAMPLE}".encode("utf-16-be"))
+    assert read(files="r.txt").requirements == parsed(SAMPLE).requirements
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16-le", 1), ("utf-16-be", 1)])
+def test_an_encoding_with_no_mark_is_refused_with_the_cure(encoding, line):
+    text = "lib\nother  # caf\xe9\n" if encoding == "cp1252" else "lib\n"
+    write("r.txt", text.encode(encoding))
+    with pytest.raises(InputError, match=rf"r\.txt:{line}: .*Save the file as UTF-8"):
+        read(files="r.txt")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import importlib
 import os
@@ -130,21 +129,6 @@ def main() -> NoReturn:
     threading.stack_size(_STACK_BYTES)
     try:
         handle_interrupts()
-        _exit(run(sys.argv[1:]))
+        sys.exit(run(sys.argv[1:]))
     except KeyboardInterrupt:  # a second one, or one that came at the very end
         os._exit(INTERRUPTED)
-
-
-def _exit(status: int) -> NoReturn:
-    """Exit without tearing the interpreter down, which takes a tenth of a short run."""
-    others = [thread for thread in threading.enumerate() if thread != threading.current_thread()]
-    has_work_in_hand = any(not thread.daemon for thread in others)  # a plugin's: ours are daemons
-    # No public function runs the exit handlers. If this one goes, exits are only slower.
-    run_exit_handlers = getattr(atexit, "_run_exitfuncs", None)
-    if has_work_in_hand or run_exit_handlers is None:
-        sys.exit(status)
-    run_exit_handlers()
-    for stream in sys.stdout, sys.stderr:
-        with contextlib.suppress(OSError, AttributeError):
-            stream.flush()
-    os._exit(status)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import click
 
-from wheelhook.cli.flags import with_flags
+from wheelhook.formats.flags import with_flags
 from wheelhook.model.text import counted, printable
 
 if TYPE_CHECKING:

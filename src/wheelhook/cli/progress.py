@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import sys
 import threading
@@ -28,7 +29,7 @@ class Progress:
         self._lock, self._step = lock, ""
         self._downloads: dict[str, tuple[int, int]] = {}
         self._drawn_at, self._step_at = 0.0, time.monotonic()
-        self._holder = "", 0.0
+        self._holder = "", -math.inf
         self._is_over = threading.Event()
         start_thread(self._keep_time)
 

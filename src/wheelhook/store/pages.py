@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from wheelhook.hookspecs import Page
 from wheelhook.model import limits
 from wheelhook.model.errors import SourceError, UnreachableError
 from wheelhook.model.events import Reporter
 from wheelhook.model.urls import Login, file_url, index_name, is_local, local_path
+from wheelhook.model.web import Page
 from wheelhook.store.client import Client, CutError, back_off
 from wheelhook.store.disk import Records
 from wheelhook.store.threads import Latch, sleep

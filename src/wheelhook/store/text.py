@@ -1,8 +1,8 @@
-"""Reads the user's text and TOML files, in whatever encoding they were saved."""
+"""Reads the user's text and TOML files, and finds lines in them for error messages."""
 
 import codecs
-import contextlib
 import re
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -15,44 +15,26 @@ _MARKS = [
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
 ]
-# As Python, Emacs and Vim write it. A comment that only mentions an encoding declares none.
-_DECLARED = re.compile(
-    rb"\A(?:.*\n)?#(?:[ \t]*(?:en)?|.*-\*-.*\b(?:en)?|.*\bvim?:.*fileen)coding[:=][ \t]*([-\w.]+)"
-)
-
-
-def _evident_encoding(data: bytes) -> str | None:
-    """The encoding that a byte-order mark, a NUL byte or a `coding:` comment shows."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if b"\0" in data[:2]:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    declared = _DECLARED.match(data)
-    with contextlib.suppress(LookupError, ValueError):  # it is no encoding of text, such as h264
-        if declared and b"# ".decode(declared[1].decode()) == "# ":
-            return declared[1].decode()
-    return None
 
 
 def decode(data: bytes, where: str) -> str:
-    """The text with plain newlines and spaces, and no byte-order marks."""
-    encoding = _evident_encoding(data)
+    """The text, with plain newlines and spaces. It is UTF-8 unless a byte-order mark says not."""
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
     try:
-        text = data.decode(encoding or "utf-8")
-    except (ValueError, LookupError):
-        if encoding:
-            raise InputError(f"{where} is not valid {encoding} text. Save it as UTF-8.") from None
-        text = data.decode("cp1252", errors="replace")
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, errors="replace").count("\n") + 1
+        raise InputError(
+            f"{where}:{line}: this line is not {encoding.upper()} text. Save the file as UTF-8."
+        ) from None
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\xa0", " ")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(
-            f"{where}:{line}: not text, or two encodings in one file. Save it as UTF-8."
+            f"{where}:{line}: this line is not {encoding.upper()} text. Save the file as UTF-8."
         )
-    return text.removesuffix("\x1a")
+    return text.removesuffix("\x1a")  # which `copy` on Windows may append
 
 
 def read_text(path: Path, named_in: str = "") -> str:
@@ -74,8 +56,6 @@ def read_text(path: Path, named_in: str = "") -> str:
 
 def parse_toml(text: str, where: str) -> dict[str, Any]:
     """Parse TOML, or raise an InputError that gives the line."""
-    import tomllib
-
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -18,7 +18,6 @@ from installer.utils import Scheme
 
 from wheelhook.store.archive import destination, read_member
 from wheelhook.store.filesets import Row, encode_digest, parse_record
-from wheelhook.store.inflating import open_whole
 from wheelhook.store.threads import raise_if_cancelled
 
 # Written afresh by every install, or only true of the RECORD that we replace.
@@ -83,7 +82,7 @@ class _CheckedWheel(WheelSource):
             name = member if is_in_root else f"{data_dir}/{scheme}/{path}"
             info = self._archive.getinfo(member)
             is_executable = bool((info.external_attr >> 16) & 0o111)
-            with open_whole(self._archive, member) as stream:
+            with self._archive.open(info) as stream:
                 yield (name, "", ""), cast("BinaryIO", stream), is_executable
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import io
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -139,16 +138,11 @@ class StoredWheel:
         import shutil
         import tempfile
 
-        from wheelhook.store.inflating import open_whole
-
         with self._zip() as archive, contextlib.ExitStack() as on_failure:
-            stream = open_whole(archive, member)
-            if isinstance(stream, io.BytesIO):
-                return stream
             copy = on_failure.enter_context(
                 tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._store.root)
             )
-            with stream:
+            with archive.open(member) as stream:
                 shutil.copyfileobj(stream, copy, 2**18)
             on_failure.pop_all()
         copy.seek(0)

@@ -113,16 +113,6 @@ class Addresses:
                     write_exactly(path, real)
 
 
-def restore_if_abandoned(lock: Path) -> None:
-    """Restore a lock from the backup that wheelhook 0.1 left, if it was killed."""
-    backup = lock.with_name(f".{lock.name}.wheelhook-backup")
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        text = read_exactly(backup)
-        if lock.is_file() and _ANY_GATEWAY.search(read_exactly(lock)):
-            write_exactly(lock, text)
-        backup.unlink()
-
-
 def read_exactly(path: Path) -> str:
     """A file's text, in a form from which `write_exactly` gets the very same bytes."""
     return path.read_bytes().decode(errors="surrogateescape")

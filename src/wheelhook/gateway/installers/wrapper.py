@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wheelhook.formats.older_formats import restore_uv_lock_backup
 from wheelhook.gateway.index.server import Server
 from wheelhook.gateway.installers import missing_wheels, policy, redirect
-from wheelhook.gateway.installers.addresses import Addresses, restore_if_abandoned
+from wheelhook.gateway.installers.addresses import Addresses
 from wheelhook.gateway.installers.command import WrappedCommand
 from wheelhook.gateway.installers.overlay import overlay_of
 from wheelhook.gateway.installers.port import open_port
@@ -36,7 +37,7 @@ def run_wrapped(
     """Run the command with the gateway as its only index, and report how it ended."""
     index = PrivateIndex(session, command)
     for lock in command.lock_files():
-        restore_if_abandoned(lock)
+        restore_uv_lock_backup(lock)
     settings, asked = session.settings, index.requirements
     texts: Mapping[str, str] = {}
     requires_hashes = False
