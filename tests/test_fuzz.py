@@ -33,8 +33,7 @@ from wheelhook.devices.boards import parse_device
 from wheelhook.devices.image import device_in_image
 from wheelhook.environment.journal import read_journal, settle
 from wheelhook.formats.inputs import read_inputs
-from wheelhook.formats.setting_places import configured_choices
-from wheelhook.formats.settings import merge
+from wheelhook.formats.settings import configured_choices, merge
 from wheelhook.gateway.index.pages import negotiate
 from wheelhook.gateway.installers.arguments import CommandLine
 from wheelhook.model.requirements import Requested

@@ -20,7 +20,7 @@ from support import (
 )
 
 from wheelhook import Session
-from wheelhook.formats.settings import REPEATED, SINGLE
+from wheelhook.model.settings import DECLARATIONS
 
 DOCS = ROOT / "plugin_docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
@@ -57,10 +57,8 @@ def test_the_references_leave_nothing_out():
     def missing(page, names):
         return [name for name in names if f"`{name}" not in (DOCS / page).read_text()]
 
-    assert (
-        missing("reference/settings.md", [key.replace("_", "-") for key in [*SINGLE, *REPEATED]])
-        == []
-    )
+    own = [name for name, declared in DECLARATIONS.items() if not declared.is_borrowed]
+    assert missing("reference/settings.md", [name.replace("_", "-") for name in own]) == []
     assert missing("reference/commands.md", command_names()) == []
     plugins = Session(ZERO, read_config=False).plugins()
     names = [plugin.name for plugin in plugins if "wheelhook_sources" not in plugin.hooks]

@@ -12,8 +12,7 @@ from support import PI4, named_device, write
 from wheelhook import InputError, NoFitError, SourceError
 from wheelhook.devices.advice import why_no_apt
 from wheelhook.devices.machine import ThisMachine
-from wheelhook.formats.setting_places import configured_choices
-from wheelhook.formats.settings import merge, own_choice
+from wheelhook.formats.settings import configured_choices, merge, own_choice
 from wheelhook.model.events import Reporter
 from wheelhook.plugins.debian.apt import added_sources
 from wheelhook.plugins.debian.rootfs import RootFileSystem

@@ -19,8 +19,7 @@ from wheelhook.environment.recovery import recover_if_interrupted
 from wheelhook.formats import uv_config
 from wheelhook.formats.inputs import read_inputs
 from wheelhook.formats.requirements_file import Inputs, parse_requirement
-from wheelhook.formats.setting_places import configured_choices
-from wheelhook.formats.settings import describe, merge, own_choice
+from wheelhook.formats.settings import configured_choices, describe, merge, own_choice
 from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError, NoFitError

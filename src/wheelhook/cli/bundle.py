@@ -21,10 +21,9 @@ from wheelhook.cli.lock import summary
     help="A new folder, or an earlier bundle.",
 )
 @options.upgrading
-@options.trying
-@options.compiling
+@options.no_compile
 @options.python
-@options.shared
+@options.settings_of("bundle")
 def bundle(
     folder: str, upgrade: bool, upgrade_package: tuple[str, ...], no_compile: bool, **given: Any
 ) -> None:

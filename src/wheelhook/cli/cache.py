@@ -10,8 +10,7 @@ from wheelhook.model.text import counted, in_megabytes
 
 @click.command()
 @click.argument("action", type=click.Choice(["info", "prune", "clean"]))
-@click.option("--cache-limit", metavar="SIZE", help="The size to prune to.  [default: 2GB]")
-@options.shared
+@options.settings_of("cache")
 def cache(action: str, **given: Any) -> None:
     """Show the cache, prune it to its limit (least recently used first), or empty it.
 

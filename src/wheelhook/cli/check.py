@@ -19,10 +19,8 @@ if TYPE_CHECKING:
 @click.option("--fix", is_flag=True, help="Carry out the fixes.")
 @options.dry_run
 @options.apt
-@options.trying
 @options.place
-@options.break_system
-@options.shared
+@options.settings_of("check")
 def check(fix: bool, dry_run: bool, apt: bool, **given: Any) -> int:
     """Diagnose an environment, whoever installed it, and with --fix mend it.
 

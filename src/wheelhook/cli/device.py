@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.argument("name", required=False)
 @click.option("--list", "list_all", is_flag=True, help="Show every device that has a name.")
 @options.python
-@options.shared
+@options.settings_of("device")
 def device(name: str | None, list_all: bool, **given: Any) -> None:
     """Show a device: this machine, with how each fact was found, or NAME.
 

@@ -6,33 +6,30 @@ do instead.
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
 
 import click
 
-# In these tables, a name that ends with = takes a value.
+from wheelhook.formats.options import is_option, take_option, unabbreviated
+from wheelhook.formats.uv_config import without_name
+from wheelhook.model.settings import DECLARATIONS, flag_of, other_flags_of
+
+# Our flag for each of theirs. In these tables, a name that ends with = takes a value.
 _RESPELT = {
-    "--allow-insecure-host=": "--trusted-host",
-    "--build-constraints=": "--build-constraint",
-    "-b=": "--build-constraint",
-    "--config-setting=": "--config-settings",
-    "--constraints=": "--constraint",
-    "--default-timeout=": "--timeout",
+    **{
+        theirs + ("" if declared.kind == "switch" else "="): flag_of(name)
+        for name, declared in DECLARATIONS.items()
+        for theirs in other_flags_of(name)
+    },
     "--no-build": "--only-binary=:all:",
-    "--no-cache-dir": "--no-cache",
     "--no-compile-bytecode": "--no-compile",
-    "--no-config": "--isolated",
     "--no-dependencies": "--no-deps",
     "--ignore-installed": "--force-reinstall",
-    "--pypi-url=": "--index-url",
     "--reinstall-package=": "--reinstall",
-    "--require-venv": "--require-virtualenv",
     "--requirements-from-script=": "--requirement",
     "--requirements=": "--requirement",
-    "--uploaded-prior-to=": "--exclude-newer",
     "-I": "--force-reinstall",
-    "-n": "--no-cache",
 }
 _WITHOUT_EFFECT = """
     --check-build-dependencies --color= --compile --compile-bytecode --debug
@@ -42,6 +39,12 @@ _WITHOUT_EFFECT = """
     --no-require-hashes --no-warn-conflicts --no-warn-script-location --prefer-binary
     --progress-bar= --resume-retries= --root-user-action= --src= --strict --system-certs
     --use-feature= --use-pep517 --yes -y
+"""
+# Scripts give these to every pip or uv command. One of ours that has no use for them drops them.
+_GENERAL = """
+    --cache-dir= --cert= --client-cert= --extra-index-url= --index-url= --keyring-provider=
+    --link-mode= --no-cache --no-input --offline --piwheels-url= --proxy= --retries= --timeout=
+    --trusted-host=
 """
 # What to do instead, and the options that it answers.
 _ADVICE = {
@@ -79,7 +82,7 @@ _ADVICE = {
     "Write `NAME --config-settings KEY=VALUE` in a requirements file": "--config-settings-package=",
 }
 _INSTEAD = {name: advice for advice, names in _ADVICE.items() for name in names.split()}
-_NAMED_INDEXES = {"--index=": "--extra-index-url", "--default-index=": "--index-url"}
+_NAMED_INDEXES = ("--index", "--default-index")
 
 
 class PipStyleCommand(click.Command):
@@ -97,58 +100,46 @@ class PipStyleCommand(click.Command):
         return super().parse_args(ctx, args)
 
 
-def _translated(words: Sequence[str], own: dict[str, bool], ctx: click.Context) -> Iterator[str]:
+def _translated(typed: Sequence[str], own: dict[str, bool], ctx: click.Context) -> Iterator[str]:
     """The words in our own spelling. `own` says of each of our options whether it takes a value."""
-    foreign = [*_RESPELT, *_WITHOUT_EFFECT.split(), *_INSTEAD, *_NAMED_INDEXES]
+    foreign = [*_RESPELT, *_WITHOUT_EFFECT.split(), *_GENERAL.split(), *_INSTEAD]
     takes_value = {name.removesuffix("="): name.endswith("=") for name in foreign} | own
-    waiting = list(reversed(words))
-    while waiting and waiting[-1] != "--":
-        word = waiting.pop()
-        name, value = _split(word, takes_value, waiting)
-        if name not in takes_value:
-            yield word
+    words = deque(typed)
+    while words and words[0] != "--":
+        if not is_option(words[0]):
+            yield words.popleft()
             continue
         # uv's takes no value, and means every package.
-        if name == "--reinstall" and value is None and "".join(waiting[-1:])[:1] in ("", "-"):
-            name = "--force-reinstall"
-        if takes_value.get(name) and value is None and waiting:
-            value = waiting.pop()
-        if name in own:
+        if words[0] == "--reinstall" and (len(words) == 1 or words[1].startswith("-")):
+            words[0] = "--force-reinstall"
+        name, value, raw = take_option(
+            words,
+            lambda flag: unabbreviated(flag, takes_value),
+            lambda name: takes_value.get(name, False),
+        )
+        if name not in takes_value:
+            yield from raw  # for click to refuse
+        elif name in own:
             yield from _spelt(name, value)
         else:
-            yield from _in_our_words(name, value, takes_value[name], ctx)
-    yield from reversed(waiting)
+            key = f"{name}=" if takes_value[name] else name
+            yield from _in_our_words(key, value, own, ctx)
+    yield from words
 
 
-def _split(word: str, takes_value: dict[str, bool], waiting: list[str]) -> tuple[str, str | None]:
-    """An option's whole name, and its value if that is attached. The rest of -Ur is put back."""
-    if word.startswith("--"):
-        name, equals, value = word.partition("=")
-        # As in pip, any start of a name will do if only one has it.
-        starting = [known for known in takes_value if known.startswith(name)]
-        if name not in takes_value and len(starting) == 1:
-            (name,) = starting
-        return name, value if equals else None
-    if not re.match(r"-\w.", word) or word[:2] not in takes_value:
-        return word, None
-    if takes_value[word[:2]]:
-        return word[:2], word[2:]
-    waiting.append(f"-{word[2:]}")
-    return word[:2], None
+def _in_our_words(
+    key: str, value: str | None, own: Collection[str], ctx: click.Context
+) -> list[str]:
+    """What to pass for one of pip's or uv's options, which may be nothing."""
+    name, ours = key.removesuffix("="), _RESPELT.get(key)
+    if key in _INSTEAD:
+        raise click.UsageError(f"wheelhook has no {name}. {_INSTEAD[key]}.", ctx)
+    if ours is None or (ours not in own and ours in _GENERAL.replace("=", "").split()):
+        return []
+    return _spelt(ours, without_name(value) if value and name in _NAMED_INDEXES else value)
 
 
 def _spelt(name: str, value: str | None) -> list[str]:
     if value is None:
         return [name]
     return [f"{name}={value}"] if name.startswith("--") else [name, value]
-
-
-def _in_our_words(name: str, value: str | None, takes_value: bool, ctx: click.Context) -> list[str]:
-    key = f"{name}=" if takes_value else name
-    if key in _INSTEAD:
-        raise click.UsageError(f"wheelhook has no {name}. {_INSTEAD[key]}.", ctx)
-    if key in _NAMED_INDEXES:
-        from wheelhook.formats.uv_config import without_name
-
-        return _spelt(_NAMED_INDEXES[key], value and without_name(value))
-    return _spelt(_RESPELT[key], value) if key in _RESPELT else []

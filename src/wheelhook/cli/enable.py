@@ -27,7 +27,7 @@ _user = click.option(
 @click.argument("url", default=f"http://127.0.0.1:{DEFAULT_PORT}")
 @_user
 @options.python
-@options.shared
+@options.settings_of("enable")
 def enable(url: str, user: bool, **given: Any) -> None:
     """Point plain pip and `uv pip` at the `wheelhook serve` at URL.
 
@@ -55,7 +55,7 @@ def enable(url: str, user: bool, **given: Any) -> None:
 @click.command()
 @_user
 @options.python
-@options.shared
+@options.settings_of("disable")
 def disable(user: bool, **given: Any) -> None:
     """Restore the files that `enable` changed, byte for byte.
 
@@ -93,7 +93,7 @@ def _index_url(url: str, session: Session) -> str:
 
 def _venv(python: str | None, user: bool) -> Path | None:
     """The venv whose configuration is meant, or None for the user's own."""
-    from wheelhook.formats.settings import NO_HOME, user_folder
+    from wheelhook.formats.config_files import NO_HOME, user_folder
 
     named = Path(python or os.environ.get("VIRTUAL_ENV") or ".venv").absolute()
     for folder in named, named.parent.parent:

@@ -23,7 +23,7 @@ _MOST_GROUPS = 12
 @click.argument("requirement", metavar="REQ")
 @click.option("--all", "show_all", is_flag=True, help="Show every file of every release.")
 @options.python
-@options.shared
+@options.settings_of("explain")
 def explain(requirement: str, show_all: bool, **given: Any) -> int:
     """Show what an install would take, and why not anything newer. Downloads no wheel.
 

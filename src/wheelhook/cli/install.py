@@ -18,10 +18,9 @@ from wheelhook.cli.dialect import PipStyleCommand
 )
 @options.renewing
 @click.option("--no-deps", is_flag=True, help="Leave dependencies out.")
-@options.require_hashes
 @options.venv
 @options.writing
-@options.shared
+@options.settings_of("install")
 def install(dry_run: bool, no_compile: bool, apt: bool, venv: bool, **given: Any) -> None:
     """Install packages into a venv or a folder, whole or not at all.
 

@@ -42,7 +42,7 @@ def uv(arguments: list[str]) -> int:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@options.shared
+@options.settings_of("run")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
 def run(command: tuple[str, ...], **given: Any) -> int:
     """Run any command with pip's and uv's variables pointing at wheelhook.

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.option("--freeze", is_flag=True, help="Show them as a requirements file.")
 @click.option("-o", "--outdated", is_flag=True, help="Only those with a newer version that fits.")
 @options.place
-@options.shared
+@options.settings_of("list")
 def list_(tree: bool, freeze: bool, outdated: bool, **given: Any) -> None:
     """Show the installed packages. It downloads no wheel.
 
@@ -43,7 +43,7 @@ def list_(tree: bool, freeze: bool, outdated: bool, **given: Any) -> None:
 @click.command()
 @click.argument("name")
 @options.place
-@options.shared
+@options.settings_of("why")
 def why(name: str, **given: Any) -> None:
     """Show who asked for an installed package, and what needs it.
 
@@ -64,9 +64,9 @@ def why(name: str, **given: Any) -> None:
 
 @click.command()
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
-@click.option("--files", is_flag=True, help="List its files too.")
+@click.option("-f", "--files", is_flag=True, help="List its files too.")
 @options.place
-@options.shared
+@options.settings_of("show")
 def show(names: Sequence[str], files: bool, **given: Any) -> None:
     """Show installed packages in full, as pip does.
 
@@ -79,12 +79,6 @@ def show(names: Sequence[str], files: bool, **given: Any) -> None:
         lines = [line for details in shown for line in ("---", *_fields(details, files))]
         data = {"format": 1, "packages": [details.to_json() for details in shown]}
         output.result(data, lines[1:], always=True)
-
-
-# As in pip, -f here means --files.
-for parameter in show.params:
-    parameter.opts = [name for name in parameter.opts if name != "-f"]
-    parameter.opts += ["-f"] if parameter.name == "files" else []
 
 
 def _fields(details: Details, with_files: bool) -> Iterator[str]:

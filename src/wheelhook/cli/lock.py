@@ -29,9 +29,8 @@ if TYPE_CHECKING:
 )
 @options.upgrading
 @click.option("--check", is_flag=True, help="Write nothing; fail if the output is stale.")
-@options.trying
 @options.python
-@options.shared
+@options.settings_of("lock")
 def lock(
     path: str, upgrade: bool, upgrade_package: tuple[str, ...], check: bool, **given: Any
 ) -> None:

@@ -13,6 +13,7 @@ from wheelhook.cli import suggestion
 from wheelhook.cli.memory import share_one_heap
 from wheelhook.cli.output import Output
 from wheelhook.model.errors import BlockedError, NoEnvironmentError, WheelhookError
+from wheelhook.model.settings import DECLARATIONS, flag_of
 
 if TYPE_CHECKING:
     from wheelhook.api.session import Session
@@ -29,22 +30,10 @@ def _complete_device(context: click.Context, parameter: click.Parameter, typed: 
     return [device.name for device in devices if device.name.startswith(typed)]
 
 
-def _switch(*names: str, help: str) -> Callable[[Callback], Callback]:
-    """A flag that is None when absent, so that the configuration can still set it."""
-    return click.option(*names, is_flag=True, default=None, help=help)
-
-
 def _repeated(*names: str, metavar: str, help: str) -> Callable[[Callback], Callback]:
     """An option that may be given many times. A shell completes a FILE or a DIR."""
     kind = click.Path() if metavar in ("FILE", "DIR") else None
     return click.option(*names, multiple=True, metavar=metavar, type=kind, help=help)
-
-
-def _unlisted(*names: str, **how: Any) -> Callable[[Callback], Callback]:
-    """One of pip's options, which its users know already. --help stays short without them."""
-    return click.option(
-        *names, hidden=True, **({"default": None} if "is_flag" in how else {}), **how
-    )
 
 
 def _stacked(*options: Callable[[Callback], Callback]) -> Callable[[Callback], Callback]:
@@ -58,63 +47,26 @@ def _stacked(*options: Callable[[Callback], Callback]) -> Callable[[Callback], C
     return decorate
 
 
-shared = _stacked(
-    click.option(
-        "--device",
-        multiple=True,
-        metavar="NAME|FILE",
-        shell_complete=_complete_device,
-        help="Choose for this device, such as pi-zero:bookworm.",
-    ),
-    click.option("--python-version", metavar="X.Y[.Z]", help="Override the device's Python."),
-    click.option("-i", "--index-url", metavar="URL", help="The main index, instead of PyPI."),
-    _repeated("--extra-index-url", metavar="URL", help="An index whose names come from it alone."),
-    _repeated("-f", "--find-links", metavar="DIR|URL", help="A folder or page of more files."),
-    _switch("--no-index", help="Use only --find-links and a --piwheels-url."),
-    click.option("--piwheels-url", metavar="URL", help="The root of a piwheels instance."),
-    _switch("--no-piwheels", help="Never ask piwheels."),
-    _switch("--pre", help="Treat pre-releases like any other."),
-    click.option("--exclude-newer", metavar="DATE", help="Ignore what was uploaded later."),
-    _repeated("--build", metavar="NAME", help="Allow a source build of NAME, or :all:."),
-    click.option(
-        "--max-fallback",
-        metavar="AGE|any",
-        help="How much older a wheel may be than source.  [default: 1 year]",
-    ),
-    _repeated("--replace", metavar="OLD=NEW", help="Install NEW in place of OLD."),
-    _switch("--no-undeclared-deps", help="Add no package for an import that isn't declared."),
-    _switch("--no-build-isolation", help="Build with the environment's own packages."),
-    click.option(
-        "--debian-mirror", metavar="URL", help="Where builds for other devices get Debian."
-    ),
-    click.option("--cache-dir", metavar="DIR", type=click.Path(), help="Where to keep downloads."),
-    _switch("--no-cache", help="Keep nothing afterwards."),
-    _switch("--offline", help="Use only the cache."),
-    _switch("--refresh", help="Ask the indexes again, however fresh the cache."),
-    click.option(
-        "--cert", metavar="FILE", type=click.Path(), help="A bundle of certificate authorities."
-    ),
-    click.option("--proxy", metavar="URL", help="Send requests through this proxy."),
-    _repeated("--trusted-host", metavar="HOST", help="Skip this host's certificate check."),
-    click.option(
-        "--timeout", metavar="SECONDS", help="Give up on a silent connection.  [default: 15]"
-    ),
-    click.option("--retries", metavar="N", help="Further tries per request.  [default: 3]"),
-    _repeated("--disable-plugin", metavar="NAME", help="Go on without this plugin."),
-    _unlisted("--build-constraint", multiple=True),
-    _unlisted("--only-binary", multiple=True),
-    _unlisted("--no-binary", multiple=True),
-    _unlisted("-C", "--config-settings", multiple=True),
-    _unlisted("--client-cert"),
-    _unlisted("--keyring-provider"),
-    _unlisted("--ignore-error-codes", multiple=True),
-    _unlisted("--link-mode"),
-    _unlisted("--isolated", is_flag=True),
-    _switch("--no-input", help="Never ask a question."),
-    _switch("--json", help="Print the result as one JSON object."),
-    _switch("-q", "--quiet", help="Print only warnings and errors."),
-    _switch("-v", "--verbose", help="Show each setting's origin, and each request."),
-)
+def _option_for(name: str) -> Callable[[Callback], Callback]:
+    """A setting's flag. It is None when absent, so that the configuration can still set it."""
+    declared = DECLARATIONS[name]
+    how: dict[str, Any] = {"multiple": declared.is_list, "metavar": declared.metavar or None}
+    if declared.kind == "switch":
+        how = {"is_flag": True, "default": None}
+    elif declared.kind in ("path", "constraint"):
+        how["type"] = click.Path()  # which a shell completes
+    elif declared.kind == "device":
+        how["shell_complete"] = _complete_device
+    flags = filter(None, [declared.short, flag_of(name)])
+    return click.option(*flags, name, help=declared.help, hidden=not declared.help, **how)
+
+
+def settings_of(command: str) -> Callable[[Callback], Callback]:
+    """The flags of the settings that a command uses, as model/settings.py declares them."""
+    names = [name for name, declared in DECLARATIONS.items() if command in declared.commands]
+    return _stacked(*map(_option_for, names))
+
+
 python = click.option(
     "-p",
     "--python",
@@ -127,43 +79,19 @@ place = _stacked(
     click.option(
         "-t", "--target", metavar="DIR", type=click.Path(), help="A plain folder, as in pip."
     ),
-    click.option(
-        "--image",
-        metavar="ROOTFS",
-        type=click.Path(),
-        help="A mounted image. --python is a venv in it.  [default: /opt/venv]",
-    ),
-    _unlisted("--user", is_flag=True),
-    _unlisted("--prefix"),
-    _unlisted("--root"),
-    _unlisted("--system", is_flag=True),
-    _unlisted("--require-virtualenv", is_flag=True),
 )
-break_system = _switch("--break-system-packages", help="Change an externally managed Python.")
 renewing = _stacked(
-    _unlisted("--force-reinstall", is_flag=True),
-    _unlisted("--upgrade-strategy"),
-    _unlisted("-P", "--upgrade-package", multiple=True),
+    click.option("--force-reinstall", is_flag=True, hidden=True),
+    click.option("-P", "--upgrade-package", multiple=True, hidden=True),
 )
-trying = _switch("--try", "try_imports", help="Import the packages first. This runs their code.")
 upgrade = click.option(
     "-U", "--upgrade", is_flag=True, help="Take the newest version of what is named."
 )
-require_hashes = _switch("--require-hashes", help="Insist on a pin and a hash for everything.")
 dry_run = click.option("--dry-run", is_flag=True, help="Decide and verify, but change nothing.")
 apt = click.option("--apt", is_flag=True, help="First install the missing system libraries.")
 venv = click.option("--venv", is_flag=True, help="Make ./.venv if there is no environment.")
-compiling = _stacked(
-    click.option("--no-compile", is_flag=True, help="Write no bytecode."),
-    _switch("--fetch-python", help="Fetch a Python for another device's bytecode."),
-)
-writing = _stacked(
-    trying,
-    dry_run,
-    compiling,
-    apt,
-    break_system,
-)
+no_compile = click.option("--no-compile", is_flag=True, help="Write no bytecode.")
+writing = _stacked(dry_run, no_compile, apt)
 selecting = _stacked(
     _repeated("--extra", "extras", metavar="NAME", help="An extra of a pyproject.toml or a lock."),
     click.option("--all-extras", is_flag=True, help="All of them."),

@@ -8,7 +8,7 @@ from wheelhook.cli import options
 
 
 @click.command()
-@options.shared
+@options.settings_of("plugins")
 def plugins(**given: Any) -> None:
     """List the plugins, each with its origin and hooks.
 

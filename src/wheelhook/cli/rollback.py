@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.option("--list", "list_all", is_flag=True, help="Show the changes, newest first.")
 @options.dry_run
 @options.place
-@options.shared
+@options.settings_of("rollback")
 def rollback(list_all: bool, dry_run: bool, **given: Any) -> None:
     """Undo a venv's last change, with no network. Each run goes one further back.
 

@@ -28,7 +28,7 @@ _STOP = {signal.SIGINT, signal.SIGTERM}
     type=click.IntRange(0, 65535),
     help="0 takes a free one.",
 )
-@options.shared
+@options.settings_of("serve")
 def serve(host: str, port: int, **given: Any) -> None:
     """Serve wheelhook's choices as a package index, with a path per device and one cache.
 

@@ -13,10 +13,9 @@ from wheelhook.cli.dialect import PipStyleCommand
 @click.argument("lock", default="pylock.toml", type=click.Path())
 @options.selecting
 @options.place
-@options.require_hashes
 @options.venv
 @options.writing
-@options.shared
+@options.settings_of("sync")
 def sync(lock: str, dry_run: bool, no_compile: bool, apt: bool, venv: bool, **given: Any) -> None:
     """Make an environment equal to LOCK, without resolving.
 

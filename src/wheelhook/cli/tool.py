@@ -41,13 +41,11 @@ def tool() -> None:
 @tool.command(cls=PipStyleCommand)
 @click.argument("requirement", metavar="REQ")
 @click.option("-w", "--with", "others", multiple=True, metavar="REQ", help="Add a plugin of its.")
-@click.option("-c", "--constraint", multiple=True, metavar="FILE", help="Limit versions.")
 @options.upgrade
 @click.option("--force", is_flag=True, help="Replace commands of the same names.")
 @click.option("-p", "--python", metavar="PATH", help="Make its venv with this Python.")
-@options.trying
 @options.apt
-@options.shared
+@options.settings_of("tool install")
 def install(
     requirement: str, others: Sequence[str], upgrade: bool, force: bool, apt: bool, **given: Any
 ) -> None:
@@ -120,7 +118,7 @@ def _chosen(names: Sequence[str], is_all: bool) -> list[Path]:
 
 
 @tool.command("list")
-@options.shared
+@options.settings_of("tool list")
 def list_(**given: Any) -> None:
     """Show the tools, with their commands and their venvs."""
     from wheelhook.api.session import Session
@@ -142,10 +140,9 @@ def list_(**given: Any) -> None:
 @tool.command(cls=PipStyleCommand)
 @_names
 @_all
-@options.trying
 @options.dry_run
 @options.apt
-@options.shared
+@options.settings_of("tool upgrade")
 def upgrade(names: Sequence[str], is_all: bool, dry_run: bool, apt: bool, **given: Any) -> int:
     """Move tools to their newest versions, within the bounds that they were installed with."""
     with options.session(given) as (_, output):
@@ -182,7 +179,7 @@ def _upgraded(
 @tool.command()
 @_names
 @_all
-@options.shared
+@options.settings_of("tool uninstall")
 def uninstall(names: Sequence[str], is_all: bool, **given: Any) -> None:
     """Remove tools, with their venvs and their commands."""
     with options.session(given) as (_, output):

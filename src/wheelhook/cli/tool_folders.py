@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelhook.formats.settings import user_folder
+from wheelhook.formats.config_files import user_folder
 from wheelhook.model.errors import InputError, InstallError
 from wheelhook.model.names import is_project_name, normalise
 from wheelhook.model.text import did_you_mean

@@ -13,10 +13,9 @@ from wheelhook.cli.dialect import PipStyleCommand
 @click.option("--unneeded", is_flag=True, help="Also remove what nothing requested depends on.")
 @options.place
 @options.dry_run
-@options.break_system
 # We never ask, but pip's users type this by habit.
 @click.option("-y", "--yes", is_flag=True, hidden=True, expose_value=False)
-@options.shared
+@options.settings_of("uninstall")
 def uninstall(names: tuple[str, ...], unneeded: bool, dry_run: bool, **given: Any) -> None:
     """Remove packages, whoever installed them.
 

@@ -13,7 +13,7 @@ from wheelhook.cli.dialect import PipStyleCommand
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @options.place
 @options.writing
-@options.shared
+@options.settings_of("upgrade")
 def upgrade(
     names: tuple[str, ...], dry_run: bool, no_compile: bool, apt: bool, **given: Any
 ) -> None:

@@ -7,12 +7,11 @@ The library names no flags. It writes a setting or an argument as Python does, i
 
 from __future__ import annotations
 
-import dataclasses
 import re
 
-from wheelhook.model.settings import Settings
+from wheelhook.model.settings import DECLARATIONS, flag_of
 
-#: The arguments of `Session` and its verbs, and the settings whose flag is not their name.
+#: The arguments of `Session` and its verbs.
 _FLAGS = {
     "python": "--python",
     "target": "--target",
@@ -23,7 +22,6 @@ _FLAGS = {
     "extras": "--extra",
     "groups": "--group",
     "install_apt": "--apt",
-    "try_imports": "--try",
     "Session.make_venv()": "--venv",
 }
 #: The verbs whose command is not their name.
@@ -39,9 +37,14 @@ def with_flags(message: str) -> str:
 
 def _as_flag(found: re.Match[str]) -> str:
     name = found["name"]
-    if name not in _FLAGS and name not in (field.name for field in dataclasses.fields(Settings)):
+    if name in _FLAGS:
+        flag = _FLAGS[name]
+    elif name in DECLARATIONS and DECLARATIONS[name].commands:
+        flag = flag_of(name)
+    elif name in DECLARATIONS:  # it has no flag, so name its key in wheelhook.toml
+        return found[0].replace(name, name.replace("_", "-"), 1)
+    else:
         return found[0]
-    flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
     return f"{flag} {found['value']}" if found["value"] else flag
 
 

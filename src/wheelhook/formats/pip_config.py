@@ -4,52 +4,18 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from wheelhook.formats.saved_config import users_own_text
+from wheelhook.formats.config_files import shared_folders, user_folder, users_own_text
 from wheelhook.formats.setting_values import is_on
-from wheelhook.formats.settings import shared_folders, user_folder
 from wheelhook.model.errors import InputError
-from wheelhook.model.settings import Choice
+from wheelhook.model.settings import DECLARATIONS, Choice
 from wheelhook.model.urls import is_web
 from wheelhook.store.text import locate
 
-_SINGLE = (
-    "break-system-packages",
-    "cert",
-    "client-cert",
-    "exclude-newer",
-    "index-url",
-    "keyring-provider",
-    "no-cache-dir",
-    "no-index",
-    "no-input",
-    "pre",
-    "prefix",
-    "proxy",
-    "require-hashes",
-    "require-virtualenv",
-    "retries",
-    "root",
-    "timeout",
-    "upgrade-strategy",
-    "user",
-)
-_REPEATED = (
-    "build-constraint",
-    "config-settings",
-    "constraint",
-    "extra-index-url",
-    "find-links",
-    "no-binary",
-    "only-binary",
-    "trusted-host",
-)
-_ALIASES = {
-    "default-timeout": "timeout",
-    "pypi-url": "index-url",
-    "require-venv": "require-virtualenv",
-    "uploaded-prior-to": "exclude-newer",
-}
-# These would change what pip installs or where, so leaving them out deserves a word.
+#: Our setting for each of pip's options that has one.
+_SETTINGS = {option: name for name, declared in DECLARATIONS.items() for option in declared.pip}
+#: The usual name of each of those options, since some have two.
+_USUAL_NAMES = {option: DECLARATIONS[name].pip[0] for option, name in _SETTINGS.items()}
+# These would change what pip installs or where, so we warn that we ignore them.
 _NOT_HONOURED = (
     "force-reinstall",
     "ignore-installed",
@@ -135,21 +101,20 @@ def effective(
     for layer in sections["global"], sections[command], variables:
         for name, (value, origin) in layer.items():
             if value.strip():
-                merged[_ALIASES.get(name, name)] = (value, origin)
+                merged[_USUAL_NAMES.get(name, name)] = (value, origin)
     return merged
 
 
 def choices(venv: Path | None) -> Iterator[Choice]:
     """What `pip install` is configured to do, as wheelhook's settings."""
     for name, (value, origin) in effective(venv).items():
-        key = name.replace("-", "_")
         if name == "extra-index-url":
             # A folder here is a machine's wheelhouse, which pip merges, not a private index.
             for url in value.split():
-                yield Choice(key if is_web(url) else "folder_index", url, origin)
-        elif name in _REPEATED:
-            yield Choice(key, value.split(), origin)
-        elif name in _SINGLE:
-            yield Choice(key, value, origin)
+                yield Choice("extra_index_url" if is_web(url) else "folder_index", url, origin)
+        elif key := _SETTINGS.get(name):
+            yield Choice(key, value.split() if DECLARATIONS[key].is_list else value, origin)
+        elif name == "no-cache-dir":
+            yield Choice("no_cache_dir", value, origin)
         elif name in _NOT_HONOURED and is_on(value) and value.strip() != ":none:":
             yield Choice("warning", f"sets pip's {name}, which wheelhook does not follow", origin)

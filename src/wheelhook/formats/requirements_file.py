@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +13,12 @@ from urllib.parse import parse_qs, urljoin, urlsplit
 
 from packaging.specifiers import SpecifierSet
 
+from wheelhook.formats.options import take_option, unabbreviated
 from wheelhook.model import limits
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import is_project_name, normalise, project_and_version
 from wheelhook.model.requirements import Requirement
-from wheelhook.model.settings import Choice
+from wheelhook.model.settings import DECLARATIONS, Choice
 from wheelhook.model.text import did_you_mean
 from wheelhook.model.urls import file_url, is_local, is_web, last_segment, local_path
 from wheelhook.store.text import read_text
@@ -157,18 +159,15 @@ _SHORT = {
     "-C": "--config-settings",
 }
 _SETTINGS = {
-    "--index-url": "index_url",
-    "--pypi-url": "index_url",
-    "--extra-index-url": "extra_index_url",
-    "--find-links": "find_links",
-    "--trusted-host": "trusted_host",
-    "--no-index": "no_index",
-    "--pre": "pre",
-    "--require-hashes": "require_hashes",
-    "--no-binary": "no_binary",
-    "--only-binary": "only_binary",
+    f"--{option}": name
+    for name, declared in DECLARATIONS.items()
+    if declared.in_requirements
+    for option in declared.pip
 }
-_SWITCHES = ("--no-index", "--pre", "--require-hashes", "--prefer-binary")
+_SWITCHES = (
+    *(option for option, name in _SETTINGS.items() if DECLARATIONS[name].kind == "switch"),
+    "--prefer-binary",
+)
 _ALREADY_SO = ("--prefer-binary", "--use-feature")
 _NO_SETUP_OPTIONS = "pip has dropped it too. Pass the backend's options with --config-settings"
 _USE_PRE = "use --pre, or a specifier that names the pre-release"
@@ -232,16 +231,15 @@ def split_line(text: str, origin: str) -> tuple[str, list[tuple[str, str]]]:
     start = re.search(r"(^|\s)-", text)
     if not start:
         return text, []
-    words = iter(_words(text[start.start() :], origin))
+    words = deque(_words(text[start.start() :], origin))
     options = []
-    for word in words:
-        flag, value = _split_option(word)
-        name = _full_name(flag, origin)
+    while words:
+        name, value, _ = take_option(
+            words, lambda flag: _full_name(flag, origin), lambda name: name not in _SWITCHES
+        )
         if name in _SWITCHES and value is not None:
             raise InputError(f"{origin}: {name} takes no value. Remove it.")
-        if name not in _SWITCHES and value is None:
-            value = next(words, "")
-        if value == "":
+        if name not in _SWITCHES and not value:
             raise InputError(f"{origin}: {name} needs a value. Add one.")
         options.append((name, value or ""))
     return text[: start.start()].strip(), options
@@ -258,21 +256,11 @@ def _words(text: str, origin: str) -> list[str]:
         raise InputError(f"{origin}: a quotation mark is never closed. Close it.") from None
 
 
-def _split_option(word: str) -> tuple[str, str | None]:
-    """The flag, and the value if one is attached, as in `--hash=X` or `-rX`."""
-    if word.startswith("--"):
-        flag, equals, value = word.partition("=")
-        return flag, value if equals else None
-    return word[:2], word[2:] or None
-
-
 def _full_name(flag: str, origin: str) -> str:
     """The long name of a short flag, or of an unambiguous abbreviation."""
-    if flag in _SHORT or flag in _OPTIONS:
-        return _SHORT.get(flag, flag)
-    starting = [option for option in _OPTIONS if len(flag) > 2 and option.startswith(flag)]
-    if len(starting) == 1:
-        return starting[0]
+    name = _SHORT.get(flag) or unabbreviated(flag, _OPTIONS)
+    if name in _OPTIONS:
+        return name
     if not flag.startswith("-"):
         raise InputError(
             f"{origin}: there is a stray word after the options. "

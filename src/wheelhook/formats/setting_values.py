@@ -1,6 +1,7 @@
 """Checks and converts one setting's value, as it was written.
 
-Each function takes the value and the folder that its paths start at, and raises ValueError.
+There is an `as_KIND` for each kind in model/settings.py. It takes the value and the folder that
+relative paths start at, and raises ValueError with advice.
 """
 
 import os
@@ -92,6 +93,10 @@ def as_index(value: Any, base: Path | None) -> str:
     return url.rstrip("/")
 
 
+def as_piwheels(value: Any, base: Path | None) -> str:
+    return as_index(value, base).removesuffix("/simple")
+
+
 def as_python_version(value: Any, base: Path | None) -> Version:
     text = str(value).strip()
     # Not a number: TOML reads 3.10 as 3.1.
@@ -143,7 +148,7 @@ def as_count(value: Any, base: Path | None) -> int:
     return int(value)
 
 
-def one_of(*choices: str, **synonyms: str) -> Callable[[Any, Path | None], str]:
+def _one_of(*choices: str, **synonyms: str) -> Callable[[Any, Path | None], str]:
     def convert(value: Any, base: Path | None) -> str:
         word = str(value).strip().lower()
         if word not in choices and word not in synonyms:
@@ -151,6 +156,24 @@ def one_of(*choices: str, **synonyms: str) -> Callable[[Any, Path | None], str]:
         return synonyms.get(word, word)
 
     return convert
+
+
+as_link_mode = _one_of("hardlink", "copy", clone="copy")
+as_upgrade_strategy = _one_of("only-if-needed", "eager")
+as_keyring_provider = _one_of("disabled", "subprocess", auto="disabled", **{"import": "subprocess"})
+as_plugin = as_text
+
+
+def as_project(value: Any, base: Path | None) -> str:
+    return normalise(as_text(value, base))
+
+
+def as_project_and_index(pair: Any, base: Path | None) -> tuple[str, str]:
+    return normalise(pair[0]), as_index(pair[1], base)
+
+
+def as_project_and_moment(pair: Any, base: Path | None) -> tuple[str, datetime | None]:
+    return normalise(pair[0]), as_moment(pair[1], base)
 
 
 def as_projects(value: Any, base: Path | None) -> list[str]:
@@ -205,11 +228,11 @@ def _tables(value: Any, setting: str, owner: str, convert: Callable[[Any], Any])
     return tables
 
 
-def as_tables(value: Any, base: Path | None) -> dict[str, Any]:
+def as_plugin_tables(value: Any, base: Path | None) -> dict[str, Any]:
     return _tables(value, "plugin", "plugin", dict)
 
 
-def as_fallback(value: Any, base: Path | None) -> timedelta | None:
+def as_age(value: Any, base: Path | None) -> timedelta | None:
     text = str(value).strip().lower()
     if text == "any":
         return None
@@ -220,7 +243,7 @@ def as_fallback(value: Any, base: Path | None) -> timedelta | None:
 
 def as_mirror(value: Any, base: Path | None) -> str:
     url = as_index(value, base)
-    if re.search(r"[\s#]", url):  # it becomes a word in apt's sources.list
+    if re.search(r"[\s#]", url):  # it becomes one word in a sources.list
         raise ValueError("it has a space or a # in it")
     return url
 

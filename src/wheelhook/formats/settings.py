@@ -1,15 +1,16 @@
-"""Names the settings, and merges what each place says of them into Settings."""
+"""Finds every place that can name a setting, and merges what they say into `Settings`."""
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from wheelhook.formats import pip_config, uv_config
 from wheelhook.formats import setting_values as values
+from wheelhook.formats.config_files import NO_HOME, user_folder
 from wheelhook.model.errors import InputError
-from wheelhook.model.names import normalise
-from wheelhook.model.settings import Choice, Settings
+from wheelhook.model.settings import DECLARATIONS, Choice, Declaration, Settings
 from wheelhook.model.text import did_you_mean
 from wheelhook.model.urls import (
     Login,
@@ -18,95 +19,44 @@ from wheelhook.model.urls import (
     origin,
     split_login,
 )
+from wheelhook.store.text import locate, parse_toml, read_text, table
 
-# Debian's home for users who have none.
-NO_HOME = "/nonexistent"
-_Convert = Callable[[Any, Path | None], Any]
-_SWITCHES = """
-    break_system_packages fetch_python isolated json no_build_isolation no_cache no_index no_input
-    no_piwheels no_undeclared_deps offline pre quiet refresh require_hashes require_virtualenv
-    compile_tests no_image_archives system try_imports user verbose
-"""
-SINGLE: dict[str, _Convert] = {
-    **dict.fromkeys(_SWITCHES.split(), values.as_switch),
-    "python_version": values.as_python_version,
-    "index_url": values.as_index,
-    "piwheels_url": lambda value, base: values.as_index(value, base).removesuffix("/simple"),
-    "exclude_newer": values.as_moment,
-    "cache_dir": values.as_path,
-    "cache_limit": values.as_size,
-    "link_mode": values.one_of("hardlink", "copy", clone="copy"),
-    "cert": values.as_path,
-    "client_cert": values.as_path,
-    "proxy": values.as_text,
-    "timeout": values.as_seconds,
-    "retries": values.as_count,
-    "plugin": values.as_tables,
-    "recipe": values.as_recipes,
-    "apt_archive": values.as_apt_archives,
-    "debian_mirror": values.as_mirror,
-    "upgrade_strategy": values.one_of("only-if-needed", "eager"),
-    "history_limit": values.as_size,
-    "image": values.as_path,
-    "prefix": values.as_path,
-    "root": values.as_path,
-    "keyring_provider": values.one_of(
-        "disabled", "subprocess", auto="disabled", **{"import": "subprocess"}
-    ),
-    "max_fallback": values.as_fallback,
-}
-REPEATED: dict[str, _Convert] = {
-    "device": values.as_device,
-    "extra_index_url": values.as_index,
-    "find_links": values.as_location,
-    "build": lambda value, base: normalise(values.as_text(value, base)),
-    "constraint": values.as_constraint,
-    "build_constraint": values.as_constraint,
-    "trusted_host": values.as_host,
-    "disable_plugin": values.as_text,
-    "require_plugin": values.as_text,
-    "replace": values.as_replacement,
-    "only_binary": values.as_projects,
-    "no_binary": values.as_projects,
-    "config_settings": values.as_config_setting,
-    "ignore_error_codes": values.as_error_code,
-}
-# Only pip's and uv's configuration can say these.
-_BORROWED: dict[str, _Convert] = {
-    "folder_index": values.as_index,
-    "package_index": lambda value, base: (normalise(value[0]), values.as_index(value[1], base)),
-    "exclude_newer_package": lambda pair, base: (
-        normalise(pair[0]),
-        values.as_moment(pair[1], base),
-    ),
-    "build_constraint_dependencies": values.as_text,
-    "login": values.as_index,
-    "no_cache_dir": values.as_text,
-    "warning": values.as_text,
+#: The settings that can be given to wheelhook by name.
+_OWN = {name: declared for name, declared in DECLARATIONS.items() if not declared.is_borrowed}
+# Choices that set no setting: an index's credentials, pip's no-cache-dir, and a warning to show.
+_NOT_SETTINGS = {
+    "login": Declaration("index"),
+    "no_cache_dir": Declaration("text"),
+    "warning": Declaration("text"),
 }
 
 
 def own_choice(key: str, value: Any, where: str, base: Path | None = None) -> Choice:
     """A setting in wheelhook's own name. A misspelt one is an error."""
     name = key.lower().replace("-", "_")
-    if name not in SINGLE and name not in REPEATED:
-        known = [setting.replace("_", "-") for setting in [*SINGLE, *REPEATED]]
-        hint = did_you_mean(key, known) or " Remove it."
+    if name not in _OWN:
+        hint = did_you_mean(key, [known.replace("_", "-") for known in _OWN]) or " Remove it."
         raise InputError(f"{where}: there is no setting {key}.{hint}")
     return Choice(name, value, where, base)
 
 
+def _declaration_of(choice: Choice) -> Declaration:
+    return DECLARATIONS.get(choice.key) or _NOT_SETTINGS[choice.key]
+
+
 def _converted(choice: Choice) -> list[Any]:
     """The choice's value, or each of its values, checked and converted."""
-    convert = SINGLE.get(choice.key) or REPEATED.get(choice.key) or _BORROWED[choice.key]
-    is_list = choice.key in REPEATED and isinstance(choice.value, list | tuple)
-    given = choice.value if is_list else [choice.value]
+    declared = _declaration_of(choice)
+    convert = getattr(values, f"as_{declared.kind}")
+    is_pair = declared.kind.startswith("project_and_")
+    is_several = declared.is_list and isinstance(choice.value, list | tuple) and not is_pair
     try:
-        return [convert(value, choice.base) for value in given]
+        return [
+            convert(one, choice.base) for one in (choice.value if is_several else [choice.value])
+        ]
     except ValueError as error:
         name = choice.key.replace("_", "-")
-        may_hold_a_password = choice.key in ("proxy", "apt_archive")
-        shown = "that" if may_hold_a_password else repr(choice.value)
+        shown = "that" if declared.is_secret else repr(choice.value)
         raise InputError(f"{choice.origin}: {name} can't be {shown}: {error}.") from None
 
 
@@ -121,38 +71,37 @@ def merge(choices: Iterable[Choice]) -> Settings:
         if choice.key == "piwheels_url":
             piwheels_root = split_login(given[0])[0]
 
-    merged: dict[str, Any] = {
-        "cache_dir": user_folder("XDG_CACHE_HOME", ".cache") / "wheelhook",
-        "plugin": {},
-        "recipe": {},
-        "apt_archive": {},
-    }
+    merged: dict[str, Any] = {name: {} for name, declared in _OWN.items() if declared.is_table}
+    merged["cache_dir"] = user_folder("XDG_CACHE_HOME", ".cache") / "wheelhook"
     logins: dict[str, Login] = {}
     lists: dict[str, dict[str, list[Any]]] = {}  # by key, then by file or variable
     for choice, given in converted:
-        key = choice.key
-        if key not in ("proxy", "config_settings"):
+        key, declared = choice.key, _declaration_of(choice)
+        if not declared.is_secret:
             given = [_without_login(value, logins) for value in given]
+        if key in _NOT_SETTINGS:
+            continue
         if key == "index_url" and is_piwheels(given[0], piwheels_root):
-            key = "extra_index_url"  # that names piwheels; the main index stays what it was
+            # That names piwheels, so the main index stays what it was.
+            key, declared = "extra_index_url", DECLARATIONS["extra_index_url"]
         if key == "device":
             merged[key] = tuple(given)
         elif key == "plugin":
             for name, own in given[0].items():
                 merged[key].setdefault(name, {}).update(own)
-        elif key in ("recipe", "apt_archive"):
+        elif declared.is_table:
             merged[key].update(given[0])
         elif key in ("only_binary", "no_binary"):
-            _control_formats(merged, key, [name for names in given for name in names])
-        elif key in SINGLE:
+            _merge_binary_choice(merged, key, [name for names in given for name in names])
+        elif not declared.is_list:
             merged[key] = given[0]
-        elif key not in ("warning", "no_cache_dir", "login"):
+        else:
             place = re.sub(r":\d+$", "", choice.origin)  # the lines of one file keep their order
             lists.setdefault(key, {}).setdefault(place, []).extend(given)
     for key, by_place in lists.items():
         latest_first = [value for given in reversed(by_place.values()) for value in given]
         merged[key] = tuple(dict.fromkeys(latest_first))
-    # As in pip, a service's user gets by without a cache. One that is named for us is kept.
+    # As in pip, a user who can't write a cache does without, unless `cache_dir` names one.
     keys = {choice.key for choice, _ in converted}
     if "cache_dir" not in keys and (
         "no_cache_dir" in keys or not _can_be_made(merged["cache_dir"])
@@ -161,8 +110,8 @@ def merge(choices: Iterable[Choice]) -> Settings:
     return Settings(**merged, _logins=logins)
 
 
-def _control_formats(merged: dict[str, Any], key: str, names: list[str]) -> None:
-    """As in pip, a later word on a project undoes an earlier one, and :all: undoes them all."""
+def _merge_binary_choice(merged: dict[str, Any], key: str, names: list[str]) -> None:
+    """Add to only_binary or no_binary. As in pip, that takes a project out of the other."""
     opposite = "no_binary" if key == "only_binary" else "only_binary"
     for name in names:
         if name == ":none:":
@@ -187,26 +136,15 @@ def _without_login(value: Any, logins: dict[str, Login]) -> Any:
 
 
 def describe(choice: Choice) -> str:
-    """A choice and its origin, for --verbose. Plugins' tables and a proxy's login are hidden."""
+    """A choice and its origin, for --verbose. Nothing that may be a password is shown."""
     value = choice.value
-    if choice.key in ("plugin", "config_settings"):
-        value = "(not shown)"
-    elif choice.key == "proxy":
+    if choice.key == "proxy":
         value = str(value).rpartition("@")[2]
+    elif _declaration_of(choice).is_secret:
+        value = "(not shown)"
     elif isinstance(value, list | tuple):
         value = " ".join(map(str, value))
     return f"{choice.key.replace('_', '-')} = {value} (from {choice.origin})"
-
-
-def user_folder(variable: str, default: str) -> Path:
-    """An XDG base directory. For a user with no home, it is in one that never exists."""
-    home = os.path.expanduser("~") if os.environ.get("HOME") != "" else ""
-    return Path(os.environ.get(variable) or f"{home if os.path.isabs(home) else NO_HOME}/{default}")
-
-
-def shared_folders() -> list[str]:
-    """The XDG folders of configuration for all users."""
-    return (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
 
 
 def _can_be_made(folder: Path) -> bool:
@@ -214,3 +152,70 @@ def _can_be_made(folder: Path) -> bool:
         return False
     nearest = next(filter(os.path.exists, (folder, *folder.parents)), folder)
     return nearest == folder or os.access(nearest, os.W_OK)
+
+
+# In a variable, values of these kinds may have commas between them as well as spaces.
+_KINDS_OF_NAME = ("project", "plugin", "replacement")
+
+
+def configured_choices(venv: Path | None) -> list[Choice]:
+    """Every setting in a file or a variable, weakest first.
+
+    wheelhook's own configuration beats pip's and uv's.
+    """
+    borrowed = [*pip_config.choices(venv), *uv_config.choices()]
+    borrowed.sort(key=lambda choice: choice.origin.startswith("$"))  # variables beat files
+    marked = [choice._replace(is_borrowed=True) for choice in borrowed]
+    return [*marked, *_from_files(), *_from_environment()]
+
+
+def _from_files() -> Iterator[Choice]:
+    """The system's file, the user's, then those of the nearest folder that has any."""
+    for folder in Path("/etc"), user_folder("XDG_CONFIG_HOME", ".config") / "wheelhook":
+        yield from _read(folder / "wheelhook.toml") or ()
+    here = Path.cwd()
+    for folder in here, *here.parents:
+        in_project = _read(folder / "pyproject.toml")
+        in_own_file = _read(folder / "wheelhook.toml")
+        if in_project is not None or in_own_file is not None:
+            yield from in_project or ()
+            yield from in_own_file or ()
+            return
+
+
+def _read(path: Path) -> list[Choice] | None:
+    """A file's choices. None if it is missing, or is a pyproject.toml without our table."""
+    if not os.path.isfile(path):
+        return None
+    text = read_text(path)
+    if path.name == "wheelhook.toml":
+        settings = parse_toml(text, str(path))
+    elif "wheelhook" in text:  # spares most runs the parsing
+        settings = table(parse_toml(text, str(path)), "tool", "wheelhook")
+        if not settings:
+            return None
+    else:
+        return None
+    version = settings.pop("format", 1)
+    if version != 1:
+        raise InputError(
+            f"{path} has settings format {version!r}; this wheelhook reads format 1. Upgrade it."
+        )
+    return [
+        own_choice(key, value, locate(text, path, f"{key} =", key), path.parent)
+        for key, value in settings.items()
+    ]
+
+
+def _from_environment() -> Iterator[Choice]:
+    for key, declared in _OWN.items():
+        variable = f"WHEELHOOK_{key.upper()}"
+        value = os.environ.get(variable, "").strip()
+        if declared.is_table or not value:
+            continue
+        if declared.is_list and declared.kind in _KINDS_OF_NAME:
+            yield Choice(key, re.split(r"[\s,]+", value), f"${variable}")
+        elif declared.is_list and not os.path.exists(value):  # a path may have spaces in it
+            yield Choice(key, value.split(), f"${variable}")
+        else:
+            yield Choice(key, value, f"${variable}")

@@ -6,33 +6,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from wheelhook.formats.saved_config import read_saved, users_own_text
+from wheelhook.formats.config_files import read_saved, shared_folders, user_folder, users_own_text
 from wheelhook.formats.setting_values import is_on
-from wheelhook.formats.settings import shared_folders, user_folder
 from wheelhook.model.errors import InputError
-from wheelhook.model.settings import Choice
+from wheelhook.model.settings import DECLARATIONS, Choice
 from wheelhook.model.urls import is_web, with_login
 from wheelhook.store.text import locate, parse_toml, read_text, table
 
-_KEYS = (
-    "index-url",
-    "extra-index-url",
-    "find-links",
-    "no-index",
-    "keyring-provider",
-    "exclude-newer",
-    "require-hashes",
-)
-_VARIABLES = {
-    "UV_INDEX_URL": "index_url",
-    "UV_DEFAULT_INDEX": "index_url",
-    "UV_EXTRA_INDEX_URL": "extra_index_url",
-    "UV_INDEX": "extra_index_url",
-    "UV_FIND_LINKS": "find_links",
-    "UV_CONSTRAINT": "constraint",
-    "UV_BUILD_CONSTRAINT": "build_constraint",
-}
-_WHOLE_VARIABLES = ("keyring_provider", "exclude_newer", "require_hashes")
+#: Our setting for each of uv's keys, and for each of its variables, that has one.
+_SETTINGS = {theirs: name for name, declared in DECLARATIONS.items() for theirs in declared.uv}
+_KEYS = {key: name for key, name in _SETTINGS.items() if not key.isupper()}
+_VARIABLES = {variable: name for variable, name in _SETTINGS.items() if variable.isupper()}
 
 # uv reads these from the project whatever the configuration, and refuses them in a uv.toml.
 _PROJECT_KEYS = (
@@ -120,17 +104,15 @@ def choices() -> Iterator[Choice]:
     for file in files():
         yield from file_choices(file)
     for variable, key in _VARIABLES.items():
+        text, declared = os.environ.get(variable, ""), DECLARATIONS[key]
         separator = "," if key == "find_links" else None
-        for value in os.environ.get(variable, "").split(separator):
-            if value:
-                yield Choice(key, without_name(value), f"${variable}")
-    for key in _WHOLE_VARIABLES:
-        if value := os.environ.get(f"UV_{key.upper()}", ""):
-            yield Choice(key, value, f"$UV_{key.upper()}")
+        for value in filter(None, text.split(separator) if declared.is_list else [text.strip()]):
+            is_index = declared.kind == "index"
+            yield Choice(key, without_name(value) if is_index else value, f"${variable}")
 
 
 def login_choices(file: Path) -> Iterator[Choice]:
-    """How to be let into the indexes that a file names, without putting any of them to use."""
+    """The credentials for the indexes that a file names. The indexes themselves are not added."""
     for choice in file_choices(file):
         if choice.key == "ignore_error_codes":
             yield choice
@@ -146,15 +128,11 @@ def file_choices(file: Path) -> Iterator[Choice]:
     indexes = settings.get("index", [])
     if not isinstance(indexes, list) or not all(map(_has_url, indexes)):
         raise InputError(f"{locate(text, file, 'index')}: each [[index]] needs a url. Add it.")
-    lines = settings.get("build-constraint-dependencies", [])
-    for line in lines if isinstance(lines, list) else [lines]:
-        origin = locate(text, file, "build-constraint-dependencies")
-        yield Choice("build_constraint_dependencies", line, origin)
     for section in settings, table(settings, "pip"):
-        for key in _KEYS:
+        for key, name in _KEYS.items():
             if key in section:
                 origin = locate(text, file, key)
-                yield Choice(key.replace("-", "_"), section[key], origin, file.parent)
+                yield Choice(name, section[key], origin, file.parent)
         for pair in table(section, "exclude-newer-package").items():
             yield Choice("exclude_newer_package", pair, locate(text, file, "exclude-newer-package"))
     for index in indexes:

@@ -1,7 +1,11 @@
-"""Every setting, after all the places that can name one have been merged."""
+"""The one table of settings.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+To add a setting, add a field to `Settings`. Its flag, its WHEELHOOK_ variable, its key in
+wheelhook.toml, its keyword of `Session` and its names in pip and uv all follow from that.
+"""
+
+from collections.abc import Mapping, Set
+from dataclasses import MISSING, dataclass, field, fields
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +24,7 @@ class Choice(NamedTuple):
     value: Any
     origin: str
     base: Path | None = None
-    #: It was said to pip or uv.
+    #: Whether it comes from pip's or uv's configuration.
     is_borrowed: bool = False
 
 
@@ -33,93 +37,398 @@ class AptArchive(NamedTuple):
     components: tuple[str, ...]
 
 
+class Declaration(NamedTuple):
+    """All there is to say about one setting, but for its name and its default."""
+
+    #: What a value looks like. The function `as_KIND` in formats/setting_values.py reads one.
+    kind: str
+    #: The commands that have a flag for it. Files and variables reach every command.
+    commands: frozenset[str] = frozenset()
+    #: For --help, which leaves out a flag that has none: pip's users know pip's options already.
+    help: str = ""
+    metavar: str = ""
+    #: Its flag, if that is not its name, and its one-letter flag.
+    flag: str = ""
+    short: str = ""
+    #: Its names in pip's configuration, which are pip's flags too.
+    pip: tuple[str, ...] = ()
+    #: Its keys in uv's configuration, and uv's variables for it, the strongest last.
+    uv: tuple[str, ...] = ()
+    #: The other flags that pip or uv has for it.
+    aliases: tuple[str, ...] = ()
+    #: Whether a requirements file may set it, under pip's names.
+    in_requirements: bool = False
+    #: Whether it is taken from the command line of `wheelhook pip` and `wheelhook uv`.
+    from_wrapped: bool = False
+    #: Whether only pip's or uv's configuration can set it.
+    is_borrowed: bool = False
+    #: Whether its value may hold a password, and so is never printed.
+    is_secret: bool = False
+    #: These two follow from the default: a tuple collects values, and a table is written [NAME.X].
+    is_list: bool = False
+    is_table: bool = False
+
+
+def setting(default: Any, kind: str, commands: Set[str] = frozenset(), **details: Any) -> Any:
+    """A field of `Settings`. The arguments are those of `Declaration`."""
+    is_table = isinstance(default, dict)
+    declaration = Declaration(
+        kind, frozenset(commands), is_list=default == (), is_table=is_table, **details
+    )
+    metadata = {"declaration": declaration}
+    if is_table:
+        return field(default_factory=dict, repr=False, metadata=metadata)
+    return field(default=default, repr=not declaration.is_secret, metadata=metadata)
+
+
+# The commands, by what they do. `tool check` and `tool rollback` count as `check` and `rollback`.
+_INSTALL = {"install", "sync", "upgrade", "check", "tool install", "tool upgrade"}
+_PLAN = _INSTALL | {"lock", "bundle"}
+_BUILD = _PLAN | {"run"}
+_ASK_INDEXES = _BUILD | {"explain", "list", "serve"}
+_USE_AN_ENVIRONMENT = {
+    *("install", "sync", "upgrade", "check", "uninstall", "rollback"),
+    *("list", "show", "why"),
+}
+_CHANGE_ANY_PYTHON = {"install", "sync", "upgrade", "check", "uninstall"}
+_HAVE_A_DEVICE = _ASK_INDEXES | _USE_AN_ENVIRONMENT | {"device"}
+_ALL = _HAVE_A_DEVICE | {"cache", "disable", "enable", "plugins", "tool list", "tool uninstall"}
+
+
 @dataclass(frozen=True)
 class Settings:
-    """Read-only. URLs here hold no credentials."""
+    """Every setting, read-only. URLs here hold no credentials."""
 
-    cache_dir: Path
-    device: tuple[str, ...] = ()
-    python_version: Version | None = None
-    index_url: str = PYPI
-    extra_index_url: tuple[str, ...] = ()
-    folder_index: tuple[str, ...] = ()
-    package_index: tuple[tuple[str, str], ...] = ()
-    find_links: tuple[str, ...] = ()
-    no_index: bool = False
-    piwheels_url: str | None = None
-    no_piwheels: bool = False
-    pre: bool = False
-    exclude_newer: datetime | None = None
-    build: tuple[str, ...] = ()
-    constraint: tuple[str, ...] = ()
-    require_hashes: bool = False
-    no_cache: bool = False
-    cache_limit: int = 2 * 10**9
-    link_mode: str = "hardlink"
-    offline: bool = False
-    refresh: bool = False
-    cert: Path | None = None
-    client_cert: Path | None = None
-    proxy: str | None = field(default=None, repr=False)
-    trusted_host: tuple[str, ...] = ()
-    timeout: float = 15
-    retries: int = 3
-    disable_plugin: tuple[str, ...] = ()
-    plugin: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
-    json: bool = False
-    quiet: bool = False
-    verbose: bool = False
-    #: How much older a version of an earlier series may be, if only a wheel is missing.
-    max_fallback: timedelta | None = timedelta(days=365)
-    #: Pairs of a project and its replacement.
-    replace: tuple[tuple[str, str], ...] = ()
-    recipe: Mapping[str, Recipe] = field(default_factory=dict, repr=False)
-    debian_mirror: str | None = None
-    no_build_isolation: bool = False
-    try_imports: bool = False
-    #: Projects, or ":all:", as in pip.
-    only_binary: tuple[str, ...] = ()
-    no_binary: tuple[str, ...] = ()
-    #: For build backends: the project or URL that each is for, or "" for all, a key and a value.
-    config_settings: tuple[tuple[str, str, str], ...] = ()
-    upgrade_strategy: str = "only-if-needed"
-    user: bool = False
-    system: bool = False
-    prefix: Path | None = None
-    root: Path | None = None
-    break_system_packages: bool = False
-    require_virtualenv: bool = False
-    no_input: bool = False
-    isolated: bool = False
-    keyring_provider: str = "disabled"
-    #: Pairs of an index's host and a status by which it means "not there".
-    ignore_error_codes: tuple[tuple[str, int], ...] = ()
-    #: The bytes that a venv may keep for rolling back.
-    history_limit: int = 500 * 10**6
-    #: Where a device's whole file system is mounted.
-    image: Path | None = None
-    #: Whether Debian's Python may be downloaded, to compile another device's bytecode.
-    fetch_python: bool = False
-    _logins: Mapping[str, Login] = field(default_factory=dict, repr=False)
-    #: The plugins without which no file may enter.
-    require_plugin: tuple[str, ...] = ()
+    cache_dir: Path = setting(
+        MISSING, "path", _ASK_INDEXES | {"cache"}, metavar="DIR", help="Where to keep downloads."
+    )
+
+    # The device, and where to install.
+    device: tuple[str, ...] = setting(
+        (),
+        "device",
+        _HAVE_A_DEVICE | {"enable"},
+        metavar="NAME|FILE",
+        help="Choose for this device, such as pi-zero:bookworm.",
+    )
+    python_version: Version | None = setting(
+        None,
+        "python_version",
+        _HAVE_A_DEVICE,
+        metavar="X.Y[.Z]",
+        help="Override the device's Python.",
+    )
+    image: Path | None = setting(
+        None,
+        "path",
+        _USE_AN_ENVIRONMENT,
+        metavar="ROOTFS",
+        help="A mounted image. --python is a venv in it.  [default: /opt/venv]",
+    )
+    user: bool = setting(False, "switch", _USE_AN_ENVIRONMENT, pip=("user",))
+    system: bool = setting(False, "switch", _USE_AN_ENVIRONMENT)
+    prefix: Path | None = setting(None, "path", _USE_AN_ENVIRONMENT, pip=("prefix",))
+    root: Path | None = setting(None, "path", _USE_AN_ENVIRONMENT, pip=("root",))
+    require_virtualenv: bool = setting(
+        False, "switch", _USE_AN_ENVIRONMENT, pip=("require-virtualenv", "require-venv")
+    )
+    break_system_packages: bool = setting(
+        False,
+        "switch",
+        _CHANGE_ANY_PYTHON,
+        help="Change an externally managed Python.",
+        pip=("break-system-packages",),
+    )
+
+    # Where files come from.
+    index_url: str = setting(
+        PYPI,
+        "index",
+        _ASK_INDEXES,
+        short="-i",
+        metavar="URL",
+        help="The main index, instead of PyPI.",
+        pip=("index-url", "pypi-url"),
+        uv=("index-url", "UV_INDEX_URL", "UV_DEFAULT_INDEX"),
+        aliases=("--default-index",),
+        in_requirements=True,
+        from_wrapped=True,
+    )
+    extra_index_url: tuple[str, ...] = setting(
+        (),
+        "index",
+        _ASK_INDEXES,
+        metavar="URL",
+        help="An index whose names come from it alone.",
+        pip=("extra-index-url",),
+        uv=("extra-index-url", "UV_EXTRA_INDEX_URL", "UV_INDEX"),
+        aliases=("--index",),
+        in_requirements=True,
+        from_wrapped=True,
+    )
+    #: pip's extra indexes that are folders.
+    folder_index: tuple[str, ...] = setting((), "index", is_borrowed=True)
+    #: Pairs of a project and the one index that it comes from.
+    package_index: tuple[tuple[str, str], ...] = setting((), "project_and_index", is_borrowed=True)
+    find_links: tuple[str, ...] = setting(
+        (),
+        "location",
+        _ASK_INDEXES,
+        short="-f",
+        metavar="DIR|URL",
+        help="A folder or page of more files.",
+        pip=("find-links",),
+        uv=("find-links", "UV_FIND_LINKS"),
+        in_requirements=True,
+        from_wrapped=True,
+    )
+    no_index: bool = setting(
+        False,
+        "switch",
+        _ASK_INDEXES,
+        help="Use only --find-links and a --piwheels-url.",
+        pip=("no-index",),
+        uv=("no-index",),
+        in_requirements=True,
+        from_wrapped=True,
+    )
+    piwheels_url: str | None = setting(
+        None, "piwheels", _ASK_INDEXES, metavar="URL", help="The root of a piwheels instance."
+    )
+    no_piwheels: bool = setting(False, "switch", _ASK_INDEXES, help="Never ask piwheels.")
+
+    # Which versions and files may be chosen.
+    pre: bool = setting(
+        False,
+        "switch",
+        _ASK_INDEXES,
+        help="Treat pre-releases like any other.",
+        pip=("pre",),
+        in_requirements=True,
+        from_wrapped=True,
+    )
+    exclude_newer: datetime | None = setting(
+        None,
+        "moment",
+        _ASK_INDEXES,
+        metavar="DATE",
+        help="Ignore what was uploaded later.",
+        pip=("exclude-newer", "uploaded-prior-to"),
+        uv=("exclude-newer", "UV_EXCLUDE_NEWER"),
+    )
     #: Pairs of a project and its own date in place of `exclude_newer`, or None for no limit.
-    exclude_newer_package: tuple[tuple[str, datetime | None], ...] = ()
-    #: Whether to add nothing for the needs that a package's metadata doesn't declare.
-    no_undeclared_deps: bool = False
+    exclude_newer_package: tuple[tuple[str, datetime | None], ...] = setting(
+        (), "project_and_moment", is_borrowed=True
+    )
+    max_fallback: timedelta | None = setting(
+        timedelta(days=365),
+        "age",
+        _ASK_INDEXES,
+        metavar="AGE|any",
+        help="How much older a wheel may be than source.  [default: 1 year]",
+    )
+    #: The other commands take -c as one of their inputs.
+    constraint: tuple[str, ...] = setting(
+        (),
+        "constraint",
+        {"tool install"},
+        short="-c",
+        metavar="FILE",
+        help="Limit versions.",
+        pip=("constraint",),
+        uv=("UV_CONSTRAINT",),
+        aliases=("--constraints",),
+    )
+    require_hashes: bool = setting(
+        False,
+        "switch",
+        {"install", "sync"},
+        help="Insist on a pin and a hash for everything.",
+        pip=("require-hashes",),
+        uv=("require-hashes", "UV_REQUIRE_HASHES"),
+        in_requirements=True,
+    )
+    upgrade_strategy: str = setting(
+        "only-if-needed", "upgrade_strategy", {"install"}, pip=("upgrade-strategy",)
+    )
+    #: Pairs of a project and its replacement.
+    replace: tuple[tuple[str, str], ...] = setting(
+        (), "replacement", _ASK_INDEXES, metavar="OLD=NEW", help="Install NEW in place of OLD."
+    )
+    no_undeclared_deps: bool = setting(
+        False, "switch", _BUILD, help="Add no package for an import that isn't declared."
+    )
+    try_imports: bool = setting(
+        False,
+        "switch",
+        _PLAN,
+        flag="--try",
+        help="Import the packages first. This runs their code.",
+    )
+    #: Projects, or ":all:", as in pip.
+    only_binary: tuple[str, ...] = setting(
+        (), "projects", _ASK_INDEXES, pip=("only-binary",), in_requirements=True
+    )
+    no_binary: tuple[str, ...] = setting(
+        (), "projects", _ASK_INDEXES, pip=("no-binary",), in_requirements=True, from_wrapped=True
+    )
+
+    # Building.
+    build: tuple[str, ...] = setting(
+        (), "project", _ASK_INDEXES, metavar="NAME", help="Allow a source build of NAME, or :all:."
+    )
+    no_build_isolation: bool = setting(
+        False, "switch", _BUILD, help="Build with the environment's own packages."
+    )
+    #: For build backends: the project or URL that each is for, or "" for all, a key and a value.
+    config_settings: tuple[tuple[str, str, str], ...] = setting(
+        (),
+        "config_setting",
+        _BUILD,
+        short="-C",
+        pip=("config-settings",),
+        aliases=("--config-setting",),
+        is_secret=True,
+    )
     #: Files of constraints on build requirements, and such constraints from uv's own settings.
-    build_constraint: tuple[str, ...] = ()
-    build_constraint_dependencies: tuple[str, ...] = ()
-    #: The apt archives that a root has beside Debian's, by name.
-    apt_archive: Mapping[str, AptArchive] = field(default_factory=dict)
-    #: Whether a root does without the archives that the image lists.
-    no_image_archives: bool = False
+    build_constraint: tuple[str, ...] = setting(
+        (),
+        "constraint",
+        _BUILD,
+        pip=("build-constraint",),
+        uv=("UV_BUILD_CONSTRAINT",),
+        aliases=("--build-constraints", "-b"),
+    )
+    build_constraint_dependencies: tuple[str, ...] = setting(
+        (), "text", uv=("build-constraint-dependencies",), is_borrowed=True
+    )
+    recipe: Mapping[str, Recipe] = setting({}, "recipes")
+    debian_mirror: str | None = setting(
+        None, "mirror", _BUILD, metavar="URL", help="Where builds for other devices get Debian."
+    )
+    #: The archives that builds for other devices have beside Debian's, by name.
+    apt_archive: Mapping[str, AptArchive] = setting({}, "apt_archives", is_secret=True)
+    #: Whether those builds do without the archives that the image lists.
+    no_image_archives: bool = setting(False, "switch")
+
+    # Installing.
+    link_mode: str = setting("hardlink", "link_mode", _INSTALL)
+    fetch_python: bool = setting(
+        False,
+        "switch",
+        {"install", "sync", "upgrade", "bundle"},
+        help="Fetch a Python for another device's bytecode.",
+    )
     #: Whether packages' own `tests` folders get bytecode too, as they do from pip.
-    compile_tests: bool = False
+    compile_tests: bool = setting(False, "switch")
+    #: The bytes that a venv may keep for rolling back.
+    history_limit: int = setting(500 * 10**6, "size")
+
+    # The cache and the network.
+    no_cache: bool = setting(
+        False,
+        "switch",
+        _ASK_INDEXES,
+        help="Keep nothing afterwards.",
+        aliases=("--no-cache-dir", "-n"),
+    )
+    cache_limit: int = setting(
+        2 * 10**9, "size", {"cache"}, metavar="SIZE", help="The size to prune to.  [default: 2GB]"
+    )
+    offline: bool = setting(
+        False, "switch", _ASK_INDEXES, help="Use only the cache.", from_wrapped=True
+    )
+    refresh: bool = setting(
+        False,
+        "switch",
+        _ASK_INDEXES,
+        help="Ask the indexes again, however fresh the cache.",
+        from_wrapped=True,
+    )
+    cert: Path | None = setting(
+        None,
+        "path",
+        _ASK_INDEXES,
+        metavar="FILE",
+        help="A bundle of certificate authorities.",
+        pip=("cert",),
+        from_wrapped=True,
+    )
+    client_cert: Path | None = setting(
+        None, "path", _ASK_INDEXES, pip=("client-cert",), from_wrapped=True
+    )
+    proxy: str | None = setting(
+        None,
+        "text",
+        _ASK_INDEXES,
+        metavar="URL",
+        help="Send requests through this proxy.",
+        pip=("proxy",),
+        from_wrapped=True,
+        is_secret=True,
+    )
+    trusted_host: tuple[str, ...] = setting(
+        (),
+        "host",
+        _ASK_INDEXES,
+        metavar="HOST",
+        help="Skip this host's certificate check.",
+        pip=("trusted-host",),
+        aliases=("--allow-insecure-host",),
+        in_requirements=True,
+        from_wrapped=True,
+    )
+    timeout: float = setting(
+        15,
+        "seconds",
+        _ASK_INDEXES,
+        metavar="SECONDS",
+        help="Give up on a silent connection.  [default: 15]",
+        pip=("timeout", "default-timeout"),
+    )
+    retries: int = setting(
+        3,
+        "count",
+        _ASK_INDEXES,
+        metavar="N",
+        help="Further tries per request.  [default: 3]",
+        pip=("retries",),
+    )
+    keyring_provider: str = setting(
+        "disabled",
+        "keyring_provider",
+        _ASK_INDEXES,
+        pip=("keyring-provider",),
+        uv=("keyring-provider", "UV_KEYRING_PROVIDER"),
+        from_wrapped=True,
+    )
+    #: Pairs of an index's host and a status by which it means "not there".
+    ignore_error_codes: tuple[tuple[str, int], ...] = setting((), "error_code", _ASK_INDEXES)
+    #: The credentials that were taken out of URLs, by origin.
+    _logins: Mapping[str, Login] = field(default_factory=dict, repr=False)
+
+    # Plugins, and wheelhook itself. A plugin that fails to load stops every command.
+    disable_plugin: tuple[str, ...] = setting(
+        (), "plugin", _ALL, metavar="NAME", help="Go on without this plugin."
+    )
+    #: The plugins without which nothing may be installed.
+    require_plugin: tuple[str, ...] = setting((), "plugin")
+    plugin: Mapping[str, Mapping[str, Any]] = setting({}, "plugin_tables", is_secret=True)
+    isolated: bool = setting(False, "switch", _HAVE_A_DEVICE, aliases=("--no-config",))
+    no_input: bool = setting(
+        False, "switch", _PLAN, help="Never ask a question.", pip=("no-input",)
+    )
+    json: bool = setting(
+        False, "switch", _ALL - {"run"}, help="Print the result as one JSON object."
+    )
+    quiet: bool = setting(False, "switch", _ALL, short="-q", help="Print only warnings and errors.")
+    verbose: bool = setting(
+        False, "switch", _ALL, short="-v", help="Show each setting's origin, and each request."
+    )
 
     def __post_init__(self) -> None:
-        settle(self, plugin=frozen(self.plugin), recipe=frozen(self.recipe))
-        settle(self, _logins=frozen(self._logins), apt_archive=frozen(self.apt_archive))
+        tables = [name for name, declared in DECLARATIONS.items() if declared.is_table]
+        settle(self, **{name: frozen(getattr(self, name)) for name in [*tables, "_logins"]})
 
     def may_build(self, project: str) -> bool:
         """Naming the project in `build` beats `only_binary`, which may be a machine's default."""
@@ -132,3 +441,21 @@ class Settings:
 
 def _covers(own: tuple[str, ...], opposite: tuple[str, ...], project: str) -> bool:
     return project in own or (":all:" in own and project not in opposite)
+
+
+#: Each setting's declaration, by its name.
+DECLARATIONS: dict[str, Declaration] = {
+    each.name: each.metadata["declaration"] for each in fields(Settings) if each.metadata
+}
+
+
+def flag_of(name: str) -> str:
+    """The long flag for a setting."""
+    return DECLARATIONS[name].flag or f"--{name.replace('_', '-')}"
+
+
+def other_flags_of(name: str) -> list[str]:
+    """The flags by which pip and uv mean the same, where they differ from ours."""
+    declared = DECLARATIONS[name]
+    flags = [*(f"--{option}" for option in declared.pip), *declared.aliases]
+    return [flag for flag in flags if flag != flag_of(name)]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from wheelhook.formats.options import is_option, take_option
 
 _SHORT = {
     "r": "--requirement",
@@ -115,18 +118,19 @@ class CommandLine:
         self.installer = installer
         self.command: tuple[str, ...] = ()
         self.words: list[Word] = []
-        waiting = list(reversed(arguments))
-        while waiting and waiting[-1] != "--":
-            word = waiting[-1]
-            if word.startswith("-") and word != "-":
-                self._option(waiting.pop(), waiting)
+        waiting = deque(arguments)
+        while waiting and waiting[0] != "--":
+            if is_option(waiting[0]):
+                flag, value, raw = take_option(waiting, self._full_name, self._takes_value)
+                self.words.append(Word(flag, value or "", raw))
             elif expected := _COMMANDS.get((installer, *self.command)):
-                self._command_or_value(waiting.pop(), expected.split())
+                self._command_or_value(waiting.popleft(), expected.split())
             elif "run" in self.command:
                 break
             else:
-                self.words.append(Word("", word, (waiting.pop(),)))
-        self.tail = waiting[::-1]
+                word = waiting.popleft()
+                self.words.append(Word("", word, (word,)))
+        self.tail = list(waiting)
 
     def _command_or_value(self, word: str, commands: Sequence[str]) -> None:
         """A word that is no command, after an option that we don't know, is that option's value."""
@@ -143,28 +147,11 @@ class CommandLine:
         switches = _SWITCHES_OF.get((self.installer, *self.command), ())
         return flag in _WITH_VALUE and flag not in switches
 
-    def _option(self, word: str, waiting: list[str]) -> None:
-        """Add an option, taking its value from `waiting` unless that is attached."""
-        if word.startswith("--"):
-            typed, attached, value = word.partition("=")
-            flag = self._long_name(typed)
-        else:
-            short = {**_SHORT, "m": "--marker"} if self.command == ("add",) else _SHORT
-            valued = [letter for letter, name in short.items() if self._takes_value(name)]
-            first_valued = next((n for n, letter in enumerate(word) if letter in valued), None)
-            for letter in word[1:first_valued]:  # several may share a dash, as in -Ur FILE
-                self.words.append(Word(_SWITCHES.get(letter, f"-{letter}"), "", (f"-{letter}",)))
-            if first_valued is None:
-                return
-            word = f"-{word[first_valued:]}"
-            flag, attached, value = short[word[1]], word[2:], word[2:].removeprefix("=")
-        if self._takes_value(flag) and not attached and waiting:
-            value = waiting.pop()
-            self.words.append(Word(flag, value, (word, value)))
-        else:
-            self.words.append(Word(flag, value, (word,)))
-
-    def _long_name(self, typed: str) -> str:
+    def _full_name(self, typed: str) -> str:
+        if not typed.startswith("--"):
+            letters = {**_SHORT, "m": "--marker"} if self.command == ("add",) else _SHORT
+            name = letters.get(typed[1], "")
+            return name if self._takes_value(name) else _SWITCHES.get(typed[1], typed)
         if self.installer == "pip":
             for name, shortest in _ABBREVIABLE.items():
                 if len(typed) >= shortest and name.startswith(typed):

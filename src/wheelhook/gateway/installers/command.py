@@ -18,6 +18,7 @@ from wheelhook.gateway.installers.arguments import CommandLine, Word
 from wheelhook.gateway.installers.project import UvProject
 from wheelhook.model.errors import InputError
 from wheelhook.model.requirements import Requirements
+from wheelhook.model.settings import DECLARATIONS, flag_of, other_flags_of
 
 EDIT_A_PROJECT = ("add", "remove", "version")
 _PROJECT_COMMANDS = ("lock", "sync", "run", "export", "tree", "audit", "check", *EDIT_A_PROJECT)
@@ -261,22 +262,19 @@ def _python_of_script(program: str) -> str | None:
 
 
 def _flags_as_settings(line: CommandLine) -> dict[str, Any]:
-    extra_indexes = line.values("--index", "--extra-index-url")
-    settings: dict[str, Any] = {
-        "index_url": uv_config.without_name(line.value("--index-url") or ""),
-        "extra_index_url": tuple(map(uv_config.without_name, extra_indexes)),
-        "find_links": tuple(line.values("--find-links")),
-        "no_index": line.has("--no-index"),
-        "trusted_host": tuple(line.values("--trusted-host", "--allow-insecure-host")),
-        "pre": line.has("--pre"),
-        "no_binary": tuple(filter(None, line.values("--no-binary"))),
-        "keyring_provider": line.value("--keyring-provider"),
-        "offline": line.has("--offline"),
-        "refresh": line.has("--refresh"),
-        "proxy": line.value("--proxy"),
-        "cert": line.value("--cert"),
-        "client_cert": line.value("--client-cert"),
-    }
+    settings: dict[str, Any] = {}
+    for name, declared in DECLARATIONS.items():
+        if not declared.from_wrapped:
+            continue
+        values = line.values(flag_of(name), *other_flags_of(name))
+        if declared.kind == "index":
+            values = list(map(uv_config.without_name, values))
+        if declared.kind == "switch":
+            settings[name] = bool(values)
+        elif declared.is_list:
+            settings[name] = tuple(filter(None, values))
+        else:
+            settings[name] = values[-1] if values else None
     if version := re.fullmatch(r"3\.?(\d+(\.\d+)?)", line.value("--python-version") or ""):
         settings["python_version"] = f"3.{version[1]}"
     return settings

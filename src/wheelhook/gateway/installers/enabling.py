@@ -11,7 +11,7 @@ from typing import NamedTuple
 import tomli_w
 
 from wheelhook.formats import pip_config, uv_config
-from wheelhook.formats.saved_config import Saved, read_saved, saved_path
+from wheelhook.formats.config_files import Saved, read_saved, saved_path
 from wheelhook.gateway.installers.redirect import PATIENCE_SECONDS
 from wheelhook.model.urls import host_of
 from wheelhook.store.disk import replace_file

@@ -1,5 +1,6 @@
-"""The copy that `wheelhook enable` keeps of a configuration file."""
+"""Where configuration files are, and the copy that `wheelhook enable` keeps of one."""
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -8,12 +9,25 @@ from wheelhook.model.errors import InputError
 from wheelhook.store.text import decode, read_text
 
 _HEADER = b"wheelhook saved configuration, format 1: "
+#: The home folder of system users, who have none.
+NO_HOME = "/nonexistent"
+
+
+def user_folder(variable: str, default: str) -> Path:
+    """An XDG base directory. For a user with no home, it is in one that never exists."""
+    home = os.path.expanduser("~") if os.environ.get("HOME") != "" else ""
+    return Path(os.environ.get(variable) or f"{home if os.path.isabs(home) else NO_HOME}/{default}")
+
+
+def shared_folders() -> list[str]:
+    """The XDG folders of configuration for all users."""
+    return (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
 
 
 class Saved(NamedTuple):
     """A configuration file's `original` bytes, and whether it `existed` at all.
 
-    `written` is what replaced them, by which later edits can be told.
+    `written` is what `enable` put in their place, so that later edits can be noticed.
     """
 
     existed: bool
