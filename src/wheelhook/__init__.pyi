@@ -3,6 +3,8 @@ from .api.mirror import Mirror as Mirror
 from .api.mirror import Verified as Verified
 from .api.saved_plan import read_plan as read_plan
 from .api.session import Session as Session
+from .devices.system import Console as Console
+from .devices.system import System as System
 from .hookspecs import Page as Page
 from .hookspecs import Web as Web
 from .hookspecs import hookimpl as hookimpl
@@ -26,6 +28,8 @@ from .model.events import Event as Event
 from .model.explanation import Explanation as Explanation
 from .model.explanation import JudgedFile as JudgedFile
 from .model.explanation import JudgedRelease as JudgedRelease
+from .model.facts import Board as Board
+from .model.facts import OsRelease as OsRelease
 from .model.plan import Package as Package
 from .model.plan import Plan as Plan
 from .model.recipe import ModuleProvider as ModuleProvider

@@ -19,9 +19,11 @@ if TYPE_CHECKING:
 
     from packaging.version import Version
 
+    from wheelhook.devices.system import System
     from wheelhook.model.build import Build, BuildFailure, Remedy
     from wheelhook.model.device import Device
     from wheelhook.model.environment import Environment
+    from wheelhook.model.facts import Board, OsRelease
     from wheelhook.model.plan import Plan
     from wheelhook.model.recipe import ModuleProvider, Recipe
     from wheelhook.model.releases import DistFile, Release, Source
@@ -93,7 +95,9 @@ def wheelhook_fetch(file: DistFile, offset: int, settings: Settings) -> Iterable
 
 
 @hookspec
-def wheelhook_inspect(wheel: Wheel, device: Device, settings: Settings) -> Verdict | None:
+def wheelhook_inspect(
+    wheel: Wheel, device: Device, system: System, settings: Settings
+) -> Verdict | None:
     """Judge a wheel from its contents, after its hash is verified. Never run its code.
 
     After a rejection the resolver goes on to the next file or version.
@@ -104,9 +108,9 @@ def wheelhook_inspect(wheel: Wheel, device: Device, settings: Settings) -> Verdi
 
 @hookspec
 def wheelhook_apt(
-    wheels: Sequence[Wheel], beside: Sequence[Wheel], device: Device
+    wheels: Sequence[Wheel], beside: Sequence[Wheel], device: Device, system: System
 ) -> Mapping[str, Iterable[str]] | None:
-    """Return the Debian packages that each of `wheels` needs, by project.
+    """Return the system packages that each of `wheels` needs, by project.
 
     `beside` are installed already.
     """
@@ -114,11 +118,14 @@ def wheelhook_apt(
 
 @hookspec(firstresult=True)
 def wheelhook_library(name: str, device: Device) -> str | None:
-    """Return the Debian package of a library: "zbar", "libzbar.so.0" or "Gtk-3.0.typelib"."""
+    """Return the system package of a library: "zbar", "libzbar.so.0" or "Gtk-3.0.typelib".
+
+    If no plugin answers, the device's `System` is asked.
+    """
 
 
 @hookspec(firstresult=True)
-def wheelhook_module(name: str, device: Device) -> ModuleProvider | None:
+def wheelhook_module(name: str, device: Device, settings: Settings) -> ModuleProvider | None:
     """Return what provides a module that a package imports, and that the device will lack.
 
     `name` is a top-level module, or one inside a namespace package, such as "google.protobuf".
@@ -128,7 +135,7 @@ def wheelhook_module(name: str, device: Device) -> ModuleProvider | None:
 
 @hookspec
 def wheelhook_planned(
-    plan: Plan, wheels: Sequence[Wheel], beside: Sequence[Wheel], settings: Settings
+    plan: Plan, wheels: Sequence[Wheel], beside: Sequence[Wheel], system: System, settings: Settings
 ) -> Iterable[Verdict] | None:
     """See the whole plan before anything is written. Return warnings, or a rejection to veto it."""
 
@@ -139,8 +146,13 @@ def wheelhook_installed(plan: Plan, environment: Environment, settings: Settings
 
 
 @hookspec
-def wheelhook_devices() -> Iterable[Device] | None:
-    """Return more devices that `--device` may name."""
+def wheelhook_devices(settings: Settings) -> Iterable[Board | OsRelease | Device] | None:
+    """Return boards and OS releases, which pair up as BOARD:OS, or whole devices with a name."""
+
+
+@hookspec(firstresult=True)
+def wheelhook_system(device: Device, settings: Settings) -> System | None:
+    """Return the device's `System`, if it runs an OS that you know. Do no slow work here."""
 
 
 @hookspec
@@ -151,7 +163,7 @@ def wheelhook_recipe(
 
 
 @hookspec
-def wheelhook_stand_ins(device: Device) -> Mapping[str, str] | None:
+def wheelhook_stand_ins(device: Device, settings: Settings) -> Mapping[str, str] | None:
     """Return, by project, another that takes its place whenever it is installed or asked for."""
 
 
@@ -177,7 +189,7 @@ def wheelhook_prepare_source(
 
 
 @hookspec
-def wheelhook_toolchain(build: Build, settings: Settings) -> Recipe | None:
+def wheelhook_toolchain(build: Build, system: System, settings: Settings) -> Recipe | None:
     """Equip a build, before each attempt. Return the variables and packages that it needs.
 
     In a root, the C compilers are in place already. The project's own recipes win over the answer.
@@ -186,7 +198,7 @@ def wheelhook_toolchain(build: Build, settings: Settings) -> Recipe | None:
 
 @hookspec
 def wheelhook_remedy(
-    build: Build, failure: BuildFailure, settings: Settings
+    build: Build, failure: BuildFailure, system: System, settings: Settings
 ) -> Iterable[Remedy] | None:
     """Return what might cure a failed attempt.
 

@@ -5,11 +5,12 @@ anyone's plugin can.
 """
 
 from wheelhook.devices.elf import Binary, elf_machine, read_binary
-from wheelhook.devices.system import has_library
+from wheelhook.devices.system import Console, System, has_library
 from wheelhook.hookspecs import Page, Web, hookimpl
 from wheelhook.model.build import COMPILERS, Build, BuildFailure, Remedy, Root
 from wheelhook.model.device import Device
 from wheelhook.model.errors import NoFitError, SourceError
+from wheelhook.model.facts import BOARDS, SYSTEMS, Board, OsRelease
 from wheelhook.model.imports import parse_source
 from wheelhook.model.names import (
     HASH_DIGITS,
@@ -17,6 +18,7 @@ from wheelhook.model.names import (
     is_hash,
     is_project_name,
     is_sha256,
+    is_system_package,
     normalise,
     parse_version,
     project_and_version,
@@ -26,7 +28,6 @@ from wheelhook.model.recipe import ModuleProvider, Recipe
 from wheelhook.model.releases import DistFile, LazyFiles, Release, Role, Source
 from wheelhook.model.requirements import Request, repaired_specifiers
 from wheelhook.model.settings import Settings
-from wheelhook.model.systems import SYSTEMS
 from wheelhook.model.urls import (
     PIWHEELS,
     file_url,
@@ -43,20 +44,24 @@ from wheelhook.model.verdict import Cause, Effect, Verdict
 from wheelhook.model.wheel import Wheel
 
 __all__ = [
+    "BOARDS",
     "COMPILERS",
     "HASH_DIGITS",
     "PIWHEELS",
     "SYSTEMS",
     "Binary",
+    "Board",
     "Build",
     "BuildFailure",
     "Cause",
+    "Console",
     "Device",
     "DistFile",
     "Effect",
     "LazyFiles",
     "ModuleProvider",
     "NoFitError",
+    "OsRelease",
     "Page",
     "Plan",
     "Recipe",
@@ -68,6 +73,7 @@ __all__ = [
     "Settings",
     "Source",
     "SourceError",
+    "System",
     "Verdict",
     "Web",
     "Wheel",
@@ -83,6 +89,7 @@ __all__ = [
     "is_project_name",
     "is_pypi",
     "is_sha256",
+    "is_system_package",
     "is_web",
     "last_segment",
     "local_path",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from wheelhook.plugins.debian import libraries as tables
+from wheelhook.plugins.debian import tables
 
 TABLES = sorted(path.name for path in Path(tables.__file__).parent.glob("*.txt"))
 

@@ -10,12 +10,11 @@ import pytest
 from support import PI4, named_device, write
 
 from wheelhook import InputError, NoFitError, SourceError
-from wheelhook.devices.advice import why_no_apt
 from wheelhook.devices.machine import ThisMachine
 from wheelhook.formats.settings import configured_choices, merge, own_choice
 from wheelhook.model.events import Reporter
-from wheelhook.plugins.debian.apt import added_sources
-from wheelhook.plugins.debian.rootfs import RootFileSystem
+from wheelhook.plugins.debian.apt import added_sources, why_no_apt
+from wheelhook.plugins.debian.archive import RootFileSystem
 from wheelhook.plugins.debian.roots import DebianRoot
 from wheelhook.store.cache import Store
 

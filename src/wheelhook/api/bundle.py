@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from wheelhook.api.download import copy_wheel
 from wheelhook.api.lock import plan_each
+from wheelhook.devices.probe import cache_tag_of
 from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.formats.earlier_lock import EarlierLock
 from wheelhook.formats.inputs import LOCK_NAME
@@ -29,7 +30,6 @@ from wheelhook.model.verdict import Verdict
 from wheelhook.model.wheel import Shipped
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.outcome import Outcome
-from wheelhook.plugins.debian.rootfs import cache_tag_of
 from wheelhook.store.disk import flush_file_system, replace_file
 from wheelhook.store.download import digest_of
 from wheelhook.store.shipping import pack
@@ -69,7 +69,9 @@ def bundle(
     texts = {
         **_index_pages(list(files.values())),
         "apt.txt": "".join(f"{name}\n" for name in apt),
-        "requirements.txt": requirements_text(entries, devices, ["--find-links ."], ()),
+        "requirements.txt": requirements_text(
+            entries, devices, ["--find-links ."], (), operation.system_of
+        ),
         LOCK_NAME: pylock_text(entries, devices, folder, shipped),
     }
     for name, text in texts.items():

@@ -201,11 +201,11 @@ class _Examination:
         rule, message = "apt", f"needs {' and '.join(unmentioned)}"
         if name in found.trials and found.trials[name].apt:
             rule, message = "try", f"{message} to be imported"
-        elif self._operation.device.root is None:
-            # The device is elsewhere, and may well have them.
+        elif self._operation.device.root is None or not self._operation.system.name:
+            # Its packages can't be read from here, and it may well have them.
             reporter.tell(Verdict.note(rule, f"{name} {message} on the device"))
             return
-        fix = f"sudo apt install {' '.join(unmentioned)}"
+        fix = self._operation.system.install_command(unmentioned)
         yield Diagnosis(_finding(distribution, rule, message, fix), apt=missing)
 
     def _reinstall(

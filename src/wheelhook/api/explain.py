@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from wheelhook.api.setup import Setup
-from wheelhook.devices.boards import named_device
 from wheelhook.formats.settings import merge, own_choice
 from wheelhook.hookspecs import Page
 from wheelhook.model.device import Device
@@ -66,7 +65,7 @@ def explanation(finder: Finder, requirement: Requirement, reach: Reach) -> Expla
     if choice is None:
         return Explanation(name, finder.device, None, releases, reporter.warnings, failure=failure)
     provisional = bool(having(choice.verdicts, Effect.SUSPECT))
-    chosen = Package(choice.file, choice.file.apt)
+    chosen = Package(choice.file, tuple(finder.operation.system.listed_packages(choice.file)))
     return Explanation(name, finder.device, chosen, releases, reporter.warnings, provisional)
 
 
@@ -145,10 +144,10 @@ def judge_document(
         ) from None
 
     merged = merge(own_choice(key, value, key) for key, value in settings.items())
-    chosen = named_device(device) if isinstance(device, str) else device
+    rules = Plugins(plugins, merged.disable_plugin, discover=False)
+    chosen = rules.catalogue(merged).device(device) if isinstance(device, str) else device
     if merged.python_version:
         chosen = chosen.with_python(merged.python_version)
-    rules = Plugins(plugins, merged.disable_plugin, discover=False)
     store, python = Store(merged.cache_dir), Path(sys.executable)
     operation = Operation(
         merged, rules, Client(merged), store, Reporter(), chosen, python, lambda device: Policy()

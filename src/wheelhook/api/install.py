@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from wheelhook.devices.system import missing_packages
 from wheelhook.environment import recovery as locking
 from wheelhook.environment.installed import Distribution, distributions, nameless
 from wheelhook.environment.location import Location
@@ -121,7 +120,7 @@ def _nothing_to_do(
     return Plan(
         operation.device,
         unchanged={name: distribution.version for name, distribution in present.items()},
-        apt=missing_packages(operation.device, needed),
+        apt=tuple(operation.system.missing(set(needed))),
         warnings=operation.reporter.warnings,
         _requests=changed_requests(goal.on(operation.device), present),
     )

@@ -232,7 +232,8 @@ def _text(
         path, lines = amendable
         return amended_text(read_text(path), lines, entries, options)
     locked = [entry.requirement for entry in asked.entries] if isinstance(asked, Lock) else []
-    return requirements_text(entries, devices, options, [*given, *locked, *earlier.standing_lines])
+    known = [*given, *locked, *earlier.standing_lines]
+    return requirements_text(entries, devices, options, known, operation.system_of)
 
 
 def _amendable(given: Sequence[Requirement], output: Path) -> tuple[Path, list[Requirement]] | None:

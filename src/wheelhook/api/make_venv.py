@@ -37,7 +37,7 @@ def make_venv_for(setup: Setup, folder: Path | None) -> Path | None:
     reporter.step("Making a venv")
     owner = other_owner(venv)
     # A Pi's camera and GPIO libraries come from apt.
-    make_venv(venv, python, with_system=bool(here.board) or is_raspberry_pi_os(Path("/")))
+    make_venv(venv, python, with_system=here.is_raspberry_pi or is_raspberry_pi_os(Path("/")))
     location.new_venv, location.python = venv, folder and venv
     setup.forget_python()
     if not add_pip(probe(venv / "bin/python", setup.store.probes)):

@@ -29,6 +29,7 @@ from wheelhook.store.threads import library_call
 
 if TYPE_CHECKING:
     from wheelhook.api.mirror import Mirror
+    from wheelhook.devices.system import System
     from wheelhook.model.explanation import Explanation
     from wheelhook.model.reports import (
         CacheInfo,
@@ -361,9 +362,11 @@ class Session:
 
     def known_devices(self) -> tuple[Device, ...]:
         """Every device that has a name."""
-        from wheelhook.devices.boards import known_devices
+        return tuple(self._setup.plugins.catalogue(self.settings).all_devices())
 
-        return (*known_devices(), *self._setup.plugin_devices())
+    def system(self, device: Device | None = None) -> System:
+        """The system packages of a device, by default the session's, and how to install them."""
+        return self._setup.plugins.system(device or self.device, self.settings)
 
     def plugins(self) -> tuple[PluginInfo, ...]:
         return self._setup.plugins.describe()

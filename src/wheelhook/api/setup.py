@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from wheelhook.devices.boards import named_device
+from wheelhook.devices.boards import parse_device
 from wheelhook.environment.location import Location, StrPath, find_python
 from wheelhook.environment.recovery import recover_if_interrupted
 from wheelhook.formats import uv_config
@@ -123,7 +123,7 @@ class Setup:
         reporter = Reporter(self.on_event)
         _announce([*self._choices, *added], reporter)
         settings = merge([*self._choices, *added]) if added else self.settings
-        self.plugins.report_unused_tables(settings, reporter)
+        self.plugins.check_tables(settings, reporter)
         with disk_errors():
             device = device or self.device
         return Operation(
@@ -227,13 +227,14 @@ class Setup:
             return list(lock.devices)
         return self.devices
 
-    def plugin_devices(self) -> list[Device]:
-        return [device for answer in self.plugins.hook.wheelhook_devices() for device in answer]
-
     def find_device(self, named: DeviceLike, *, from_files: bool = True) -> Device:
         """The device that a name or a file stands for, with the session's Python and image."""
-        if (image := self.location.image) and named == THIS_MACHINE:
-            return image
+        if image := self.location.image:
+            image = image.with_python(
+                self.plugins.system(image, self.settings).python_version() or image.python
+            )
+            if named == THIS_MACHINE:
+                return image
         device = named if isinstance(named, Device) else self._look_up(os.fspath(named), from_files)
         if image:
             from wheelhook.devices.image import on_board
@@ -247,16 +248,12 @@ class Setup:
 
     def _look_up(self, name: str, from_files: bool) -> Device:
         if name == THIS_MACHINE:
-            return self.location.interpreter.device
-        others = self.plugin_devices()
-        for device in others:
-            if device.name.lower() == name.lower():
-                return device
-        if from_files and (os.path.isfile(name) or name.lower().endswith(".json") or "/" in name):
-            from wheelhook.devices.boards import parse_device
-
+            return self.plugins.recognised(self.location.interpreter, self.settings)
+        catalogue = self.plugins.catalogue(self.settings)
+        is_a_file = os.path.isfile(name) or name.lower().endswith(".json") or "/" in name
+        if from_files and is_a_file and not catalogue.has_whole_device(name):
             return parse_device(read_text(Path(name)), name)
-        return named_device(name, (device.name for device in others))
+        return catalogue.device(name)
 
     def flags(self) -> str:
         """The options that point a suggested command at the same environment and device."""

@@ -26,9 +26,7 @@ def session_with_apt(
 
     def install(packages: Sequence[str]) -> None:
         if packages:
-            from wheelhook.cli.apt_get import install_packages
-
-            install_packages(packages, output)
+            session.system().install(packages, output)
 
     def provide(dry_run: Callable[[], Plan] | None) -> None:
         if not wanted:
@@ -36,7 +34,7 @@ def session_with_apt(
         if session.device.root != "/":
             raise InputError(
                 f"--apt would change this machine, not {session.device.name}. "
-                "Drop it, and run apt there."
+                "Drop it, and install the system packages there."
             )
         if dry_run:
             with output.hushed():

@@ -39,4 +39,4 @@ def bundle(
     with options.session(given) as (session, output):
         moving = upgrade or upgrade_package
         result = session.bundle(asked, folder, upgrade=moving, bytecode=not no_compile)
-        output.result(result.to_json(), summary(f"Wrote {folder}", result))
+        output.result(result.to_json(), summary(f"Wrote {folder}", result, session))

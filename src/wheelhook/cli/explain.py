@@ -12,6 +12,7 @@ from wheelhook.model.explanation import grouped
 from wheelhook.model.text import counted
 
 if TYPE_CHECKING:
+    from wheelhook.api.session import Session
     from wheelhook.model.explanation import Explanation
     from wheelhook.model.verdict import Verdict
 
@@ -35,7 +36,7 @@ def explain(requirement: str, show_all: bool, **given: Any) -> int:
     with options.session(given) as (session, output):
         explanation = session.explain(requirement)
         lines = _every_file(explanation) if show_all else _newer_versions(explanation)
-        output.result(explanation.to_json(), [*lines, *_choice(explanation)], always=True)
+        output.result(explanation.to_json(), [*lines, *_choice(explanation, session)], always=True)
         if not explanation.chosen:
             output.tell("error", explanation.failure)
         return 0 if explanation.chosen else 1
@@ -73,7 +74,7 @@ def _newer_versions(explanation: Explanation) -> Iterator[str]:
     yield from grouped(newer, _MOST_GROUPS)
 
 
-def _choice(explanation: Explanation) -> Iterator[str]:
+def _choice(explanation: Explanation, session: Session) -> Iterator[str]:
     chosen = explanation.chosen
     if not chosen:
         return
@@ -81,4 +82,4 @@ def _choice(explanation: Explanation) -> Iterator[str]:
     if explanation.provisional:
         yield "  That is provisional: an install takes it only if inspecting the wheel clears it."
     if chosen.apt:
-        yield f"  It needs: sudo apt install {' '.join(chosen.apt)}"
+        yield f"  It needs: {session.system().install_command(chosen.apt)}"

@@ -84,7 +84,9 @@ def _run(command: WrappedCommand, given: dict[str, Any]) -> int:
         for problem in report.problems:
             if isinstance(problem, BlockedError):
                 typed, allowed = options.typed_arguments(), session.settings.build
-                problem = problem.amended(command=as_wrapped_command(problem, typed, allowed))
+                problem = problem.amended(
+                    command=as_wrapped_command(problem, typed, allowed, output)
+                )
             output.tell("error" if report.status else "warning", f"wheelhook: {problem}")
         for warning in report.warnings:
             output.tell("warning", warning)

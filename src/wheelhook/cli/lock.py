@@ -13,6 +13,7 @@ from wheelhook.model.plan import apt_needs
 from wheelhook.model.text import counted
 
 if TYPE_CHECKING:
+    from wheelhook.api.session import Session
     from wheelhook.model.reports import LockResult
 
 
@@ -47,14 +48,14 @@ def lock(
         if check and result.changed:
             raise NoFitError(f"{path} is stale or missing. Run the same command without --check.")
         headline = f"Wrote {path}" if result.changed else f"{path} is up to date"
-        output.result(result.to_json(), summary(headline, result))
+        output.result(result.to_json(), summary(headline, result, session))
 
 
-def summary(headline: str, result: LockResult) -> list[str]:
-    """The headline, then each device's count of packages and what it needs from apt."""
+def summary(headline: str, result: LockResult, session: Session) -> list[str]:
+    """The headline, then each device's count of packages and what it needs from its system."""
     lines = [headline]
     for plan in result.plans:
         lines.append(f"  {plan.device}: {counted(len(plan.packages), 'package')}")
         if apt := apt_needs(plan.packages):
-            lines.append(f"    sudo apt install {' '.join(apt)}")
+            lines.append(f"    {session.system(plan.device).install_command(apt)}")
     return lines

@@ -157,10 +157,11 @@ def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
     try:
         with output, disk_errors(), Session(on_event=on_event, **options) as made:
             output.configure(made.settings)
+            output.system_of = made.system
             yield made, output
     except BlockedError as error:
         arguments = suggestion.with_builds(error, typed_arguments())
-        output.fail(error.amended(command=suggestion.as_command(error, arguments)))
+        output.fail(error.amended(command=suggestion.as_command(error, arguments, output)))
         if output.may_offer:
             suggestion.offer(error, arguments)
         raise click.exceptions.Exit(error.exit_status) from None

@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from wheelhook.cli.progress import Progress
+    from wheelhook.model.device import Device
     from wheelhook.model.errors import WheelhookError
     from wheelhook.model.events import Event
     from wheelhook.model.plan import Package, Plan
     from wheelhook.model.settings import Settings
+    from wheelhook.toolkit import System
 
 _SECONDS_A_LINE = 8
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -49,6 +51,9 @@ def show_failure(error: WheelhookError, *, as_json: bool) -> None:
 
 class Output:
     """Prints one command's events, result and failure, as its settings ask."""
+
+    #: The session's `system`, which words the commands that install system packages.
+    system_of: Callable[[Device | None], System]
 
     def __init__(self, *, as_json: bool = False) -> None:
         self.as_json, self._quiet, self._verbose = as_json, False, False
@@ -167,7 +172,7 @@ class Output:
 
     def plan(self, plan: Plan, *, dry_run: bool = False) -> None:
         self.result(plan.to_json(), self.plan_lines(plan, dry_run=dry_run))
-        self.apt(plan.apt)
+        self.apt(plan.apt, plan.device)
 
     def plan_lines(self, plan: Plan, *, dry_run: bool) -> list[str]:
         rows = [(name, f" - {name} {version}") for name, version in plan.removed.items()]
@@ -183,13 +188,15 @@ class Output:
         if venv:
             self.note(f"made {venv}. Use it with: . {venv.name}/bin/activate")
 
-    def apt(self, packages: tuple[str, ...], *, to_stderr: bool = False) -> None:
+    def apt(
+        self, packages: tuple[str, ...], device: Device | None = None, *, to_stderr: bool = False
+    ) -> None:
         if packages:
             self._end_progress()
-            lines = (
-                "These wheels need system libraries. On the device, run:\n"
-                f"  sudo apt install {' '.join(packages)}"
-            )
+            system = self.system_of(device)
+            step = "run:\n  " if system.name else ""
+            lines = f"These wheels need system libraries. On the device, {step}"
+            lines += system.install_command(packages)
             click.echo(lines, err=to_stderr or self.as_json or self._quiet)
 
 

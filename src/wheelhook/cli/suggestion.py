@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
+    from wheelhook.cli.output import Output
     from wheelhook.model.errors import BlockedError
 
 _TAKE_APT = ("install", "sync", "upgrade", "check")
@@ -34,20 +35,25 @@ def with_builds(error: BlockedError, typed: Sequence[str]) -> list[str]:
     return [*command, *added, *rest]
 
 
-def as_command(error: BlockedError, arguments: Sequence[str], variables: str = "") -> str:
-    """A line for a shell. Where `--apt` isn't among the arguments, apt runs first."""
+def as_command(
+    error: BlockedError, arguments: Sequence[str], output: Output, variables: str = ""
+) -> str:
+    """A line for a shell. Where `--apt` isn't among the arguments, the packages come first."""
     line = f"{variables}wheelhook {shlex.join(arguments)}"
     if error.apt and "--apt" not in arguments:
-        return f"{'sudo ' if os.geteuid() else ''}apt-get install {' '.join(error.apt)} && {line}"
+        install = output.system_of(None).install_command(error.apt)
+        return f"{install if os.geteuid() else install.removeprefix('sudo ')} && {line}"
     return line
 
 
-def as_wrapped_command(error: BlockedError, typed: Sequence[str], allowed: Sequence[str]) -> str:
+def as_wrapped_command(
+    error: BlockedError, typed: Sequence[str], allowed: Sequence[str], output: Output
+) -> str:
     """The same for a wrapped pip or uv, which takes none of our flags."""
     if typed[0] == "run":
-        return as_command(error, with_builds(error, typed))
+        return as_command(error, with_builds(error, typed), output)
     names = ",".join([*allowed, *error.builds])
-    return as_command(error, typed, f"WHEELHOOK_BUILD={shlex.quote(names)} ")
+    return as_command(error, typed, output, f"WHEELHOOK_BUILD={shlex.quote(names)} ")
 
 
 def offer(error: BlockedError, arguments: list[str]) -> None:

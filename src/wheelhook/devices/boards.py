@@ -1,169 +1,181 @@
-"""Devices by name, as in `BOARD:OS`, and from the file that `wheelhook device --json` wrote."""
+"""Devices by name, as in `BOARD:OS`, and from a device file."""
 
+import difflib
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from packaging.version import Version
 
 from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.errors import InputError
-from wheelhook.model.systems import STABLE, SYSTEMS
+from wheelhook.model.facts import BOARDS, LOWEST_ARM_LEVELS, PAGE_SIZES, Board, OsRelease
 from wheelhook.model.text import did_you_mean, one_line
 
-LOWEST_ARM_LEVELS = {"armv6l": 6, "armv7l": 7, "aarch64": 8}
-_BOTH = {"32": "armv7l", "64": "aarch64"}
-# board: (ARM level, the machine for each width)
-_BOARDS: dict[str, tuple[int | None, dict[str, str]]] = {
-    "pi1": (6, {"32": "armv6l"}),
-    "pi-zero": (6, {"32": "armv6l"}),
-    "pi2": (7, {"32": "armv7l"}),
-    "pi3": (8, _BOTH),
-    "pi-zero-2": (8, _BOTH),
-    "pi4": (8, _BOTH),
-    "pi5": (8, _BOTH),
-    "armv6l": (6, {"32": "armv6l"}),
-    "armv7l": (7, {"32": "armv7l"}),
-    "aarch64": (8, {"64": "aarch64"}),
-    "x86_64": (None, {"64": "x86_64"}),
-}
-ALIASES = {
-    "cm1": "pi1",
-    "pi0": "pi-zero",
-    "pi-zero-w": "pi-zero",
-    "pi-zero-2-w": "pi-zero-2",
-    "pi-zero-2w": "pi-zero-2",
-    "cm0": "pi-zero-2",
-    "cm3": "pi3",
-    "pi400": "pi4",
-    "cm4": "pi4",
-    "pi500": "pi5",
-    "cm5": "pi5",
-    "armhf": "armv7l",
-    "arm64": "aarch64",
-    "amd64": "x86_64",
-}
+_OLDEST_PYTHON = (3, 7)
 
 
-class _System(NamedTuple):
-    """What an OS release comes with. Alpine's libstdc++ has no symbol versions."""
+class Catalogue:
+    """The devices that have a name: each board under each OS release, and any whole devices.
 
-    python: Version
-    libc: str
-    libc_version: Version
-    glibcxx: Version | None
+    Where two entries have the same name, the later one wins.
+    """
+
+    def __init__(self, entries: Iterable[Board | OsRelease | Device]) -> None:
+        self._boards: dict[str, Board] = {}
+        self._releases: dict[str, OsRelease] = {}
+        self._devices: dict[str, Device] = {}
+        for entry in entries:
+            if isinstance(entry, Board):
+                self._boards[entry.name] = entry
+            elif isinstance(entry, Device):
+                self._devices[entry.name.lower()] = entry
+            elif entry.python.release >= _OLDEST_PYTHON:
+                self._releases[entry.name] = entry
+        boards = self._boards.values()
+        self._by_alias = {
+            alias: board for board in boards for alias in board.aliases
+        } | self._boards
+
+    def all_devices(self) -> list[Device]:
+        found = []
+        for board in self._boards.values():
+            widths = board.machine_by_width
+            for release in self._releases.values():
+                for width, machine in widths.items():
+                    name = f"{board.name}:{release.name}" + (f"-{width}" if len(widths) > 1 else "")
+                    if _runs(machine, release) and name not in self._devices:
+                        found.append(_device(name, board, machine, release))
+        return [*found, *map(self._with_board, self._devices.values())]
+
+    def has_whole_device(self, name: str) -> bool:
+        return name.lower() in self._devices
+
+    def device(self, name: str) -> Device:
+        """The device that a name stands for. Raises InputError, with advice, if there is none."""
+        name = name.strip().lower()
+        if name in self._devices:
+            return self._with_board(self._devices[name])
+        board_name, _, rest = name.partition(":")
+        os_name, width = (rest[:-3], rest[-2:]) if rest.endswith(("-32", "-64")) else (rest, "")
+        release = self._release(os_name)
+        meanings = release.board_aliases if release else {}
+        board = self._by_alias.get(meanings.get(board_name, board_name))
+        if board and not rest:
+            raise InputError(
+                f"the device {name} needs an OS, as in {name}:{self._example_os(board)}. "
+                "`Session.known_devices()` has all."
+            )
+        if not (board and release):
+            hint = self._suggestion(board_name, os_name, width)
+            raise InputError(
+                f"{name} is neither a known device nor a file."
+                f"{hint or did_you_mean(name, list(self._devices))} "
+                "`Session.known_devices()` shows the names."
+            )
+        widths = board.machine_by_width
+        if not width and len(widths) > 1:
+            raise InputError(
+                f"{board_name} runs both widths: say {name}-32 or {name}-64. "
+                "`getconf LONG_BIT` on the board tells which."
+            )
+        if width and width not in widths:
+            raise InputError(
+                f"{board_name} has no {width}-bit OS. Use {board_name}:{release.name}."
+            )
+        machine = widths[width] if width else board.machines[0]
+        if not _runs(machine, release):
+            raise InputError(
+                f"{release.family.title()} doesn't run on {board_name}, "
+                f"which is ARMv{LOWEST_ARM_LEVELS[machine]}. Name another OS."
+            )
+        return _device(name, board, machine, release)
+
+    def board_in(self, name: str) -> str:
+        """The `Device.board` that a device's or a board's name implies, or "" if it is unknown."""
+        head = name.lower().partition(":")[0]
+        if board := self._by_alias.get(head):
+            return "" if board.generic else board.name
+        for device in self._devices.values():
+            if head in (device.board.lower(), device.name.lower().partition(":")[0]):
+                return device.board or head
+        return ""
+
+    def names_of(self, board: str) -> list[str]:
+        """Every name by which a recipe may mean a `Device.board`."""
+        others = [*self._by_alias, *self._devices] if board else []
+        return [board.lower(), *(name for name in others if self.board_in(name) == board)]
+
+    def board_of_model(self, model: str) -> str:
+        """The board of a model such as "Raspberry Pi 5 Model B Rev 1.0", or "" if it is unknown."""
+        fitting = [
+            (len(start), place, board.name)
+            for place, board in enumerate(self._boards.values())
+            for start in board.models
+            if re.match(rf"{re.escape(start)}(?!\d)", model)
+        ]
+        return max(fitting)[-1] if fitting else ""
+
+    def _with_board(self, device: Device) -> Device:
+        return device if device.board else replace(device, board=self.board_in(device.name))
+
+    def _release(self, name: str) -> OsRelease | None:
+        for release in self._releases.values():
+            spellings = (known.replace("-", "") for known in (release.name, *release.aliases))
+            if name.replace("-", "") in spellings:
+                return release
+        return None
+
+    def _example_os(self, board: Board) -> str:
+        """The newest release that piwheels builds for, as a device's name has it."""
+        usual = [own for own in self._releases.values() if own.builder_abi and not own.testing]
+        return (usual[-1].name if usual else "OS") + ("-64" if len(board.machines) > 1 else "")
+
+    def _suggestion(self, board: str, os_name: str, width: str) -> str:
+        """A sentence that suggests another spelling, of the same CPU and width.
+
+        Names such as armel and arm64, or pi1 and pi4, are a letter apart and share no wheel.
+        """
+
+        def plain(word: str) -> str:
+            return re.sub(r"^(raspberry|r)(?=pi)", "", re.sub(r"[\W_]", "", word))
+
+        boards = [
+            known for known in [*self._boards, *self._by_alias] if plain(known) == plain(board)
+        ]
+        names = [name for own in self._releases.values() for name in (own.name, *own.aliases)]
+        releases = difflib.get_close_matches(os_name, names, n=1)
+        if not (boards and releases) or re.search(r"-\d+$", os_name):
+            return ""
+        return f" Did you mean {boards[0]}:{releases[0]}{width and '-'}{width}?"
 
 
-# Ubuntu's long-term releases, from https://packages.ubuntu.com, and Alpine's, from
-# https://pkgs.alpinelinux.org: python3, the C library and libstdc++6.
-_OTHER_SYSTEMS = [
-    ("jammy", "3.10.12", "glibc", "2.35", "3.4.30"),
-    ("noble", "3.12.3", "glibc", "2.39", "3.4.33"),
-    ("resolute", "3.14.4", "glibc", "2.43", "3.4.35"),
-    ("alpine3.22", "3.12.11", "musl", "1.2", ""),
-    ("alpine3.23", "3.12.12", "musl", "1.2", ""),
-    ("alpine3.24", "3.14.5", "musl", "1.2", ""),
-]
-_SYSTEMS = {
-    name: _System(debian.python, "glibc", debian.glibc, debian.glibcxx)
-    for name, debian in SYSTEMS.items()
-    if debian.python.release >= (3, 7)
-} | {
-    name: _System(Version(python), libc, Version(version), Version(cxx) if cxx else None)
-    for name, python, libc, version, cxx in _OTHER_SYSTEMS
-}
-_UBUNTUS = {"ubuntu22.04": "jammy", "ubuntu24.04": "noble", "ubuntu26.04": "resolute"}
+def _runs(machine: str, release: OsRelease) -> bool:
+    return LOWEST_ARM_LEVELS.get(machine, release.lowest_arm_level) >= release.lowest_arm_level
 
 
-def _runs(machine: str, os: str) -> bool:
-    return machine != "armv6l" or os not in _UBUNTUS.values()
-
-
-def _names(board: str) -> list[str]:
-    """The names of the devices that a board can be: one for each OS and width."""
-    _, machines = _BOARDS[board]
-    return [
-        f"{board}:{os}-{width}" if len(machines) > 1 else f"{board}:{os}"
-        for os in _SYSTEMS
-        for width, machine in machines.items()
-        if _runs(machine, os)
-    ]
-
-
-def known_devices() -> list[Device]:
-    return [named_device(name) for board in _BOARDS for name in _names(board)]
-
-
-def named_device(name: str, other_names: Iterable[str] = ()) -> Device:
-    """The device that a `BOARD:OS` name stands for. An error may also suggest `other_names`."""
-    name = name.strip().lower()
-    board, _, system_name = name.partition(":")
-    os, _, width = re.sub(r"^(ubuntu|alpine)-", r"\1", system_name).partition("-")
-    os = _UBUNTUS.get(os, os)
-    # Debian's and Ubuntu's armhf is ARMv7, and Alpine's is ARMv6.
-    aliases = ALIASES | {"armhf": "armv6l"} if os.startswith("alpine") else ALIASES
-    level, machines = _BOARDS.get(aliases.get(board, board), (None, {}))
-    if machines and not system_name:
-        example = f"{name}:{STABLE[0]}{'-64' if len(machines) > 1 else ''}"
-        raise InputError(
-            f"the device {name} needs an OS, as in {example}. `wheelhook device --list` has all."
-        )
-    if not machines or os not in _SYSTEMS or width not in ("", "32", "64"):
-        hint = _suggestion(board, os, width) or did_you_mean(name, list(other_names))
-        raise InputError(
-            f"{name} is neither a known device nor a file.{hint} "
-            "`wheelhook device --list` shows the names."
-        )
-    if not width and len(machines) > 1:
-        raise InputError(
-            f"{board} runs both widths: say {name}-32 or {name}-64. "
-            "`getconf LONG_BIT` on the board tells which."
-        )
-    if width and width not in machines:
-        raise InputError(f"{board} has no {width}-bit OS. Use {board}:{os}.")
-    machine = machines[width or next(iter(machines))]
-    if not _runs(machine, os):
-        raise InputError(f"Ubuntu doesn't run on {board}, which is ARMv6. Name another OS.")
-    python, libc, libc_version, glibcxx = _SYSTEMS[os]
+def _device(name: str, board: Board, machine: str, release: OsRelease) -> Device:
     return Device(
-        name, machine, python, libc, libc_version, level, glibcxx, os, board=board_in_name(name)
+        name,
+        machine,
+        release.python,
+        release.libc,
+        release.libc_version,
+        board.arm_level,
+        release.glibcxx,
+        release.name,
+        board="" if board.generic else board.name,
+        page_size=board.page_size_under(machine, release.family),
+        os_family=release.family,
     )
 
 
-def _suggestion(board: str, os: str, width: str) -> str:
-    """A sentence that suggests another spelling, of the same CPU and width.
-
-    Names such as armel and arm64, or pi1 and pi4, are a letter apart and share no wheel.
-    """
-    import difflib
-
-    def plain(word: str) -> str:
-        return re.sub(r"^(raspberry|r)(?=pi)", "", re.sub(r"[\W_]", "", word))
-
-    boards = [known for known in [*_BOARDS, *ALIASES] if plain(known) == plain(board)]
-    systems = difflib.get_close_matches(os, [*_SYSTEMS, *_UBUNTUS], n=1)
-    if not (boards and systems) or width not in ("", "32", "64"):
-        return ""
-    return f" Did you mean {boards[0]}:{systems[0]}{width and '-'}{width}?"
-
-
 def board_in_name(name: str) -> str:
-    """The Raspberry Pi model that a device's name starts with, or nothing."""
-    board = name.lower().partition(":")[0]
-    board = ALIASES.get(board, board)
-    return board if board in _BOARDS and board.startswith("pi") else ""
-
-
-def board_of_model(model: str) -> str:
-    """The board of a model such as "Raspberry Pi 5 Model B Rev 1.0", or nothing."""
-    found = re.match(r"Raspberry Pi (Compute Module )?(Zero 2|Zero|\d*)", model)
-    if not found:
-        return ""
-    if found[2].startswith("Zero"):
-        return f"pi-{found[2].lower().replace(' ', '-')}"
-    return board_in_name(f"{'cm' if found[1] else 'pi'}{found[2] or 1}")
+    """The built-in board that a device's name implies. A stored device leaves that out."""
+    return Catalogue(BOARDS.values()).board_in(name)
 
 
 _NEXT_STEP = "Write it again on the board: wheelhook device --json > board.json"
@@ -239,6 +251,7 @@ def device_from_json(data: Any, where: str, *, rename: bool = False) -> Device:
         abi=word("abi", f"({abi}[a-z]*)?" if implementation == "cpython" else r"\w*", abi),
         hard_float=choice("hard_float", True, True, False),
         kernel=one_line(text("kernel", ".*", "6.12.25+rpt-rpi-v8")),
-        board=word("board", r"[\w-]*", "pi4", board_in_name(name)),
-        page_size=choice("page_size", 0, 4096, 8192, 16384, 32768, 65536),
+        board=word("board", r"[\w.-]*", "pi4", board_in_name(name)),
+        page_size=choice("page_size", 0, *PAGE_SIZES),
+        os_family=word("os_family", r"[\w.-]*", "debian"),
     )

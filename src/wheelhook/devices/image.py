@@ -11,11 +11,10 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelhook.devices import elf
-from wheelhook.devices.boards import LOWEST_ARM_LEVELS
-from wheelhook.devices.probe import release_name
+from wheelhook.devices.probe import family_name, release_name
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
-from wheelhook.model.systems import SYSTEMS
+from wheelhook.model.facts import BOARDS, LOWEST_ARM_LEVELS, OS_RELEASES, SYSTEMS
 
 _MOST_LINKS = 40
 
@@ -63,11 +62,14 @@ def device_in_image(root: Path) -> Device:
     libc, libc_version = _c_library(root, header)
     name = release_name(described.decode(errors="replace")) or _debian_with(libc_version)
     patches = re.findall(rb"GLIBCXX_3\.4\.(\d{1,4})", _library(root, "libstdc++.so.6", header))
-    has_pi_5_kernel = any(inside(root, "/lib/modules").glob("*2712"))
+    kernels = [path.name for path in inside(root, "/lib/modules").glob("*")]
+    page_sizes = [
+        board.page_size for board in BOARDS.values() if any(map(board.has_kernel, kernels))
+    ]
     return Device(
         f"image:{name}",
         machine,
-        _python_version(root, minor[1], name),
+        _python_version(minor[1], name),
         libc,
         libc_version,
         LOWEST_ARM_LEVELS.get(machine),
@@ -75,7 +77,8 @@ def device_in_image(root: Path) -> Device:
         name,
         hard_float=header.hard_float is not False,
         root=str(root),
-        page_size=16384 if has_pi_5_kernel and machine == "aarch64" else 4096,
+        page_size=max(page_sizes, default=4096) if machine == "aarch64" else 4096,
+        os_family=family_name(described.decode(errors="replace")),
     )
 
 
@@ -129,10 +132,7 @@ def _debian_with(glibc: Version) -> str:
     return next((name for name, system in SYSTEMS.items() if system.glibc == glibc), "")
 
 
-def _python_version(root: Path, minor: str, release: str) -> Version:
-    status = _read(inside(root, "/var/lib/dpkg/status")).decode(errors="replace")
-    pattern = rf"(?m)^Package: python{re.escape(minor)}\n(?:.+\n)*?Version: (3\.\d\d?\.\d\d?)"
-    if found := re.search(pattern, status):
-        return Version(found[1])
-    usual = SYSTEMS[release].python if release in SYSTEMS else None
+def _python_version(minor: str, release: str) -> Version:
+    """The release's usual patch version. `System.python_version` may know the true one."""
+    usual = OS_RELEASES[release].python if release in OS_RELEASES else None
     return usual if usual and str(usual).startswith(f"{minor}.") else Version(f"{minor}.0")

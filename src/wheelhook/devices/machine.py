@@ -14,9 +14,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from wheelhook.devices.advice import why_not_linux
 from wheelhook.devices.probe import Interpreter, probe
-from wheelhook.devices.system import missing_packages
+from wheelhook.model.build import Root
 from wheelhook.model.device import Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError, NoFitError
@@ -51,9 +50,9 @@ class Command(NamedTuple):
     build_folder: str = ""
 
 
-def script_command(name: str) -> list[str]:
+def script_command(script: Path) -> list[str]:
     """The arguments that run one of this package's scripts, with nothing else imported."""
-    return [sys.executable, "-I", "-S", "-c", Path(__file__).with_name(name).read_text()]
+    return [sys.executable, "-I", "-S", "-c", script.read_text()]
 
 
 def execute(command: Command, output: Output, *, is_32_bit: bool = False) -> int:
@@ -72,7 +71,7 @@ def execute(command: Command, output: Output, *, is_32_bit: bool = False) -> int
     }
     # In a session of its own it misses the terminal's Ctrl-C, which would look like a failure.
     with subprocess.Popen(
-        script_command("supervise_script.py"),
+        script_command(Path(__file__).with_name("supervise_script.py")),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -114,7 +113,30 @@ def _relay(supervisor: subprocess.Popen[bytes], output: Output, command: Command
     raise subprocess.TimeoutExpired(command.arguments, command.seconds or 0)
 
 
-__all__ = ["BUILD_FOLDER", "Command", "Machine", "Output", "ThisMachine"]
+def why_not_linux() -> str | None:
+    if sys.platform == "linux":
+        return None
+    return "this machine doesn't run Linux. Run wheelhook in a Debian container or virtual machine"
+
+
+class BuildRoot(Root, Protocol):
+    """The root of one build, with what wheelhook itself needs beyond a toolchain's view of it."""
+
+    #: For the wheel's build record, as in "Debian bookworm for armhf".
+    description: str
+    #: By their names on PyPI, the packages of the build tools that are better taken from there.
+    programs: Mapping[str, str]
+    #: The folders from `cache`, which every later command can read.
+    readable: list[str]
+
+    def add(self, packages: Collection[str]) -> None:
+        """Add a recipe's packages, each of the architecture that serves best."""
+
+    def package_with(self, patterns: Sequence[str]) -> str | None:
+        """As `Build.package_with`."""
+
+    def linked_packages(self, wheel: str) -> tuple[str, ...]:
+        """The packages of the libraries that a new wheel links, less those of every system."""
 
 
 class Machine(Protocol):
@@ -137,8 +159,13 @@ class Machine(Protocol):
     def start(self, folder: str, packages: Collection[str] = ()) -> None:
         """Get ready to run commands. A root is assembled in `folder`, with these packages."""
 
+    def start_build(
+        self, folder: str, work: Path, run: Callable[[Command], None]
+    ) -> BuildRoot | None:
+        """As `start`, for a build whose steps `run` carries out. None unless this is a root."""
+
     def add_packages(self, packages: Collection[str]) -> bool:
-        """Add those Debian packages that it lacks, if it can. Returns whether any was added."""
+        """Add those system packages that it lacks, if it can. Returns whether any was added."""
 
     def make_venv(self, folder: str) -> Environment:
         """Make an empty venv of its Python."""
@@ -153,18 +180,18 @@ class Machine(Protocol):
 class ThisMachine(Machine):
     """The machine that wheelhook runs on. Commands run unconfined, with the user's variables.
 
-    Packages are added only with `install_apt`.
+    `install_missing` is its `add_packages`. Without that, it adds none.
     """
 
     def __init__(
         self,
         python: Path,
         store: Store,
-        install_apt: Callable[[Sequence[str]], object] | None = None,
+        install_missing: Callable[[Collection[str]], bool] | None = None,
     ) -> None:
         if obstacle := why_not_linux():
             raise NoFitError(f"nothing can be built or tried here: {obstacle}.")
-        self._probes, self._install_apt = store.probes, install_apt
+        self._probes, self._install_missing = store.probes, install_missing
         self.interpreter = probe(python, store.probes)
         self.device, self.python = self.interpreter.device, str(python)
         self.path = os.environ.get("PATH", os.defpath)
@@ -184,12 +211,11 @@ class ThisMachine(Machine):
     def start(self, folder: str, packages: Collection[str] = ()) -> None:
         """It is always ready."""
 
+    def start_build(self, folder: str, work: Path, run: Callable[[Command], None]) -> None:
+        """It is no root."""
+
     def add_packages(self, packages: Collection[str]) -> bool:
-        missing = missing_packages(self.device, packages)
-        if not (missing and self._install_apt):
-            return False
-        self._install_apt(missing)
-        return True
+        return bool(self._install_missing and self._install_missing(packages))
 
     def make_venv(self, folder: str) -> Environment:
         command = [self.python, "-m", "venv", "--without-pip", folder]
@@ -197,7 +223,7 @@ class ThisMachine(Machine):
         if done.returncode:
             raise NoFitError(
                 f"{self.python} can't make a venv: {done.stdout}{done.stderr}"
-                "Run: sudo apt install python3-venv"
+                "Install the system's package of its venv module, which on Debian is python3-venv."
             )
         return probe(Path(folder, "bin/python"), self._probes).environment
 

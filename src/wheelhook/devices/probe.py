@@ -4,18 +4,21 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Mapping
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.version import Version
 
 from wheelhook.devices import elf
-from wheelhook.devices.boards import board_of_model
+from wheelhook.devices.boards import Catalogue
 from wheelhook.devices.elf import header_of
 from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError
+from wheelhook.model.facts import BOARDS
 from wheelhook.store.disk import Records
 
 _LIBC_FOLDER = re.compile(r"(/usr)?/lib(32|64)?(/[\w]+-linux-\w+)?/[^/]+$")
@@ -55,6 +58,7 @@ def device_from_facts(facts: Mapping[str, Any]) -> Device:
     evidence["page_size"] = "the running kernel"
     evidence["os"] = "/etc/os-release"
     evidence["python"] = facts["executable"]
+    model = facts.get("model", "")
     root, replaced = _LIBC_FOLDER.subn("", facts["libc_path"])
     return Device(
         name=THIS_MACHINE,
@@ -71,15 +75,26 @@ def device_from_facts(facts: Mapping[str, Any]) -> Device:
         kernel=facts["kernel"],
         root=root if replaced and root else "/",
         evidence=evidence,
-        board=board_of_model(facts.get("model", "")),
+        board=Catalogue(BOARDS.values()).board_of_model(model) if model else "",
+        os_family=family_name(facts["os_release"]),
         page_size=facts.get("page_size", 0),
     )
 
 
 def release_name(os_release: str) -> str:
     """The code name in the text of /etc/os-release, or else the distribution's name."""
-    fields = dict(re.findall(r"""(?m)^(\w+)=["']?([^"'\n]*)""", os_release))
+    fields = _fields(os_release)
     return str(fields.get("VERSION_CODENAME") or fields.get("ID", ""))
+
+
+def family_name(os_release: str) -> str:
+    """The most distant ancestor that /etc/os-release names, or else the distribution itself."""
+    fields = _fields(os_release)
+    return "".join(f"{fields.get('ID', '')} {fields.get('ID_LIKE', '')}".lower().split()[-1:])
+
+
+def _fields(os_release: str) -> dict[str, str]:
+    return dict(re.findall(r"""(?m)^(\w+)=["']?([^"'\n]*)""", os_release))
 
 
 def _arm_level(facts: Mapping[str, Any]) -> tuple[int, str]:
@@ -124,6 +139,8 @@ class Interpreter(NamedTuple):
     #: As `paths`, under the prefix "/", and for the user's own site if it reads that.
     prefix_paths: dict[str, str]
     user_paths: dict[str, str]
+    #: The board's own description of itself, from the device tree.
+    model: str = ""
 
     @property
     def environment(self) -> Environment:
@@ -164,7 +181,33 @@ def probe(command: Path, cache: Records) -> Interpreter:
         magic=facts["magic"],
         prefix_paths=facts["prefix_paths"],
         user_paths=facts["user_paths"],
+        model=facts.get("model", ""),
     )
+
+
+def local_python(device: Device, cache: Records) -> Interpreter | None:
+    """A Python on this machine that writes the same bytecode as the device's, if there is one."""
+    for command in _local_commands(device):
+        with contextlib.suppress(InputError):  # a version manager's shim may have nothing behind it
+            python = probe(command, cache)
+            if python.cache_tag == cache_tag_of(device):
+                return python
+    return None
+
+
+def cache_tag_of(device: Device) -> str:
+    """What the device's Python puts in the names of bytecode files."""
+    digits = device.python_minor.replace(".", "")
+    return f"cpython-{digits}" if device.implementation == "cpython" else f"pypy{digits}"
+
+
+def _local_commands(device: Device) -> Iterator[Path]:
+    if sys.implementation.cache_tag == cache_tag_of(device):
+        yield Path(sys.executable)
+    for folder in filter(os.path.isabs, os.get_exec_path()):
+        command = Path(folder, f"python{device.python_minor}")
+        if os.access(command, os.X_OK):
+            yield command
 
 
 def _cache_key(command: Path) -> str | None:
@@ -191,8 +234,6 @@ def _cache_key(command: Path) -> str | None:
 
 
 def _run(command: Path) -> dict[str, Any]:
-    import subprocess
-
     script = Path(__file__).with_name("probe_script.py").read_text()
     # -I would hide the user's site folder, so keep the current folder off the path by hand.
     code = f"import sys; sys.path[:] = filter(None, sys.path); exec({script!r})"

@@ -1,20 +1,169 @@
-"""What a device already has, when its files are on this machine: libraries and Debian packages."""
+"""A device's operating system: its packages, and the libraries that it has already."""
+
+from __future__ import annotations
 
 import contextlib
 import glob
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Protocol
+
+from packaging.version import Version
 
 from wheelhook.devices import elf
+from wheelhook.devices.probe import Interpreter, local_python
 from wheelhook.model.device import Device
+from wheelhook.model.errors import InstallError, NoFitError
+from wheelhook.model.events import Event, Reporter
+from wheelhook.model.facts import OS_RELEASES
+from wheelhook.model.releases import DistFile
+from wheelhook.store.cache import Store
 
-_DEBIAN_ARCHITECTURES = {"arm": "armhf", "aarch64": "arm64", "x86_64": "amd64", "i686": "i386"}
-_DPKG_FIELD = re.compile(r"^(Package|Status|Architecture|Provides|Depends): (.*)", re.MULTILINE)
+if TYPE_CHECKING:
+    from wheelhook.devices.machine import Machine
+
+
+class Console(Protocol):
+    """The user's terminal, while system packages are being installed."""
+
+    #: Whether the user may be asked for a password.
+    may_ask: bool
+
+    def note(self, message: str) -> None:
+        """Tell the user something."""
+
+    def show_event(self, event: Event) -> None:
+        """Show progress, or a detail."""
+
+    def paused(self) -> contextlib.AbstractContextManager[None]:
+        """Leave the terminal to another program, for the length of the block."""
+
+
+class System:
+    """A device's system packages: what provides what, what is missing, and how it is installed.
+
+    A plugin subclasses it, and overrides what it knows. As it stands it is the system of a device
+    that no plugin has claimed, which names no package and no package manager.
+    """
+
+    #: The distribution, such as "Debian", and its package manager, such as "apt".
+    name = ""
+    manager = "the system"
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    # Which package provides it
+
+    def library_package(self, name: str) -> str | None:
+        """The package of a library: "libzbar.so.0", "zbar" or "Gtk-3.0.typelib"."""
+        return None
+
+    def module_package(self, name: str) -> str | None:
+        """The package of a Python module, if the device's Python can use that."""
+        return None
+
+    def tool_packages(self, tool: str) -> Sequence[str]:
+        """The packages of what a build needs: "cc", "Python.h", "pkg-config" or "cargo"."""
+        return ()
+
+    def file_package(self, patterns: Sequence[str], store: Store, reporter: Reporter) -> str | None:
+        """The package with a file, as in `Build.package_with`. It may download an index."""
+        return None
+
+    def listed_packages(self, file: DistFile) -> Sequence[str]:
+        """What the device needs of the packages that piwheels lists, under Debian's names."""
+        return ()
+
+    def listed_package_with(self, soname: str, file: DistFile) -> str | None:
+        """The one of `listed_packages` that has a library."""
+        return None
+
+    def lacks_library(self, soname: str) -> bool:
+        """Whether this release is known not to have a library that other releases have."""
+        return False
+
+    def gets_library_later(self, name: str) -> bool:
+        """Whether a library, by pkg-config's name for it, came only in a later release."""
+        return False
+
+    # What is installed
+
+    @property
+    def has_own_python(self) -> bool:
+        """Whether the device's Python is the one that the system's Python packages are for."""
+        release = OS_RELEASES.get(self.device.os)
+        return bool(release and release.has_python_of(self.device))
+
+    def python_version(self) -> Version | None:
+        """The exact version of the Python in a mounted image, which can't be run and asked."""
+        return None
+
+    def missing(self, packages: Collection[str]) -> Sequence[str]:
+        """Those that the device lacks. That is all of them, unless its `root` is here to read."""
+        return sorted(set(packages))
+
+    def dependents(self, package: str, folder: str) -> Sequence[str]:
+        """The installed packages that depend on one, if its modules are those in `folder`."""
+        return ()
+
+    # Installing
+
+    def install_command(self, packages: Sequence[str]) -> str:
+        """The command that the user is told to run on the device."""
+        return f"install {' '.join(packages)} with the system's package manager"
+
+    def search_command(self, filename: str) -> str | None:
+        """A command that finds the package with a file."""
+        return None
+
+    def install(self, packages: Sequence[str], console: Console) -> None:
+        """Install packages on this machine, which the user has asked for, or raise InstallError."""
+        raise InstallError(
+            "`install_apt` can't install packages on this system. "
+            f"Do so yourself: {self.install_command(packages)}"
+        )
+
+    # Where a build runs, when it can't run on the device
+
+    def why_no_root(self) -> str | None:
+        """Why this machine can't make a root for the device, with any cure; None if it can."""
+        return f"no plugin can make a root for {self.device.name}, as one does for Debian"
+
+    def root(self, store: Store, reporter: Reporter, *, as_the_board: bool = False) -> Machine:
+        """A throw-away copy of the device's OS. With `as_the_board`, it emulates that exactly."""
+        raise NoFitError(f"{self.why_no_root()}.")
+
+    def bytecode_python(self, store: Store, reporter: Reporter) -> Interpreter | None:
+        """The release's Python for this machine's CPU, if that is cached or may be fetched."""
+        return None
+
+
+def find_bytecode_python(
+    device: Device, system_of: Callable[[Device], System], store: Store, reporter: Reporter
+) -> Interpreter | None:
+    """A Python that writes the device's bytecode: this machine's, or else that of some release.
+
+    Bytecode depends only on the version of Python, so the release need not be the device's.
+    """
+    if python := local_python(device, store.probes):
+        return python
+    plain = replace(device, abi="", root=None)
+    others = [
+        replace(plain, os=release.name, libc=release.libc)
+        for release in OS_RELEASES.values()
+        if release.has_python_of(plain)
+    ]
+    pythons = (system_of(other).bytecode_python(store, reporter) for other in [plain, *others])
+    return next(filter(None, pythons), None)
 
 
 def has_library(device: Device, soname: str) -> bool:
-    """Whether the device's loader would find the library. False if the device is elsewhere."""
+    """Whether the device's loader would find the library. False if the device is elsewhere.
+
+    A name such as "libzbar.so.*" stands for any version.
+    """
     if device.root is None or "/" in soname:
         return False
     root = device.root.rstrip("/")
@@ -28,7 +177,10 @@ def has_library(device: Device, soname: str) -> bool:
     for configuration in glob.glob(f"{glob.escape(root)}/etc/ld.so.conf.d/*.conf"):
         with contextlib.suppress(OSError), open(configuration, errors="replace") as lines:
             folders += [root + line.strip() for line in lines if line.startswith("/")]
-    return any(_is_for(device, f"{folder}/{soname}") for folder in folders if folder)
+    paths = [f"{folder}/{soname}" for folder in folders if folder]
+    if soname.endswith(".so.*"):
+        paths = [found for path in paths for found in glob.glob(glob.escape(path[:-1]) + "*")]
+    return any(_is_for(device, path) for path in paths)
 
 
 def has_typelib(device: Device, filename: str) -> bool:
@@ -43,49 +195,3 @@ def has_typelib(device: Device, filename: str) -> bool:
 def _is_for(device: Device, path: str) -> bool:
     header = elf.header_of(path)
     return header is not None and header.machine == elf.elf_machine(device.machine)
-
-
-def missing_packages(device: Device, packages: Iterable[str]) -> tuple[str, ...]:
-    """The Debian packages that the device lacks, under their own name or its `t64` twin."""
-    wanted = sorted(set(packages))
-    if not wanted or device.root is None:
-        return tuple(wanted)
-    present = {_without_t64(name) for name in _installed_packages(device)}
-    return tuple(name for name in wanted if _without_t64(name) not in present)
-
-
-def _without_t64(name: str) -> str:
-    return name.replace("t64", "")
-
-
-def dependent_packages(device: Device, package: str) -> list[str]:
-    """The installed Debian packages that depend on one."""
-    return sorted(
-        fields["Package"]
-        for fields in _dpkg_entries(device)
-        if package in re.split(r"[\s,|:]+", fields.get("Depends", ""))
-    )
-
-
-def _installed_packages(device: Device) -> set[str]:
-    """The names that dpkg counts as installed, virtual ones included."""
-    names = set()
-    for fields in _dpkg_entries(device):
-        names.add(fields["Package"])
-        names.update(re.findall(r"(?:^|,)\s*([^\s,]+)", fields.get("Provides", "")))
-    return names
-
-
-def _dpkg_entries(device: Device) -> Iterator[dict[str, str]]:
-    """The packages that are installed for the device's architecture."""
-    try:
-        with open(f"{device.root}/var/lib/dpkg/status", errors="replace") as status:
-            stanzas = status.read().split("\n\n")
-    except OSError:
-        return
-    architectures = ("all", _DEBIAN_ARCHITECTURES.get(elf.elf_machine(device.machine)))
-    for stanza in stanzas:
-        fields = dict(_DPKG_FIELD.findall(stanza))
-        is_installed = "Package" in fields and fields.get("Status", "").endswith(" installed")
-        if is_installed and fields.get("Architecture") in architectures:
-            yield fields

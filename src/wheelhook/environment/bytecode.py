@@ -7,7 +7,8 @@ import operator
 import os
 from collections.abc import Mapping, Sequence
 
-from wheelhook.devices.probe import Interpreter
+from wheelhook.devices.probe import Interpreter, cache_tag_of
+from wheelhook.devices.system import find_bytecode_python
 from wheelhook.model.wheel import Shipped
 from wheelhook.planning.operation import Operation
 from wheelhook.store.bytecode import Bytecode, Compiler
@@ -42,8 +43,6 @@ class BytecodeSupply:
         if python := self._own_python:
             is_for_it = (shipped.tag, shipped.magic) == (python.cache_tag, python.magic)
         else:
-            from wheelhook.plugins.debian.rootfs import cache_tag_of
-
             # That Python can't be asked, but it will ignore bytecode with another magic number.
             is_for_it = shipped.tag == cache_tag_of(self._operation.device)
         return is_for_it and os.path.isfile(shipped.path)
@@ -54,11 +53,9 @@ class BytecodeSupply:
         if self._own_python:
             return self._own_python if self._own_python.cache_tag else None
 
-        from wheelhook.plugins.debian.rootfs import bytecode_python
-
         operation = self._operation
-        return bytecode_python(
-            operation.device, operation.store, operation.settings, operation.reporter
+        return find_bytecode_python(
+            operation.device, operation.system_of, operation.store, operation.reporter
         )
 
     def start(self, wheel: StoredWheel) -> None:

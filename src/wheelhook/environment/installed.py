@@ -16,8 +16,8 @@ from packaging.version import Version
 
 from wheelhook.model.environment import Environment
 from wheelhook.model.names import (
-    is_debian_package,
     is_sha256,
+    is_system_package,
     normalise,
     parse_filename,
     parse_version,
@@ -132,7 +132,7 @@ class Distribution:
     @property
     def apt(self) -> tuple[str, ...]:
         """The Debian packages that it was found to need."""
-        return tuple(filter(is_debian_package, self._listed("apt")))
+        return tuple(filter(is_system_package, self._listed("apt")))
 
     @property
     def replaces(self) -> tuple[str, ...]:

@@ -83,7 +83,7 @@ def make_venv(venv: Path, python: Path, *, with_system: bool) -> None:
     if done.returncode:
         raise InstallError(
             f"{python} can't make a venv at {venv}: {done.stdout}{done.stderr}"
-            "If it lacks the module, run: sudo apt install python3-venv"
+            "If it lacks the module, install its package, which on Debian is python3-venv."
         )
 
 

@@ -61,7 +61,8 @@ class EarlierLock:
     def apt_of(self, name: str, twin: Device | None) -> Collection[str]:
         """The Debian packages that it names for a project. A requirements file has one list."""
         if not (self.pylock and twin):
-            return (self.text or "").partition(APT_LINE)[2].partition("\n")[0].split()
+            lines = [line for line in (self.text or "").split("\n") if line.startswith(APT_LINE)]
+            return " ".join(lines).split()  # the words of the commands do no harm
         own = self._entries.get(name, ())
         return [package for entry in own for package in entry.apt.get(twin.name, ())]
 

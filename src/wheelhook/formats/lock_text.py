@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +15,14 @@ import tomli_w
 from packaging.direct_url import DirectUrl
 
 from wheelhook.devices.boards import board_in_name
+from wheelhook.devices.system import System
 from wheelhook.formats.pylock import FORMAT
 from wheelhook.formats.requirements_file import COMMENT, logical_lines
 from wheelhook.model.containers import grouped_by
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.events import Reporter
+from wheelhook.model.facts import BOARDS
 from wheelhook.model.plan import Package, Plan, apt_needs
 from wheelhook.model.releases import DistFile, Role, Source
 from wheelhook.model.requirements import Requirement, by_project
@@ -139,7 +141,8 @@ def _device(device: Device) -> dict[str, Any]:
     facts = device.to_json()
     del facts["kernel"]  # it changes with every update, and chooses no wheel
     # A lock must not go stale when a device gains a fact, so it has none that the name implies.
-    del facts["board"]
+    if device.board in BOARDS:
+        del facts["board"]
     if device.page_size == implied_page_size(device):
         del facts["page_size"]
     return {key: value for key, value in facts.items() if value not in (None, "")}
@@ -225,7 +228,7 @@ def _location(url: str, folder: Path) -> dict[str, str]:
     return {"path": os.path.relpath(local_path(url), folder)} if is_local(url) else {"url": url}
 
 
-APT_LINE = "# System libraries: sudo apt install "
+APT_LINE = "# System libraries: "
 HEADER = "# Locked by wheelhook (format 1) for "
 _HEAD_STARTS = ("#", "-i", "--index-url")
 
@@ -235,11 +238,14 @@ def requirements_text(
     devices: Sequence[Device],
     options: Sequence[str],
     earlier: Sequence[Requirement],
+    system_of: Callable[[Device], System],
 ) -> str:
     """A whole file. The hashes that `earlier` pinned for the same version stay."""
     lines = [HEADER + ", ".join(device.name for device in devices)]
-    if apt := apt_needs(package for entry in entries for package in entry.packages.values()):
-        lines.append(f"{APT_LINE}{' '.join(apt)}")
+    for alike in grouped_by(lambda device: system_of(device).name, devices).values():
+        packages = (entry.packages.get(device.name) for entry in entries for device in alike)
+        if needed := apt_needs(filter(None, packages)):
+            lines.append(APT_LINE + system_of(alike[0]).install_command(needed))
     lines += options
     earlier_of = by_project(earlier)
     for entry in entries:

@@ -7,7 +7,6 @@ relative paths start at, and raises ValueError with advice.
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,9 @@ from urllib.parse import urlsplit
 
 from packaging.version import Version
 
-from wheelhook.devices.boards import board_in_name
+from wheelhook.model.facts import Board, OsRelease, read_board, read_os_release
 from wheelhook.model.names import is_project_name, normalise
-from wheelhook.model.recipe import Recipe
+from wheelhook.model.recipe_tables import ModuleTable, RecipeTable, read_module, read_recipe
 from wheelhook.model.settings import AptArchive
 from wheelhook.model.urls import (
     file_url,
@@ -215,21 +214,21 @@ def as_host(value: Any, base: Path | None) -> str:
     return as_text(value, base).lower().split("://")[-1].rstrip("/")
 
 
-def _tables(value: Any, setting: str, owner: str, convert: Callable[[Any], Any]) -> dict[str, Any]:
+def _tables(value: Any, setting: str, owner: str, convert: Callable[..., Any]) -> dict[str, Any]:
     """Each table of a setting that is written as [setting.NAME], converted."""
     if not (isinstance(value, Mapping) and all(isinstance(own, Mapping) for own in value.values())):
         raise ValueError(f"it must hold a table for each {owner}, as in [{setting}.NAME]")
     tables = {}
     for name, written in value.items():
         try:
-            tables[name] = convert(written)
+            tables[name] = convert(name, written)
         except ValueError as error:
             raise ValueError(f"in [{setting}.{name}], {error}") from None
     return tables
 
 
 def as_plugin_tables(value: Any, base: Path | None) -> dict[str, Any]:
-    return _tables(value, "plugin", "plugin", dict)
+    return _tables(value, "plugin", "plugin", lambda name, table: dict(table))
 
 
 def as_age(value: Any, base: Path | None) -> timedelta | None:
@@ -249,7 +248,9 @@ def as_mirror(value: Any, base: Path | None) -> str:
 
 
 def as_apt_archives(value: Any, base: Path | None) -> dict[str, AptArchive]:
-    return _tables(value, "apt-archive", "archive", lambda table: _as_apt_archive(table, base))
+    return _tables(
+        value, "apt-archive", "archive", lambda name, table: _as_apt_archive(table, base)
+    )
 
 
 def _as_apt_archive(written: Mapping[str, Any], base: Path | None) -> AptArchive:
@@ -283,37 +284,18 @@ def as_replacement(value: Any, base: Path | None) -> tuple[str, str]:
     return old, new
 
 
-_RECIPE_KEYS = (
-    "build-packages",
-    "run-packages",
-    "variables",
-    "config-settings",
-    "build-constraints",
-    "requirements",
-    "boards",
-)
-
-
-def as_recipes(value: Any, base: Path | None) -> dict[str, Recipe]:
-    recipes = _tables(value, "recipe", "project", _as_recipe)
+def as_recipes(value: Any, base: Path | None) -> dict[str, RecipeTable]:
+    recipes = _tables(value, "recipe", "project", read_recipe)
     return {normalise(name): recipe for name, recipe in recipes.items()}
 
 
-def _as_recipe(written: Mapping[str, Any]) -> Recipe:
-    fields = {key.lower().replace("-", "_"): item for key, item in written.items()}
-    if unknown := fields.keys() - {key.replace("-", "_") for key in _RECIPE_KEYS}:
-        raise ValueError(f"a recipe has {', '.join(_RECIPE_KEYS)}, but not {min(unknown)}")
-    try:
-        recipe = Recipe(**fields)
-    except (TypeError, AttributeError):
-        raise ValueError(
-            "its packages must be lists of names, "
-            "and its variables, config-settings and boards must be tables"
-        ) from None
-    boards: dict[str, tuple[str, ...]] = {}
-    for name, requirements in recipe.boards.items():
-        board = board_in_name(name)
-        if not board or ":" in name:
-            raise ValueError(f"{name!r} is not a Raspberry Pi board, such as pi5 or pi-zero-2")
-        boards[board] = boards.get(board, ()) + requirements
-    return replace(recipe, boards=boards)
+def as_modules(value: Any, base: Path | None) -> dict[str, ModuleTable]:
+    return _tables(value, "module", "module", read_module)
+
+
+def as_boards(value: Any, base: Path | None) -> dict[str, Board]:
+    return _tables(value, "board", "board", read_board)
+
+
+def as_os_releases(value: Any, base: Path | None) -> dict[str, OsRelease]:
+    return _tables(value, "os", "release", read_os_release)

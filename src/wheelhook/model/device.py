@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -11,8 +12,7 @@ from packaging import tags
 from packaging.version import Version
 
 from wheelhook.model.containers import FrozenDict, frozen, settle
-from wheelhook.model.names import parse_version
-from wheelhook.model.systems import SYSTEMS
+from wheelhook.model.facts import BOARDS, OS_RELEASES, as_version
 
 T = TypeVar("T")
 
@@ -21,16 +21,8 @@ _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _IMPLEMENTATIONS = {"cpython": ("CPython", "cp"), "pypy": ("PyPy", "pp")}
 
 
-def _as_version(key: str, value: object) -> Version:
-    # Never a float: 3.10 would be read as 3.1.
-    if isinstance(value, Version):
-        return value
-    if isinstance(value, str) and (version := parse_version(value)):
-        return version
-    raise ValueError(f"a Device's {key} must be a version such as '3.11', not {value!r}")
-
-
-def _places(items: Iterable[T]) -> Mapping[T, int]:
+def _positions(items: Iterable[T]) -> Mapping[T, int]:
+    """Each item, with its position in the list."""
     return FrozenDict({item: place for place, item in enumerate(dict.fromkeys(items))})
 
 
@@ -40,8 +32,9 @@ class Device:
 
     `machine` is the userland's, whatever the kernel. `arm_level` is the CPU's (6, 7 or 8).
     `root` is where its files are, if they are on this machine. `evidence` tells how a probe knew.
-    `board` is a Raspberry Pi's model, such as "pi5", if that is known. `page_size` is its kernel's,
-    in bytes; 0 stands for the usual one on that board.
+    `board` is its model, such as "pi5", if that is known. `page_size` is its kernel's, in bytes;
+    0 stands for the usual one on that board. `os_family` is needed only where `os` is not one of
+    the built-in releases.
     """
 
     name: str
@@ -60,6 +53,7 @@ class Device:
     evidence: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     board: str = field(default="", compare=False)
     page_size: int = field(default=0, compare=False)
+    os_family: str = field(default="", compare=False, repr=False)
 
     def __post_init__(self) -> None:
         """Accept versions and the ARM level as text, which is how a plugin's author writes them."""
@@ -68,22 +62,22 @@ class Device:
                 raise TypeError(f"a Device's {key} must be text, not {getattr(self, key)!r}")
         settle(
             self,
-            python=_as_version("python", self.python),
-            libc_version=_as_version("libc_version", self.libc_version),
-            glibcxx=_as_version("glibcxx", self.glibcxx) if self.glibcxx else None,
+            python=as_version("a Device's python", self.python),
+            libc_version=as_version("a Device's libc_version", self.libc_version),
+            glibcxx=as_version("a Device's glibcxx", self.glibcxx) if self.glibcxx else None,
             arm_level=int(self.arm_level) if self.arm_level else None,
             evidence=frozen(self.evidence),
             page_size=int(self.page_size) or self._usual_page_size(),
         )
 
     def _usual_page_size(self) -> int:
-        # 64-bit Raspberry Pi OS boots a Pi 5 with a kernel that is named for its chip, the BCM2712.
-        # https://www.raspberrypi.com/documentation/computers/linux_kernel.html
+        if self.machine != "aarch64":
+            return 4096
         if self.kernel:
-            has_large_pages = "2712" in self.kernel.rpartition("-")[2] or "16k" in self.kernel
-        else:
-            has_large_pages = self.board == "pi5" and self.os in SYSTEMS
-        return 16384 if has_large_pages and self.machine == "aarch64" else 4096
+            sizes = (board.page_size for board in BOARDS.values() if board.has_kernel(self.kernel))
+            return next(sizes, 16384 if "16k" in self.kernel else 4096)
+        board = BOARDS.get(self.board)
+        return board.page_size_under(self.machine, self.family) if board else 4096
 
     def __str__(self) -> str:
         python = f"{self._implementation[0]} {self.python_minor}"
@@ -98,6 +92,17 @@ class Device:
         return self.machine.startswith("arm")
 
     @property
+    def is_raspberry_pi(self) -> bool:
+        """Whether its board is named as a Pi is: "pi", and then a digit or a dash."""
+        return bool(re.match(r"pi[\d-]", self.board))
+
+    @property
+    def family(self) -> str:
+        """The distribution that its OS is or derives from, such as "debian", or "" if unknown."""
+        release = OS_RELEASES.get(self.os)
+        return release.family if release else self.os_family
+
+    @property
     def python_minor(self) -> str:
         return f"{self.python.major}.{self.python.minor}"
 
@@ -107,14 +112,14 @@ class Device:
 
     @functools.cached_property
     def platforms(self) -> Mapping[str, int]:
-        """The platform tags that it runs, each with its place: 0 is best."""
+        """The platform tags that it runs, each with its position: 0 is best."""
         own = [f"linux_{self.machine}"]
         if self.machine == "armv7l":
             own.append("linux_armv6l")
         if self.machine in ("armv6l", "armv7l"):
             # It names the 64-bit kernel under the build. Only the headers tell what the code is.
             own.append("linux_armv8l")
-        return _places([*self._portable_platforms(), *own, "any"])
+        return _positions([*self._portable_platforms(), *own, "any"])
 
     def _portable_platforms(self) -> list[str]:
         # packaging works out manylinux and musllinux tags only for the machine that it runs on.
@@ -132,7 +137,7 @@ class Device:
 
     @functools.cached_property
     def python_tags(self) -> Mapping[tuple[str, str], int]:
-        """The (python, abi) tag pairs that it runs, each with its place: 0 is best."""
+        """The (python, abi) tag pairs that it runs, each with its position: 0 is best."""
         version = self.python.major, self.python.minor
         interpreter = f"{self._implementation[1]}{self.python.major}{self.python.minor}"
         abi = self.abi or (f"{interpreter}m" if version < (3, 8) else interpreter)
@@ -141,7 +146,7 @@ class Device:
         else:
             specific = tags.generic_tags(interpreter, [abi], ["any"])
         generic = tags.compatible_tags(version, interpreter, ["any"])
-        return _places((tag.interpreter, tag.abi) for tag in [*specific, *generic])
+        return _positions((tag.interpreter, tag.abi) for tag in [*specific, *generic])
 
     @functools.cached_property
     def markers(self) -> Mapping[str, str]:
@@ -177,7 +182,7 @@ class Device:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        facts: dict[str, Any] = {
             "format": 1,
             "name": self.name,
             "machine": self.machine,
@@ -194,3 +199,6 @@ class Device:
             "board": self.board,
             "page_size": self.page_size,
         }
+        if self.os_family and self.os not in OS_RELEASES:
+            facts["os_family"] = self.os_family
+        return facts

@@ -19,6 +19,7 @@ _SDIST = re.compile(
     r"([\w.-]+?)-(v?\d[\w.!+]*(?:-\d+)?)(?:\.tar\.gz|\.tgz|\.tar\.bz2|\.tar\.xz|\.zip)", re.ASCII
 )
 _DEBIAN_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]")
+_SYSTEM_PACKAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9+._:-]*[A-Za-z0-9+]")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
@@ -49,6 +50,11 @@ def is_project_name(name: str) -> bool:
 def is_debian_package(name: str) -> bool:
     # A trailing "-" would make `apt install` remove the package.
     return bool(_DEBIAN_PACKAGE.fullmatch(name))
+
+
+def is_system_package(name: str) -> bool:
+    """Whether it could name a package on some system, and is safe as one word of a command."""
+    return bool(_SYSTEM_PACKAGE.fullmatch(name))
 
 
 def is_sha256(text: str) -> bool:

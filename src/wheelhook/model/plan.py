@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from wheelhook.model.containers import frozen, settle
 from wheelhook.model.device import Device
-from wheelhook.model.names import is_debian_package
+from wheelhook.model.names import is_system_package
 from wheelhook.model.urls import is_web, split_login
 from wheelhook.model.verdict import Effect, Verdict
 
@@ -47,7 +47,7 @@ class Package:
 
     def __post_init__(self) -> None:
         # The one gate between an index's words and a command line.
-        apt = tuple(sorted(set(filter(is_debian_package, self.apt))))
+        apt = tuple(sorted(set(filter(is_system_package, self.apt))))
         settle(self, built=frozen(self.built), _added=frozen(self._added))
         settle(
             self, apt=apt, direct_url=frozen(self.direct_url), required_by=tuple(self.required_by)

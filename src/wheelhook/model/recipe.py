@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from packaging.version import Version
 
 from wheelhook.model.containers import frozen, settle
-from wheelhook.model.names import is_debian_package
+from wheelhook.model.names import is_system_package
 from wheelhook.model.requirements import Requirement
 
 
@@ -38,11 +38,13 @@ class Recipe:
     def __post_init__(self) -> None:
         for key in "build_packages", "run_packages":
             names = getattr(self, key)
-            if isinstance(names, str) or not all(map(is_debian_package, names)):
-                raise ValueError(f"{key.replace('_', '-')} must be a list of Debian package names")
+            if isinstance(names, str) or not all(map(is_system_package, names)):
+                raise ValueError(
+                    f"{key.replace('_', '-')} must be a list of system packages' names"
+                )
             settle(self, **{key: tuple(names)})
-        if self.debian_package and not is_debian_package(self.debian_package):
-            raise ValueError(f"{self.debian_package!r} is not a Debian package's name")
+        if self.debian_package and not is_system_package(self.debian_package):
+            raise ValueError(f"{self.debian_package!r} is not a system package's name")
         for name, value in self.variables.items():
             if not name.isidentifier() or not isinstance(value, str) or "\0" in value:
                 raise ValueError(f"the variable {name} needs a plain name, and text in quotes")
@@ -74,8 +76,8 @@ class ModuleProvider:
             raise ValueError("a ModuleProvider needs a requirement or a Debian package")
         if self.requirement:
             _check_requirement(self.requirement)
-        if self.debian_package and not is_debian_package(self.debian_package):
-            raise ValueError(f"{self.debian_package!r} is not a Debian package's name")
+        if self.debian_package and not is_system_package(self.debian_package):
+            raise ValueError(f"{self.debian_package!r} is not a system package's name")
 
 
 def _requirements(key: str, lines: object) -> tuple[str, ...]:

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from wheelhook.model.containers import frozen, settle
-from wheelhook.model.recipe import Recipe
+from wheelhook.model.facts import Board, OsRelease
+from wheelhook.model.recipe_tables import ModuleTable, RecipeTable
 from wheelhook.model.urls import PYPI, Login
 
 
@@ -104,6 +105,8 @@ class Settings:
     )
 
     # The device, and where to install.
+    board: Mapping[str, Board] = setting({}, "boards")
+    os: Mapping[str, OsRelease] = setting({}, "os_releases")
     device: tuple[str, ...] = setting(
         (),
         "device",
@@ -302,7 +305,8 @@ class Settings:
     build_constraint_dependencies: tuple[str, ...] = setting(
         (), "text", uv=("build-constraint-dependencies",), is_borrowed=True
     )
-    recipe: Mapping[str, Recipe] = setting({}, "recipes")
+    recipe: Mapping[str, RecipeTable] = setting({}, "recipes")
+    module: Mapping[str, ModuleTable] = setting({}, "modules")
     debian_mirror: str | None = setting(
         None, "mirror", _BUILD, metavar="URL", help="Where builds for other devices get Debian."
     )

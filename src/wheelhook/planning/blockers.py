@@ -19,7 +19,6 @@ from wheelhook.model.explanation import (
     rejections_in,
 )
 from wheelhook.model.requirements import Request
-from wheelhook.model.systems import SYSTEMS
 from wheelhook.model.text import counted
 from wheelhook.model.verdict import Effect, having
 from wheelhook.planning.artifacts import Artifacts
@@ -56,8 +55,9 @@ def blocked(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> NoFitEr
         lines += [f"  {'':{width}}   {fact}" for fact in others]
 
     apt = sorted({name for blocker in blockers for name in _build_packages(blocker, verifier)})
-    afterword = [f"That first installs, with apt: {' '.join(apt)}"] if apt else []
-    afterword += _debians(requests, blockers, finder)
+    manager = finder.operation.system.manager
+    afterword = [f"That first installs, with {manager}: {' '.join(apt)}"] if apt else []
+    afterword += _system_packages(requests, blockers, finder)
     for name, release in releases.items():
         afterword += other_steps([release], finder, requests[name], with_builds=False)
     return BlockedError(
@@ -120,13 +120,12 @@ def _build_packages(blocker: Candidate, verifier: Verifier) -> tuple[str, ...]:
     return ()
 
 
-def _debians(
+def _system_packages(
     requests: dict[str, Request], blockers: list[Candidate], finder: Finder
 ) -> Iterator[str]:
-    """Offer the packages that Debian has, where they would satisfy the requirements."""
-    device = finder.device
-    system = SYSTEMS.get(device.os)
-    if not system or system.python.release[:2] != device.python.release[:2]:
+    """Offer the packages that the system has, where they would satisfy the requirements."""
+    system = finder.operation.system
+    if not (system.name and system.has_own_python):
         return
     packages = []
     for blocker in blockers:
@@ -136,5 +135,5 @@ def _debians(
             packages.append(recipe.debian_package)
     if packages:
         which = "" if len(packages) == len(blockers) else " for some"
-        yield f"Or use Debian's{which}, in a venv made with --system-site-packages:"
-        yield f"  sudo apt install {' '.join(dict.fromkeys(packages))}"
+        yield f"Or use {system.name}'s{which}, in a venv made with --system-site-packages:"
+        yield f"  {system.install_command(list(dict.fromkeys(packages)))}"

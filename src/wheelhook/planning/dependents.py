@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
-from wheelhook.devices.system import dependent_packages
 from wheelhook.environment.installed import Distribution
 from wheelhook.model.plan import Plan
 from wheelhook.model.requirements import Requirement
@@ -93,15 +92,14 @@ def _dependents(
     operation: Operation, hidden: Distribution, others: list[Distribution]
 ) -> list[str]:
     device = operation.device
-    # Debian moves most requirements out of a package's metadata, and into dpkg's.
+    # A distribution moves most requirements out of a package's metadata, and into its own.
     package = operation.recipe(hidden.name, hidden.version).debian_package
-    is_debians = package and device.root and hidden.site.endswith("/lib/python3/dist-packages")
-    from_dpkg = dependent_packages(device, package) if is_debians else []
-    dependents = list(from_dpkg)
+    from_system = operation.system.dependents(package, hidden.site) if package else []
+    dependents = list(from_system)
     for other in others:
         required = {line.name for line in readable_requirements(other.metadata, device)}
         if not other.inherited or hidden.name not in required:
             continue
-        if operation.recipe(other.name, other.version).debian_package not in from_dpkg:
+        if operation.recipe(other.name, other.version).debian_package not in from_system:
             dependents.append(other.name)
     return dependents

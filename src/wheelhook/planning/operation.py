@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 
 from packaging.version import Version
 
+from wheelhook.devices.system import System
 from wheelhook.model.device import Device
 from wheelhook.model.events import Reporter
 from wheelhook.model.policy import Policy
-from wheelhook.model.recipe import Recipe, combined
+from wheelhook.model.recipe import Recipe
 from wheelhook.model.settings import Settings
 from wheelhook.plugins.manager import Plugins
 from wheelhook.store.cache import Store
@@ -42,7 +43,7 @@ class Operation:
     python: Path
     #: Derives the policy for a device. Verbs that take in no file never call it.
     policy_for: Callable[[Device], Policy]
-    #: Installs Debian packages on this machine, if the user has allowed that.
+    #: Installs system packages on this machine, if the user has allowed that.
     install_apt: Callable[[Sequence[str]], object] | None = None
     #: The session's work, which `Session.cancel` cancels.
     work: Work = field(default_factory=Work)
@@ -54,6 +55,14 @@ class Operation:
     @property
     def hook(self) -> Any:
         return self.plugins.hook
+
+    @functools.cached_property
+    def system(self) -> System:
+        """The device's system packages, and where a build for it runs."""
+        return self.system_of(self.device)
+
+    def system_of(self, device: Device) -> System:
+        return self.plugins.system(device, self.settings)
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -72,11 +81,7 @@ class Operation:
         return Once()
 
     def _ask_for_recipe(self, name: str, version: Version) -> Recipe:
-        answers = self.hook.wheelhook_recipe(
-            name=name, version=version, device=self.device, settings=self.settings
-        )
-        own = self.settings.recipe.get(name)
-        return combined([own, *answers] if own else answers, self.device.board)
+        return self.plugins.recipe(name, version, self.device, self.settings)
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gives. In a call for several devices, they all get the same one."""

@@ -61,12 +61,16 @@ class Reader:
 
 def serve() -> None:
     """The reader's own loop. It ends at any error, which the main process will meet for itself."""
-    hook = Plugins(discover=False).hook
+    plugins = Plugins(discover=False)
     while True:
         sys.stdout.buffer.write(_IDLE)
         sys.stdout.flush()
         folder, file, archive, device = pickle.load(sys.stdin.buffer)
         wheel = StoredWheel(Store(folder), file, functools.partial(str, archive))
         with wheel.reading():
-            hook.wheelhook_inspect(wheel=wheel, device=device, settings=Settings(folder))
+            settings = Settings(folder)
+            system = plugins.system(device, settings)
+            plugins.hook.wheelhook_inspect(
+                wheel=wheel, device=device, system=system, settings=settings
+            )
             certain_imports(wheel, device)

@@ -28,7 +28,9 @@ def in_force(
     """
     replacements = {
         old: new
-        for answer in operation.hook.wheelhook_stand_ins(device=operation.device)
+        for answer in operation.hook.wheelhook_stand_ins(
+            device=operation.device, settings=operation.settings
+        )
         for old, new in answer.items()
         if new in coming or (new in installed and not (old in installed and installed[old].origin))
     }

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.devices.system import missing_packages
 from wheelhook.model.errors import Blocker, VetoError
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.imports import SearchPath
-from wheelhook.model.names import is_debian_package, normalise
+from wheelhook.model.names import is_system_package, normalise
 from wheelhook.model.plan import Package, Plan
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
@@ -149,9 +148,12 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
             rejections.setdefault(name, result.verdict)
         elif result.verdict:
             warnings.append(result.verdict.about(f"{name} {packages.versions[name]}"))
-    missing = missing_packages(operation.device, {name for own in apt.values() for name in own})
+    system = operation.system
+    missing = tuple(system.missing({name for own in apt.values() for name in own}))
     search_path = packages.search_path or SearchPath()
-    worded = [(lack, in_words(lack, search_path, is_by_apt=lack in by_apt)) for lack in lacks]
+    worded = [
+        (lack, in_words(lack, search_path, system, is_by_apt=lack in by_apt)) for lack in lacks
+    ]
     left = [(lack, words) for lack, words in worded if words.effect is not Effect.NOTE]
     warnings += [
         _in_full(words)
@@ -196,12 +198,15 @@ def _apt_needs(
     needs = {name: packages.staying[name].distribution.apt for name in packages.kept}
     beside = [present.wheel for name, present in packages.staying.items() if name not in inspected]
     answers = operation.hook.wheelhook_apt(
-        wheels=list(inspected.values()), beside=beside, device=operation.device
+        wheels=list(inspected.values()),
+        beside=beside,
+        device=operation.device,
+        system=operation.system,
     )
     for name, wheel in inspected.items():
         named = [package for answer in answers for package in answer.get(name, ())]
         named += operation.recipe(name, wheel.file.version).run_packages
-        needs[name] = tuple(sorted(set(filter(is_debian_package, named))))
+        needs[name] = tuple(sorted(set(filter(is_system_package, named))))
     return needs
 
 
@@ -250,6 +255,7 @@ def _plugins_verdicts(
             plan=plan,
             wheels=[wheels[package.name] for package in plan.packages],
             beside=beside,
+            system=operation.system,
             settings=operation.settings,
         )
         return [verdict for answer in answers for verdict in answer]

@@ -19,7 +19,12 @@ from wheelhook.planning.review import Inspected
 def board_requirements(chosen: Inspected, artifacts: Artifacts, *, ask: bool) -> list[Requirement]:
     """What only the twin requires. A source that is on demand is asked only with `ask`."""
     file, device = chosen.judged.file, artifacts.finder.device
-    if not device.board or file.is_native or not file.is_wheel or file.role is not Role.MAIN:
+    if (
+        not device.is_raspberry_pi
+        or file.is_native
+        or not file.is_wheel
+        or file.role is not Role.MAIN
+    ):
         return []
     with contextlib.suppress(SourceError, VerificationError):  # it is only a second opinion
         project = artifacts.finder.project(file.name, complete=ask, lenient=True)

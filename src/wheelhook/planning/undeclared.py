@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.devices.system import has_typelib
+from wheelhook.devices.system import System, has_typelib
 from wheelhook.model.imports import TYPELIB, Import, SearchPath
-from wheelhook.model.names import is_debian_package, normalise, project_in
+from wheelhook.model.names import is_system_package, normalise, project_in
 from wheelhook.model.recipe import ModuleProvider
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.verdict import Effect, Verdict
@@ -120,8 +120,9 @@ class Needs:
         if module.endswith(TYPELIB):
             if has_typelib(device, module):
                 return None
-            package = self._operation.hook.wheelhook_library(name=module, device=device) or ""
-            package = package if is_debian_package(package) else ""
+            package = self._operation.hook.wheelhook_library(name=module, device=device)
+            package = package or self._operation.system.library_package(module) or ""
+            package = package if is_system_package(package) else ""
             return module, Lack(name, f"loads {module}, in {item.file}", None, package)
 
         missing = self._importable.missing_part(module)
@@ -139,10 +140,15 @@ class Needs:
 
     def _provider(self, missing: str, module: str) -> ModuleProvider | None:
         """What provides the missing module, or else the used part of that namespace package."""
+        operation = self._operation
         for name in prefixes(module)[missing.count(".") :]:
-            provider = self._operation.hook.wheelhook_module(name=name, device=self._device)
+            provider = operation.hook.wheelhook_module(
+                name=name, device=self._device, settings=operation.settings
+            )
             if isinstance(provider, ModuleProvider):
                 return provider
+            if package := operation.system.module_package(name):
+                return ModuleProvider(debian_package=package)
         return None
 
 
@@ -150,26 +156,30 @@ def why_added(lack: Lack) -> str:
     return f"{lack.requirement} was added, because {lack.project} {lack.reason}"
 
 
-def in_words(lack: Lack, search_path: SearchPath, *, is_by_apt: bool) -> Verdict:
+def in_words(lack: Lack, search_path: SearchPath, system: System, *, is_by_apt: bool) -> Verdict:
     """A warning whose hint is the fix, or a note if installing its Debian package is enough."""
-    reason, package = lack.reason, lack.debian_package
+    reason, package, manager = lack.reason, lack.debian_package, system.manager
     if is_by_apt and not (lack.needs_system and search_path.how_to_see_apt):
-        message = f"{reason}, which is in apt's {package}"
+        message = f"{reason}, which is in {manager}'s {package}"
         if lack.needs_system and not search_path.is_known:
             message += ". A venv sees that only with --system-site-packages"
         return Verdict("import", message, project=lack.project)
 
-    fix = f"sudo apt install {package}"
+    fix = system.install_command([package])
     if lack.requirement:
         fix = f"wheelhook install {shlex.quote(str(lack.requirement))}"
         message = f"{reason}. Add '{lack.requirement}' to what you install"
     elif is_by_apt:
         fix = search_path.how_to_see_apt
-        message = f"{reason}, which is in apt's {package}. To see apt's modules, {fix}"
+        message = f"{reason}, which is in {manager}'s {package}. To see {manager}'s modules, {fix}"
     elif lack.is_doubtful:
-        message = f"{reason}. Unless a dependency that is absent brings it, install apt's {package}"
+        message = (
+            f"{reason}. Unless a dependency that is absent brings it, install {manager}'s {package}"
+        )
     elif package:
-        message = f"{reason}, which is in apt's {package}. The lock says so once it is upgraded"
+        message = (
+            f"{reason}, which is in {manager}'s {package}. The lock says so once it is upgraded"
+        )
     else:
         fix = "install the package that has it"
         message = (

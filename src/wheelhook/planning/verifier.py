@@ -109,7 +109,10 @@ class Verifier:
         if not listed.file.is_wheel:
             found += self.finder.judge_alone(wheel.file).rejected
         found += operation.hook.wheelhook_inspect(
-            wheel=wheel, device=operation.device, settings=operation.settings
+            wheel=wheel,
+            device=operation.device,
+            system=operation.system,
+            settings=operation.settings,
         )
         said = [verdict for verdict in listed.verdicts if verdict.effect is not Effect.NOTE]
         return JudgedFile(listed.file, _with_suspicions_settled([*said, *found]))

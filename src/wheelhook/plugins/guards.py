@@ -1,5 +1,7 @@
 """Holds other people's plugins to the hooks' contracts, and names the one that breaks them."""
 
+import contextlib
+import copy
 import functools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -7,33 +9,35 @@ from typing import Any
 
 import pluggy
 
+from wheelhook.devices.system import System
 from wheelhook.model.build import Remedy
 from wheelhook.model.device import Device
 from wheelhook.model.errors import OutOfMemoryError, PluginError, WheelhookError, is_out_of_memory
-from wheelhook.model.names import normalise
+from wheelhook.model.facts import Board, OsRelease
+from wheelhook.model.names import is_system_package, normalise
 from wheelhook.model.recipe import ModuleProvider, Recipe
 from wheelhook.model.releases import Source
 from wheelhook.model.verdict import Verdict
 
 
-def _one(kind: type) -> Callable[[Any], Any]:
-    """A check that passes on a value of this type, and raises TypeError for any other."""
+def _one(*kinds: type) -> Callable[[Any], Any]:
+    """A check that passes on a value of one of these types, and raises TypeError for any other."""
 
     def checked(value: Any) -> Any:
-        if not isinstance(value, kind):
-            raise TypeError(f"it gave a {type(value).__name__} where a {kind.__name__} belongs")
+        if not isinstance(value, kinds):
+            raise TypeError(f"it gave a {type(value).__name__} where a {kinds[0].__name__} belongs")
         return value
 
     return checked
 
 
-def _many(kind: type) -> Callable[[Any], Any]:
-    """A check that gives a list of this type. A lone value is forgiven."""
+def _many(*kinds: type) -> Callable[[Any], Any]:
+    """A check that gives a list of these types. A lone value is accepted too."""
 
     def checked(values: Any) -> list[Any]:
-        if isinstance(values, kind):
+        if isinstance(values, kinds):
             return [values]
-        return list(map(_one(kind), values))
+        return list(map(_one(*kinds), values))
 
     return checked
 
@@ -74,7 +78,8 @@ _RESULTS: dict[str, Callable[[Any], Any]] = {
     "wheelhook_build": _wheel_path,
     "wheelhook_toolchain": _one(Recipe),
     "wheelhook_remedy": _many(Remedy),
-    "wheelhook_devices": _many(Device),
+    "wheelhook_devices": _many(Device, Board, OsRelease),
+    "wheelhook_system": _one(System),
 }
 
 
@@ -89,12 +94,8 @@ def guarded(
     check = _RESULTS.get(hook, lambda value: value)
 
     def streamed(values: Any) -> Generator[Any, Any, Any]:
-        try:
+        with _blaming(name, f"failed in {hook}"):
             return (yield from values)
-        except WheelhookError:
-            raise
-        except Exception as error:
-            raise blame(name, f"failed in {hook}", error) from error
 
     @functools.wraps(function)
     def wrap(*arguments: Any) -> Generator[Any, Any, Any]:
@@ -102,26 +103,65 @@ def guarded(
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        try:
+        with _blaming(name, f"failed in {hook}"):
             result = function(*arguments)
             if result is None:
                 return None
             if hook == "wheelhook_fetch":
                 return streamed(map(_one(bytes), _chunks(result)))
             result = check(result)
-        except WheelhookError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise blame(name, f"failed in {hook}", error) from error
         if hook == "wheelhook_sources":
             owners.update({id(source): name for source in result})
-        return result
+        return _guarded_system(name, result) if hook == "wheelhook_system" else result
 
     return wrap if implementation.wrapper or implementation.hookwrapper else call
 
 
+def _package(value: Any) -> str | None:
+    """A name that is not safe in a command is dropped: it may come from a wheel's contents."""
+    return value if value is not None and is_system_package(_one(str)(value)) else None
+
+
+def _packages(values: Any) -> list[str]:
+    return list(filter(_package, _many(str)(values)))
+
+
+_SYSTEM_RESULTS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(
+        ["library_package", "module_package", "file_package", "listed_package_with"], _package
+    ),
+    **dict.fromkeys(["tool_packages", "listed_packages", "missing", "dependents"], _packages),
+    "install_command": _one(str),
+}
+
+
+def _guarded_system(name: str, system: System) -> System:
+    """A copy whose methods have their results checked, and their failures blamed on `name`."""
+
+    def call(method: str, *arguments: Any, **options: Any) -> Any:
+        with _blaming(name, f"failed in its system's {method}"):
+            result = getattr(system, method)(*arguments, **options)
+            return _SYSTEM_RESULTS.get(method, lambda value: value)(result)
+
+    checked = copy.copy(system)
+    for method, member in vars(System).items():
+        if callable(member) and not method.startswith("_"):
+            setattr(checked, method, functools.partial(call, method))
+    return checked
+
+
+@contextlib.contextmanager
+def _blaming(name: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except WheelhookError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise blame(name, what, error) from error
+
+
 def _chunks(result: Any) -> Iterable[Any]:
-    """Forgive a plugin that returns its bytes whole, or an open file."""
+    """The chunks of a fetch, which a plugin may also return as bytes or as an open file."""
     if isinstance(result, bytes):
         return [result]
     return _read_and_close(result) if hasattr(result, "read") else result

@@ -7,15 +7,23 @@ import hashlib
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
 
 import pluggy
+from packaging.version import Version
 
 from wheelhook import hookspecs
-from wheelhook.model.errors import PluginError
+from wheelhook.devices.boards import Catalogue
+from wheelhook.devices.probe import Interpreter
+from wheelhook.devices.system import System
+from wheelhook.model.device import Device
+from wheelhook.model.errors import InputError, PluginError
 from wheelhook.model.events import Reporter
 from wheelhook.model.names import normalise
+from wheelhook.model.recipe import Recipe, combined
+from wheelhook.model.recipe_tables import Subject
 from wheelhook.model.reports import PluginInfo
 from wheelhook.model.settings import Settings
 from wheelhook.plugins.guards import blame, guarded
@@ -28,6 +36,8 @@ BUILT_IN = {
     "find-links": "sources.indexes:FindLinks",
     "piwheels": "sources.piwheels",
     "index": "sources.indexes:Indexes",
+    "boards": "facts:Boards",
+    "debian-system": "debian.system",
     "debian": "debian.projects",
     "older-tools": "remedies:OlderTools",
     "old-library": "remedies:OldLibrary",
@@ -35,9 +45,9 @@ BUILT_IN = {
     "jobs": "toolchains:Jobs",
     "gcc": "toolchains:Gcc",
     "rust": "rust",
-    "modules": "modules",
-    "recipes": "recipes",
-    "gpio": "gpio",
+    "modules": "facts:Modules",
+    "recipes": "facts:Recipes",
+    "gpio": "facts:Gpio",
     "numpy-abi": "binary.numpy_abi",
     "system-libraries": "binary.libraries",
     "binary": "binary.fitness",
@@ -87,6 +97,30 @@ class Plugins:
     def hook(self) -> pluggy.HookRelay:
         return self._manager().hook
 
+    def catalogue(self, settings: Settings) -> Catalogue:
+        """The devices that have a name. A third party's entry wins over a built-in one."""
+        answers = self.hook.wheelhook_devices(settings=settings)
+        return Catalogue(entry for answer in reversed(answers) for entry in answer)
+
+    def recognised(self, python: Interpreter, settings: Settings) -> Device:
+        """An interpreter's device, on whichever board its model is. A probe knows only ours."""
+        if not python.model:
+            return python.device
+        return replace(python.device, board=self.catalogue(settings).board_of_model(python.model))
+
+    def system(self, device: Device, settings: Settings) -> System:
+        return self.hook.wheelhook_system(device=device, settings=settings) or System(device)
+
+    def recipe(self, name: str, version: Version, device: Device, settings: Settings) -> Recipe:
+        """What the user and the plugins say that a project needs on the device."""
+        recipes = self.hook.wheelhook_recipe(
+            name=name, version=version, device=device, settings=settings
+        )
+        if table := settings.recipe.get(name):
+            boards = self.catalogue(settings).names_of(device.board) if table.named_boards else []
+            recipes.insert(0, table.recipe_for(Subject(device, boards, version)))
+        return combined(recipes, device.board)
+
     def describe(self) -> tuple[PluginInfo, ...]:
         """Every plugin, disabled or not: the built-in ones first, then by name."""
         manager, described = self._manager(), []
@@ -106,8 +140,16 @@ class Plugins:
                     "Install and enable it where wheelhook runs, or take it out of require-plugin."
                 )
 
-    def report_unused_tables(self, settings: Settings, reporter: Reporter) -> None:
-        """Warn of each [plugin.NAME] table that has no plugin, since it may hold a policy."""
+    def check_tables(self, settings: Settings, reporter: Reporter) -> None:
+        """Refuse a table that names an unknown board, and warn of one for an unknown plugin."""
+        for key, tables in ("recipe", settings.recipe), ("module", settings.module):
+            for name, table in tables.items():
+                for board in table.named_boards:
+                    if ":" in board or not self.catalogue(settings).board_in(board):
+                        raise InputError(
+                            f"in [{key}.{name}], {board!r} is not a board, such as pi5 or "
+                            "pi-zero-2. Correct it, or describe it in a [board.NAME] table."
+                        )
         known = set(map(normalise, self._names))
         for name in settings.plugin:
             if normalise(name) in known:

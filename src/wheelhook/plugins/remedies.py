@@ -10,20 +10,19 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.plugins.debian.libraries import comes_later
 from wheelhook.plugins.toolchains import OUT_OF_MEMORY
 from wheelhook.toolkit import (
-    COMPILERS,
     Build,
     BuildFailure,
     NoFitError,
     Recipe,
     Remedy,
+    System,
     hookimpl,
     is_debian_package,
 )
 
-# Each takes a pass over Debian's list of files.
+# Each takes a pass over the system's list of files.
 _MOST_LOOKUPS = 6
 _HEADER = ("include/(?:TRIPLET/)?{}", "include/[^/ ]+/{}", "lib/TRIPLET/[^ ]*include/{}")
 _LINKED = (r"lib/(?:TRIPLET/)?(?:[^/ ]+/)?lib{}\.so",)
@@ -60,18 +59,18 @@ _SAYS_NO_COMPILER = (
     r"Unknown compiler|(No CMAKE_C(XX)?_COMPILER|CMAKE_C(XX)?_COMPILER not set)"
     r"|no acceptable C compiler|install gcc|linker `cc` not found"
 )
-_KNOWN = {"Python.h": "python3-dev", "pkg-config": "pkg-config"}
+_TOOLS = ("Python.h", "pkg-config")
 
 
 class Missing(NamedTuple):
-    """A file that a build lacked, with its `package` if that is known, or `paths` to look up.
+    """A file that a build lacked, as one of `System.tool_packages` or as `paths` to look up.
 
     `guess` is Debian's usual name for a package with those paths, for when no list has them.
     """
 
     name: str
     paths: tuple[str, ...] = ()
-    package: str = ""
+    tool: str = ""
     guess: str = ""
 
 
@@ -79,34 +78,38 @@ class MissingFiles:
     """Finds the system packages of the files that a failed build lacked."""
 
     @hookimpl
-    def wheelhook_remedy(self, build: Build, failure: BuildFailure) -> list[Remedy]:
+    def wheelhook_remedy(self, build: Build, failure: BuildFailure, system: System) -> list[Remedy]:
         certain = next(missing_in(failure.excerpt), None)
-        if certain and comes_later(certain.name, build.device):
+        if certain and system.gets_library_later(certain.name):
             return []
         for missing in itertools.islice(missing_in(failure.log), _MOST_LOOKUPS):
-            if package := _package_of(missing, build):
+            if package := _package_of(missing, build, system):
                 recipe = Recipe(build_packages=(package,))
                 return [Remedy.cure(f"the package {package}, for {missing.name}", recipe)]
         if not certain:
             return []
         if build.root:
-            step = "No package of Debian's has it. If you know one, add it to a [recipe.NAME]."
-        elif certain.package:
-            step = f"Pass --apt, or run: sudo apt install {certain.package}"
+            step = (
+                f"No package of {system.name}'s has it. If you know one, add it to a [recipe.NAME]."
+            )
+        elif packages := system.tool_packages(certain.tool):
+            step = f"Pass `install_apt`, or run: {system.install_command(packages)}"
+        elif search := system.search_command(certain.name):
+            step = f"Pass `install_apt` to have its package found, or look with: {search}"
         else:
-            search = f"apt-file search {certain.name}"
-            step = f"Pass --apt to have its package found, or look with: {search}"
+            step = "Install the system package that has it."
         return [Remedy.advice(f"The build lacks {certain.name}. {step}")]
 
 
-def _package_of(missing: Missing, build: Build) -> str | None:
+def _package_of(missing: Missing, build: Build, system: System) -> str | None:
     """The package that would bring what is missing, if the build can have it."""
     if build.root is None:
         return build.package_with(missing.paths) if missing.paths else None
-    package = missing.package or build.package_with(missing.paths) or missing.guess
+    known = next(iter(system.tool_packages(missing.tool)), None)
+    package = known or build.package_with(missing.paths) or missing.guess
     if package and package not in build.recipe.build_packages:
         with contextlib.suppress(NoFitError):  # it is another release's, or clashes
-            if not missing.package:
+            if not known:
                 build.root.install([package])
             return package
     return None
@@ -115,7 +118,7 @@ def _package_of(missing: Missing, build: Build) -> str | None:
 def missing_in(log: str) -> Iterator[Missing]:
     """What the log complains of, the last complaint first: earlier ones may have been optional."""
     if re.search(_SAYS_NO_COMPILER, log):
-        yield Missing("a compiler", package=COMPILERS)
+        yield Missing("a compiler", tool="cc")
     found = [
         (match.start(), match[1], places)
         for pattern, places in _COMPLAINTS
@@ -123,8 +126,8 @@ def missing_in(log: str) -> Iterator[Missing]:
     ]
     last_first = [(name, places) for _, name, places in sorted(found, reverse=True)]
     for name, places in dict.fromkeys(last_first):
-        if package := COMPILERS if re.search(_NO_COMPILER, name) else _KNOWN.get(name):
-            yield Missing(name, package=package)
+        if name in _TOOLS or re.search(_NO_COMPILER, name):
+            yield Missing(name, tool=name if name in _TOOLS else "cc")
             continue
         paths = tuple(place.replace("{}", re.escape(name)) for place in places)
         guess = f"lib{name.lower().removeprefix('lib')}-dev" if _PKG_CONFIG[0] in places else ""
@@ -162,17 +165,17 @@ class OldLibrary:
     """Goes back to an older version when the log shows that a library is too old."""
 
     @hookimpl
-    def wheelhook_remedy(self, build: Build, failure: BuildFailure) -> list[Remedy]:
-        system = build.device.os or build.device.name
+    def wheelhook_remedy(self, build: Build, failure: BuildFailure, system: System) -> list[Remedy]:
+        release = build.device.os or build.device.name
         for missing in missing_in(failure.cause):
-            if comes_later(missing.name, build.device):
-                need = f"needs {missing.name}, which {system} doesn't have yet"
+            if system.gets_library_later(missing.name):
+                need = f"needs {missing.name}, which {release} doesn't have yet"
                 return [Remedy.older_version(need)]
             # Cures are tried first, so no package has this header. The library's others exist.
             folder, is_nested, _ = missing.name.partition("/")
             is_a_librarys = is_nested and folder not in _SYSTEM_HEADERS
             if is_a_librarys and build.root and build.root.has(f"/usr/include/{folder}"):
-                need = f"needs {missing.name}, which {system}'s library lacks"
+                need = f"needs {missing.name}, which {release}'s library lacks"
                 return [Remedy.older_version(need)]
 
         wanted = re.search(_WANTS_ONE_VERSION, failure.cause)
@@ -181,7 +184,9 @@ class OldLibrary:
             and _has_library(build, wanted[1])
             and not _has_library(build, f"{wanted[1]} >= {wanted[2]}")
         ):
-            return [Remedy.older_version(f"needs {wanted[1]} {wanted[2]}, and {system}'s is older")]
+            return [
+                Remedy.older_version(f"needs {wanted[1]} {wanted[2]}, and {release}'s is older")
+            ]
 
         text, cause = " ".join(failure.excerpt.split()), failure.cause
         for pattern in _TOO_OLD:
@@ -194,7 +199,7 @@ class OldLibrary:
                     f"{name} {versions['wanted']}" if versions.get("wanted") else f"a newer {name}"
                 )
                 has = versions.get("found") or "an older one"
-                return [Remedy.older_version(f"needs {need}, and {system} has {has}")]
+                return [Remedy.older_version(f"needs {need}, and {release} has {has}")]
         return []
 
 

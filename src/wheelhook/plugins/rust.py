@@ -20,14 +20,13 @@ from wheelhook.toolkit import (
     Remedy,
     Root,
     Settings,
+    System,
     hookimpl,
 )
 
 _BACKENDS = re.compile(r"maturin|setuptools.rust|puccinialin", re.IGNORECASE)
 _NOT_BUILT = re.compile(r"tests?|docs?|examples?|benches|fuzz|target|vendor|\..*")
 _COMPILER_BYTES = 2**30
-# These have a newer compiler than their `rustc`, for the sake of their web browsers.
-_RELEASES_WITH_RUSTC_WEB = ("bullseye", "bookworm", "trixie")
 _TARGETS = {
     "aarch64-linux-gnu": "aarch64-unknown-linux-gnu",
     "arm-linux-gnueabihf": "armv7-unknown-linux-gnueabihf",
@@ -54,7 +53,7 @@ _NO_RUST = r"can't find Rust compiler|Cargo, the Rust package manager, is not in
 
 
 @hookimpl
-def wheelhook_toolchain(build: Build, settings: Settings) -> Recipe | None:
+def wheelhook_toolchain(build: Build, system: System, settings: Settings) -> Recipe | None:
     manifests = _manifests(build)
     if not manifests:
         return None
@@ -65,36 +64,45 @@ def wheelhook_toolchain(build: Build, settings: Settings) -> Recipe | None:
         if settings.offline:
             variables["CARGO_NET_OFFLINE"] = "true"
         has_rust = shutil.which(os.environ.get("CARGO", "cargo"))
-        return Recipe(variables=variables, build_packages=() if has_rust else _packages(build))
+        packages = () if has_rust else tuple(system.tool_packages("cargo"))
+        return Recipe(variables=variables, build_packages=packages)
 
-    variables |= _add_compiler(build, build.root)
+    build.root.install_tools(system.tool_packages("cargo"))
+    variables |= _cross_compiler_variables(build, build.root)
     if build.device.machine == "armv6l":
         _add_armv6_standard_library(build, build.root, variables, settings)
     else:
-        build.root.install([f"libstd-rust{_suffix(build)}-dev"])
+        build.root.install(system.tool_packages("rust-std"))
     variables |= vendor(manifests, build.work / "cargo", build.root, settings)
     return Recipe(variables=variables)
 
 
 @hookimpl
-def wheelhook_remedy(build: Build, failure: BuildFailure, settings: Settings) -> list[Remedy]:
-    apt = f"sudo apt install {' '.join(_packages(build))}"
+def wheelhook_remedy(
+    build: Build, failure: BuildFailure, system: System, settings: Settings
+) -> list[Remedy]:
+    packages = system.tool_packages("cargo")
+    command = system.install_command(packages) if packages else ""
     if re.search(_NO_RUST, failure.log) and not build.root:
-        return [Remedy.advice(f"It is written in Rust. Pass --apt, or run: {apt}")]
+        step = f"Pass `install_apt`, or run: {command}" if command else "See https://rustup.rs."
+        return [Remedy.advice(f"It is written in Rust. {step}")]
     if re.search(_TOO_OLD, failure.log):
         if build.root:
             advice = (
-                f"It needs a newer Rust than Debian {build.device.os} has. Pin an older version, "
-                "or build it on the device with the Rust from https://rustup.rs."
+                f"It needs a newer Rust than {system.name} {build.device.os} has. "
+                "Pin an older version, or build it on the device with the Rust "
+                "from https://rustup.rs."
             )
-        else:
+        elif command:
             advice = (
-                f"It needs a newer Rust. Debian's newest comes with `{apt}`, "
+                f"It needs a newer Rust. {system.name}'s newest comes with `{command}`, "
                 "and the latest from https://rustup.rs. Or pin an older version."
             )
+        else:
+            advice = "It needs a newer Rust, from https://rustup.rs. Or pin an older version."
         return [Remedy.advice(advice)]
     if settings.offline and re.search(r"--offline was specified|offline mode", failure.log):
-        return [Remedy.advice("Its crates are not all in the cache. Run once without --offline.")]
+        return [Remedy.advice("Its crates are not all in the cache. Run once without `offline`.")]
     return []
 
 
@@ -129,18 +137,9 @@ def _named_manifests(project: Path) -> list[Path]:
         return []  # if anything is wrong, the backend will say so
 
 
-def _suffix(build: Build) -> str:
-    return "-web" if build.device.os in _RELEASES_WITH_RUSTC_WEB else ""
-
-
-def _packages(build: Build) -> tuple[str, ...]:
-    return f"cargo{_suffix(build)}", f"rustc{_suffix(build)}"
-
-
-def _add_compiler(build: Build, root: Root) -> dict[str, str]:
-    """Install this machine's Rust, and return the variables that aim it at the device."""
+def _cross_compiler_variables(build: Build, root: Root) -> dict[str, str]:
+    """Aim this machine's Rust at the device, and return the variables that do so."""
     target = _ARMV6_TARGET if build.device.machine == "armv6l" else _TARGETS[root.triplet]
-    root.install_tools(_packages(build))
     root.write("/usr/local/bin/native-cc", _NATIVE_COMPILER, executable=True)
     root.write("/usr/local/bin/rust-linker", _LINKER, executable=True)
     bits = 32 if build.device.is_32_bit_arm else 64

@@ -11,22 +11,16 @@ from typing import Literal, NamedTuple, TypeVar
 import build
 import pyproject_hooks
 
-from wheelhook.devices.machine import Command, ThisMachine
-from wheelhook.devices.system import missing_packages
+from wheelhook.devices.machine import BuildRoot, Command, Machine, ThisMachine
 from wheelhook.model.build import Build
 from wheelhook.model.errors import WheelhookError
 from wheelhook.model.plan import Package
 from wheelhook.model.recipe import Recipe, combined
 from wheelhook.model.requirements import Requirement
-from wheelhook.model.systems import SYSTEMS
 from wheelhook.planning.building.failures import BuildLog, StepFailedError
-from wheelhook.planning.building.needs import provide_build_packages, uses_dpkg
-from wheelhook.planning.building.root import ESSENTIALS, BuildRoot
+from wheelhook.planning.building.needs import is_known_system_here, provide_build_packages
 from wheelhook.planning.building.sources import SourceCode, Survey, build_requirements_in
 from wheelhook.planning.operation import Operation
-from wheelhook.plugins.debian.architectures import architecture_of
-from wheelhook.plugins.debian.archive import Contents
-from wheelhook.plugins.debian.roots import DebianRoot
 from wheelhook.store.threads import affordable_workers
 
 # The clock and the order of a set would make each build's bytes differ. A zip's dates start here.
@@ -36,7 +30,7 @@ _REPRODUCIBLE = {"SOURCE_DATE_EPOCH": "315532800", "PYTHONHASHSEED": "0"}
 class Place(NamedTuple):
     """Where an attempt runs. `folder` holds all that it writes, but for a user's own `project`."""
 
-    machine: ThisMachine | DebianRoot
+    machine: Machine
     folder: str
     project: str
     log: BuildLog
@@ -48,7 +42,7 @@ class Attempt(Build):
     """The Build that plugins are given."""
 
     root: BuildRoot | None = None
-    #: The Debian packages that it needs, and that this machine lacks.
+    #: The system packages that it needs, and that this machine lacks.
     missing_apt: tuple[str, ...] = ()
 
     def __init__(
@@ -68,10 +62,8 @@ class Attempt(Build):
     def equip(self) -> Backend:
         """Set up the machine, an empty venv and the toolchains, and return the backend."""
         operation, machine, folder = self._operation, self.machine, self._place.folder
-        if isinstance(machine, DebianRoot):
-            machine.start(f"{os.path.dirname(folder)}/root", ESSENTIALS)
-            caches = f"{operation.store.roots}/toolchains"
-            self.root = BuildRoot(machine, caches, self.work, self._run)
+        self.root = machine.start_build(f"{os.path.dirname(folder)}/root", self.work, self._run)
+        if self.root:
             self.root.add(self.recipe.build_packages)
         if isinstance(machine, ThisMachine) and operation.settings.no_build_isolation:
             self.venv = machine.interpreter.environment
@@ -81,8 +73,9 @@ class Attempt(Build):
         if self._place.must_be_pure:
             toolchains = [Recipe(variables={"CC": "false", "CXX": "false"})]
         else:
-            hook = operation.hook
-            toolchains = hook.wheelhook_toolchain(build=self, settings=operation.settings)
+            toolchains = operation.hook.wheelhook_toolchain(
+                build=self, system=operation.system, settings=operation.settings
+            )
         self.recipe = recipe = combined([self.recipe, *toolchains])
         if self.root:
             self.root.add(recipe.build_packages)
@@ -125,18 +118,13 @@ class Attempt(Build):
         self._operation.reporter.step(message, is_slow=True, package=self.name, phase="build")
 
     def package_with(self, patterns: Sequence[str]) -> str | None:
-        operation, machine, device = self._operation, self.machine, self.device
-        if isinstance(machine, DebianRoot):
-            package = machine.contents.package_with(patterns)
-            return None if not package or machine.files.has_package(package) else package
-        architecture = architecture_of(device)
-        is_debian = device.os in SYSTEMS and uses_dpkg(operation)
-        if not (architecture and is_debian and operation.install_apt):
+        operation, system = self._operation, self._operation.system
+        if self.root:
+            return self.root.package_with(patterns)
+        if not (is_known_system_here(operation) and operation.install_apt):
             return None
-        package = Contents(
-            operation.store.roots, device.os, architecture, operation.settings, operation.reporter
-        ).package_with(patterns)
-        return package if package and missing_packages(device, [package]) else None
+        package = system.file_package(patterns, operation.store, operation.reporter)
+        return package if package and system.missing([package]) else None
 
 
 T = TypeVar("T")

@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from wheelhook.devices.machine import BUILD_FOLDER, ThisMachine
+from wheelhook.devices.machine import BUILD_FOLDER, Machine, ThisMachine
 from wheelhook.model.errors import InputError, NoFitError, VerificationError
 from wheelhook.model.plan import BUILD_RECORD
 from wheelhook.model.recipe import Recipe, combined
@@ -33,7 +33,6 @@ from wheelhook.planning.building.sources import (
     survey_folder,
 )
 from wheelhook.planning.operation import Operation
-from wheelhook.plugins.debian.roots import DebianRoot, root_obstacle
 from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusing
 from wheelhook.store.fetcher import Fetcher
 from wheelhook.store.filesets import amend_record
@@ -43,7 +42,7 @@ _SOURCE = "a source build"
 
 
 class Builder:
-    """Builds one piece of source code: here if that suits the device, or else in a Debian root.
+    """Builds one piece of source code: here if that suits the device, or else in a root.
 
     With no root to be had it builds here, and only a pure wheel will do. With `only_here` it
     builds for this machine, whatever the device.
@@ -58,7 +57,8 @@ class Builder:
         if archive:
             found = survey(archive, fetcher)
         else:
-            found = survey_folder(os.path.join(source.folder, source.subdirectory))
+            project = os.path.join(source.folder, source.subdirectory)
+            found = survey_folder(project, str(operation.store.root))
         if self._sdist:
             self.survey = found._replace(name=self._sdist.name, version=str(self._sdist.version))
         else:
@@ -74,7 +74,7 @@ class Builder:
                 f"--no-build-isolation builds with this machine's packages, not for {device.name}. "
                 "Drop it, or run the command on the device."
             )
-        self._must_be_pure = needs_root and bool(root_obstacle(device))
+        self._must_be_pure = needs_root and bool(operation.system.why_no_root())
         self._is_in_root = needs_root and not self._must_be_pure
         self._key = cache_key(
             operation,
@@ -96,11 +96,11 @@ class Builder:
         known = operation.recipe(name, self.survey.parsed_version) if name else Recipe()
         return combined([Recipe(config_settings=config), known])
 
-    def _machine(self) -> ThisMachine | DebianRoot:
+    def _machine(self) -> Machine:
         operation = self._operation
         if not self._is_in_root:
             return self._here
-        return DebianRoot(operation.device, operation.store, operation.settings, operation.reporter)
+        return operation.system.root(operation.store, operation.reporter)
 
     # What is remembered
 
@@ -207,7 +207,7 @@ class Builder:
         tools = {name: str(tool.version) for name, tool in sorted(attempt.tools.items())}
         facts = self._facts(by="this machine", tools=tools, remedies=messages)
         if root:
-            facts["by"] = f"Debian {operation.device.os} for {root.architecture}"
+            facts["by"] = root.description
             facts["packages"] = list(attempt.recipe.build_packages)
         # A build on a 64-bit kernel may have named that, and not the machine that it is for.
         machine = operation.device.machine if root or not self.is_cross else None
@@ -227,9 +227,9 @@ class Builder:
             self._operation.reporter.tell(Verdict.note("remedy", said))
 
     def _needs_root(self) -> NoFitError:
-        device = self._operation.device
+        device, obstacle = self._operation.device, self._operation.system.why_no_root()
         return NoFitError(
-            f"{self.source.label} has to be compiled for {device}, but {root_obstacle(device)}.\n"
+            f"{self.source.label} has to be compiled for {device}, but {obstacle}.\n"
             "Or run the command on the device, or make a bundle there and share it."
         )
 
@@ -245,7 +245,7 @@ class Builder:
             os.mkdir(folder)
             top = extract(self._fetcher.archive(source.archive), source.archive.filename, folder)
         elif self._is_in_root or may_change:
-            top = copy_folder(source.folder, folder)
+            top = copy_folder(source.folder, folder, str(operation.store.root))
         project = os.path.join(top, source.subdirectory)
         if may_change:
             operation.hook.wheelhook_prepare_source(
@@ -317,7 +317,7 @@ def cache_key(
     source: SourceCode,
     name: str,
     recipe: Recipe,
-    machine: ThisMachine | DebianRoot,
+    machine: Machine,
     *,
     must_be_pure: bool,
 ) -> str:
@@ -325,7 +325,7 @@ def cache_key(
     if not source.identity:
         return ""
     device = operation.device
-    if isinstance(machine, DebianRoot):
+    if not isinstance(machine, ThisMachine):
         system: list[Any] = [device.os, device.machine, device.board, machine.fingerprint]
     else:
         here = machine.device

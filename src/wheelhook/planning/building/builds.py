@@ -158,15 +158,13 @@ class Builds:
         dates_of = functools.partial(_dates_of_usable, finder, attempt.asked)
         failure = BuildFailure(log, *what_matters(log), released, tools, dates_of)
         answers = operation.hook.wheelhook_remedy(
-            build=attempt, failure=failure, settings=operation.settings
+            build=attempt, failure=failure, system=operation.system, settings=operation.settings
         )
         proposed = [remedy for answer in answers for remedy in answer]
         return healing.next_after(failure, proposed, attempt.missing_apt)
 
     def _provide(self, attempt: Attempt, lines: Collection[str], source: SourceCode) -> None:
         """Install a build's requirements. Wheels come first, whatever may be built."""
-        from wheelhook.planning.building.root import PROGRAMS
-
         origin = f"the build requirements of {source.label}"
         requirements = [parse_requirement(line, origin) for line in sorted(lines)]
         attempt.asked += requirements
@@ -176,9 +174,10 @@ class Builds:
                 self._install(attempt, requirements, to_build, source.label)
                 return
             except BlockedError as error:
-                # A program such as cmake comes from Debian, where the build can have its packages.
-                names = {line.name for line in requirements if attempt.root}
-                programs = names & PROGRAMS.keys() & set(error.builds)
+                # A program such as cmake comes from the root's own packages, if there is a root.
+                packages = attempt.root.programs if attempt.root else {}
+                names = {line.name for line in requirements}
+                programs = names & packages.keys() & set(error.builds)
                 others = [name for name in error.builds if name not in programs]
                 # If an sdist may be built, so may its build requirements.
                 may_build = self._operation.settings.may_build
@@ -186,7 +185,7 @@ class Builds:
                 if not is_allowed or set(others) & set(to_build):
                     raise
                 if attempt.root:
-                    attempt.root.add([PROGRAMS[name] for name in programs])
+                    attempt.root.add([packages[name] for name in programs])
                 requirements = [line for line in requirements if line.name not in programs]
                 to_build += others
             except NoFitError as error:

@@ -218,7 +218,7 @@ class Healing:
             lines.append(f"It was given {'; '.join(cure.message for cure in self._cures)}.")
         lines += [*self._in_vain, f"The whole log is {self._log}"]
         lines += self._advice or [
-            "If it needs a Debian package, a variable or older tools, "
+            "If it needs a system package, a variable or older tools, "
             "give it a [recipe.NAME] in wheelhook.toml."
         ]
         return "\n".join(lines)

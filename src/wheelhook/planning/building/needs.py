@@ -1,4 +1,4 @@
-"""The Debian packages that a build on this machine needs, and that the machine lacks."""
+"""The system packages that a build on this machine needs, and that the machine lacks."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import os
 import shutil
 
 from wheelhook.devices.probe import probe
-from wheelhook.devices.system import missing_packages
-from wheelhook.model.build import COMPILERS
 from wheelhook.model.recipe import Recipe
 from wheelhook.model.releases import DistFile
 from wheelhook.planning.building.sources import survey
@@ -20,14 +18,14 @@ def provide_build_packages(
 ) -> tuple[str, ...]:
     """Have the missing packages installed if that is allowed, or else name and return them.
 
-    The build is tried either way, since Debian's lists can be too generous.
+    The build is tried either way, since a distribution's lists can be too generous.
     """
-    if not uses_dpkg(operation):
+    if not is_known_system_here(operation):
         return ()
     wanted = list(recipe.build_packages)
     if wanted or is_compiled:
         wanted += _missing_toolchain(operation)
-    missing = missing_packages(operation.device, wanted)
+    missing = tuple(operation.system.missing(wanted))
     if missing and operation.install_apt:
         operation.install_apt(missing)
         return ()
@@ -35,33 +33,33 @@ def provide_build_packages(
         operation.reporter.warn(
             "build",
             f"building {label} needs packages that are missing; "
-            f"pass --apt, or run: sudo apt install {' '.join(missing)}",
+            f"pass `install_apt`, or run: {operation.system.install_command(missing)}",
         )
     return missing
 
 
 def missing_for_build(operation: Operation, sdist: DistFile, fetcher: Fetcher) -> tuple[str, ...]:
-    """What can be told of that before a build. Empty for another device."""
-    if not uses_dpkg(operation):
+    """The missing packages, as far as they are known before the build. None for another device."""
+    if not is_known_system_here(operation):
         return ()
     wanted = list(operation.recipe(sdist.name, sdist.version).build_packages)
     toolchain = _missing_toolchain(operation)
     if toolchain and (wanted or survey(sdist, fetcher).has_compiled_code):
         wanted += toolchain
-    return missing_packages(operation.device, wanted)
+    return tuple(operation.system.missing(wanted))
 
 
-def uses_dpkg(operation: Operation) -> bool:
-    """Whether the device is this machine, and that has Debian's packages."""
-    return operation.device.root == "/" and os.path.exists("/var/lib/dpkg/status")
+def is_known_system_here(operation: Operation) -> bool:
+    """Whether the device is this machine, and a plugin knows its system's packages."""
+    return operation.device.root == "/" and bool(operation.system.name)
 
 
 def _missing_toolchain(operation: Operation) -> list[str]:
-    missing = []
+    missing: list[str] = []
     if not (shutil.which("cc") and shutil.which("c++")):
-        missing.append(COMPILERS)
+        missing += operation.system.tool_packages("cc")
     # A Python from pyenv or uv brings its own headers.
     include = probe(operation.python, operation.store.probes).paths["include"]
     if not os.path.exists(f"{include}/Python.h"):
-        missing.append("python3-dev")
+        missing += operation.system.tool_packages("Python.h")
     return missing

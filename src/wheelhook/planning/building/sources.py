@@ -79,8 +79,15 @@ def extract(archive: str, filename: str, folder: str) -> str:
     return folder
 
 
-def copy_folder(folder: str, copy: str) -> str:
-    """Copy a project for a root, less venvs, earlier builds and the usual credentials."""
+def copy_folder(folder: str, copy: str, cache: str) -> str:
+    """Copy a project for a root, less venvs, earlier builds and the usual credentials.
+
+    wheelhook's `cache` may be inside the project, and is left out too, since it holds the `copy`.
+    """
+    ours = {os.path.realpath(cache), os.path.realpath(copy)}
+
+    def is_ours_or_a_venv(path: str) -> bool:
+        return is_venv(path) or (not os.path.islink(path) and os.path.realpath(path) in ours)
 
     def left_out(parent: str, names: list[str]) -> list[str]:
         if os.path.basename(parent) == ".git":
@@ -89,7 +96,9 @@ def copy_folder(folder: str, copy: str) -> str:
         return [
             name
             for name in names
-            if name in _PRIVATE or is_venv(f"{parent}/{name}") or (name == "build" and built_here)
+            if name in _PRIVATE
+            or is_ours_or_a_venv(f"{parent}/{name}")
+            or (name == "build" and built_here)
         ]
 
     return shutil.copytree(folder, copy, symlinks=True, ignore=left_out)
@@ -181,7 +190,9 @@ def _git(address: str, *arguments: str) -> str:
             ["git", *arguments], stdout=pipe, stderr=pipe, errors="replace", env=environment
         )
     except FileNotFoundError:
-        raise InputError(f"git is needed for {address}. Install it: sudo apt install git") from None
+        raise InputError(
+            f"git is needed for {address}. Install the system's package of it."
+        ) from None
     with git:
         try:
             output, errors = _output_of(git)
@@ -237,8 +248,8 @@ def survey(sdist: DistFile, fetcher: Fetcher) -> Survey:
     return found
 
 
-def survey_folder(project: str) -> Survey:
-    return _survey(_files_in(project))
+def survey_folder(project: str, cache: str) -> Survey:
+    return _survey(_files_in(project, cache))
 
 
 def _survey(members: Iterator[tuple[str, IO[bytes] | None]]) -> Survey:
@@ -291,11 +302,14 @@ def _members(archive: str) -> Iterator[tuple[str, IO[bytes] | None]]:
                 yield member.name.removeprefix("./"), tarred.extractfile(member)
 
 
-def _files_in(project: str) -> Iterator[tuple[str, IO[bytes] | None]]:
-    """As `_members`, for a folder. Hidden folders and venvs are no part of the project."""
+def _files_in(project: str, cache: str) -> Iterator[tuple[str, IO[bytes] | None]]:
+    """As `_members`, for a folder, without its hidden folders, its venvs or our cache."""
+    project, cache = os.path.realpath(project), os.path.realpath(cache)
     for folder, subfolders, names in os.walk(project):
         subfolders[:] = [
-            name for name in subfolders if name[0] != "." and not is_venv(f"{folder}/{name}")
+            name
+            for name in subfolders
+            if name[0] != "." and not is_venv(f"{folder}/{name}") and f"{folder}/{name}" != cache
         ]
         for name in names:
             member = os.path.normpath(f"project/{os.path.relpath(folder, project)}/{name}")

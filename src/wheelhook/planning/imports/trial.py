@@ -20,19 +20,16 @@ from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import Distribution, InstalledWheel
 from wheelhook.formats.graph import reachable
+from wheelhook.model.device import THIS_MACHINE
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError, InstallError
 from wheelhook.model.events import Reporter
-from wheelhook.model.names import is_debian_package, project_in
+from wheelhook.model.names import is_system_package, project_in
 from wheelhook.model.plan import Package, Plan
-from wheelhook.model.systems import SYSTEMS
 from wheelhook.model.text import counted
 from wheelhook.model.verdict import Verdict
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.operation import Operation
-from wheelhook.plugins.debian.architectures import architecture_of
-from wheelhook.plugins.debian.archive import Contents
-from wheelhook.plugins.debian.roots import DebianRoot, root_obstacle
 from wheelhook.store.threads import affordable_workers, map_in_threads
 from wheelhook.store.wheels import StoredWheel
 from wheelhook.version import __version__
@@ -157,7 +154,7 @@ _IMPORT_BYTES = 256 * 2**20
 
 
 class Result(NamedTuple):
-    """How a package's imports went: the worst `failure`, and the Debian packages that it missed."""
+    """How a package's imports went: the worst `failure`, and the system packages that it missed."""
 
     failure: Failure | None
     apt: tuple[str, ...] = ()
@@ -181,7 +178,7 @@ def try_imports(
     names: Collection[str],
     apt: Collection[str],
 ) -> dict[str, Result]:
-    """Import the named packages from a system with `new`, `staying` and the Debian packages `apt`.
+    """Import the named packages from a system with `new`, `staying` and the system packages `apt`.
 
     A package that only fails because its dependency does has no result.
     """
@@ -199,12 +196,21 @@ def try_imports(
 def _machine_for(operation: Operation) -> Machine:
     """This machine if it is the device, else a root, else this machine if it can run the code."""
     device, store = operation.device, operation.store
-    here = ThisMachine(operation.python, store, operation.install_apt)
-    if here.builds_for(device) and device.board in ("", here.device.board):
+
+    def install_missing(packages: Collection[str]) -> bool:
+        missing = operation.system_of(here.device).missing(packages)
+        if not (missing and operation.install_apt):
+            return False
+        operation.install_apt(missing)
+        return True
+
+    here = ThisMachine(operation.python, store, install_missing)
+    is_this_board = device.name == THIS_MACHINE or device.board in ("", here.device.board)
+    if here.builds_for(device) and is_this_board:
         return here
-    obstacle = root_obstacle(device)
+    obstacle = operation.system.why_no_root()
     if not obstacle:
-        return DebianRoot(device, store, operation.settings, operation.reporter, as_the_board=True)
+        return operation.system.root(store, operation.reporter, as_the_board=True)
     if here.builds_for(device):
         return here
     raise InputError(
@@ -374,14 +380,12 @@ def _copy_files(distribution: Distribution, site: str) -> None:
 
 
 def _package_with_library(operation: Operation, name: str) -> str | None:
-    """The Debian package of "zbar" or "libzbar.so.0", from the plugins or else Debian's list."""
-    device = operation.device
-    package = operation.hook.wheelhook_library(name=name, device=device)
-    architecture = architecture_of(device)
-    if not package and device.os in SYSTEMS and architecture and shutil.which("apt-get"):
-        contents = Contents(
-            operation.store.roots, device.os, architecture, operation.settings, operation.reporter
-        )
+    """The package of "zbar" or "libzbar.so.0", from the plugins or the system's list of files."""
+    system = operation.system
+    package = operation.hook.wheelhook_library(name=name, device=operation.device)
+    package = package or system.library_package(name)
+    if not package:
         soname = re.escape(name) if ".so" in name else rf"lib{re.escape(name)}\.so\.\d+"
-        package = contents.package_with([f"lib/(?:TRIPLET/)?{soname}"])
-    return package if package and is_debian_package(package) else None
+        patterns = [f"lib/(?:TRIPLET/)?{soname}"]
+        package = system.file_package(patterns, operation.store, operation.reporter)
+    return package if package and is_system_package(package) else None

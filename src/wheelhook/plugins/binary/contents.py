@@ -140,3 +140,16 @@ def _is_imported(member: str, has_entry_point: bool, device: Device) -> bool:
     if device.implementation == "cpython" and not is_our_version:
         return False
     return not triplet or elf_machine(device.machine).replace("i686", "i386") in triplet
+
+
+def used_binaries(code: Code, device: Device) -> list[Binary]:
+    """The files that an import loads or, with none, those that may be loaded by hand."""
+    by_hand = [binary for path, binary in code.optional.items() if not names_a_machine(path)]
+    used = code.imported.values() or by_hand
+    return [binary for binary in used if binary.machine == elf_machine(device.machine)]
+
+
+def linked_libraries(wheel: Wheel, code: Code, device: Device) -> list[str]:
+    """The libraries that its code links, and that it doesn't bring itself."""
+    needed = {name for binary in used_binaries(code, device) for name in binary.needed}
+    return sorted(needed - bundled_names(wheel))

@@ -10,14 +10,27 @@ from wheelhook.plugins.binary.contents import (
     bundled_names,
     code_in,
     is_library,
+    linked_libraries,
     names_a_machine,
+    used_binaries,
 )
-from wheelhook.plugins.binary.linked import judge_dropped, judge_time
-from wheelhook.toolkit import Binary, Device, Verdict, Wheel, elf_machine, hookimpl, parse_version
+from wheelhook.toolkit import (
+    BOARDS,
+    Binary,
+    Device,
+    Settings,
+    System,
+    Verdict,
+    Wheel,
+    elf_machine,
+    has_library,
+    hookimpl,
+    parse_version,
+)
 
 
 @hookimpl
-def wheelhook_inspect(wheel: Wheel, device: Device) -> Verdict | None:
+def wheelhook_inspect(wheel: Wheel, device: Device, settings: Settings) -> Verdict | None:
     code = code_in(wheel, device)
     if code.damaged:
         return Verdict.reject("binary", f"{basename(code.damaged[0])} is a damaged library")
@@ -25,7 +38,9 @@ def wheelhook_inspect(wheel: Wheel, device: Device) -> Verdict | None:
         return None
     bundled = bundled_names(wheel)
     for builds in _essentials(wheel, code, device):
-        rejections = [rejection(member, builds[member], device, bundled) for member in builds]
+        rejections = [
+            _rejection(member, builds[member], device, bundled, settings) for member in builds
+        ]
         if rejections and all(rejections):
             return rejections[0]
     if not wheel.file.is_native:
@@ -34,11 +49,24 @@ def wheelhook_inspect(wheel: Wheel, device: Device) -> Verdict | None:
 
 
 @hookimpl(specname="wheelhook_inspect")
-def wheelhook_inspect_links(wheel: Wheel, device: Device) -> Verdict | None:
+def wheelhook_inspect_links(wheel: Wheel, device: Device, system: System) -> Verdict | None:
+    """Judge the libraries that only other releases of the device's OS have."""
     if not wheel.file.is_native:
         return None
     code = code_in(wheel, device)
-    return judge_dropped(wheel, code, device) or judge_time(wheel, code, device)
+    dropped = [
+        soname
+        for soname in linked_libraries(wheel, code, device)
+        if system.lacks_library(soname) and not has_library(device, soname)
+    ]
+    # Of libraries that are loaded by hand, one that can load may be all that is used.
+    has_another = not code.imported and any(
+        set(dropped).isdisjoint(binary.needed) for binary in used_binaries(code, device)
+    )
+    if not dropped or has_another:
+        return None
+    message = f"needs {' and '.join(dropped)}, which {system.name} {device.os} doesn't have"
+    return Verdict.needs_files("binary", message, *dropped)
 
 
 def _essentials(wheel: Wheel, code: Code, device: Device) -> Iterator[dict[str, Binary]]:
@@ -86,14 +114,10 @@ _UNNUMBERED = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 _CXXABI = dict(enumerate([8, 9, 10, 11, 11, 11, 12, 12, 12, 13, 13, 14, 14, 15, 15], start=20))
 # https://sourceware.org/bugzilla/show_bug.cgi?id=32653
 _REFUSES_EXECUTABLE_STACKS = Version("2.41")
-_SMALL_PAGES = (
-    "Or give a Pi 5 pages of 4 KiB: put kernel=kernel8.img in /boot/firmware/config.txt, "
-    "and from a PC use the file that `wheelhook device --json` then writes."
-)
 
 
-def rejection(
-    member: str, binary: Binary, device: Device, bundled: Collection[str]
+def _rejection(
+    member: str, binary: Binary, device: Device, bundled: Collection[str], settings: Settings
 ) -> Verdict | None:
     """Why the device can't load the file, if it can't. `bundled` are the wheel's own libraries."""
     name = basename(member)
@@ -109,13 +133,19 @@ def rejection(
             f"{name} is laid out for pages of {binary.largest_page // 1024} KiB, "
             f"and the device's are {device.page_size // 1024} KiB"
         )
-        is_a_pi = device.board == "pi5" or "2712" in device.kernel
-        return Verdict.reject("binary", message, hint=_SMALL_PAGES if is_a_pi else "")
+        return Verdict.reject("binary", message, hint=_how_to_get_small_pages(device, settings))
     is_strict = device.libc == "glibc" and device.libc_version >= _REFUSES_EXECUTABLE_STACKS
     if is_strict and binary.has_executable_stack and is_library(member):
         message = f"{name} wants an executable stack, which glibc {device.libc_version} refuses"
         return Verdict.reject("binary", message)
     return None
+
+
+def _how_to_get_small_pages(device: Device, settings: Settings) -> str:
+    for board in {**BOARDS, **settings.board}.values():
+        if board.name == device.board or board.has_kernel(device.kernel):
+            return board.small_pages
+    return ""
 
 
 def _wrong_cpu(binary: Binary, device: Device) -> str | None:

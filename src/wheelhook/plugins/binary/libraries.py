@@ -4,28 +4,25 @@ from __future__ import annotations
 
 import ast
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 
-from wheelhook.plugins.binary.contents import basename, bundled_names, code_in
-from wheelhook.plugins.binary.linked import used_binaries
-from wheelhook.plugins.debian import libraries as debian
+from wheelhook.plugins.binary.contents import basename, bundled_names, code_in, used_binaries
 from wheelhook.toolkit import (
     Device,
     Effect,
     Plan,
+    System,
     Verdict,
     Wheel,
     has_library,
     hookimpl,
-    is_debian_package,
     parse_source,
 )
 
-# Part of the C library, or of any system that can run apt.
+# Part of the C library, or of any system that can run Python and a package manager.
 _EVERYWHERE = re.compile(
     r"ld(64)?[-.]|lib(c|m|dl|rt|pthread|util|resolv|anl|mvec|gcc_s|z)\.so"
-    r"|libc\.musl|libnsl\.so\.1|libstdc\+\+\.so\.6"
+    r"|libc\.musl|libnsl\.so\.1|libstdc\+\+\.so\.[6*]"
 )
 
 
@@ -57,74 +54,51 @@ def wheelhook_inspect(wheel: Wheel) -> None:
 
 @hookimpl
 def wheelhook_apt(
-    wheels: Sequence[Wheel], beside: Sequence[Wheel], device: Device
+    wheels: Sequence[Wheel], beside: Sequence[Wheel], device: Device, system: System
 ) -> dict[str, list[str]]:
     needs = {}
     for wheel, sonames in _missing(wheels, beside, device):
-        renamed = [debian.renamed_for(package, device) for package in wheel.file.apt]
-        listed = [
-            package
-            for package in renamed
-            if not (
-                debian.lacks_package(device, package) or debian.has_libraries_of(package, device)
-            )
-        ]
-        unlisted = [soname for soname in sonames if not debian.holder(soname, listed)]
-        found = [debian.package_of(soname, device) for soname in unlisted]
-        needs[wheel.file.name] = [*listed, *filter(None, found), *_opened(wheel, device)]
+        file = wheel.file
+        unlisted = [soname for soname in sonames if not system.listed_package_with(soname, file)]
+        found = map(system.library_package, [*unlisted, *_missing_by_name(wheel, device)])
+        needs[file.name] = [*system.listed_packages(file), *filter(None, found)]
     return needs
 
 
-@hookimpl
-def wheelhook_library(name: str, device: Device) -> str | None:
-    soname = _soname(name, device)
-    return debian.package_of(soname, device) if soname else None
-
-
-def _opened(wheel: Wheel, device: Device) -> Iterator[str]:
-    """The packages of the libraries that it opens by name, and may not need."""
+def _missing_by_name(wheel: Wheel, device: Device) -> Iterator[str]:
+    """The libraries that it opens as "usb", "libusb.so" or "libusb.so.0", and won't find."""
     for name in opened_by_name(wheel):
-        soname = _soname(name, device)
-        if not soname or _EVERYWHERE.match(soname) or has_library(device, soname):
-            continue
-        stem, package = soname.partition(".so")[0], debian.package_of(soname, device)
-        if package and not any(own.startswith(stem) for own in bundled_names(wheel)):
-            yield package
-
-
-def _soname(name: str, device: Device) -> str | None:
-    """The full name of a library that is given as "usb", "libusb.so" or "libusb.so.0"."""
-    if ".so." in name:
-        return name
-    stem = name.removesuffix(".so").removeprefix("lib") if name.endswith(".so") else name
-    return debian.soname_of(stem, device)
+        soname = name
+        if ".so." not in name:
+            soname = f"{name}.*" if name.endswith(".so") else f"lib{name}.so.*"
+        stem = soname.partition(".so")[0]
+        is_bundled = any(own.startswith(stem) for own in bundled_names(wheel))
+        if not (is_bundled or _EVERYWHERE.match(soname) or has_library(device, soname)):
+            yield name
 
 
 @hookimpl
 def wheelhook_planned(
-    plan: Plan, wheels: Sequence[Wheel], beside: Sequence[Wheel]
+    plan: Plan, wheels: Sequence[Wheel], beside: Sequence[Wheel], system: System
 ) -> Iterator[Verdict]:
     for wheel, sonames in _missing(wheels, beside, plan.device):
         for soname in sonames:
-            if warning := _warning(wheel, soname, plan.device):
+            if warning := _warning(wheel, soname, system):
                 yield warning
 
 
-def _warning(wheel: Wheel, soname: str, device: Device) -> Verdict | None:
-    """A warning of a missing library, unless the apt list says all that is known."""
-    listed = [
-        package
-        for package in wheel.file.apt
-        if is_debian_package(package) and not debian.lacks_package(device, package)
-    ]
-    package = debian.package_of(soname, device) or debian.holder(soname, listed)
+def _warning(wheel: Wheel, soname: str, system: System) -> Verdict | None:
+    """A warning of a missing library, unless the plan's list of packages says all that is known."""
+    package = system.library_package(soname) or system.listed_package_with(soname, wheel.file)
     if not package:
-        search = f"apt-file search {shlex.quote(soname)}"
-        message = f"needs {soname}, which no wheel brings; `{search}` finds its package"
-        hint = f"install the package that `{search}` finds"
-    elif device.root is not None:
+        message = f"needs {soname}, which no wheel brings"
+        hint = f"install the system package that has {soname}"
+        if search := system.search_command(soname):
+            message += f"; `{search}` finds its package"
+            hint = f"install the package that `{search}` finds"
+    elif system.device.root is not None:
         message = f"needs {soname}, which is missing; it is in {package}"
-        hint = f"sudo apt install {package}"
+        hint = system.install_command([package])
     else:
         return None
     return Verdict("library", message, Effect.WARN, hint, project=wheel.file.name)

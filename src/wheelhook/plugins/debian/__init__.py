@@ -1,1 +1,1 @@
-"""What Debian knows, from tables that `tools/debian_tables.py` draws from its indexes."""
+"""All that knows apt, dpkg or Debian's packages. The rest of wheelhook reaches it by hooks."""

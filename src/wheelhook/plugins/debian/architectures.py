@@ -1,12 +1,12 @@
-"""Debian's architectures, and the release that a device runs."""
+"""Debian's architectures, and whether a device runs Debian or something that derives from it."""
 
 from __future__ import annotations
 
 import os
+import re
 from typing import NamedTuple
 
 from wheelhook.model.device import Device
-from wheelhook.model.systems import SYSTEMS
 
 
 class Architecture(NamedTuple):
@@ -23,6 +23,10 @@ ARMHF = Architecture("armhf", "arm-linux-gnueabihf", "arm", 32, 40)
 ARM64 = Architecture("arm64", "aarch64-linux-gnu", "aarch64", 64, 183)
 AMD64 = Architecture("amd64", "x86_64-linux-gnu", "x86_64", 64, 62)
 _BY_MACHINE = {"armv6l": ARMHF, "armv7l": ARMHF, "armv8l": ARMHF, "aarch64": ARM64, "x86_64": AMD64}
+# For a device that has only the ID from its /etc/os-release, as in an earlier release's file.
+_OTHER_SYSTEMS = re.compile(
+    r"almalinux|alpine|amzn|arch|centos|fedora|gentoo|manjaro|opensuse|rhel|rocky|sles|void"
+)
 
 
 def architecture_of(device: Device) -> Architecture | None:
@@ -35,18 +39,12 @@ def kernels_architecture() -> Architecture | None:
     return None if machine == "armv6l" else _BY_MACHINE.get(machine)  # Debian's armhf is ARMv7
 
 
-def why_not_debian(device: Device) -> str | None:
-    """Why no Debian release has the device's system and Python, if none has."""
-    system = SYSTEMS.get(device.os)
-    if not system or device.libc != "glibc" or not architecture_of(device):
-        return f"{device.name} doesn't run Debian or Raspberry Pi OS, for armhf, arm64 or amd64"
-    python = system.python
-    is_its_python = (
-        device.implementation == "cpython" and device.python.release[:2] == python.release[:2]
-    )
-    if not is_its_python or device.abi not in ("", system.builder_abi):
-        return (
-            f"Debian {system.name} has CPython {python.major}.{python.minor}, "
-            "which is not the device's Python"
-        )
-    return None
+def is_debian_like(device: Device) -> bool:
+    """Whether it has apt and Debian's package names. One that doesn't say is taken to have them."""
+    if device.libc != "glibc":
+        return False
+    if device.family in ("debian", "ubuntu"):
+        return True
+    if device.evidence:  # it was probed, and a derivative need not name its parent
+        return os.path.exists(f"{device.root}/etc/debian_version")
+    return not device.family and not _OTHER_SYSTEMS.match(device.os)

@@ -1,4 +1,4 @@
-"""Works out how this machine can run a root's programs, or why it can't."""
+"""How this machine can run a root's programs, and what those programs are told about the board."""
 
 from __future__ import annotations
 
@@ -11,8 +11,11 @@ import subprocess
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wheelhook.devices.advice import advice, why_no_apt, why_not_linux
-from wheelhook.devices.machine import Command, script_command
+from wheelhook.devices.machine import Command, script_command, why_not_linux
+from wheelhook.model.device import Device
+from wheelhook.model.facts import BOARDS, LOWEST_ARM_LEVELS
+from wheelhook.model.settings import Settings
+from wheelhook.plugins.debian.apt import advice, why_no_apt
 from wheelhook.plugins.debian.architectures import ARM64, ARMHF, Architecture, kernels_architecture
 
 _SYSTEM_TABLE = "/proc/sys/fs/binfmt_misc"
@@ -45,7 +48,7 @@ def enter_command(plan: dict[str, Any]) -> Command:
     # Even the first process gets none of our variables: the command could read them in /proc.
     variables = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
     variables["PLAN"] = json.dumps({**defaults, **plan})  # any user could read an argument
-    return Command(script_command("enter_script.py"), "/", variables)
+    return Command(script_command(Path(__file__).with_name("enter_script.py")), "/", variables)
 
 
 def binfmt_rule(architecture: Architecture, emulator: str) -> str:
@@ -127,3 +130,75 @@ def _read(path: str) -> str:
         return Path(path).read_text().strip()
     except OSError:
         return ""
+
+
+DEVICE_TREE = "/sys/firmware/devicetree/base"
+#: Where a root keeps what it shows in /proc beside the kernel's own files.
+PROC_FILES = "/.board"
+
+
+class Hardware:
+    """An ARM device as a program in a root sees it, from its board's `emulation` table."""
+
+    def __init__(self, device: Device, settings: Settings) -> None:
+        self._device = device
+        self._board = settings.board.get(device.board) or BOARDS.get(device.board)
+        self._facts = self._board.emulation if self._board else {}
+        level = device.arm_level or LOWEST_ARM_LEVELS.get(device.machine, 7)
+        generic = [board for board in BOARDS.values() if board.generic and board.arm_level]
+        nearest = min(generic, key=lambda board: abs((board.arm_level or 0) - level))
+        self._cpu = {"variant": 0, **nearest.emulation["cpu"], **self._facts.get("cpu", {})}
+
+    @property
+    def qemu_cpu(self) -> str:
+        """qemu's name for the CPU. Its 32-bit emulator has no ARMv8 but "max"."""
+        if self._device.machine == "aarch64":
+            return str(self._cpu["qemu"])
+        return "max" if self._device.arm_level == 8 else "cortex-a7"
+
+    @property
+    def kernel_release(self) -> str:
+        """The device's own `uname -r`, or one like Raspberry Pi OS's, but never this machine's."""
+        device, board = self._device, self._board
+        if device.kernel or not device.is_raspberry_pi:
+            return device.kernel or "6.12.0"
+        flavour = {"armv6l": "v6", "aarch64": "v8"}.get(device.machine, "v7")
+        if board and board.kernel and device.page_size == board.page_size:
+            flavour = board.kernel
+        return f"6.12.0+rpt-rpi-{flavour}"
+
+    def files(self) -> dict[str, bytes]:
+        """The files that describe it, by path. An unknown board has only a CPU."""
+        facts, files = self._facts, {}
+        cpuinfo = "".join(map(self._core, range(self._cpu["cores"])))
+        if "revision" in facts:
+            # Some kernels lack the Hardware line, and some name a Pi 4's own chip. Programs know
+            # the family's name best: https://github.com/raspberrypi/linux/issues/4270
+            cpuinfo += f"Hardware\t: BCM2835\nRevision\t: {facts['revision']:04x}\n"
+            cpuinfo += f"Serial\t\t: {0:016}\n"
+            files[f"{DEVICE_TREE}/system/linux,revision"] = facts["revision"].to_bytes(4)
+        if "model" in facts:
+            cpuinfo += f"Model\t\t: {facts['model']}\n"
+            files[f"{DEVICE_TREE}/model"] = f"{facts['model']}\0".encode()
+        if "compatible" in facts:
+            files[f"{DEVICE_TREE}/compatible"] = "\0".join([*facts["compatible"], ""]).encode()
+        return {f"{PROC_FILES}/cpuinfo": cpuinfo.encode(), **files}
+
+    def _core(self, number: int) -> str:
+        cpu, machine = self._cpu, self._device.machine
+        is_64_bit = machine == "aarch64"
+        name = f"ARMv7 Processor rev {cpu['revision']} (v7l)"
+        if machine == "armv6l":
+            name = f"ARMv6-compatible processor rev {cpu['revision']} (v6l)"
+        lines = [
+            f"processor\t: {number}",
+            *([] if is_64_bit else [f"model name\t: {name}"]),
+            f"BogoMIPS\t: {cpu['bogomips']:.2f}",
+            f"Features\t: {cpu['features_64' if is_64_bit else 'features_32']}",
+            "CPU implementer\t: 0x41",
+            f"CPU architecture: {8 if is_64_bit else 7}",
+            f"CPU variant\t: {cpu['variant']:#x}",
+            f"CPU part\t: {cpu['part']:#x}",
+            f"CPU revision\t: {cpu['revision']}",
+        ]
+        return "\n".join(lines) + "\n\n"

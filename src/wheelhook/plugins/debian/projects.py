@@ -1,68 +1,55 @@
-"""Gives the Debian package of a project, module or typelib, and what a project's package needs."""
+"""What Debian's packaging tells of a project: its package, and what it needs to build and run."""
 
 import functools
 import re
 from collections.abc import Sequence
 
-from wheelhook.plugins.debian.libraries import lines_starting, nearest_release, owner_of
+from wheelhook.plugins.binary.contents import code_in, linked_libraries
+from wheelhook.plugins.debian.architectures import is_debian_like
+from wheelhook.plugins.debian.tables import lines_starting, nearest_release, package_of
 from wheelhook.toolkit import (
     SYSTEMS,
     Build,
     Device,
-    ModuleProvider,
     Recipe,
     Remedy,
+    System,
+    Verdict,
     Wheel,
     hookimpl,
     parse_version,
 )
 
 _NEEDS_PYGOBJECT = re.compile(r"pygobject(?![\w.-])(?!.*\bextra\b)", re.IGNORECASE)
-# Parts of the standard library that Debian packages apart. These names hold in every release.
-_SPLIT_OFF = {
-    "tkinter": "python3-tk",
-    "_tkinter": "python3-tk",
-    "turtle": "python3-tk",
-    "idlelib": "idle",
-    "ensurepip": "python3-venv",
-}
-_SPLIT_OFF_BEFORE_TRIXIE = {"distutils": "python3-distutils", "lib2to3": "python3-lib2to3"}
 
 
 @hookimpl
 def wheelhook_recipe(name: str, device: Device) -> Recipe | None:
     release = nearest_release(device)
-    row = _row(name, release) if device.libc == "glibc" else None
+    row = _row(name, release) if is_debian_like(device) else None
     if not row:
         return None
     package, version, build_packages, run_packages = row
     # A relative such as Ubuntu shares Debian's names, but not its versions.
     is_debians = device.os == release
-    # Without a version it is never advised. It would remove Raspberry Pi OS's python3-rpi-lgpio.
-    is_harmful = package == "python3-rpi.gpio" and release != "bullseye"
     return Recipe(
         build_packages=_names(build_packages),
         run_packages=tuple(needed for needed in _names(run_packages) if not _is_typelib(needed)),
         debian_package=package if is_debians else "",
-        debian_version=parse_version(version) if is_debians and not is_harmful else None,
+        debian_version=parse_version(version) if is_debians else None,
     )
 
 
 @hookimpl
-def wheelhook_remedy(build: Build) -> list[Remedy]:
+def wheelhook_remedy(build: Build, system: System) -> list[Remedy]:
     """Offer Debian's own package of a project that fails to build."""
-    package, version, device = (
-        build.recipe.debian_package,
-        build.recipe.debian_version,
-        build.device,
-    )
-    system = SYSTEMS.get(device.os)
-    if not (version and system) or system.python.release[:2] != device.python.release[:2]:
+    package, version = build.recipe.debian_package, build.recipe.debian_version
+    if not (version and system.has_own_python and is_debian_like(build.device)):
         return []
     return [
         Remedy.advice(
             f"Or use Debian's {build.name} {version}, in a venv made with --system-site-packages:\n"
-            f"  sudo apt install {package}"
+            f"  {system.install_command([package])}"
         )
     ]
 
@@ -74,7 +61,7 @@ def wheelhook_apt(wheels: Sequence[Wheel], device: Device) -> dict[str, list[str
     Debian also gives them to projects that can do without PyGObject, such as msal-extensions.
     """
     needs = {}
-    for wheel in wheels if device.libc == "glibc" else ():
+    for wheel in wheels if is_debian_like(device) else ():
         row = _row(wheel.file.name, nearest_release(device))
         typelibs = list(filter(_is_typelib, _names(row[-1]))) if row else []
         if typelibs and _uses_pygobject(wheel):
@@ -83,24 +70,32 @@ def wheelhook_apt(wheels: Sequence[Wheel], device: Device) -> dict[str, list[str
 
 
 @hookimpl
-def wheelhook_module(name: str, device: Device) -> ModuleProvider | None:
-    """Name the package that has a module, if the device's Python can use Debian's packages."""
-    nearest = nearest_release(device)
-    release = SYSTEMS["forky" if device.os == "forky" else nearest]  # it has trixie's names
-    if device.libc != "glibc" or device.python.release[:2] != release.python.release[:2]:
+def wheelhook_inspect(wheel: Wheel, device: Device) -> Verdict | None:
+    """Warn of the libraries whose ABI changed when 32-bit systems took 64-bit time."""
+    is_at_risk = wheel.file.is_native and device.is_32_bit_arm and is_debian_like(device)
+    if not (is_at_risk and _is_older_than_trixie(wheel)):
         return None
-    split_off = _SPLIT_OFF | ({} if nearest == "trixie" else _SPLIT_OFF_BEFORE_TRIXIE)
-    if name not in split_off:
-        package = owner_of(name, "modules.txt", device)
-    else:
-        # Any other Python, such as pyenv's or Docker's, has a standard library of its own.
-        package = split_off[name] if device.python == release.python else None
-    return ModuleProvider(debian_package=package) if package else None
+    sonames = linked_libraries(wheel, code_in(wheel, device), device)
+    packages = {package_of(name, device) or "" for name in sonames}
+    changed = sorted(package for package in packages if "t64" in package)
+    if not changed:
+        return None
+    return Verdict.warn(
+        "time64",
+        f"it was built before 64-bit time changed the ABI of {', '.join(changed)}; "
+        "if it misbehaves, take a newer version or build it",
+    )
 
 
-@hookimpl
-def wheelhook_library(name: str, device: Device) -> str | None:
-    return owner_of(name, "typelibs.txt", device) if name.endswith(".typelib") else None
+def _is_older_than_trixie(wheel: Wheel) -> bool:
+    file, trixie = wheel.file, SYSTEMS["trixie"]
+    for release in SYSTEMS.values():
+        if release.builder_abi == file.builder_abi:
+            return release.glibc < trixie.glibc
+    for platform in file.platforms:
+        if found := re.match(r"manylinux(?:_2_(\d+)|\d)", platform):
+            return int(found[1] or 0) < trixie.glibc.minor
+    return False
 
 
 def _is_typelib(package: str) -> bool:

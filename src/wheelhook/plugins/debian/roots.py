@@ -1,16 +1,4 @@
-"""The device's own Debian release, assembled in a folder, as a Machine.
-
-The values are from real boards' /proc/cpuinfo:
-
-- Pi 1: https://github.com/hyperion-project/hyperion/pull/805
-- Zero: https://github.com/home-assistant/hassbian-scripts/pull/155
-- Zero 2: https://github.com/pinout-xyz/Pinout.xyz/issues/471
-- Pi 2: https://github.com/motom001/DoorPi/issues/42
-- Pi 3, 4 and 5: https://github.com/hrw/arm-socs-table/issues/6, /31 and /96
-
-Kernels differ in the Hardware line: some lack it, and some name a Pi 4's own chip. Here it has the
-family's name, which programs know best: https://github.com/raspberrypi/linux/issues/4270
-"""
+"""The device's own Debian release, assembled in a folder, as a Machine and as a build's Root."""
 
 from __future__ import annotations
 
@@ -20,13 +8,15 @@ import io
 import os
 import re
 import shutil
-from collections.abc import Collection, Sequence
+import zipfile
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from wheelhook.devices.machine import BUILD_FOLDER, Command, Machine, Output, execute
-from wheelhook.devices.probe import Interpreter
+from wheelhook.devices.elf import read_binary
+from wheelhook.devices.machine import BUILD_FOLDER, BuildRoot, Command, Machine, Output, execute
+from wheelhook.devices.probe import Interpreter, local_python
+from wheelhook.model.build import COMPILERS
 from wheelhook.model.device import Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import NoFitError
@@ -39,109 +29,26 @@ from wheelhook.plugins.debian.architectures import (
     ARMHF,
     architecture_of,
     kernels_architecture,
-    why_not_debian,
 )
-from wheelhook.plugins.debian.archive import Archive, Contents, package_in
-from wheelhook.plugins.debian.emulation import Method, binfmt_rule, enter_command, find_emulation
-from wheelhook.plugins.debian.rootfs import RootFileSystem, bytecode_python, make_once
+from wheelhook.plugins.debian.archive import (
+    Archive,
+    Contents,
+    RootFileSystem,
+    debians_python,
+    make_once,
+    package_in,
+)
+from wheelhook.plugins.debian.emulation import (
+    DEVICE_TREE,
+    PROC_FILES,
+    Hardware,
+    Method,
+    binfmt_rule,
+    enter_command,
+    find_emulation,
+)
 from wheelhook.store.cache import Store
 from wheelhook.store.threads import affordable_workers
-
-DEVICE_TREE = "/sys/firmware/devicetree/base"
-#: Where a root keeps what it shows in /proc beside the kernel's own files.
-PROC_FILES = "/.board"
-
-_ARMV6 = "half thumb fastmult vfp edsp java tls"
-_ARMV7 = "half thumb fastmult vfp edsp neon vfpv3 tls vfpv4 idiva idivt vfpd32 lpae evtstrm"
-_ARMV8 = "fp asimd evtstrm crc32 cpuid"
-_ARMV8_2 = (
-    "fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm lrcpc dcpop "
-    "asimddp"
-)
-
-
-class _Chip(NamedTuple):
-    name: str
-    cores: int
-    bogomips: float
-    variant: int
-    part: int
-    revision: int
-    features_32: str
-    features_64: str = ""
-
-
-class _Board(NamedTuple):
-    model: str
-    compatible: str
-    revision: int
-    chip: _Chip
-
-
-_BCM2835 = _Chip("bcm2835", 1, 697.95, 0, 0xB76, 7, _ARMV6)
-_BCM2836 = _Chip("bcm2836", 4, 38.4, 0, 0xC07, 5, _ARMV7)
-_BCM2837 = _Chip("bcm2837", 4, 38.4, 0, 0xD03, 4, f"{_ARMV7} crc32", _ARMV8)
-_BCM2711 = _Chip("bcm2711", 4, 108, 0, 0xD08, 3, f"{_ARMV7} crc32", _ARMV8)
-_BCM2712 = _Chip("bcm2712", 4, 108, 4, 0xD0B, 1, f"{_ARMV7} crc32", _ARMV8_2)
-_BOARDS = {
-    "pi1": _Board("Raspberry Pi Model B Rev 2", "model-b", 0x000D, _BCM2835),
-    "pi-zero": _Board("Raspberry Pi Zero W Rev 1.1", "model-zero-w", 0x9000C1, _BCM2835),
-    "pi-zero-2": _Board("Raspberry Pi Zero 2 W Rev 1.0", "model-zero-2-w", 0x902120, _BCM2837),
-    "pi2": _Board("Raspberry Pi 2 Model B Rev 1.1", "2-model-b", 0xA01041, _BCM2836),
-    "pi3": _Board("Raspberry Pi 3 Model B Rev 1.2", "3-model-b", 0xA02082, _BCM2837),
-    "pi4": _Board("Raspberry Pi 4 Model B Rev 1.2", "4-model-b", 0xC03112, _BCM2711),
-    "pi5": _Board("Raspberry Pi 5 Model B Rev 1.0", "5-model-b", 0xD04170, _BCM2712),
-}
-_LEAST_CHIPS = {"armv6l": _BCM2835, "aarch64": _BCM2837}
-
-
-def hardware_files(device: Device) -> dict[str, bytes]:
-    """The files that describe an ARM device, by path. An unknown board has only a CPU."""
-    board = _BOARDS.get(device.board)
-    chip = board.chip if board else _LEAST_CHIPS.get(device.machine, _BCM2836)
-    cpuinfo = "".join(_core(number, chip, device.machine) for number in range(chip.cores))
-    if not board:
-        return {f"{PROC_FILES}/cpuinfo": cpuinfo.encode()}
-    cpuinfo += (
-        f"Hardware\t: BCM2835\nRevision\t: {board.revision:04x}\n"
-        f"Serial\t\t: {0:016}\nModel\t\t: {board.model}\n"
-    )
-    return {
-        f"{PROC_FILES}/cpuinfo": cpuinfo.encode(),
-        f"{DEVICE_TREE}/model": f"{board.model}\0".encode(),
-        f"{DEVICE_TREE}/compatible": f"raspberrypi,{board.compatible}\0brcm,{chip.name}\0".encode(),
-        f"{DEVICE_TREE}/system/linux,revision": board.revision.to_bytes(4),
-    }
-
-
-def kernel_release(device: Device) -> str:
-    """The device's own `uname -r`, or one like Raspberry Pi OS's. It is never this machine's."""
-    if device.kernel:
-        return device.kernel
-    flavour = {"armv6l": "v6", "aarch64": "v8"}.get(device.machine, "v7")
-    if device.page_size == 16384:
-        flavour = "2712"
-    return f"6.12.0+rpt-rpi-{flavour}" if device.board else "6.12.0"
-
-
-def _core(number: int, chip: _Chip, machine: str) -> str:
-    is_64_bit = machine == "aarch64"
-    name = f"ARMv7 Processor rev {chip.revision} (v7l)"
-    if machine == "armv6l":
-        name = f"ARMv6-compatible processor rev {chip.revision} (v6l)"
-    lines = [
-        f"processor\t: {number}",
-        *([] if is_64_bit else [f"model name\t: {name}"]),
-        f"BogoMIPS\t: {chip.bogomips:.2f}",
-        f"Features\t: {chip.features_64 if is_64_bit else chip.features_32}",
-        "CPU implementer\t: 0x41",
-        f"CPU architecture: {8 if is_64_bit else 7}",
-        f"CPU variant\t: {chip.variant:#x}",
-        f"CPU part\t: {chip.part:#x}",
-        f"CPU revision\t: {chip.revision}",
-    ]
-    return "\n".join(lines) + "\n\n"
-
 
 _BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO")
@@ -176,22 +83,12 @@ _BASE = ("python3", "libstdc++6", "libc-bin", "dash")
 _QEMU_RELEASE = "bookworm"
 # qemu's default has pointer authentication, which it is very slow to emulate.
 _FAST_CPUS = {ARM64: "cortex-a72", ARMHF: "cortex-a15"}
-_BOARD_CPUS_64 = {"pi4": "cortex-a72", "pi5": "cortex-a76"}
 _CROSS_LIBC = re.compile(r"(libc6|libc6-dev|linux-libc-dev)-\w+-cross")
 _COMPILER_BYTES = 64 * 2**20
 
 
-def root_obstacle(device: Device) -> str | None:
-    """Why this machine can't enter a root for the device, with the cure if there is one."""
-    if obstacle := why_not_debian(device):
-        return obstacle
-    architecture = architecture_of(device)
-    assert architecture
-    return find_emulation(architecture).obstacle or None
-
-
 class DebianRoot(Machine):
-    """A throw-away copy of the device's release. The caller has checked `root_obstacle`.
+    """A throw-away copy of the device's release. The caller has checked `why_no_root`.
 
     Commands see none of the user's variables, and no network unless they ask. With `as_the_board`,
     qemu emulates the board's own CPU and page size, and not the ones that it is fastest at.
@@ -212,7 +109,12 @@ class DebianRoot(Machine):
         architecture, native = architecture_of(device), kernels_architecture()
         assert architecture and native
         self.architecture, self.native = architecture, native
-        self._board, self._store, self._settings, self._reporter = device, store, settings, reporter
+        self._target, self._store, self._settings, self._reporter = (
+            device,
+            store,
+            settings,
+            reporter,
+        )
         self._emulation = find_emulation(architecture)
         added = added_sources(device.os, settings, reporter)
         self._archive = Archive(
@@ -221,24 +123,27 @@ class DebianRoot(Machine):
         self.contents = Contents(store.roots, device.os, architecture, settings, reporter)
         self._packages: set[str] = set()
         self._binfmt: str | None = None
+        self._hardware = Hardware(device, settings)
+        cpu, kernel = self._hardware.qemu_cpu, self._hardware.kernel_release
 
         self.device = replace(device, root=None, board="", page_size=4096)
         if device.is_32_bit_arm:  # Debian's Python is ARMv7 code, even where it builds for a Zero
             self.device = replace(self.device, machine="armv7l", arm_level=7)
         self._variables = {"PATH": self.path, "HOME": "/tmp", "LANG": "C.UTF-8"}
         if device.is_arm:
-            self._variables["QEMU_CPU"] = _cpu(device) if as_the_board else _FAST_CPUS[architecture]
-            self._variables["QEMU_UNAME"] = kernel_release(device)
+            self._variables["QEMU_CPU"] = cpu if as_the_board else _FAST_CPUS[architecture]
+            self._variables["QEMU_UNAME"] = kernel
         if as_the_board and device.page_size != 4096:
             self._variables["QEMU_PAGESIZE"] = str(device.page_size)
-        board = f"{device.machine} {device.board} {_cpu(device)} {kernel_release(device)}"
+        board = f"{device.machine} {device.board} {cpu} {kernel}"
         self.fingerprint = f"root {cache_name(device.os, architecture.name, added)} {board}"
-        self.caveat = _caveat(device, self._emulation.method) if device.is_arm else ""
+        self.caveat = _caveat(device, cpu, self._emulation.method) if device.is_arm else ""
 
     @functools.cached_property
     def bytecode_python(self) -> Interpreter:
         settings = replace(self._settings, fetch_python=True)
-        python = bytecode_python(self._board, self._store, settings, self._reporter)
+        python = local_python(self._target, self._store.probes)
+        python = python or debians_python(self._target, self._store, settings, self._reporter)
         assert python
         return python
 
@@ -254,6 +159,10 @@ class DebianRoot(Machine):
             self.files.link(self._emulation.interpreter, "/usr/bin/qemu")
             shutil.copy(self._emulator(), f"{folder}/usr/bin/qemu")
 
+    def start_build(self, folder: str, work: Path, run: Callable[[Command], None]) -> BuildRoot:
+        self.start(folder, _ESSENTIALS)
+        return _BuildRoot(self, f"{self._store.roots}/toolchains", work, run)
+
     def install(self, packages: Collection[str]) -> list[str]:
         """Add packages of the device's architecture, or raise NoFitError. Returns every tree."""
         trees = self._archive.trees({*self._packages, *packages})
@@ -265,7 +174,7 @@ class DebianRoot(Machine):
         """Add packages of this machine's architecture, which run at full speed."""
         archive = self._archive  # else Debian's libraries would replace an added archive's
         if self.native != self.architecture:
-            archive = self._archive_of(self._board.os, self.native.name)
+            archive = self._archive_of(self._target.os, self.native.name)
         trees = archive.trees(packages)
         # A cross compiler brings an older copy of the C library and the kernel's headers, which
         # would hide the device's own.
@@ -352,8 +261,8 @@ class DebianRoot(Machine):
 
     def _describe_hardware(self) -> None:
         os.mkdir(self.files.folder + PROC_FILES)
-        if self._board.is_arm:
-            for path, data in hardware_files(self._board).items():
+        if self._target.is_arm:
+            for path, data in self._hardware.files().items():
                 Path(self.files.vacate(path)).write_bytes(data)
         if self.files.has(DEVICE_TREE):
             self.files.link(f"{PROC_FILES}/device-tree", DEVICE_TREE)
@@ -381,7 +290,7 @@ class DebianRoot(Machine):
         archive = self._archive_of(_QEMU_RELEASE, self.native.name)
         (tree,) = archive.trees(["qemu-user-static"], only=programs)
         emulator = Path(f"{tree}/usr/bin/qemu-{self.architecture.qemu}-static")
-        if self._board.machine != "armv6l":
+        if self._target.machine != "armv6l":
             return str(emulator)
 
         # qemu's uname goes by the CPU, which Debian's code needs to be ARMv7, and has no option.
@@ -402,14 +311,7 @@ def _renamed(text: str, command: Command) -> str:
     return re.sub(rf"{re.escape(command.build_folder)}(?![\w.-])", BUILD_FOLDER, text)
 
 
-def _cpu(board: Device) -> str:
-    """qemu's name for the board's CPU. Its 32-bit emulator has no ARMv8 but "max"."""
-    if board.machine == "aarch64":
-        return _BOARD_CPUS_64.get(board.board, "cortex-a53")
-    return "max" if board.arm_level == 8 else "cortex-a7"
-
-
-def _caveat(board: Device, method: Method | None) -> str:
+def _caveat(board: Device, qemu_cpu: str, method: Method | None) -> str:
     if method is Method.NATIVE:
         return "imports ran on this machine's CPU and pages, not the device's"
     if board.arm_level == 6:
@@ -418,5 +320,95 @@ def _caveat(board: Device, method: Method | None) -> str:
             "only the headers speak for this ARMv6 CPU"
         )
     pages = f"{board.page_size // 1024} KiB pages"
-    cpu = "ARMv8 that has every extension" if _cpu(board) == "max" else _cpu(board)
+    cpu = "ARMv8 that has every extension" if qemu_cpu == "max" else qemu_cpu
     return f"imports ran on an emulated {cpu}, with {pages} and none of the board's hardware"
+
+
+# What every Debian system has, and no package bothers to depend on.
+_ESSENTIALS = (
+    "bash",
+    "coreutils",
+    "diffutils",
+    "findutils",
+    "grep",
+    "gzip",
+    "mawk",
+    "perl-base",
+    "sed",
+    "tar",
+)
+_IN_EVERY_SYSTEM = ("libc6", "libgcc-s1", "libgcc1", "libstdc++6", "zlib1g")
+# By PyPI's name, the Debian package of a program whose output doesn't depend on where it runs.
+_PROGRAMS = {"cmake": "cmake", "ninja": "ninja-build", "patchelf": "patchelf", "swig": "swig"}
+_NATIVE = {*_PROGRAMS.values(), "make", "git"}
+_FROM_TOOLCHAINS = {COMPILERS, "gfortran"}
+
+
+class _BuildRoot(BuildRoot):
+    """A started DebianRoot. `run` carries out a command as a step of the build."""
+
+    def __init__(
+        self, machine: DebianRoot, caches: str, work: Path, run: Callable[[Command], None]
+    ) -> None:
+        self._machine, self._caches, self._work, self._run = machine, caches, work, run
+        self.triplet, self.native_triplet = machine.architecture.triplet, machine.native.triplet
+        self.description = f"Debian {machine.device.os} for {machine.architecture.name}"
+        self.programs = _PROGRAMS
+        self.readable: list[str] = []
+        self.link("/usr/bin/awk", "mawk")
+
+    def add(self, packages: Collection[str]) -> None:
+        if libraries := set(packages) - _NATIVE - _FROM_TOOLCHAINS:
+            self.install(libraries)
+        if programs := _NATIVE.intersection(packages):
+            self.install_tools(programs)
+
+    def install(self, packages: Collection[str]) -> None:
+        self._machine.install(packages)
+
+    def install_tools(self, packages: Collection[str]) -> None:
+        self._machine.install_tools(packages)
+
+    def has(self, path: str) -> bool:
+        return self._machine.files.has(path)
+
+    def write(self, path: str, text: str, *, executable: bool = False) -> None:
+        self._machine.files.write(path, text, executable=executable)
+
+    def link(self, path: str, target: str) -> None:
+        self._machine.files.link(path, target)
+
+    def cache(self, name: str) -> Path:
+        folder = Path(self._caches, name).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        self.readable.append(str(folder))
+        return folder
+
+    def run(
+        self,
+        arguments: Sequence[str],
+        *,
+        variables: Mapping[str, str] | None = None,
+        writable: Sequence[Path] = (),
+        network: bool = False,
+    ) -> None:
+        folders = list(map(str, writable))
+        self._run(
+            Command(arguments, str(self._work), variables or {}, (), folders, network=network)
+        )
+
+    def package_with(self, patterns: Sequence[str]) -> str | None:
+        package = self._machine.contents.package_with(patterns)
+        return None if not package or self._machine.files.has_package(package) else package
+
+    def linked_packages(self, wheel: str) -> tuple[str, ...]:
+        sonames: set[str] = set()
+        with zipfile.ZipFile(wheel) as archive:
+            for member in archive.namelist():
+                if ".so" in member:
+                    with contextlib.suppress(ValueError):  # the verifier will say what is wrong
+                        binary = read_binary(io.BytesIO(archive.read(member)))
+                        sonames.update(binary.needed if binary else ())
+        files = self._machine.files
+        packages = {files.package_with_library(soname, self.triplet) for soname in sonames}
+        return tuple(sorted(name for name in packages if name and name not in _IN_EVERY_SYSTEM))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelhook.toolkit import SYSTEMS, Device, has_library
+from wheelhook.toolkit import Device, has_library
 
 
 @functools.cache
@@ -43,9 +43,10 @@ def lines_with(words: str, table: str) -> Iterator[str]:
 
 
 _LIBRARIES = "libraries.txt"
-_COLUMNS = ("bullseye", "bookworm", "trixie")
+#: The releases that the tables have a column for, oldest first.
+RELEASES = ("bullseye", "bookworm", "trixie")
 # Ubuntu 24.04 took trixie's t64 names, with an earlier glibc.
-_FIRST_GLIBCS = (Version("0"), SYSTEMS["bookworm"].glibc, Version("2.39"))
+_FIRST_GLIBCS = (Version("0"), Version("2.36"), Version("2.39"))
 # Raspberry Pi's own archive has these, in versions that Debian's lacks:
 # https://archive.raspberrypi.com/debian/pool/main/
 _RASPBERRY_PIS = re.compile(r"lib(camera|lgpio|rgpio|pigpio|pisp|kms|drm|wiringpi)", re.IGNORECASE)
@@ -84,7 +85,7 @@ def _column(device: Device) -> int:
 
 
 def nearest_release(device: Device) -> str:
-    return _COLUMNS[_column(device)]
+    return RELEASES[_column(device)]
 
 
 def soname_of(stem: str, device: Device) -> str | None:
@@ -95,13 +96,13 @@ def soname_of(stem: str, device: Device) -> str | None:
 
 
 def package_of(soname: str, device: Device) -> str | None:
-    name = (_packages_of(soname) or ["-"] * len(_COLUMNS))[_column(device)]
-    return name if name != "-" and device.libc == "glibc" else None
+    name = (_packages_of(soname) or ["-"] * len(RELEASES))[_column(device)]
+    return name if name != "-" else None
 
 
 def owner_of(name: str, filename: str, device: Device) -> str | None:
     """The package of a module in modules.txt, or of a typelib in typelibs.txt."""
-    row = _rows_starting(f"{name} ", filename).get(name) if device.libc == "glibc" else None
+    row = _rows_starting(f"{name} ", filename).get(name)
     package, _, only_width = row[_column(device)].partition(":") if row else ("-", "", "")
     if package == "-" or (only_width and device.is_32_bit_arm):
         return None
@@ -110,9 +111,9 @@ def owner_of(name: str, filename: str, device: Device) -> str | None:
 
 def lacks(device: Device, soname: str) -> bool:
     """Whether the device's release is known not to have a library that another release has."""
-    if device.os not in _COLUMNS or not _packages_of(soname) or _RASPBERRY_PIS.match(soname):
+    if device.os not in RELEASES or not _packages_of(soname) or _RASPBERRY_PIS.match(soname):
         return False
-    return _packages_of(soname)[_COLUMNS.index(device.os)] == "-"
+    return _packages_of(soname)[RELEASES.index(device.os)] == "-"
 
 
 def comes_later(name: str, device: Device) -> bool:
@@ -120,7 +121,7 @@ def comes_later(name: str, device: Device) -> bool:
     rows = _rows_starting(f"lib{name.removeprefix('lib')}.so.").values()
     column = _column(device)
     is_new = all(package == "-" for row in rows for package in row[: column + 1])
-    return bool(rows) and is_new and device.os in _COLUMNS and not _RASPBERRY_PIS.match(name)
+    return bool(rows) and is_new and device.os in RELEASES and not _RASPBERRY_PIS.match(name)
 
 
 def lacks_package(device: Device, package: str) -> bool:

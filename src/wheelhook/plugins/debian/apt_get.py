@@ -1,4 +1,4 @@
-"""Runs apt for `--apt`. It removes nothing, and says what it will do before sudo asks."""
+"""Runs apt on this machine. It removes nothing, and says what it will do before sudo asks."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wheelhook.cli.output import Output
 from wheelhook.model.errors import InstallError
 from wheelhook.model.events import Event
 from wheelhook.model.text import as_clock, counted, one_line, printable
 from wheelhook.store.disk import temporary_folder
+from wheelhook.toolkit import Console
 
 # Nobody could answer a question, and what apt says is read in English.
 _APT_GET = ("env", "LC_ALL=C", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet")
@@ -39,9 +39,9 @@ _LOCK_MINUTES = 30
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def install_packages(packages: Sequence[str], output: Output) -> None:
+def install_packages(packages: Sequence[str], console: Console) -> None:
     with _ONE_AT_A_TIME:
-        _Installation(packages, output).run()
+        _Installation(packages, console).run()
 
 
 class _Answer(NamedTuple):
@@ -79,8 +79,8 @@ class _Answer(NamedTuple):
 class _Installation:
     """Installs some Debian packages, with sudo unless we are root."""
 
-    def __init__(self, packages: Sequence[str], output: Output) -> None:
-        self._packages, self._output = packages, output
+    def __init__(self, packages: Sequence[str], console: Console) -> None:
+        self._packages, self._console = packages, console
         self._sudo = ["sudo", "--non-interactive"] if os.geteuid() else []
         self._by_hand = f"{'sudo ' if self._sudo else ''}apt install {' '.join(packages)}"
         self._start, self._ticks = time.monotonic(), itertools.count(1)
@@ -100,9 +100,9 @@ class _Installation:
         if preview.packages("REMOVED") or _UNKNOWN.search(preview.text):
             raise self._failure(preview)
         if preview.status:  # perhaps only because another apt is halfway through its work
-            self._output.note(f"apt will install {' '.join(self._packages)}")
+            self._console.note(f"apt will install {' '.join(self._packages)}")
         elif preview.packages("installed"):
-            self._output.note(preview.summary())
+            self._console.note(preview.summary())
         else:
             return  # another build has just had them installed
 
@@ -161,7 +161,7 @@ class _Installation:
                     "Run this again when it has finished."
                 )
             if not attempt:
-                self._output.note(f"waiting for {holder}, which is using apt")
+                self._console.note(f"waiting for {holder}, which is using apt")
             time.sleep(1)
             self._tick("Waiting for apt")
         return answer
@@ -169,7 +169,7 @@ class _Installation:
     def _may_ask(self) -> bool:
         try:
             with open("/dev/tty", "rb"):  # where sudo asks, whatever is redirected
-                return self._output.may_ask
+                return self._console.may_ask
         except OSError:
             return False
 
@@ -181,12 +181,12 @@ class _Installation:
         if not self._needs_password():
             return
         if not self._may_ask():
-            reason = "there is no terminal" if self._output.may_ask else "--no-input is set"
+            reason = "there is no terminal" if self._console.may_ask else "--no-input is set"
             raise InstallError(
                 f"sudo needs a password to run apt, and {reason}. "
                 f"Run this first:\n  sudo apt update && {self._by_hand}"
             )
-        with self._output.paused():
+        with self._console.paused():
             status = subprocess.run(["sudo", "--validate"], stdout=sys.stderr).returncode
         if status:
             raise InstallError(f"sudo refused. Have an administrator run:\n  {self._by_hand}")
@@ -209,12 +209,12 @@ class _Installation:
                 except subprocess.TimeoutExpired:
                     self._tick(doing, *said().strip().splitlines()[-1:])
             answer = _Answer(process.returncode, said())
-        self._output.show_event(Event("detail", printable(f"{' '.join(command)}\n{answer.text}")))
+        self._console.show_event(Event("detail", printable(f"{' '.join(command)}\n{answer.text}")))
         return answer
 
     def _tick(self, doing: str, line: str = "") -> None:
         message = one_line(f"{doing} ({as_clock(time.monotonic() - self._start)}) {line}")
-        self._output.show_event(Event("step", message, seconds=next(self._ticks)))
+        self._console.show_event(Event("step", message, seconds=next(self._ticks)))
 
     def _failure(self, answer: _Answer) -> InstallError:
         wanted = " ".join(self._packages)
