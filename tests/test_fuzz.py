@@ -34,8 +34,8 @@ from wheelhook.devices.image import device_in_image
 from wheelhook.environment.journal import read_journal, settle
 from wheelhook.formats.inputs import read_inputs
 from wheelhook.formats.settings import configured_choices, merge
-from wheelhook.gateway.index.pages import negotiate
-from wheelhook.gateway.installers.arguments import CommandLine
+from wheelhook.gateway.app import negotiate
+from wheelhook.gateway.arguments import CommandLine
 from wheelhook.model.requirements import Requested
 from wheelhook.model.wheel import Shipped
 from wheelhook.planning.dependencies import requirements_of

@@ -1,10 +1,10 @@
 from .api.explain import judge_document as judge_document
 from .api.mirror import Mirror as Mirror
 from .api.mirror import Verified as Verified
-from .api.saved_plan import read_plan as read_plan
 from .api.session import Session as Session
 from .devices.system import Console as Console
 from .devices.system import System as System
+from .formats.saved_plan import read_plan as read_plan
 from .hookspecs import Page as Page
 from .hookspecs import Web as Web
 from .hookspecs import hookimpl as hookimpl

@@ -12,6 +12,7 @@ from wheelhook.model.device import Device
 from wheelhook.model.errors import NoFitError, SourceError
 from wheelhook.model.facts import BOARDS, SYSTEMS, Board, OsRelease
 from wheelhook.model.imports import parse_source
+from wheelhook.model.json_fields import typed
 from wheelhook.model.names import (
     HASH_DIGITS,
     is_debian_package,
@@ -100,4 +101,5 @@ __all__ = [
     "read_binary",
     "repaired_specifiers",
     "split_login",
+    "typed",
 ]

@@ -145,3 +145,11 @@ def test_a_tool_is_listed_upgraded_rolled_back_and_removed(cli, tmp_path):
         assert listed() == (version, ["app"])
     cli("tool", "uninstall", "app")
     assert not venv.exists() and not command.is_symlink()
+
+
+def test_a_lock_is_not_stale_because_of_its_layout(cli):
+    command = ["lock", "app[x]", *OFFLINE, "--device", ZERO, "--device", PI5]
+    before = Path("pylock.toml").read_bytes()
+    cli(*command, "--check")
+    assert cli(*command, "--json").json["changed"] is False
+    assert Path("pylock.toml").read_bytes() == before

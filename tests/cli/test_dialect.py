@@ -12,7 +12,7 @@ import pytest
 from command_line import parse
 from support import PI5, attempt, installed, make_venv, run, site_of, write
 
-from wheelhook.gateway.installers.arguments import CommandLine
+from wheelhook.gateway.arguments import CommandLine
 from wheelhook.testing import build_sdist
 
 OPTION = re.compile(r"(?m)^ +(?:(-\w), )?(--[\w-]+)(?:\.\.\.)?(?:, --[\w-]+)*( <[^>]+>)?(?:  |$)")

@@ -10,7 +10,7 @@ import requests
 from support import BIN, PI4, PI5, V6, V7, ZERO, downloads, elf, run, snapshot, write
 from werkzeug import Response
 
-from wheelhook.gateway.index.server import Server, listen
+from wheelhook.gateway.server import Server, listen
 
 JSON = {"Accept": "application/vnd.pypi.simple.v1+json"}
 

@@ -10,7 +10,7 @@ import pytest
 from support import MANY_64, attempt, elf, installed, make_venv, run, write
 from werkzeug import Response
 
-from wheelhook.gateway.installers.arguments import CommandLine
+from wheelhook.gateway.arguments import CommandLine
 from wheelhook.testing import build_wheel
 
 pytestmark = pytest.mark.usefixtures("indexes")

@@ -170,7 +170,7 @@ def secure(make_index):
 
 def test_an_unknown_authority_needs_cert_or_trusted_host(make_session, secure, recwarn):
     index = secure()
-    with pytest.raises(SourceError, match="name it with --cert"):
+    with pytest.raises(SourceError, match="name it with `cert`"):
         make_session(index_url=index.simple).explain("lib")
     assert make_session(index_url=index.simple, cert=Path("ca.pem")).explain("lib").chosen
     assert make_session(index_url=index.simple, trusted_host=["127.0.0.1"]).explain("lib").chosen
@@ -237,7 +237,7 @@ def test_offline_works_from_the_cache_and_says_what_it_lacks(make_session, pypi,
     make_session().install("app")
     pypi.requests.clear()
     make_session(offline=True, target="again").install("app")
-    with pytest.raises(SourceError, match="--offline"):
+    with pytest.raises(SourceError, match="`offline`"):
         make_session(offline=True).install("other")
     assert (installed("again").keys(), pypi.requests) == ({"app", "lib"}, [])
 

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import html
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote
 
 from wheelhook.api.download import copy_wheel
 from wheelhook.api.lock import plan_each
 from wheelhook.devices.probe import cache_tag_of
 from wheelhook.environment.bytecode import BytecodeSupply
-from wheelhook.formats.earlier_lock import EarlierLock
+from wheelhook.formats.index_page import static_index
 from wheelhook.formats.inputs import LOCK_NAME
-from wheelhook.formats.lock_text import merge_plans, pylock_text, requirements_text
+from wheelhook.formats.lock_text import EarlierLock, merge_plans, pylock_text, requirements_text
 from wheelhook.formats.pylock import Lock
 from wheelhook.formats.requirements_file import Inputs
 from wheelhook.model.containers import grouped_by
@@ -67,7 +65,7 @@ def bundle(
     entries, devices = merge_plans(plans, operation.reporter), [plan.device for plan in plans]
     apt = apt_needs(package for plan in plans for package in plan.packages)
     texts = {
-        **_index_pages(list(files.values())),
+        **static_index(files.values()),
         "apt.txt": "".join(f"{name}\n" for name in apt),
         "requirements.txt": requirements_text(
             entries, devices, ["--find-links ."], (), operation.system_of
@@ -80,7 +78,7 @@ def bundle(
         _remove_unused(
             earlier.pylock, folder, {*files, *texts, *(archive.path for archive in shipped)}
         )
-    changed = texts[LOCK_NAME] != earlier.text
+    changed = earlier.differs_from(texts[LOCK_NAME])
     return LockResult(folder / LOCK_NAME, tuple(plans), changed, operation.reporter.warnings)
 
 
@@ -147,34 +145,6 @@ def _moved(outcome: Outcome, files: dict[str, DistFile]) -> Plan:
             for package in plan.packages
         ),
     )
-
-
-def _index_pages(files: Sequence[DistFile]) -> dict[str, str]:
-    def page(title: str, links: Sequence[str]) -> str:
-        head = f'<meta name="pypi:repository-version" content="1.0"><title>{title}</title>'
-        return "\n".join(
-            ["<!DOCTYPE html>", f"<html><head>{head}</head><body>", *links, "</body></html>", ""]
-        )
-
-    links: dict[str, list[str]] = {}
-    for file in sorted(files, key=lambda file: (file.name, file.filename)):
-        python = (
-            f' data-requires-python="{html.escape(file.requires_python)}"'
-            if file.requires_python
-            else ""
-        )
-        address = f"../../{quote(file.filename)}#sha256={file.sha256}"
-        link = f'<a href="{address}"{python}>{file.filename}</a><br>'
-        links.setdefault(file.name, []).append(link)
-    pages = {
-        f"simple/{name}/index.html": page(f"Links for {name}", own) for name, own in links.items()
-    }
-    return {
-        **pages,
-        "simple/index.html": page(
-            "Projects", [f'<a href="{name}/">{name}</a><br>' for name in links]
-        ),
-    }
 
 
 def write_bytecode(

@@ -8,9 +8,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wheelhook.formats.earlier_lock import EarlierLock
 from wheelhook.formats.inputs import is_toml
 from wheelhook.formats.lock_text import (
+    EarlierLock,
     Locked,
     amended_text,
     merge_plans,
@@ -18,7 +18,7 @@ from wheelhook.formats.lock_text import (
     requirements_text,
     source_options,
 )
-from wheelhook.formats.pylock import Entry, Lock
+from wheelhook.formats.pylock import Entry, Lock, locked_device
 from wheelhook.formats.requirements_file import Inputs
 from wheelhook.model.containers import grouped_by
 from wheelhook.model.device import Device
@@ -32,7 +32,7 @@ from wheelhook.model.urls import split_login
 from wheelhook.model.verdict import Verdict
 from wheelhook.planning.finder import Finder
 from wheelhook.planning.goal import Goal, Settled, preferences_of
-from wheelhook.planning.locked import completing_goal, locked_device
+from wheelhook.planning.locked import completing_goal
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.outcome import Outcome
 from wheelhook.planning.planner import finder_for, plan
@@ -60,7 +60,7 @@ def lock(
     earlier = EarlierLock(output, upgrade)
     plans = [outcome.plan for outcome in plan_each(operation, asked, devices, earlier)]
     text = _text(operation, asked, plans, earlier)
-    changed = text != earlier.text
+    changed = earlier.differs_from(text)
     if changed and not check:
         replace_file(output, text.encode())
     return LockResult(output, tuple(plans), changed, operation.reporter.warnings)

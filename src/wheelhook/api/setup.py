@@ -154,7 +154,8 @@ class Setup:
         is_required = self.settings.require_hashes
         is_required |= any(choice.key == "require_hashes" for choice in in_files)
         if lock:
-            from wheelhook.planning.locked import entries_for, pins_of
+            from wheelhook.formats.pylock import entries_for
+            from wheelhook.planning.locked import pins_of
 
             pins = pins_of(entries_for(lock, device))
         else:

@@ -16,7 +16,7 @@ from wheelhook.model.errors import InputError
 if TYPE_CHECKING:
     from wheelhook.api.session import Session
     from wheelhook.cli.output import Output
-    from wheelhook.gateway.installers.enabling import EditedFile
+    from wheelhook.gateway.enabling import EditedFile
 
 _user = click.option(
     "--user", is_flag=True, help="Your own configuration, even when there is a venv."
@@ -38,7 +38,7 @@ def enable(url: str, user: bool, **given: Any) -> None:
       wheelhook enable
       wheelhook enable http://fleet.lan:8314 --device pi-zero:bookworm --user
     """
-    from wheelhook.gateway.installers import enabling
+    from wheelhook.gateway import enabling
 
     with options.session(given) as (session, output):
         index = _index_url(url, session)
@@ -63,7 +63,7 @@ def disable(user: bool, **given: Any) -> None:
     Example:
       wheelhook disable --user
     """
-    from wheelhook.gateway.installers import enabling
+    from wheelhook.gateway import enabling
 
     with options.session(given) as (_, output):
         changes = enabling.disable(_venv(given["python"], user))

@@ -13,7 +13,7 @@ import click
 from wheelhook.cli import options
 from wheelhook.cli.output import Output
 from wheelhook.cli.suggestion import as_wrapped_command
-from wheelhook.gateway.installers.command import WrappedCommand
+from wheelhook.gateway.command import WrappedCommand
 from wheelhook.model.errors import BlockedError, WheelhookError
 from wheelhook.store.disk import disk_errors, temporary_folder
 
@@ -66,8 +66,7 @@ def _wrap(words: Sequence[str], given: dict[str, Any]) -> int:
 
 def _run(command: WrappedCommand, given: dict[str, Any]) -> int:
     from wheelhook.api.session import Session
-    from wheelhook.gateway.installers.process import run_program
-    from wheelhook.gateway.installers.wrapper import run_wrapped
+    from wheelhook.gateway.wrapper import run_program, run_wrapped
 
     own = {key: value for key, value in given.items() if value}
     destination: dict[str, Any] = {"python": command.python(), "target": command.target()}

@@ -37,8 +37,7 @@ def serve(host: str, port: int, **given: Any) -> None:
       wheelhook serve --host 0.0.0.0
       pip install -i http://SERVER:8314/pi-zero:bookworm/simple/ --trusted-host SERVER numpy
     """
-    from wheelhook.gateway.index.fleet import fleet_gateway
-    from wheelhook.gateway.index.server import Server, allow_more_files, listen
+    from wheelhook.gateway.server import Server, allow_more_files, fleet_gateway, listen
 
     with options.session(given) as (session, output):
         session.recover()

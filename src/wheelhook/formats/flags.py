@@ -21,13 +21,18 @@ _FLAGS = {
     "upgrade": "--upgrade-package",
     "extras": "--extra",
     "groups": "--group",
+    "files": "-r",
+    "editables": "-e",
+    "constraints": "-c",
     "install_apt": "--apt",
     "Session.make_venv()": "--venv",
 }
 #: The verbs whose command is not their name.
 _COMMANDS = {"fix": "check --fix", "prune_cache": "cache clean", "known_devices": "device --list"}
 _KEYWORD = re.compile(r'`(?P<name>[a-z_]+|Session\.make_venv\(\))(?:="(?P<value>[^"`]*)")?`')
-_VERB = re.compile(r'`Session\.(?P<name>[a-z_]+)\((?:"(?P<value>[^"`]*)")?\)`')
+_VERB = re.compile(
+    r'`Session\.(?P<name>[a-z_]+)\((?:"(?P<value>[^"`]*)"|(?P<upgrade>upgrade=True))?\)`'
+)
 
 
 def with_flags(message: str) -> str:
@@ -50,4 +55,5 @@ def _as_flag(found: re.Match[str]) -> str:
 
 def _as_command(found: re.Match[str]) -> str:
     words = ["wheelhook", _COMMANDS.get(found["name"], found["name"]), found["value"]]
+    words += ["-U"] if found["upgrade"] else []
     return f"`{' '.join(filter(None, words))}`"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wheelhook.formats.pyproject import Pyproject, add_script
 from wheelhook.formats.requirements_file import (
     Inputs,
     RequirementsReader,
@@ -32,7 +33,7 @@ def is_toml(location: str | os.PathLike[str]) -> bool:
 
 def read_inputs(
     asked: Requirements,
-    standing_constraints: Iterable[str],
+    configured_constraints: Iterable[str],
     read_url: Callable[[str], str],
     *,
     strict: bool = True,
@@ -49,11 +50,9 @@ def read_inputs(
             location = os.path.join(location, LOCK_NAME)
         if location == "-":
             reader.read("/dev/stdin")
-        elif not is_web(location) and (lock := _read_tools_lock(Path(location))):
+        elif not is_web(location) and (lock := _read_uv_or_poetry_lock(Path(location))):
             locks.append(lock)
         elif not is_web(location) and _is_script(Path(location)):
-            from wheelhook.formats.pyproject import add_script
-
             add_script(Path(location), inputs)
         elif not is_toml(location):
             reader.read(included_location(location, ""))
@@ -73,16 +72,14 @@ def read_inputs(
 
     if asked.extras and not has_project:
         raise InputError(
-            "--extra picks from a project: add -r pyproject.toml, or write NAME[EXTRA]."
+            '`extras` picks from a project: add `files="pyproject.toml"`, or write NAME[EXTRA].'
         )
     project = next(filter(is_toml, asked.files), "pyproject.toml")
     for group in asked.groups:
-        from wheelhook.formats.pyproject import Pyproject
-
         named, _, name = group.rpartition(":")
         path = Path(named or project)
         Pyproject(read_text(path), path, inputs).add_group(name)
-    for location in [*standing_constraints, *map(str, asked.constraints)]:
+    for location in [*configured_constraints, *map(str, asked.constraints)]:
         reader.read(included_location(location, ""), constraints=True)
     return inputs, None
 
@@ -94,7 +91,7 @@ def _is_script(path: Path) -> bool:
     return "# /// script" in read_text(path).splitlines()
 
 
-def _read_tools_lock(path: Path) -> Lock | None:
+def _read_uv_or_poetry_lock(path: Path) -> Lock | None:
     """The lock at `path`, if it is uv's or Poetry's own. Rye's *.lock is a requirements file."""
     name = path.name.lower()
     if ".lock" not in name or not path.is_file():
@@ -104,7 +101,7 @@ def _read_tools_lock(path: Path) -> Lock | None:
     if not has_tables and name not in ("uv.lock", "poetry.lock"):
         return None
     if re.search(r"(?m)^\s*(python-versions|content-hash)\s*=", text) or name == "poetry.lock":
-        from wheelhook.formats.poetry_lock import parse_poetry_lock
+        from wheelhook.formats.poetry import parse_poetry_lock
 
         return parse_poetry_lock(text, path)
     from wheelhook.formats.uv_lock import parse_uv_lock
@@ -124,7 +121,5 @@ def _read_toml(location: str, extras: Iterable[str], inputs: Inputs) -> Lock | N
         from wheelhook.formats.pylock import parse_lock
 
         return parse_lock(text, path)
-    from wheelhook.formats.pyproject import Pyproject
-
     Pyproject(text, path, inputs).add_dependencies(extras)
     return None

@@ -1,4 +1,4 @@
-"""Merges the devices' plans into lock entries, and writes a pylock.toml or hashed requirements."""
+"""Writes a pylock.toml or hashed requirements, and reads the lock that it will replace."""
 
 from __future__ import annotations
 
@@ -6,18 +6,23 @@ import itertools
 import json
 import os
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomli_w
+from packaging import pylock
 from packaging.direct_url import DirectUrl
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from wheelhook.devices.boards import board_in_name
 from wheelhook.devices.system import System
-from wheelhook.formats.pylock import FORMAT
-from wheelhook.formats.requirements_file import COMMENT, logical_lines
+from wheelhook.formats.inputs import is_toml
+from wheelhook.formats.pylock import FORMAT, Lock, parse_lock
+from wheelhook.formats.requirements_file import COMMENT, Inputs, RequirementsReader, logical_lines
 from wheelhook.model.containers import grouped_by
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
@@ -29,6 +34,7 @@ from wheelhook.model.requirements import Requirement, by_project
 from wheelhook.model.settings import Settings
 from wheelhook.model.urls import PYPI, index_above, index_name, is_local, local_path
 from wheelhook.model.wheel import BYTECODE_FORMAT, Shipped
+from wheelhook.store.text import read_text
 
 
 class Locked(NamedTuple):
@@ -47,7 +53,7 @@ class Locked(NamedTuple):
 
 
 def merge_plans(plans: Sequence[Plan], reporter: Reporter) -> list[Locked]:
-    """One entry for each version that any device gets. Warns of devices that markers confuse."""
+    """One entry for each version that any device gets. Warns if markers can't tell them apart."""
     groups: dict[tuple[str, object, str], dict[str, Package]] = {}
     for plan in plans:
         for package in plan.packages:
@@ -61,10 +67,10 @@ def merge_plans(plans: Sequence[Plan], reporter: Reporter) -> list[Locked]:
         others = [device for device in devices if device.name not in packages]
         clauses = set()
         for device in users:
-            clause, twins = _clause(device, others)
+            clause, lookalikes = _clause(device, others)
             clauses.add(clause)
-            for twin in twins:
-                pair = tuple(sorted([device.name, twin.name]))
+            for other in lookalikes:
+                pair = tuple(sorted([device.name, other.name]))
                 confused.setdefault(pair, set()).add(name)
         marker = _either(sorted(clauses)) if others else ""
         entries.append(Locked(packages, marker))
@@ -73,7 +79,7 @@ def merge_plans(plans: Sequence[Plan], reporter: Reporter) -> list[Locked]:
             "lock",
             f"markers can't tell {' from '.join(pair)}, and they differ in "
             f"{', '.join(sorted(names))}: pip and uv need a lock for each. "
-            "`wheelhook sync` tells them apart in a pylock.toml",
+            "`Session.sync()` tells them apart in a pylock.toml",
         )
     return entries
 
@@ -97,21 +103,21 @@ def _distinguishing_key(device: Device, other: Device) -> str | None:
 
 
 def _clause(device: Device, others: Sequence[Device]) -> tuple[str, list[Device]]:
-    """A marker that holds on `device` and on none of `others`, but for those returned."""
+    """A marker that holds on `device` and not on `others`, and those that it can't rule out."""
     keys = set()
-    twins = []
+    lookalikes = []
     for other in others:
         key = _distinguishing_key(device, other)
         if key is None:
-            twins.append(other)
+            lookalikes.append(other)
         keys.add(key or "platform_machine")
     terms = [f'{key} == "{device.markers[key]}"' for key in sorted(keys - {"platform_machine"})]
     if "platform_machine" in keys:
-        twins_machines = {twin.machine for twin in twins} - {device.machine}
-        machines = _reported_machines(device) - twins_machines
+        their_machines = {other.machine for other in lookalikes} - {device.machine}
+        machines = _reported_machines(device) - their_machines
         either = " or ".join(f'platform_machine == "{machine}"' for machine in sorted(machines))
         terms.insert(0, f"({either})" if terms and len(machines) > 1 else either)
-    return " and ".join(terms), twins
+    return " and ".join(terms), lookalikes
 
 
 def _either(clauses: list[str]) -> str:
@@ -126,21 +132,29 @@ def pylock_text(
     folder: Path,
     bytecode: Sequence[Shipped] = (),
 ) -> str:
-    """A whole lock. `folder` is where it will be kept: local paths are relative to it."""
-    head: dict[str, Any] = {"lock-version": "1.0", "created-by": "wheelhook"}
-    if not entries:
-        head["packages"] = []
+    """The text of a pylock.toml. Local paths are relative to `folder`, where it will be kept."""
     apt = apt_needs(package for entry in entries for package in entry.packages.values())
-    tool = {"format": FORMAT, "apt": apt, "devices": list(map(_device, devices))}
     by_wheel = grouped_by(lambda shipped: shipped.wheel, bytecode)
-    packages = [_package_text(_package(entry, folder, by_wheel)) for entry in entries]
-    return "\n".join([tomli_w.dumps(head), *packages, tomli_w.dumps({"tool": {"wheelhook": tool}})])
+    lock = pylock.Pylock(
+        lock_version=Version("1.0"),
+        created_by="wheelhook",
+        packages=[_package(entry, folder, by_wheel) for entry in entries],
+        tool={"wheelhook": {"format": FORMAT, "apt": apt, "devices": list(map(_device, devices))}},
+    )
+    try:
+        lock.validate()
+    except pylock.PylockValidationError as error:  # such as an sdist that is a .tar.bz2
+        raise InputError(
+            f"a pylock.toml can't hold these files: {error.message}. "
+            "Lock to a requirements.txt instead."
+        ) from None
+    return tomli_w.dumps(lock.to_dict())
 
 
 def _device(device: Device) -> dict[str, Any]:
     facts = device.to_json()
     del facts["kernel"]  # it changes with every update, and chooses no wheel
-    # A lock must not go stale when a device gains a fact, so it has none that the name implies.
+    # Leave out what the name implies, so that a newer wheelhook with more facts writes the same.
     if device.board in BOARDS:
         del facts["board"]
     if device.page_size == implied_page_size(device):
@@ -153,38 +167,41 @@ def implied_page_size(device: Device) -> int:
     return replace(device, kernel="", board=board_in_name(device.name), page_size=0).page_size
 
 
-def _package_text(package: dict[str, Any]) -> str:
-    # Rendered as a table and then marked as an item, so that a short entry is never inline.
-    return tomli_w.dumps({"packages": package}).replace("[packages]", "[[packages]]", 1)
-
-
-def _package(entry: Locked, folder: Path, bytecode: dict[str, list[Shipped]]) -> dict[str, Any]:
+def _package(entry: Locked, folder: Path, bytecode: dict[str, list[Shipped]]) -> pylock.Package:
     first = entry.first
     direct = DirectUrl.from_dict(first.direct_url) if first.direct_url else None
-    table: dict[str, Any] = {"name": first.name}
-    if not direct or direct.archive_info:  # source that can change has no fixed version
-        table["version"] = str(first.version)
-    if entry.marker:
-        table["marker"] = entry.marker
-    tool: dict[str, Any] = {
-        "devices": {name: package.file.filename for name, package in entry.packages.items()}
-    }
-    if direct:
-        table |= _direct(direct, folder)
-    else:
-        own = [package.file for package in entry.packages.values()]
-        has_sdist = not all(file.is_wheel for file in own)
-        others = [file for file in entry.other_files if file.is_wheel or not has_sdist]
-        by_name = {file.filename: file for file in [*others, *own]}
-        files = [by_name[filename] for filename in sorted(by_name)]
-        table |= _listed(files, folder)
-        tool["sources"] = {
+    files = [] if direct else _files_of(entry)
+    chosen = {device: package.file.filename for device, package in entry.packages.items()}
+    archives = [item for name in sorted(set(chosen.values())) for item in bytecode.get(name, ())]
+    tool = {
+        "devices": chosen,
+        "sources": {
             file.filename: "local" if file.source.startswith("/") else file.source for file in files
-        }
-    tool["apt"] = {name: package.apt for name, package in entry.packages.items() if package.apt}
-    filenames = sorted(bytecode.keys() & tool["devices"].values())
-    tool["bytecode"] = [_bytecode(item, folder) for name in filenames for item in bytecode[name]]
-    return {**table, "tool": {"wheelhook": {key: value for key, value in tool.items() if value}}}
+        },
+        "apt": {device: package.apt for device, package in entry.packages.items() if package.apt},
+        "bytecode": [_bytecode(archive, folder) for archive in archives],
+    }
+    wheels = [pylock.PackageWheel(**_file(file, folder)) for file in files if file.is_wheel]
+    sdists = [pylock.PackageSdist(**_file(file, folder)) for file in files if not file.is_wheel]
+    package = pylock.Package(
+        name=canonicalize_name(first.name),
+        # A folder or a repository can change, so it has no fixed version.
+        version=None if direct and not direct.archive_info else first.version,
+        marker=Marker(entry.marker) if entry.marker else None,
+        wheels=wheels or None,
+        sdist=sdists[-1] if sdists else None,
+        tool={"wheelhook": {key: value for key, value in tool.items() if value}},
+    )
+    return _from_direct_url(package, direct, folder) if direct else package
+
+
+def _files_of(entry: Locked) -> list[DistFile]:
+    """The devices' files and those for other machines, by name. There can be only one sdist."""
+    own = [package.file for package in entry.packages.values()]
+    has_sdist = not all(file.is_wheel for file in own)
+    others = [file for file in entry.other_files if file.is_wheel or not has_sdist]
+    by_name = {file.filename: file for file in [*others, *own]}
+    return [by_name[filename] for filename in sorted(by_name)]
 
 
 def _bytecode(shipped: Shipped, folder: Path) -> dict[str, Any]:
@@ -192,39 +209,39 @@ def _bytecode(shipped: Shipped, folder: Path) -> dict[str, Any]:
     return {"format": BYTECODE_FORMAT, **shipped._asdict(), "path": path}
 
 
-def _direct(direct: DirectUrl, folder: Path) -> dict[str, Any]:
-    table: dict[str, Any] = _location(direct.url, folder)
+def _from_direct_url(package: pylock.Package, direct: DirectUrl, folder: Path) -> pylock.Package:
+    """The package, with the repository, the folder or the archive that it comes from."""
     if vcs := direct.vcs_info:
-        kind, table = "vcs", {"type": vcs.vcs, "url": direct.url}
-        table |= {"requested-revision": vcs.requested_revision, "commit-id": vcs.commit_id}
-    elif direct.dir_info:
-        kind = "directory"
-        table["editable"] = direct.dir_info.editable
-    else:
-        assert direct.archive_info
-        kind = "archive"
-        table["hashes"] = direct.archive_info.hashes
-    table["subdirectory"] = direct.subdirectory
-    return {kind: {key: value for key, value in table.items() if value is not None}}
-
-
-def _listed(files: Sequence[DistFile], folder: Path) -> dict[str, Any]:
-    wheels = [_file(file, folder) for file in files if file.is_wheel]
-    tables: dict[str, Any] = {"wheels": wheels} if wheels else {}
-    for file in files:
-        if not file.is_wheel:
-            tables["sdist"] = _file(file, folder)
-    return tables
+        repository = pylock.PackageVcs(
+            type=vcs.vcs,
+            url=direct.url,
+            requested_revision=vcs.requested_revision,
+            commit_id=vcs.commit_id,
+            subdirectory=direct.subdirectory,
+        )
+        return replace(package, vcs=repository)
+    place = {**_location(direct.url, folder), "subdirectory": direct.subdirectory}
+    if direct.dir_info:
+        directory = pylock.PackageDirectory(**place, editable=direct.dir_info.editable)
+        return replace(package, directory=directory)
+    assert direct.archive_info and direct.archive_info.hashes
+    return replace(
+        package, archive=pylock.PackageArchive(**place, hashes=direct.archive_info.hashes)
+    )
 
 
 def _file(file: DistFile, folder: Path) -> dict[str, Any]:
-    table: dict[str, Any] = {"name": file.filename, **_location(file.url, folder)}
-    if file.size is not None:
-        table["size"] = file.size
-    return {**table, "hashes": {"sha256": file.sha256}}
+    """The fields that a wheel and an sdist share."""
+    hashes = {"sha256": file.sha256}
+    return {
+        "name": file.filename,
+        **_location(file.url, folder),
+        "size": file.size,
+        "hashes": hashes,
+    }
 
 
-def _location(url: str, folder: Path) -> dict[str, str]:
+def _location(url: str, folder: Path) -> dict[str, Any]:
     return {"path": os.path.relpath(local_path(url), folder)} if is_local(url) else {"url": url}
 
 
@@ -240,7 +257,7 @@ def requirements_text(
     earlier: Sequence[Requirement],
     system_of: Callable[[Device], System],
 ) -> str:
-    """A whole file. The hashes that `earlier` pinned for the same version stay."""
+    """The text of a hashed requirements file. It keeps `earlier`'s hashes for the same versions."""
     lines = [HEADER + ", ".join(device.name for device in devices)]
     for alike in grouped_by(lambda device: system_of(device).name, devices).values():
         packages = (entry.packages.get(device.name) for entry in entries for device in alike)
@@ -358,3 +375,86 @@ def _requirement(entry: Locked, hashes: set[str]) -> str:
 
 def _hash_lines(hashes: Iterable[str]) -> str:
     return "".join(f" \\\n    --hash={pin}" for pin in sorted(hashes))
+
+
+class EarlierLock:
+    """What a lock's path holds now, if anything. A file that is no lock is refused.
+
+    Its pins are kept, unless `upgrade` is True or names them.
+    """
+
+    def __init__(self, path: Path, upgrade: bool | Collection[str]) -> None:
+        self.path, self._upgrade = path, upgrade
+        self.text = read_text(path) if path.exists() else None
+        self.pylock: Lock | None = None
+        #: The lines of a requirements file whose pins are kept.
+        self.standing_lines: list[Requirement] = []
+        if self.text and is_toml(path):
+            if "lock-version" not in self.text:
+                raise InputError(
+                    f"{path} is not a lock, and would be overwritten. Name another output."
+                )
+            self.pylock = parse_lock(self.text, path)
+        elif self.text:
+            lines = _pinned_lines(self.text, path)
+            self.standing_lines = [line for line in lines if self._is_kept(line.name)]
+        entries = self.pylock.entries if self.pylock else ()
+        self._entries = grouped_by(lambda entry: entry.requirement.name, entries)
+        files = [file for entry in entries for file in entry.files]
+        self._files = {(file.filename, file.source): file for file in files}
+
+    def differs_from(self, text: str) -> bool:
+        """Whether `text` says something else. In a pylock.toml, layout doesn't count."""
+        if self.pylock and text != self.text:
+            return parse_lock(text, self.path).document != self.pylock.document
+        return text != self.text
+
+    def pins(self, device: Device, locked: Device | None) -> list[Requirement]:
+        """The pins to keep for a device. `locked` is the lock's own device that it matches.
+
+        A device that is new to the lock starts from the versions that all the others share.
+        """
+        if not self.pylock:
+            return [line for line in self.standing_lines if line.applies(device)]
+        return [
+            entry.requirement
+            for entry in self.pylock.entries
+            if self._is_kept(entry.requirement.name)
+            and (locked.name in entry.devices if locked else entry.requirement.marker is None)
+        ]
+
+    def apt_of(self, name: str, locked: Device | None) -> Collection[str]:
+        """The system packages that it names for a project. A requirements file has one list."""
+        if not (self.pylock and locked):
+            lines = [line for line in (self.text or "").split("\n") if line.startswith(APT_LINE)]
+            return " ".join(lines).split()  # the words of the commands do no harm
+        own = self._entries.get(name, ())
+        return [package for entry in own for package in entry.apt.get(locked.name, ())]
+
+    def as_recorded(self, device: Device) -> Device:
+        """The device to write down: without a page size, if the lock has it without one."""
+        for recorded in self.pylock.devices if self.pylock else ():
+            is_same = recorded == replace(device, kernel="")
+            if is_same and recorded.page_size == implied_page_size(recorded):
+                return recorded
+        return device
+
+    def namesake_of(self, file: DistFile) -> DistFile | None:
+        """The file of the same name and source, if the lock has one and its pin is kept."""
+        return self._files.get((file.filename, file.source)) if self._is_kept(file.name) else None
+
+    def _is_kept(self, name: str) -> bool:
+        if isinstance(self._upgrade, bool):
+            return not self._upgrade
+        return name not in self._upgrade
+
+
+def _pinned_lines(text: str, path: Path) -> list[Requirement]:
+    inputs = Inputs()
+    RequirementsReader(inputs, lambda url: "", strict=False).parse(text, str(path))
+    is_all_pinned = all(line.is_pinned or line.url for line in inputs.requirements)
+    if not (text.startswith(HEADER) or is_all_pinned):
+        raise InputError(
+            f"{path} holds unpinned requirements, which would be lost. Name another output."
+        )
+    return inputs.requirements

@@ -1,23 +1,27 @@
-"""Reads PEP 751 locks: ours, pip's and uv's."""
+"""What a lock holds, how a pylock.toml (PEP 751) is read, and which entries a device takes."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from urllib.parse import urljoin
 
-from packaging.markers import Marker
+from packaging import pylock
+from packaging.markers import Environment
 from packaging.specifiers import SpecifierSet
+from packaging.utils import parse_wheel_filename
 
 from wheelhook.devices.boards import device_from_json
 from wheelhook.formats.requirements_file import strong_hashes
 from wheelhook.model.device import Device
-from wheelhook.model.errors import InputError
+from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import is_sha256
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement, check_numbers
@@ -25,16 +29,14 @@ from wheelhook.model.urls import file_url, index_name, split_login
 from wheelhook.model.wheel import BYTECODE_FORMAT, Shipped
 from wheelhook.store.text import locate, parse_toml, table
 
-if TYPE_CHECKING:
-    from packaging import pylock
-
 FORMAT = 1
 
 
 class Entry(NamedTuple):
     """One `[[packages]]` table: either `files`, or a path or URL in `requirement`.
 
-    By a device's name, `devices` gives the file chosen for it, and `apt` what that file needs.
+    `devices` maps a device's name to the file chosen for it, and `apt` to the system packages that
+    this file needs.
     """
 
     requirement: Requirement
@@ -43,7 +45,7 @@ class Entry(NamedTuple):
     apt: Mapping[str, tuple[str, ...]] = MappingProxyType({})
     #: The index that it was locked from, if the lock says.
     index_url: str = ""
-    #: The names of its files, where the lock has no more than those.
+    #: The names of its files, if the lock gives no addresses.
     bare_filenames: tuple[str, ...] = ()
     bytecode: tuple[Shipped, ...] = ()
 
@@ -55,15 +57,15 @@ class Entry(NamedTuple):
 class Lock(NamedTuple):
     """A parsed lock. `devices` is empty unless wheelhook wrote it.
 
-    uv's and Poetry's own locks are graphs, and `walk` gives the entries for a device, some extras
-    and some groups. `chosen_extras` and `chosen_groups` are what the user asked of it.
+    A pylock.toml has a `document`. uv's and Poetry's own locks have `walk` instead, which follows
+    their dependencies for a device, some extras and some groups. `chosen_extras` and
+    `chosen_groups` are those that the user asked for.
     """
 
     path: Path
     entries: tuple[Entry, ...]
     devices: tuple[Device, ...] = ()
-    requires_python: SpecifierSet | None = None
-    environments: tuple[Marker, ...] = ()
+    document: pylock.Pylock | None = None
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     default_groups: tuple[str, ...] = ()
@@ -74,8 +76,6 @@ class Lock(NamedTuple):
 
 def parse_lock(text: str, path: Path) -> Lock:
     """Parse and validate the lock at `path`. Raises an InputError that gives the line."""
-    from packaging import pylock
-
     data = parse_toml(text, str(path))
     tool = table(data, "tool", "wheelhook")
     version = tool.get("format")
@@ -97,8 +97,7 @@ def parse_lock(text: str, path: Path) -> Lock:
         path,
         entries,
         devices,
-        lock.requires_python,
-        tuple(lock.environments or ()),
+        lock,
         tuple(lock.extras or ()),
         tuple(lock.dependency_groups or ()),
         tuple(lock.default_groups or ()),
@@ -140,22 +139,22 @@ def _entry(package: pylock.Package, path: Path, origin: str) -> Entry:
         requirement = requirement._replace(hashes=hashes)
     devices = {name: str(filename) for name, filename in table(tool, "devices").items()}
     apt = {name: tuple(map(str, packages)) for name, packages in table(tool, "apt").items()}
-    bytecode = tuple(_shipped(tool.get("bytecode", []), path))
+    bytecode = tuple(_bytecode_archives(tool.get("bytecode", []), path))
     return Entry(requirement, tuple(files), devices, apt, package.index or "", bytecode=bytecode)
 
 
-def _shipped(listed: Any, lock: Path) -> Iterator[Shipped]:
+def _bytecode_archives(listed: Any, lock: Path) -> Iterator[Shipped]:
     for item in listed:
         if item.get("format") != BYTECODE_FORMAT:
-            continue  # it only saves time, so a later kind can be done without
+            continue  # bytecode only saves time, so a newer format is ignored
         shipped = Shipped(*(item.get(key) for key in Shipped._fields))
-        is_sound = (
+        is_valid = (
             isinstance(shipped.wheel, str)
             and re.fullmatch(r"bytecode/[\w.!+-]+\.zip", shipped.path)
             and is_sha256(shipped.sha256)
             and re.fullmatch(r"[\w-]+ [0-9a-f]{8}", f"{shipped.tag} {shipped.magic}")
         )
-        if not is_sound:
+        if not is_valid:
             raise ValueError(f"the entry for the bytecode of {shipped.wheel} is malformed")
         yield shipped._replace(path=os.path.abspath(lock.parent / shipped.path))
 
@@ -206,3 +205,110 @@ def _hashes(item: Any) -> frozenset[str]:
 
 def sha256_among(hashes: Collection[str]) -> str | None:
     return next((pin.removeprefix("sha256:") for pin in hashes if pin.startswith("sha256:")), None)
+
+
+def locked_device(lock: Lock, device: Device) -> Device | None:
+    """The lock's device whose files this one takes: the same name, else the nearest that fits."""
+    level = device.arm_level or 0
+    fitting = [
+        locked
+        for locked in lock.devices
+        if device.runs_wheels_of(locked) and (locked.arm_level or 0) <= level
+    ]
+
+    def nearness(locked: Device) -> tuple[object, ...]:
+        return (
+            locked.name == device.name,
+            locked.page_size >= device.page_size,
+            locked.arm_level or 0,
+            locked.page_size == device.page_size,
+            locked.libc_version,
+            locked.python == device.python,
+        )
+
+    return max(fitting, key=nearness, default=None)
+
+
+def entries_for(lock: Lock, device: Device) -> list[Entry]:
+    """The entries that apply to the device.
+
+    Markers can't tell a Pi 5 from a Pi 4, so a lock that lists this device has the answer itself.
+    """
+    extras, groups = lock.chosen_extras, lock.chosen_groups
+    _check_known(lock, "extra", extras, [*lock.extras, ":all:"])
+    _check_known(lock, "group", groups, [*lock.groups, *lock.default_groups])
+    if own := locked_device(lock, device):
+        return [_narrowed(entry, own.name) for entry in lock.entries if own.name in entry.devices]
+
+    extras = lock.extras if ":all:" in extras else extras
+    if not lock.walk:
+        return _selected(lock, device, extras, [*lock.default_groups, *groups])
+    chosen: dict[str, Entry] = {}
+    for entry in lock.walk(device, extras, groups):
+        line = entry.requirement
+        if chosen.setdefault(line.name, entry) is not entry:
+            raise InputError(
+                f"{line.origin}: {line.name} is locked twice for {device}. "
+                "Lock again with this `device`."
+            )
+    return list(chosen.values())
+
+
+def _selected(
+    lock: Lock, device: Device, extras: Collection[str], groups: Collection[str]
+) -> list[Entry]:
+    """The entries of a pylock.toml that PEP 751 selects for the device."""
+    assert lock.document
+    packages = lock.document.packages
+    # `select` would also pick one wheel by its tags, or fail. Plugins choose among the files here,
+    # so it is told that every tag fits.
+    wheels = [wheel for package in packages for wheel in package.wheels or ()]
+    tags = {tag for wheel in wheels for tag in parse_wheel_filename(wheel.filename)[3]}
+    try:
+        selection = lock.document.select(
+            environment=cast("Environment", device.markers),
+            tags=list(tags),
+            extras=extras,
+            dependency_groups=groups,
+        )
+        chosen = {id(package) for package, _ in selection}
+    except pylock.PylockSelectError as error:
+        raise NoFitError(
+            f"{lock.path} is not for {device}. {error}. Lock again with this `device`."
+        ) from None
+    except (ValueError, KeyError) as error:
+        raise InputError(f"{lock.path} has a marker that can't be evaluated: {error}") from None
+    entries = zip(packages, lock.entries, strict=True)
+    return [entry for package, entry in entries if id(package) in chosen]
+
+
+def _check_known(lock: Lock, kind: str, asked: Sequence[str], known: Sequence[str]) -> None:
+    if unknown := set(asked) - set(known):
+        raise InputError(
+            f"{lock.path} has no {kind} {min(unknown)}. Lock again with it, or leave it out."
+        )
+
+
+def _narrowed(entry: Entry, device: str) -> Entry:
+    """The entry with only the file that was chosen for one of the lock's devices."""
+    apt = entry.apt.get(device, ())
+    files = tuple(
+        replace(file, apt=apt) for file in entry.files if file.filename == entry.devices[device]
+    )
+    hashes = frozenset(f"sha256:{file.sha256}" for file in files if file.sha256)
+    requirement = entry.requirement._replace(hashes=hashes or entry.requirement.hashes)
+    return entry._replace(requirement=requirement, files=files)
+
+
+# What reading TOML of the wrong shape can raise.
+_MALFORMED = (LookupError, TypeError, ValueError, OverflowError, AttributeError, RecursionError)
+
+
+@contextlib.contextmanager
+def reading_lock(path: Path, tool: str) -> Iterator[None]:
+    """Turn whatever reading a malformed uv.lock or poetry.lock raises into one clear error."""
+    try:
+        yield
+    except _MALFORMED as error:
+        what = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(f"{path} is not a valid lock: {what}. Run `{tool} lock` again.") from None

@@ -8,7 +8,7 @@ from typing import Any
 from packaging.markers import Marker
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from wheelhook.formats.graph import by_normal_name
+from wheelhook.formats.project_table import ProjectTable, by_normal_name
 from wheelhook.formats.requirements_file import Inputs, parse_requirement
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
@@ -30,14 +30,12 @@ class Pyproject:
     ) -> None:
         self._text, self._path, self._inputs = text, path, inputs
         self._data = data or parse_toml(text, str(path))
-        self._project = table(self._data, "project")
-        self._name = normalise(str(self._project.get("name", "")))
-        self._extras = by_normal_name(table(self._project, "optional-dependencies"))
-        self._groups = by_normal_name(table(self._data, "dependency-groups"))
+        self._project = ProjectTable(self._data)
+        self._extras, self._groups = self._project.extras, self._project.groups
         self._uv = table(self._data, "tool", "uv")
         self._poetry = None
         if table(self._data, "tool", "poetry"):
-            from wheelhook.formats.poetry_project import PoetryProject
+            from wheelhook.formats.poetry import PoetryProject
 
             self._poetry = PoetryProject(self._data, text, path)
         self._added_extras: set[tuple[str, str]] = set()
@@ -47,13 +45,13 @@ class Pyproject:
         """Add the project's dependencies, those of `extras`, and uv's constraints."""
         if poetry := self._poetry:
             self._inputs.choices += poetry.index_choices()
-            if "dependencies" not in self._project:
+            if self._project.dependencies is None:
                 chosen = poetry.extras if ALL_EXTRAS in extras else list(map(normalise, extras))
                 for extra in chosen:
                     self._require(extra, poetry.extras, "extra")
                 self._inputs.requirements += map(poetry.as_requirement, poetry.main(chosen))
                 return
-        if not self._project or "dependencies" in self._listed(self._project, "dynamic"):
+        if not self._project.is_static:
             raise InputError(
                 f"{self._at('dynamic')}: the dependencies aren't listed under [project]. "
                 "Name the project's folder to build and install it, or export a requirements file."
@@ -68,7 +66,8 @@ class Pyproject:
         self._add_extra("", None)
         for extra in extras:
             self._add_extra(normalise(extra), None)
-        for text in self._listed(self._uv, "constraint-dependencies"):
+        key = "constraint-dependencies"
+        for text in self._strings(self._uv.get(key), key):
             self._inputs.constraints.append(parse_requirement(text, self._at(text)))
 
     def add_group(self, name: str, including: Sequence[str] = ()) -> None:
@@ -108,9 +107,9 @@ class Pyproject:
         self._added_extras.add((extra, condition_text))
         if extra:
             self._require(extra, self._extras, "extra")
-            texts = self._listed(self._extras, extra)
+            texts = self._strings(self._extras[extra], extra)
         else:
-            texts = self._listed(self._project, "dependencies")
+            texts = self._strings(self._project.dependencies, "dependencies")
         for text in texts:
             self._add(text, condition)
 
@@ -119,7 +118,7 @@ class Pyproject:
         origin = self._at(text, text.partition(";")[0])
         requirement = parse_requirement(text, origin, base=self._path.parent)
         requirement = requirement._replace(marker=_both(condition, requirement.marker))
-        if requirement.name and requirement.name == self._name:
+        if requirement.name and requirement.name == self._project.name:
             for extra in ["", *sorted(requirement.extras)]:
                 self._add_extra(extra, requirement.marker)
         else:
@@ -140,8 +139,10 @@ class Pyproject:
             hint = did_you_mean(name, list(known)) or f" It has: {', '.join(known) or 'none'}."
             raise InputError(f"{self._path} has no {kind} {name}.{hint}")
 
-    def _listed(self, section: dict[str, Any], key: str) -> list[str]:
-        value = section.get(key, [])
+    def _strings(self, value: Any, key: str) -> list[str]:
+        """The value of `key`, which must be a list of strings if it is there."""
+        if value is None:
+            return []
         if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
             raise self._not_strings(key)
         return value
@@ -167,12 +168,12 @@ _EXAMPLE = '  # /// script\n  # dependencies = ["gpiozero"]\n  # ///'
 
 def add_script(path: Path, inputs: Inputs) -> None:
     """Add what a script asks for to `inputs`. None of it is run."""
-    text = _metadata(read_text(path), path)
+    text = _script_block(read_text(path), path)
     data = parse_toml(text, str(path))
     if {"index", "index-url", "extra-index-url"} & table(data, "tool", "uv").keys():
         raise InputError(
             f"{locate(text, path, 'index')}: a script's own index can't be followed. "
-            "Move it to uv.toml, or pass --extra-index-url."
+            "Move it to uv.toml, or pass `extra_index_url`."
         )
     project = {"dependencies": data.get("dependencies", [])}
     Pyproject(text, path, inputs, {**data, "project": project}).add_dependencies(())
@@ -184,7 +185,7 @@ def add_script(path: Path, inputs: Inputs) -> None:
             raise InputError(f'{origin}: write requires-python like ">=3.11".') from None
 
 
-def _metadata(source: str, path: Path) -> str:
+def _script_block(source: str, path: Path) -> str:
     """The TOML in the script's block, on the lines that it has in the script."""
     lines = [line.rstrip() for line in source.splitlines()]
     if lines.count("# /// script") != 1:

@@ -49,7 +49,8 @@ def parse_requirement(
         ) from None
     if editable and not _is_folder(requirement.url):
         raise InputError(
-            f"{origin or text}: only a project's folder can be editable. Clone it, or drop -e."
+            f"{origin or text}: only a project's folder can be editable. "
+            "Clone it, or drop `editables`."
         )
     return requirement._replace(origin=origin, editable=editable)
 
@@ -168,18 +169,20 @@ _SWITCHES = (
     *(option for option, name in _SETTINGS.items() if DECLARATIONS[name].kind == "switch"),
     "--prefer-binary",
 )
-_ALREADY_SO = ("--prefer-binary", "--use-feature")
-_NO_SETUP_OPTIONS = "pip has dropped it too. Pass the backend's options with --config-settings"
-_USE_PRE = "use --pre, or a specifier that names the pre-release"
+_WITHOUT_EFFECT = ("--prefer-binary", "--use-feature")
+_NO_SETUP_OPTIONS = "pip has dropped it too. Pass the backend's options with `config_settings`"
+_USE_PRE = "use `pre`, or a specifier that names the pre-release"
 _REFUSED = {
     "--global-option": _NO_SETUP_OPTIONS,
     "--install-option": _NO_SETUP_OPTIONS,
     "--all-releases": _USE_PRE,
     "--only-final": _USE_PRE,
 }
-# pip passes over these after a requirement. They can only narrow the choice, so we follow them.
+# pip ignores these after a requirement. They can only narrow the choice, so we follow them.
 _MAY_FOLLOW = ("--no-binary", "--only-binary")
-_OPTIONS = list(dict.fromkeys([*_SETTINGS, *_ALREADY_SO, *_REFUSED, *_SHORT.values(), "--hash"]))
+_OPTIONS = list(
+    dict.fromkeys([*_SETTINGS, *_WITHOUT_EFFECT, *_REFUSED, *_SHORT.values(), "--hash"])
+)
 
 
 class UnsetVariableError(InputError):
@@ -334,7 +337,7 @@ class RequirementsReader:
         try:
             written, options = split_line(expand_variables(line.text, origin), origin)
         except UnsetVariableError as error:
-            self._add(_unfinished(line.text, origin, error), constraints)
+            self._add(_with_unset_variable(line.text, origin, error), constraints)
             return
         follows_requirement = bool(written)
         hashes, config, editable = set(), [], False
@@ -346,8 +349,8 @@ class RequirementsReader:
             elif name in _REFUSED:
                 if self._strict:
                     raise InputError(f"{origin}: {name} can't be honoured: {_REFUSED[name]}.")
-            elif follows_requirement and name not in _ALREADY_SO:
-                self._follow(name, value, written, origin)
+            elif follows_requirement and name not in _WITHOUT_EFFECT:
+                self._add_trailing_option(name, value, written, origin)
             elif name == "--editable":
                 written, editable = value, self._strict
             elif name in ("--requirement", "--constraint"):
@@ -370,7 +373,7 @@ class RequirementsReader:
             pairs = [(project, setting) for setting in config]
             self._inputs.choices.append(Choice("config_settings", pairs, origin))
 
-    def _follow(self, name: str, value: str, written: str, origin: str) -> None:
+    def _add_trailing_option(self, name: str, value: str, written: str, origin: str) -> None:
         """Deal with an option that stands after a requirement, and is not about it alone."""
         if name in _MAY_FOLLOW:
             # There, :all: is meant for that requirement.
@@ -389,12 +392,12 @@ class RequirementsReader:
         if self._strict and (not requirement.name or requirement.extras or requirement.editable):
             raise InputError(
                 f"{requirement.origin}: a constraint needs a name, and can't have extras or -e. "
-                "Move it to -r."
+                "Move it to `files`."
             )
         self._inputs.constraints.append(requirement)
 
 
-def _unfinished(text: str, origin: str, error: InputError) -> Requirement:
+def _with_unset_variable(text: str, origin: str, error: InputError) -> Requirement:
     """The requirement on a line with an unset variable: an error only where its marker holds."""
     requirement = re.split(r"\s-", text)[0]
     name = re.match(r"[\w.-]*", requirement)

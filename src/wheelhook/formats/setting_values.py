@@ -260,7 +260,7 @@ def _as_apt_archive(written: Mapping[str, Any], base: Path | None) -> AptArchive
         raise ValueError("it needs a url and a keyring, each in quotes")
     url = as_mirror(written["url"], base)
     if split_login(url)[1]:
-        raise ValueError("the url has a login. Put that in /etc/apt/auth.conf, where apt reads it")
+        raise ValueError("the url has a login. Put that in /etc/apt/auth.conf")
     if is_web(as_text(written["keyring"], base)):
         raise ValueError("the keyring must be a file. Download it, and give its path")
     suite = as_text(written.get("suite", ""), base)

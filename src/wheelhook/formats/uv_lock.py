@@ -9,12 +9,19 @@ from urllib.parse import parse_qs, quote, urlsplit
 
 from packaging.markers import Marker
 
-from wheelhook.formats.graph import reachable, reading, with_extras_decided
-from wheelhook.formats.pylock import Entry, Lock, origins, sha256_among, with_subdirectory
+from wheelhook.formats.project_table import with_extras_decided
+from wheelhook.formats.pylock import (
+    Entry,
+    Lock,
+    origins,
+    reading_lock,
+    sha256_among,
+    with_subdirectory,
+)
 from wheelhook.formats.requirements_file import is_strong_hash, strong_hashes
-from wheelhook.model.containers import grouped_by
+from wheelhook.model.containers import grouped_by, reachable
 from wheelhook.model.device import Device
-from wheelhook.model.errors import InputError
+from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import normalise, parse_filename
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement, holds, parse_specifier
@@ -32,13 +39,11 @@ def parse_uv_lock(text: str, path: Path) -> Lock:
             f"{path} has uv's lock format {data['version']!r}, and wheelhook reads {_VERSION}. "
             "Use `uv export -o pylock.toml`."
         )
-    with reading(path, "uv"):
+    with reading_lock(path, "uv"):
         graph = _Graph(data, path, origins(text, path))
         return Lock(
             path,
             tuple(graph.entries.values()),
-            requires_python=parse_specifier(data["requires-python"]),
-            environments=tuple(map(Marker, data.get("supported-markers", ()))),
             extras=graph.names_of("optional-dependencies", "provides-extras"),
             groups=graph.names_of("dev-dependencies", "requires-dev"),
             walk=graph.walk,
@@ -51,6 +56,8 @@ class _Graph:
     def __init__(self, data: Mapping[str, Any], path: Path, lines: Iterator[str]) -> None:
         self._path, self._packages = path, list(data["package"])
         self._manifest = table(data, "manifest")
+        self._pythons = parse_specifier(data["requires-python"])
+        self._environments = tuple(map(Marker, data.get("supported-markers", ())))
         nodes = range(len(self._packages))
         self._by_name = grouped_by(lambda node: self._packages[node]["name"], nodes)
         # A workspace's root may be no project, and then all its members are meant.
@@ -89,7 +96,8 @@ class _Graph:
                 for extra in ("", *edge.get("extra", edge.get("extras", ())))
             ]
 
-        with reading(self._path, "uv"):
+        self._check_supports(device)
+        with reading_lock(self._path, "uv"):
             marks = self._conflict_marks(extras, groups)
             starts = [(root, extra) for root in self._roots for extra in ("", *extras)]
             group_tables = [table(self._packages[root], "dev-dependencies") for root in self._roots]
@@ -99,6 +107,18 @@ class _Graph:
             found = reachable(starts, lambda node, extra: steps(self._edges(node, extra)))
         return [self.entries[node] for node in sorted(found) if node in self.entries]
 
+    def _check_supports(self, device: Device) -> None:
+        matches = [holds(marker, device.markers, str(self._path)) for marker in self._environments]
+        if not self._pythons.contains(device.python):
+            supported = f"Python {self._pythons}"
+        elif matches and not any(matches):
+            supported = " or ".join(map(str, self._environments))
+        else:
+            return
+        raise NoFitError(
+            f"{self._path} is for {supported}, not for {device}. Lock again with this `device`."
+        )
+
     def _edges(self, node: int, extra: str) -> Any:
         package = self._packages[node]
         if extra:
@@ -106,7 +126,7 @@ class _Graph:
         return package.get("dependencies", ())
 
     def _conflict_marks(self, extras: Collection[str], groups: Collection[str]) -> set[str]:
-        """The words by which uv's markers test for extras and groups that can't go together."""
+        """The made-up extras by which uv's markers test for conflicting extras and groups."""
         marks: set[str] = set()
         for conflict in self._conflicts:
             active = [

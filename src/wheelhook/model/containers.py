@@ -51,3 +51,17 @@ def grouped_by(key: Callable[[V], K], values: Iterable[V]) -> dict[K, list[V]]:
     for value in values:
         groups.setdefault(key(value), []).append(value)
     return groups
+
+
+def reachable(
+    starts: Iterable[tuple[K, str]], edges: Callable[[K, str], Iterable[tuple[K, str]]]
+) -> list[K]:
+    """The packages that can be reached. A step is a package and one of its extras, or ""."""
+    seen: dict[tuple[K, str], None] = {}
+    waiting = list(starts)
+    while waiting:
+        step = waiting.pop()
+        if step not in seen:
+            seen[step] = None
+            waiting += edges(*step)
+    return list(dict.fromkeys(node for node, _ in seen))

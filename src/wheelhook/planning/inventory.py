@@ -7,7 +7,7 @@ import functools
 from collections.abc import Collection, Iterable, Mapping
 
 from wheelhook.environment.installed import Distribution
-from wheelhook.formats.graph import reachable
+from wheelhook.model.containers import reachable
 from wheelhook.model.names import normalise
 from wheelhook.model.requirements import Requested, Requirement
 from wheelhook.planning import replacements

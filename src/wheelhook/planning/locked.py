@@ -5,104 +5,17 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from wheelhook.formats.pylock import Entry, Lock
+from wheelhook.formats.pylock import Entry, Lock, entries_for, locked_device
 from wheelhook.model.device import Device
-from wheelhook.model.errors import InputError, NoFitError
+from wheelhook.model.errors import NoFitError
 from wheelhook.model.policy import without_hashes
-from wheelhook.model.requirements import Requirement, holds
+from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import index_above, is_piwheels, is_pypi, origin, split_login
 from wheelhook.planning.goal import Goal, LockFacts, preferences_of
 from wheelhook.planning.operation import Operation
 
 _PYPIS_FILES = "https://files.pythonhosted.org"
-
-
-def locked_device(lock: Lock, device: Device) -> Device | None:
-    """The lock's device whose files this one takes: one of its name, or the nearest that fits."""
-    level = device.arm_level or 0
-    fitting = [
-        locked
-        for locked in lock.devices
-        if device.runs_wheels_of(locked) and (locked.arm_level or 0) <= level
-    ]
-
-    def nearness(locked: Device) -> tuple[object, ...]:
-        return (
-            locked.name == device.name,
-            locked.page_size >= device.page_size,
-            locked.arm_level or 0,
-            locked.page_size == device.page_size,
-            locked.libc_version,
-            locked.python == device.python,
-        )
-
-    return max(fitting, key=nearness, default=None)
-
-
-def entries_for(lock: Lock, device: Device) -> list[Entry]:
-    """The entries that apply to the device.
-
-    Markers can't tell all Pis apart, so the lock's own devices decide if it has this one.
-    """
-    extras, groups = lock.chosen_extras, lock.chosen_groups
-    _check_known(lock, "extra", extras, [*lock.extras, ":all:"])
-    _check_known(lock, "group", groups, [*lock.groups, *lock.default_groups])
-    if twin := locked_device(lock, device):
-        return [_narrowed(entry, twin.name) for entry in lock.entries if twin.name in entry.devices]
-
-    extras = lock.extras if ":all:" in extras else extras
-    markers: dict[str, Any] = {
-        **device.markers,
-        "extras": frozenset(extras),
-        "dependency_groups": frozenset([*lock.default_groups, *groups]),
-    }
-    if limit := _unmet_limit(lock, device, markers):
-        raise NoFitError(
-            f"{lock.path} is for {limit}, not for {device}. Lock again with this --device."
-        )
-    entries = lock.walk(device, extras, groups) if lock.walk else lock.entries
-    chosen: dict[str, Entry] = {}
-    for entry in entries:
-        line = entry.requirement
-        if line.marker is not None and not holds(line.marker, markers, line.origin):
-            continue
-        if line.name in chosen:
-            raise InputError(
-                f"{line.origin}: {line.name} is locked twice for {device}. "
-                "Lock again with this --device."
-            )
-        chosen[line.name] = entry
-    return list(chosen.values())
-
-
-def _check_known(lock: Lock, kind: str, asked: Sequence[str], known: Sequence[str]) -> None:
-    if unknown := set(asked) - set(known):
-        raise InputError(
-            f"{lock.path} has no {kind} {min(unknown)}. Lock again with it, or leave it out."
-        )
-
-
-def _unmet_limit(lock: Lock, device: Device, markers: dict[str, Any]) -> str | None:
-    """What the lock says that it is for, if the device is not that."""
-    if lock.requires_python is not None and not lock.requires_python.contains(device.python):
-        return f"Python {lock.requires_python}"
-    matches = [holds(marker, markers, str(lock.path)) for marker in lock.environments]
-    if matches and not any(matches):
-        return " or ".join(map(str, lock.environments))
-    return None
-
-
-def _narrowed(entry: Entry, device: str) -> Entry:
-    """The entry with only the file that was chosen for one of the lock's devices."""
-    apt = entry.apt.get(device, ())
-    files = tuple(
-        replace(file, apt=apt) for file in entry.files if file.filename == entry.devices[device]
-    )
-    hashes = frozenset(f"sha256:{file.sha256}" for file in files if file.sha256)
-    requirement = entry.requirement._replace(hashes=hashes or entry.requirement.hashes)
-    return entry._replace(requirement=requirement, files=files)
 
 
 def locked_goal(operation: Operation, lock: Lock) -> Goal:

@@ -90,7 +90,7 @@ def _declared_directory(stream: IO[bytes]) -> tuple[int, int]:
 
 
 def _declared_zip64_directory(stream: IO[bytes], end: int) -> tuple[int, int] | None:
-    """The same from the zip64 record, if the plain end record at `end` follows one."""
+    """The members and bytes from the zip64 record, if the plain end record at `end` follows one."""
     locator = end - _ZIP64_LOCATOR.size
     adjacent = locator - _ZIP64_END.size
     if adjacent < 0:
@@ -131,7 +131,7 @@ def read_member(archive: zipfile.ZipFile, name: str) -> str:
 
 
 def examine(archive: zipfile.ZipFile) -> dict[str, Any]:
-    """What the cache keeps about a sound wheel. Raises ValueError for any other."""
+    """What the cache keeps about a valid wheel. Raises ValueError for any other."""
     _check_totals(archive.infolist())
     for member in archive.infolist():
         _check_member(member)

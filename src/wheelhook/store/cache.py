@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import shutil
+import tempfile
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from wheelhook.model.reports import CacheInfo
 from wheelhook.store.disk import (
     InUseError,
     Records,
@@ -20,9 +23,6 @@ from wheelhook.store.disk import (
     read_record,
     write_record,
 )
-
-if TYPE_CHECKING:
-    from wheelhook.model.reports import CacheInfo
 
 _RECORD_FOLDERS = ("pages", "metadata", "probes", "aliases", "fits", "logs")
 # A server evicts to a little below the limit, so that it needn't do so again at the next file.
@@ -84,7 +84,7 @@ class Tally:
             self._size += added
             if self._size <= limit and time.monotonic() - self._counted_at < _RECOUNT_SECONDS:
                 return
-            # An install on this machine counts on all that it has fetched.
+            # An install that is running on this machine needs all that it has fetched.
             with contextlib.suppress(InUseError, OSError), folder_lock(self._root, on_wait=give_up):
                 self._size, self._counted_at = self.evict(limit, _LOW_WATER), time.monotonic()
 
@@ -159,8 +159,6 @@ def size_of(folder: str) -> int:
 
 
 def remove(folder: str) -> None:
-    import shutil
-
     shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -182,7 +180,7 @@ class Store:
         self.metadata = Records(f"{self.root}/metadata")
         self.probes = Records(f"{self.root}/probes")
         self.aliases = Records(f"{self.root}/aliases")
-        #: Debian systems. They are outside the size limit, and go only when the cache is emptied.
+        #: Build roots. They are outside the size limit, and go only when the cache is emptied.
         self.roots = f"{self.root}/roots"
         self.logs = f"{self.root}/logs"
         self.fits = Records(f"{self.root}/fits")
@@ -211,8 +209,6 @@ class Store:
     @contextlib.contextmanager
     def scratch(self) -> Iterator[str]:
         """A temporary folder on the cache's file system: /tmp may be a small RAM disk."""
-        import tempfile
-
         os.makedirs(self._scratch, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
             yield folder
@@ -243,8 +239,6 @@ class Store:
                 self.has_grown = size > limit
 
     def info(self, limit: int, freed: int = 0) -> CacheInfo:
-        from wheelhook.model.reports import CacheInfo
-
         entries = entries_in(self.files)
         size = sum(size for _, size, _ in entries) + records_size(self.root)
         names = sorted(os.listdir(self.roots)) if os.path.isdir(self.roots) else []

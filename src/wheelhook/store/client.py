@@ -31,7 +31,7 @@ def describe_status(url: str, status: int) -> str:
     if status in (401, 403):
         advice = "Check the credentials, in the index's URL, ~/.netrc or the keyring."
         if status == 403:
-            advice += f' If it means "not there", pass --ignore-error-codes {host_of(url)}=403.'
+            advice += f' If it means "not there", pass `ignore_error_codes="{host_of(url)}=403"`.'
     elif status in (407, 511):
         advice = (
             "The network wants a login: check the proxy's credentials, or sign in to the portal."
@@ -52,7 +52,7 @@ def describe_failure(url: str, error: Exception) -> SourceError:
         return SourceError(describe_certificate(host, text, datetime.now(UTC)))
     if isinstance(error, requests.Timeout):
         return UnreachableError(
-            f"can't reach {host}: it timed out. Check the network, or raise --timeout."
+            f"can't reach {host}: it timed out. Check the network, or raise `timeout`."
         )
     if isinstance(error, requests.ConnectionError):
         cause = re.search(r"\[Errno -?\d+\] ([\w ]+)", text)
@@ -68,7 +68,7 @@ def describe_failure(url: str, error: Exception) -> SourceError:
 
 
 def describe_certificate(host: str, detail: str, now: datetime) -> str:
-    """Word a TLS failure, and point at the clock if that may be the cause."""
+    """Describe a TLS failure, and point at the clock if that may be the cause."""
     found = re.search(r"certificate verify failed: ([^(]+)", detail)
     if not found:
         found = re.search(r"\[SSL: (\w+)", detail)
@@ -79,7 +79,7 @@ def describe_certificate(host: str, detail: str, now: datetime) -> str:
             "If that is wrong, run `sudo timedatectl set-ntp true` or `sudo date -s`."
         )
     else:
-        advice = "If the network has its own certificate authority, name it with --cert."
+        advice = "If the network has its own certificate authority, name it with `cert`."
     return f"the TLS certificate of {host} can't be verified: {reason}. {advice}"
 
 
@@ -89,7 +89,7 @@ def retry_after(header: str | None) -> float:
         return 0
     if header.strip().isdecimal():
         return float(header)
-    from email.utils import parsedate_to_datetime
+    from email.utils import parsedate_to_datetime  # slow to import, and rarely needed
 
     try:
         return parsedate_to_datetime(header).timestamp() - time.time()
@@ -102,7 +102,7 @@ def login_from_keyring(url: str, indexes: Sequence[str], user: str | None) -> Lo
     program = shutil.which("keyring")
     if not program:
         raise InputError(
-            "--keyring-provider subprocess needs `keyring` on PATH. Run: pipx install keyring"
+            '`keyring_provider="subprocess"` needs `keyring` on PATH. Run: pipx install keyring'
         )
     host = host_of(url)
     own = [index for index in indexes if host_of(index) == host]
@@ -126,7 +126,7 @@ def login_from_keyring(url: str, indexes: Sequence[str], user: str | None) -> Lo
 
 CONNECTIONS = 16
 _BUSY = (408, 429, 500, 502, 503, 504, 520, 522, 524)
-# The shares of --timeout that an impatient caller waits, to connect and then to be answered.
+# The shares of `timeout` that an impatient caller waits, to connect and then to be answered.
 _IMPATIENT_SHARES = (0.2, 0.4)
 _OUTAGE_SECONDS = 60
 _CHUNK_BYTES = 2**18
@@ -166,7 +166,7 @@ class Client:
         self._down: dict[str, tuple[float, str]] = {}
 
     def learn(self, url: str) -> str:
-        """Keep the URL's credentials for its origin, and return it without them."""
+        """Remember the URL's credentials for its host, and return the URL without them."""
         url, login = split_login(url)
         if login:
             self._logins[origin(url)] = login
@@ -248,7 +248,7 @@ class Client:
         """
         if self.settings.offline:
             raise UnreachableError(
-                f"{url} is not in the cache, and --offline is set. Run once without it."
+                f"{url} is not in the cache, and `offline` is set. Run once without it."
             )
         if not is_web(url):
             raise SourceError(
@@ -285,7 +285,6 @@ class Client:
         return response
 
     def _ask_keyring(self, url: str, user: str | None) -> bool:
-
         settings = self.settings
         indexes = [settings.index_url, *settings.extra_index_url]
         indexes += [index for _, index in settings.package_index]

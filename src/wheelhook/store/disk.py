@@ -11,7 +11,9 @@ import json
 import math
 import os
 import re
+import shutil
 import stat
+import tempfile
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -92,8 +94,6 @@ def link_or_copy(source: str, target: str) -> None:
     except OSError as error:
         if error.errno not in NO_LINKS:
             raise
-        import shutil
-
         shutil.copy2(source, target, follow_symlinks=False)
 
 
@@ -124,16 +124,16 @@ def _how_to_free(path: object) -> str:
             is_temporary = is_apart and _free_bytes(temporary) < _SPARE_BYTES
         if is_temporary:
             return f"Free some in the temporary folder, {temporary}, or set TMPDIR to another."
-    return "Free some (`wheelhook cache clean` may help) and try again."
+    return "Free some (`Session.prune_cache()` may help) and try again."
 
 
 def describe_disk_error(error: OSError) -> str:
-    """Word a failed read or write as its cause and the next step."""
+    """Describe a failed read or write: its cause, and what to do next."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"no space is left on the disk. {_how_to_free(error.filename)}"
     place = f" ({error.filename})" if isinstance(error.filename, str) else ""
     if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-        advice = "Use a venv, --target or --cache-dir that you may write to."
+        advice = "Use a venv, `target` or `cache_dir` that you may write to."
     elif error.errno in (errno.EAGAIN, errno.EMFILE, errno.ENFILE):
         advice = "A limit on processes or open files was met. Raise it (see `ulimit -a`)."
     else:
@@ -167,9 +167,7 @@ def _is_in_memory(folder: str) -> bool:
 
 
 def temporary_place() -> str:
-    """Where temporary files go: to TMPDIR, but past a /tmp that is in memory if there is a disk."""
-    import tempfile
-
+    """The folder for temporary files: TMPDIR, or one on a disk if /tmp is in memory."""
     usual = tempfile.gettempdir()
     places = ["/tmp", "/var/tmp", os.path.expanduser("~")] if usual == "/tmp" else []
     on_disk = (place for place in places if os.access(place, os.W_OK) and not _is_in_memory(place))
@@ -179,8 +177,6 @@ def temporary_place() -> str:
 @contextlib.contextmanager
 def temporary_folder() -> Iterator[Path]:
     """A folder that is fit for large files, for the length of the block."""
-    import tempfile
-
     try:
         folder = tempfile.TemporaryDirectory(
             prefix="wheelhook-", dir=temporary_place(), ignore_cleanup_errors=True
@@ -253,7 +249,7 @@ def other_owner(place: Path) -> Owner | None:
 
 
 def hand_over(top: str | Path, owner: Owner) -> None:
-    """Give away a folder and root's files in it, except for those that are linked elsewhere."""
+    """Give a folder and root's files in it to `owner`, except files with other hard links."""
     for _, _, files, folder in os.fwalk(top):
         links = (entry.name for entry in os.scandir(folder) if entry.is_symlink())
         for name in {".", *files, *links}:
@@ -265,7 +261,7 @@ def hand_over(top: str | Path, owner: Owner) -> None:
 
 
 def let_all_read(path: str | Path) -> None:
-    """Do as `chmod a+rX` does."""
+    """Make a file or a folder readable by everyone, as `chmod a+rX` does."""
     mode = stat.S_IMODE(os.stat(path).st_mode)
     with contextlib.suppress(PermissionError):
         os.chmod(path, mode | (0o555 if mode & stat.S_IXUSR else 0o444))

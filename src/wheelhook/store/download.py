@@ -40,7 +40,7 @@ def check_other_hash(file: DistFile, path: str) -> None:
         raise VerificationError(
             f"the hash of {file.filename} from {index_name(file.url)} is wrong; "
             f"nothing was installed\n  expected {file.other_hash}\n  received {actual}\n"
-            "It was altered or replaced. Try again with --refresh, then report it."
+            "It was altered or replaced. Try again with `refresh`, then report it."
         )
 
 
@@ -84,7 +84,7 @@ class Download:
                     self._append(out)
                     return self._hash.hexdigest(), out.tell()
                 except CutError as error:
-                    # Any headway earns a fresh set of tries.
+                    # Any progress resets the count of retries.
                     failures = 0 if out.tell() > furthest else failures + 1
                     furthest = max(furthest, out.tell())
                     if failures > self._client.settings.retries:
@@ -133,7 +133,7 @@ class Download:
             if response.status_code == 404:
                 raise GoneError(
                     f"{file.filename} is gone from {file.url} (HTTP 404). It was deleted upstream; "
-                    "if a lock names it, run `wheelhook lock -U`.",
+                    "if a lock names it, run `Session.lock(upgrade=True)`.",
                     file,
                 )
             if response.status_code == 416 and offset:

@@ -14,10 +14,11 @@ from wheelhook.model.events import Reporter
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import is_local, is_web, local_path, origin
 from wheelhook.model.wheel import Metadata, check_limits
+from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusing
 from wheelhook.store.cache import Store
 from wheelhook.store.client import BusyError, Client
 from wheelhook.store.disk import folder_lock
-from wheelhook.store.download import Download, PluginFetch, check_other_hash, digest_of
+from wheelhook.store.download import Download, PluginFetch, RemoteFile, check_other_hash, digest_of
 from wheelhook.store.threads import Latch, Once
 from wheelhook.store.wheels import StoredWheel
 
@@ -152,7 +153,7 @@ class Fetcher:
         return offered if offered is not None and offset == 0 else self._plugins(file, offset)
 
     def _known_hash(self, file: DistFile) -> str | None:
-        """The SHA-256 from an earlier download. One known only by its URL is trusted offline."""
+        """The SHA-256 from an earlier download. If only its URL matches, only offline."""
         is_lasting = _alias(file) == file.other_hash or self._client.settings.offline
         return self.store.aliases.get(_alias(file)) if is_lasting else None
 
@@ -173,7 +174,7 @@ class Fetcher:
         return Metadata(tuple(map(tuple, fields))) if fields else None
 
     def _remote_metadata(self, file: DistFile, by_range: bool) -> Metadata | None:
-        """Read by PEP 658, else by Range. None leaves it, and any failure, to a download."""
+        """Read by PEP 658, else by Range. None means that the wheel must be downloaded."""
         # A plugin's mirror may be the only way to its files.
         if self._client.settings.offline or not is_web(file.url) or self._is_for_a_plugin(file):
             return None
@@ -207,9 +208,6 @@ class Fetcher:
         return body.decode(errors="replace") if response.status_code == 200 else None
 
     def _read_by_range(self, file: DistFile) -> str:
-        from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusing
-        from wheelhook.store.download import RemoteFile
-
         with (
             refusing(file.filename),
             open_zip(cast("IO[bytes]", RemoteFile(self._client, file.url))) as archive,

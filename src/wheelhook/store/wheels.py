@@ -5,9 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import shutil
+import tempfile
 import threading
+import zipfile
 from collections.abc import Callable, Iterator
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 from urllib.parse import quote
 
 from wheelhook.model.errors import VerificationError
@@ -15,12 +18,10 @@ from wheelhook.model.names import normalise, parse_version
 from wheelhook.model.releases import DistFile
 from wheelhook.model.wheel import Metadata
 from wheelhook.store import filesets
+from wheelhook.store.archive import examine, open_zip, refusing
 from wheelhook.store.cache import Store
 from wheelhook.store.disk import folder_lock, read_record, require_space, write_record
 from wheelhook.store.filesets import FileSet
-
-if TYPE_CHECKING:
-    import zipfile
 
 _IN_MEMORY_BYTES = 2 * 2**20
 _BLOCK_BYTES = 4096
@@ -90,9 +91,7 @@ class StoredWheel:
 
     @contextlib.contextmanager
     def _zip(self) -> Iterator[zipfile.ZipFile]:
-        """The open archive. Whatever it raises for being unsound becomes a VerificationError."""
-        from wheelhook.store.archive import open_zip, refusing
-
+        """The open archive. Whatever it raises for being damaged becomes a VerificationError."""
         with self.reading():
             with self._lock:
                 if not self._open_zip:
@@ -103,8 +102,6 @@ class StoredWheel:
                 yield self._open_zip
 
     def _examine(self) -> dict[str, Any]:
-        from wheelhook.store.archive import examine
-
         with self._zip() as archive:
             return examine(archive)
 
@@ -135,9 +132,6 @@ class StoredWheel:
 
     def _seekable(self, member: str) -> IO[bytes]:
         """A copy of the member, since seeking backwards in a zip would unpack it again."""
-        import shutil
-        import tempfile
-
         with self._zip() as archive, contextlib.ExitStack() as on_failure:
             copy = on_failure.enter_context(
                 tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._store.root)
@@ -170,9 +164,7 @@ class StoredWheel:
         return self._files
 
     def _unpack(self, archive: zipfile.ZipFile, manifest: str) -> FileSet:
-        import shutil
-
-        from wheelhook.store.unpack import unpack
+        from wheelhook.store.unpack import unpack  # `installer` is slow to import
 
         filesets.discard(manifest)
         shutil.rmtree(self.tree, ignore_errors=True)

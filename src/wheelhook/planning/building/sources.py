@@ -22,6 +22,7 @@ from urllib.parse import urlsplit
 from packaging.direct_url import DirectUrl, VcsInfo
 from packaging.version import Version
 
+from wheelhook.formats.project_table import ProjectTable
 from wheelhook.model import limits
 from wheelhook.model.errors import InputError, SourceError, VerificationError
 from wheelhook.model.names import normalise, parse_version
@@ -277,10 +278,9 @@ def _name_and_version(metadata: Metadata, texts: dict[str, str]) -> tuple[str, s
     """From PKG-INFO, or else from the project's own files, as a repository has only those."""
     if name := metadata.get("Name"):
         return name, metadata.get("Version") or ""
-    pyproject = _parsed_toml(texts.get("pyproject.toml", ""))
-    for stated in table(pyproject, "project"), table(pyproject, "tool", "poetry"):
-        if "name" in stated:
-            return str(stated["name"]), str(stated.get("version", ""))
+    project = ProjectTable(_parsed_toml(texts.get("pyproject.toml", "")))
+    if project.name:
+        return project.name, project.version
     in_setup_py = r"""\bsetup\((?:[^()]|\([^()]*\)){0,2000}?\bname\s*=\s*["']([\w.-]+)["']"""
     found = re.search(r"(?m)^name\s*[=:]\s*([\w.-]+)", texts.get("setup.cfg", ""))
     found = found or re.search(in_setup_py, texts.get("setup.py", ""))

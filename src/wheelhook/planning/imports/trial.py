@@ -19,7 +19,7 @@ from wheelhook.devices.machine import Command, Machine, ThisMachine
 from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import Distribution, InstalledWheel
-from wheelhook.formats.graph import reachable
+from wheelhook.model.containers import reachable
 from wheelhook.model.device import THIS_MACHINE
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError, InstallError

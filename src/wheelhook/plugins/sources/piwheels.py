@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from wheelhook.plugins.sources.simple import cacheable, file_address, json_object, moment, typed
+from wheelhook.plugins.sources.simple import cacheable, file_address, json_object, moment
 from wheelhook.toolkit import (
     PIWHEELS,
     Device,
@@ -25,6 +25,7 @@ from wheelhook.toolkit import (
     normalise,
     parse_version,
     project_and_version,
+    typed,
 )
 
 NAME = "piwheels"
@@ -77,7 +78,10 @@ def digest(page: Page, project: str, root: str) -> dict[str, Any]:
                 for filename, file in files.items()
                 if project_and_version(filename) == (project, version)
             ]
-            yanked, released = typed(release, "yanked", int, False), typed(release, "released", str)
+            yanked, released = (
+                typed(release, "yanked", (bool, int), False),
+                typed(release, "released", str),
+            )
             found.append([text, rows, yanked, released, typed(release, "skip_reason", str, "")])
     return {"base": page.url, "releases": found}
 

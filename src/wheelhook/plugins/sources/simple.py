@@ -29,6 +29,7 @@ from wheelhook.toolkit import (
     parse_version,
     project_and_version,
     split_login,
+    typed,
 )
 
 
@@ -41,18 +42,6 @@ def json_object(body: bytes) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise ValueError("it is not a JSON object")
     return data
-
-
-def typed(data: Any, key: str, kind: type, default: Any = None) -> Any:
-    """The value at `key`, or `default` if absent or null. Raises ValueError for another type."""
-    if not isinstance(data, dict):
-        raise ValueError(f"it has a {type(data).__name__} where an object belongs")
-    value = data.get(key)
-    if value is None:
-        return default
-    if not isinstance(value, kind):
-        raise ValueError(f"its {key} is a {type(value).__name__}")
-    return value
 
 
 def moment(text: str | None) -> datetime | None:

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from wheelhook.formats import pip_config, uv_config
 from wheelhook.formats.requirements_file import (
     expand_variables,
@@ -14,7 +16,7 @@ from wheelhook.formats.requirements_file import (
     logical_lines,
     split_line,
 )
-from wheelhook.gateway.installers.command import WrappedCommand
+from wheelhook.gateway.command import WrappedCommand
 from wheelhook.model.settings import Settings
 from wheelhook.store.disk import temporary_place
 from wheelhook.store.text import read_text, table
@@ -38,7 +40,7 @@ _UV_INDEX_KEYS = (
     "proxy-index",
 )
 # The gateway answers only once it has the whole file, and does its own retrying.
-PATIENCE_SECONDS = 3600
+INSTALLER_TIMEOUT_SECONDS = 3600
 
 
 def variables_for(
@@ -67,7 +69,7 @@ def variables_for(
     if not exempt.startswith("*,"):
         variables |= {"no_proxy": exempt, "NO_PROXY": exempt}
     for name in "PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT", "UV_HTTP_TIMEOUT":
-        variables[name] = str(PATIENCE_SECONDS)
+        variables[name] = str(INSTALLER_TIMEOUT_SECONDS)
     return variables | {"PIP_RETRIES": "1", "UV_HTTP_RETRIES": "1"}
 
 
@@ -127,8 +129,6 @@ def pinned_indexes(command: WrappedCommand) -> list[str]:
 
 def _write_uv_config(files: list[Path], index: str, path: Path) -> None:
     """Write the user's configuration as one file, with the gateway as its only index."""
-    import tomli_w
-
     merged: dict[str, Any] = {}
     for file in files:
         merged = _combined(merged, uv_config.portable_settings(file))

@@ -6,9 +6,9 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from wheelhook.gateway.installers.arguments import Word
-from wheelhook.gateway.installers.command import EDIT_A_PROJECT, WrappedCommand
-from wheelhook.gateway.installers.redirect import RequirementCopies
+from wheelhook.gateway.arguments import Word
+from wheelhook.gateway.command import EDIT_A_PROJECT, WrappedCommand
+from wheelhook.gateway.redirect import RequirementCopies
 from wheelhook.store.text import table
 
 # The gateway and its variables take the place of these.
@@ -35,7 +35,7 @@ _SELECTING = """
     all-extras all-groups dev extra group no-default-groups no-dev no-extra no-group only-dev
     only-group
 """
-# These are spent once the lock is written.
+# These apply only to the step that writes the lock.
 _RELOCKING = ("--locked", "--upgrade", "--upgrade-package", "--upgrade-group", "--refresh")
 
 

@@ -1,4 +1,4 @@
-"""Serves a WSGI app with waitress."""
+"""Serves the app with waitress: for one wrapped command, or for a fleet with a path per device."""
 
 from __future__ import annotations
 
@@ -10,10 +10,15 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from wheelhook.model.errors import InputError, InstallError
+from wheelhook.gateway.app import Gateway, Observer
+from wheelhook.gateway.offers import ListingRules, Listings, Offer, stale_warning
+from wheelhook.model.errors import InputError, InstallError, WheelhookError
 from wheelhook.store.threads import Pool, start_thread
+
+if TYPE_CHECKING:
+    from wheelhook.api.session import Session
 
 # Lets the caller start its installer before our imports compete with it.
 _HEAD_START_SECONDS = 0.01
@@ -39,6 +44,8 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class _Listener(socket.socket):
+    """A listening socket that pauses when the process runs out of files or memory."""
+
     def accept(self) -> tuple[socket.socket, Any]:
         try:
             return super().accept()
@@ -148,3 +155,51 @@ def allow_more_files() -> None:
     if soft != resource.RLIM_INFINITY and soft < wanted:
         limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+
+
+# Long enough for a fleet that starts together to share one lookup.
+_FLEET_RULES = ListingRules(seconds=3, most_projects=64)
+_STALE_CHECK_THREADS, _STALE_CHECK_SECONDS = 4, 0.3
+
+
+class _Log(Observer):
+    """Writes a line for each request, error and stale file."""
+
+    def __init__(self, write: Callable[[str], object]) -> None:
+        self._write = write
+        self._stale_checks = Pool(_STALE_CHECK_THREADS)
+
+    def answered(self, client: str, request: str, status: int) -> None:
+        self._write(f"{client} {request} {status}")
+
+    def admit(self, listings: Listings, offer: Offer, *, whole: bool) -> None:
+        """Warn of a stale file. That asks upstream, which must not hold up a cached file."""
+        done = threading.Event()
+
+        def warn_if_stale() -> None:
+            with contextlib.suppress(Exception):
+                if stop := listings.stop_for(offer):
+                    self._write(f"warning: {stale_warning(offer, stop)}")
+            done.set()
+
+        if whole:
+            self._stale_checks.submit(warn_if_stale)
+            done.wait(_STALE_CHECK_SECONDS)
+
+    def failed(self, error: WheelhookError) -> None:
+        self._write(f"error: {error}")
+
+
+def fleet_gateway(session: Session, log: Callable[[str], object]) -> Gateway:
+    """The app of `wheelhook serve`. A path that names no device is for the session's own."""
+    by_device = {"": Listings(session.mirror(), _FLEET_RULES)}
+    lock = threading.Lock()
+
+    def listings_for(prefix: str, user_agent: str) -> Listings:
+        name = prefix.strip().lower()
+        with lock:
+            if name not in by_device:
+                by_device[name] = Listings(session.mirror(device=name), _FLEET_RULES)
+            return by_device[name]
+
+    return Gateway(listings_for, _Log(log))

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
-from wheelhook.gateway.index.offers import key_of_url
-from wheelhook.gateway.installers.private_index import PrivateIndex
+from wheelhook.gateway.offers import key_of_url
+from wheelhook.gateway.private_index import PrivateIndex
 from wheelhook.model.releases import DistFile
 from wheelhook.store.disk import replace_file
 
@@ -37,13 +37,13 @@ class Addresses:
         self._index = f"{root}/simple"
         self._file = re.compile(rf"{re.escape(root)}/files/([\w.-]+)/([0-9a-f]{{64}})/([\w.%+!-]+)")
         self._fork = re.compile(f"({_FORK_START}){re.escape(self._index)}")
-        # What `made_local` replaced, so that the very same text comes back.
+        # What `to_gateway` replaced, so that the very same text comes back.
         self._locked_urls: dict[str, str] = {}
         self._locked_indexes: dict[str, str] = {}
 
-    def made_real(self, text: str) -> str:
+    def to_real(self, text: str) -> str:
         """The text with real addresses and paths in place of ours."""
-        # A gateway that is long gone may have left its own, which have the same form.
+        # An earlier run's gateway may have left its addresses too.
         text = _ANY_GATEWAY.sub(f"{self._root}/", text)
         for copy, original in self._renamed.items():
             relative_or_absolute = rf"(\.\./)*{re.escape(copy.lstrip('/'))}|{re.escape(copy)}"
@@ -81,18 +81,18 @@ class Addresses:
     def _real_index(self, name: str, file: DistFile | None) -> str:
         return self._locked_indexes.get(name) or self._gateway.index_of(name, file)
 
-    def made_local(self, lock: str, *, pins: bool) -> str:
+    def to_gateway(self, lock: str, *, pins: bool) -> str:
         """A uv.lock as it would be had this gateway made it, so that uv finds it up to date.
 
         With `pins`, each requirement that is pinned to an index names the gateway too.
         """
         if _ANY_GATEWAY.search(lock):
-            lock = self.made_real(lock)
+            lock = self.to_real(lock)
         if pins:
             lock = _PINNED_INDEX.sub(lambda found: f'{found[1]}{self._index}"', lock)
-        return "".join(map(self._local_block, _BLOCKS.split(lock)))
+        return "".join(map(self._gateway_block, _BLOCKS.split(lock)))
 
-    def _local_block(self, block: str) -> str:
+    def _gateway_block(self, block: str) -> str:
         name = _NAME.search(block)
         registry = _OWN_REGISTRY.search(block)
         if name and registry:
@@ -103,12 +103,12 @@ class Addresses:
                 block = block.replace(f'"{real}"', f'"{local}"')
         return _REGISTRY.sub(f'registry = "{self._index}"', block)
 
-    def make_real(self, paths: Iterable[Path]) -> None:
-        """Apply `made_real` to those of the files that exist."""
+    def rewrite_files(self, paths: Iterable[Path]) -> None:
+        """Apply `to_real` to those of the files that exist."""
         for path in filter(Path.is_file, paths):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 text = read_exactly(path)
-                real = self.made_real(text)
+                real = self.to_real(text)
                 if real != text:
                     write_exactly(path, real)
 

@@ -1,4 +1,4 @@
-"""The WSGI app: routes, and an honest status for every failure."""
+"""The index as a WSGI app: its routes, its pages, and the HTTP status for each failure."""
 
 from __future__ import annotations
 
@@ -6,15 +6,79 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable
+from html import escape
 from http import HTTPStatus
 from typing import IO, Any, NamedTuple
+from urllib.parse import quote
 
-from wheelhook.gateway.index import pages
-from wheelhook.gateway.index.offers import Listings, Offer
+from wheelhook.formats.flags import with_flags
+from wheelhook.formats.index_page import Link, html_page, project_html, project_json
+from wheelhook.gateway.offers import Listings, Offer
 from wheelhook.model.errors import InputError, NoFitError, WheelhookError
+from wheelhook.model.explanation import JudgedRelease
 from wheelhook.model.names import is_project_name, normalise
 from wheelhook.model.text import one_line
 from wheelhook.version import __version__
+
+JSON = "application/vnd.pypi.simple.v1+json"
+HTML = "application/vnd.pypi.simple.v1+html"
+_FORMS = {
+    JSON: JSON,
+    "application/vnd.pypi.simple.latest+json": JSON,
+    HTML: HTML,
+    "application/vnd.pypi.simple.latest+html": HTML,
+    "text/html": "text/html",
+    "text/*": "text/html",
+    "*/*": "text/html",
+}
+
+
+def negotiate(accept: str) -> str | None:
+    """The content type to answer with (PEP 691), or None if the client accepts none of ours."""
+    ranked = []
+    for item in (accept or "*/*").lower().replace(" ", "").split(","):
+        kind, _, quality = item.partition(";q=")
+        try:
+            form = _FORMS[kind.partition(";")[0]]
+            weight = float(quality or 1)
+        except (KeyError, ValueError):
+            continue
+        is_specific = "*" not in kind
+        ranked.append((weight, is_specific, form == JSON, kind, form))
+    if not ranked:
+        return None
+    weight, _, _, _, form = max(ranked)
+    return form if weight > 0 else None
+
+
+def _root_page(form: str, device: str) -> bytes:
+    """The index's own page. No source can list every project, so it lists none."""
+    if form == JSON:
+        return json.dumps({"meta": {"api-version": "1.1"}, "projects": []}).encode()
+    text = f"<p>Packages for {escape(device)}. Add a project's name to the address.</p>"
+    return html_page("wheelhook", [text]).encode()
+
+
+def _link_to(offer: Offer) -> Link:
+    file = offer.file
+    url = f"../../files/{file.name}/{offer.key}/{quote(file.filename)}"
+    return Link(file, url, offer.yanked, file.upload_time or offer.released, file.is_wheel)
+
+
+def _verdict_table(releases: Iterable[JudgedRelease], device: str) -> str:
+    """Every file's verdict, for a person. It has no links, which an installer would follow."""
+    rows = []
+    for judged in releases:
+        notes = with_flags("; ".join(note.message for note in judged.notes))
+        rows.append(f"<tr><th>{escape(str(judged.release.version))}<td><td><td>{escape(notes)}")
+        for listed in judged.files:
+            verdicts = listed.rejected or listed.warnings
+            said = "; ".join(f"{verdict.rule}: {verdict.message}" for verdict in verdicts)
+            state = "rejected" if listed.rejected else "accepted"
+            cells = (listed.file.filename, listed.file.source, state, with_flags(said))
+            rows.append("<tr>" + "".join(f"<td>{escape(one_line(cell))}" for cell in cells))
+    return "\n".join([f"<h2>Verdicts for {escape(device)}</h2>", "<table>", *rows, "</table>"])
+
 
 _ROUTE = re.compile(
     r"(?:/(?P<prefix>[^/]+))??"
@@ -37,8 +101,12 @@ class Reply(NamedTuple):
     headers: tuple[tuple[str, str], ...] = (("Cache-Control", "no-cache"), ("Vary", "Accept"))
 
 
+def _body_for(error: WheelhookError) -> bytes:
+    return f"{with_flags(str(error))}\n".encode()
+
+
 class Observer:
-    """Hears what the gateway does."""
+    """Is told of each request. This one does nothing."""
 
     def answered(self, client: str, request: str, status: int) -> None: ...
 
@@ -56,8 +124,8 @@ class Gateway:
     """The Simple API as a WSGI app.
 
     `listings_for` is given the path's first part, or "", and the User-Agent. It raises InputError
-    for a wrong one. If the observer `hears_of_reuse`, a client must ask before it uses its own
-    copy of a file.
+    for a wrong one. With `revalidate`, a client must ask before it uses a file from its own cache,
+    so that the observer learns of that too.
     """
 
     def __init__(
@@ -65,9 +133,9 @@ class Gateway:
         listings_for: Callable[[str, str], Listings],
         observer: Observer,
         *,
-        hears_of_reuse: bool = False,
+        revalidate: bool = False,
     ) -> None:
-        self._caching = ("Cache-Control", "no-cache") if hears_of_reuse else _FOR_EVER
+        self._caching = ("Cache-Control", "no-cache") if revalidate else _FOR_EVER
         self._listings_for, self._observer = listings_for, observer
 
     def __call__(
@@ -78,7 +146,7 @@ class Gateway:
             reply = self._route(path, environ)
         except WheelhookError as error:
             self._observer.failed(error)
-            reply = Reply(410 if isinstance(error, NoFitError) else 502, f"{error}\n".encode())
+            reply = Reply(410 if isinstance(error, NoFitError) else 502, _body_for(error))
         client = environ.get("REMOTE_ADDR", "")
         self._observer.answered(client, one_line(f"{method} {path}"), reply.status)
         body = reply.body
@@ -111,7 +179,7 @@ class Gateway:
         try:
             listings = self._listings_for(route["prefix"] or "", agent)
         except InputError as error:
-            return Reply(404, f"{error}\n".encode())
+            return Reply(404, _body_for(error))
         if route["file"]:
             return self._file(listings, environ, *route["file"].split("/"))
         name = (route["project"] or "").strip("/")
@@ -121,23 +189,24 @@ class Gateway:
             parent = "../" if path.endswith("/") else ""
             location = f"{parent}{normalise(name) or 'simple'}/"
             return Reply(301, b"", headers=(("Location", location),))
-        form = pages.negotiate(accept)
+        form = negotiate(accept)
         if not form:
-            return Reply(406, f"ask for {pages.JSON} or text/html\n".encode())
+            return Reply(406, f"ask for {JSON} or text/html\n".encode())
         if not name:
-            return Reply(200, pages.root(form, str(listings.mirror.device)), form)
+            return Reply(200, _root_page(form, str(listings.mirror.device)), form)
         return self._project(listings, name, form, "xhtml" in accept or "Mozilla" in agent)
 
     def _project(self, listings: Listings, name: str, form: str, is_browser: bool) -> Reply:
         offers, mirror = listings.offers(name), listings.mirror
         if offers is None:
             return Reply(404, f"no source has {name}\n".encode())
-        if form == pages.JSON:
-            return Reply(200, pages.project_json(name, offers), form)
+        links = list(map(_link_to, offers))
+        if form == JSON:
+            return Reply(200, project_json(name, links).encode(), form)
         table = ""
         if is_browser:
-            table = pages.verdict_table(mirror.listing(name) or (), str(mirror.device))
-        return Reply(200, pages.project_html(name, offers, table), form)
+            table = _verdict_table(mirror.listing(name) or (), str(mirror.device))
+        return Reply(200, project_html(name, links, table).encode(), form)
 
     def _file(
         self, listings: Listings, environ: dict[str, Any], name: str, key: str, requested: str

@@ -12,7 +12,7 @@ import tomli_w
 
 from wheelhook.formats import pip_config, uv_config
 from wheelhook.formats.config_files import Saved, read_saved, saved_path
-from wheelhook.gateway.installers.redirect import PATIENCE_SECONDS
+from wheelhook.gateway.redirect import INSTALLER_TIMEOUT_SECONDS
 from wheelhook.model.urls import host_of
 from wheelhook.store.disk import replace_file
 from wheelhook.store.text import decode, parse_toml, table
@@ -36,7 +36,7 @@ def _pip_text(before: str, where: str, index: str) -> str:
     # The extra index too, or the one in /etc/pip.conf would go round the gateway.
     indexes = {"index-url": index, "extra-index-url": index}
     general = sections.setdefault("global", {})
-    general.update(indexes, timeout=str(PATIENCE_SECONDS))
+    general.update(indexes, timeout=str(INSTALLER_TIMEOUT_SECONDS))
     if index.startswith("http://") and not host_of(index).startswith(("127.0.0.1", "localhost")):
         general["trusted-host"] = f"{general.get('trusted-host', '')} {host_of(index)}".strip()
     sections.setdefault("install", {}).update(indexes)

@@ -1,8 +1,9 @@
-"""What one pip, uv or other command means: its interpreter, its indexes and its files."""
+"""What a pip, uv or other command means: its interpreter, indexes, project and files."""
 
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import re
 import shutil
@@ -12,13 +13,105 @@ from pathlib import Path
 from typing import Any
 
 from wheelhook.formats import pip_config, uv_config
+from wheelhook.formats.project_table import ProjectTable, strings_in
 from wheelhook.formats.requirements_file import parse_requirement
 from wheelhook.formats.setting_values import is_on
-from wheelhook.gateway.installers.arguments import CommandLine, Word
-from wheelhook.gateway.installers.project import UvProject
+from wheelhook.gateway.arguments import CommandLine, Word
 from wheelhook.model.errors import InputError
 from wheelhook.model.requirements import Requirements
 from wheelhook.model.settings import DECLARATIONS, flag_of, other_flags_of
+from wheelhook.store.text import parse_toml, read_text, table
+
+# With any of these, uv resolves more, or other, than [project] lists.
+_KEYS_THAT_CHANGE_DEPENDENCIES = {"workspace", "override-dependencies", "constraint-dependencies"}
+
+
+class UvProject:
+    """Finds a project's files as uv does. It caches nothing, since the command may create them."""
+
+    def __init__(self, line: CommandLine, working_folder: Path) -> None:
+        self._line, self._working_folder = line, working_folder
+        self.folder = working_folder / (line.value("--project") or ".")
+
+    def pyprojects(self) -> list[Path]:
+        """Each pyproject.toml in or above the project's folder, nearest first."""
+        start = self.folder.resolve()
+        paths = [folder / "pyproject.toml" for folder in (start, *start.parents)]
+        return [path for path in paths if path.is_file()]
+
+    def read(self) -> dict[str, Any]:
+        """The contents of the nearest pyproject.toml, or nothing."""
+        paths = self.pyprojects()
+        return _read(paths[0]) if paths else {}
+
+    def requirements(self) -> list[str]:
+        """Its dependencies, with those of every extra and group, then the positional words."""
+        project = ProjectTable(self.read())
+        return [*project.requirements(project.extras, project.groups), *self._line.values("")]
+
+    def has_direct_sources(self) -> bool:
+        """Whether it depends on a path, a URL or a repository."""
+        sources = table(self.read(), "tool", "uv", "sources").values()
+        lines = self.requirements()
+        return any("index" not in str(source) for source in sources) or "://" in " ".join(lines)
+
+    def script(self) -> Path | None:
+        """The script with inline metadata that the command works on, in place of a project."""
+        flagged = self._line.value("--script")
+        first_word = next((word for word in self._line.tail[:2] if word != "--"), "")
+        path = self._working_folder / (flagged or first_word)
+        with contextlib.suppress(OSError, ValueError), open(path, "rb") as stream:
+            if flagged or b"# /// script" in stream.read(2**16):
+                return path.parent.resolve() / path.name
+        return None
+
+    def workspace_root(self) -> Path:
+        """The folder that has the project's uv.lock and .venv."""
+        nearest, *outer = self.pyprojects() or [self.folder.resolve() / "pyproject.toml"]
+        if outer and _has_member(outer[0], nearest.parent):
+            return outer[0].parent
+        return nearest.parent
+
+    def lock_file(self) -> Path:
+        """Where uv's lock is, or will appear."""
+        script = self.script()
+        return Path(f"{script}.lock") if script else self.workspace_root() / "uv.lock"
+
+
+def static_dependencies(folder: Path, extras: frozenset[str] = frozenset()) -> list[str] | None:
+    """A project's dependencies, or None unless its pyproject.toml states them all."""
+    try:
+        data = _read(folder / "pyproject.toml")
+    except InputError:
+        return None
+    project, uv = ProjectTable(data), table(data, "tool", "uv")
+    if (
+        not (project.is_static and project.has_static_extras)
+        or uv.keys() & _KEYS_THAT_CHANGE_DEPENDENCIES
+    ):
+        return None
+    if any("index" not in source for source in table(uv, "sources").values()):
+        return None
+    return project.requirements(sorted(extras))
+
+
+def _read(pyproject: Path) -> dict[str, Any]:
+    return parse_toml(read_text(pyproject), str(pyproject))
+
+
+def _has_member(pyproject: Path, folder: Path) -> bool:
+    """Whether a project is a workspace that takes in the folder."""
+    workspace = table(_read(pyproject), "tool", "uv", "workspace")
+
+    def lists_it(key: str) -> bool:
+        return any(
+            (pyproject.parent / match).resolve() == folder
+            for pattern in strings_in([workspace.get(key)])
+            for match in glob.glob(pattern, root_dir=pyproject.parent, recursive=True)
+        )
+
+    return lists_it("members") and not lists_it("exclude")
+
 
 EDIT_A_PROJECT = ("add", "remove", "version")
 _PROJECT_COMMANDS = ("lock", "sync", "run", "export", "tree", "audit", "check", *EDIT_A_PROJECT)
@@ -32,7 +125,7 @@ _NEED_AN_INDEX = {
 }
 _CONSTRAINT_FLAGS = ("--constraint", "--build-constraint", "--overrides", "--with-requirements")
 _TAKE_REQUIREMENTS = ("install", "download", "wheel", "lock", "add")
-_TAKE_NO_FILES = ("audit", "compile", "export", "list", "lock", "tree", "versions")
+_FETCH_NO_FILES = ("audit", "compile", "export", "list", "lock", "tree", "versions")
 # A plain shebang, or the sh trampoline that installers write for a long or spaced path.
 _PYTHON_SHEBANG = re.compile(
     rb"#!(/\S*/python[\d.]*)\s|#!/bin/sh\n'''exec' [\"']?(/[^\"'\n]*python[\d.]*)"
@@ -84,7 +177,7 @@ class WrappedCommand:
 
     @property
     def takes_built_wheels(self) -> bool:
-        """Whether it only installs. A command that writes a lock has to name the sdist itself."""
+        """Whether it can be given our builds. A command that writes a lock must name the sdist."""
         is_install = (
             not self.is_installer
             or self.verb in ("install", "wheel")
@@ -96,11 +189,11 @@ class WrappedCommand:
         )
 
     @property
-    def takes_files(self) -> bool:
+    def fetches_files(self) -> bool:
         """Whether it may install or download. The other commands only read, or write a lock."""
         if self.verb == "venv":
             return self.line.has("--seed")
-        return self.verb not in _TAKE_NO_FILES
+        return self.verb not in _FETCH_NO_FILES
 
     @property
     def can_require_hashes(self) -> bool:
@@ -109,7 +202,7 @@ class WrappedCommand:
         return is_pip_like and self.verb in ("install", "sync", "download", "wheel")
 
     @property
-    def installs_where_we_look(self) -> bool:
+    def installs_to_known_place(self) -> bool:
         """Whether it installs into its `target`, or else into the environment of its `python`."""
         is_install = self.can_require_hashes and self.verb in ("install", "sync")
         elsewhere = "--dry-run", "--prefix", "--root", "--system", "--user"
@@ -145,10 +238,10 @@ class WrappedCommand:
     def settings(self) -> dict[str, Any]:
         """Its flags, and the configuration that only it reads, as wheelhook's settings."""
         found = _flags_as_settings(self.line)
-        if not self.takes_files:
+        if not self.fetches_files:
             found["require_hashes"] = "false"
         if self.line.has("--exclude-newer", "--uploaded-prior-to"):
-            found["exclude_newer"] = "false"  # the flag beats any setting, and its owner applies it
+            found["exclude_newer"] = "false"  # the flag beats any setting, and pip or uv applies it
         for key, value in self._own_configuration():
             if key == "index_url":
                 found[key] = found[key] or value
@@ -157,7 +250,7 @@ class WrappedCommand:
         return {key: value for key, value in found.items() if value}
 
     def _own_configuration(self) -> Iterator[tuple[str, Any]]:
-        """What differs from a session's, which is that of this folder and of `pip install`."""
+        """Its configuration, where that differs from what `pip install` would read here."""
         if self.is_uv:
             usual_files = uv_config.files()
             for file in self.uv_files():
@@ -184,7 +277,7 @@ class WrappedCommand:
             return word.flag in ("--requirement", *_CONSTRAINT_FLAGS)
         return self.line.command in (("pip", "compile"), ("pip", "sync"))
 
-    def is_unread_file(self, word: Word) -> bool:
+    def is_file_we_cannot_read(self, word: Word) -> bool:
         """Whether it names such a file in a format that is left to the installer."""
         return self.is_file(word) and word.value.lower().endswith((".toml", ".py", ".cfg"))
 
@@ -198,7 +291,7 @@ class WrappedCommand:
         files: list[str] = []
         constraints: list[str] = []
         for word in self.line.words:
-            if self.is_unread_file(word):
+            if self.is_file_we_cannot_read(word):
                 continue
             if word.flag in _CONSTRAINT_FLAGS:
                 constraints.append(self.located(word.value))
@@ -214,7 +307,7 @@ class WrappedCommand:
 
     def locks_to_install(self) -> list[str]:
         """The locks whose files it will fetch by their own addresses, or find in its cache."""
-        if not self.takes_files:
+        if not self.fetches_files:
             return []
         named = [self.located(word.value) for word in self.line.words if self.is_file(word)]
         locks = [path for path in named if re.fullmatch(r"pylock.*\.toml", os.path.basename(path))]

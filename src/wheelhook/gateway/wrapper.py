@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping
+import signal
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wheelhook.formats.older_formats import restore_uv_lock_backup
-from wheelhook.gateway.index.server import Server
-from wheelhook.gateway.installers import missing_wheels, policy, redirect
-from wheelhook.gateway.installers.addresses import Addresses
-from wheelhook.gateway.installers.command import WrappedCommand
-from wheelhook.gateway.installers.overlay import overlay_of
-from wheelhook.gateway.installers.port import open_port
-from wheelhook.gateway.installers.private_index import PrivateIndex, Report
-from wheelhook.gateway.installers.process import run_program
-from wheelhook.gateway.installers.steps import Step, steps_of
+from wheelhook.gateway import redirect
+from wheelhook.gateway.addresses import Addresses
+from wheelhook.gateway.command import WrappedCommand
+from wheelhook.gateway.private_index import PrivateIndex, Report, open_port
+from wheelhook.gateway.server import Server
+from wheelhook.gateway.steps import Step, steps_of
+from wheelhook.gateway.uv_projects import note_uv_builds, overlay_of, with_wheels
+from wheelhook.model.errors import InputError
+from wheelhook.model.requirements import Requirements
 from wheelhook.store.disk import temporary_folder
 from wheelhook.store.threads import uninterrupted
 
 if TYPE_CHECKING:
+    from wheelhook.api.mirror import Mirror
     from wheelhook.api.session import Session
 
 _MOST_RUNS = 30
@@ -44,9 +48,9 @@ def run_wrapped(
     has_policy = settings.constraint or settings.require_hashes or settings.require_plugin
     if asked.files or asked.constraints or has_policy:
         mirror = index.listings().mirror
-        policy.refuse_breaches(session, command, mirror)
+        _enforce_policy(session, command, mirror)
         texts, requires_hashes = mirror.files, mirror.requires_hashes
-    warnings = list(policy.unchecked(session, command))
+    warnings = list(_unapplied_settings(session, command))
     port = open_port(session, texts.values())
     with port.listener, temporary_folder() as scratch:
         copies = redirect.RequirementCopies(texts, scratch)
@@ -54,7 +58,7 @@ def run_wrapped(
         simple = f"{port.root}/simple"
         variables = redirect.variables_for(command, settings, simple, scratch, copies)
         steps = steps_of(command, copies, require_hashes=requires_hashes)
-        missing_wheels.tell_of_builds(command, index, note)
+        note_uv_builds(command, index, note)
         runner = _StepRunner(command, index, addresses, variables, write_output, note)
         # Last, because its imports hold the GIL and would delay the installer's start.
         with Server(lambda: index.app(port.secret), port.listener):
@@ -101,18 +105,18 @@ class _StepRunner:
             return self._start(step, variables)
         finally:
             with uninterrupted():
-                self.addresses.make_real(self.command.output_files())
+                self.addresses.rewrite_files(self.command.output_files())
 
     def _run_in_overlay(self, step: Step) -> int:
         command, addresses = self.command, self.addresses
 
-        def to_local(lock: str) -> str:
+        def to_gateway(lock: str) -> str:
             if step.command == "sync" and command.may_change_lock:
                 path = command.project.lock_file()
-                lock = missing_wheels.with_wheels(lock, path, self.index.listings(), self.note)
-            return addresses.made_local(lock, pins=bool(redirect.pinned_indexes(command)))
+                lock = with_wheels(lock, path, self.index.listings(), self.note)
+            return addresses.to_gateway(lock, pins=bool(redirect.pinned_indexes(command)))
 
-        with overlay_of(command, to_local, addresses.made_real) as overlay:
+        with overlay_of(command, to_gateway, addresses.to_real) as overlay:
             moved = step._replace(words=list(map(overlay.moved, step.words)))
             return self._start(moved, overlay.variables(self.variables), overlay.of(Path.cwd()))
 
@@ -121,7 +125,7 @@ class _StepRunner:
         return run_program([*self.command.program, *step.arguments], variables, on_output, cwd)
 
     def _print_real(self, output: bytes) -> None:
-        text = self.addresses.made_real(output.decode(errors="surrogateescape"))
+        text = self.addresses.to_real(output.decode(errors="surrogateescape"))
         self.write_output(text.encode(errors="surrogateescape"))
 
 
@@ -135,3 +139,92 @@ def _never_asked(command: WrappedCommand) -> str:
         f"{cause} If it installed any, it doesn't use pip or uv with this environment's variables. "
         "Give its lock or requirements to `wheelhook install -r`."
     )
+
+
+def _enforce_policy(session: Session, command: WrappedCommand, mirror: Mirror) -> None:
+    """Raise before the command starts, if it would get round the hashes or the constraints.
+
+    pip and uv take files from their own caches, from paths and URLs, and from a lock's addresses,
+    without asking their index.
+    """
+    if not command.fetches_files:
+        return
+    if mirror.requires_hashes and not command.can_require_hashes:
+        raise InputError(
+            "hashes are required, and this command can't be held to them. "
+            "Use `wheelhook install`, `wheelhook pip install` or `wheelhook uv pip install`."
+        )
+    if session.settings.constraint and command.is_project_command:
+        for lock in command.locks_to_install():
+            session.mirror(Requirements(files=[lock]))  # which checks the lock's versions
+
+
+def _unapplied_settings(session: Session, command: WrappedCommand) -> Iterator[str]:
+    """A warning for each setting that can't be applied to some of the command's files."""
+    settings = session.settings
+    takes_lock_as_it_is = command.is_frozen or not command.is_project_command
+    if settings.exclude_newer and takes_lock_as_it_is:
+        for lock in command.locks_to_install():
+            yield f"exclude-newer can't be applied to {lock}, since no index is asked"
+    if settings.constraint and command.is_project_command and command.project.has_direct_sources():
+        yield "uv applies no constraints to the paths and URLs that a project depends on"
+
+
+_FORWARDED = (
+    signal.SIGINT,
+    signal.SIGTERM,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+)
+_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+
+
+def run_program(
+    command: Sequence[str],
+    variables: Mapping[str, str],
+    on_output: Callable[[bytes], object] | None,
+    cwd: Path | None = None,
+) -> int:
+    """Run the command, and return its exit status as a shell would report it.
+
+    With `on_output`, its stdout goes there when it has ended.
+    """
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def forward(number: int, frame: object) -> None:
+        if child is None:
+            early.append(number)
+        # The terminal sends the keyboard's signals to the child too.
+        elif number not in _FROM_KEYBOARD or not _is_in_foreground():
+            child.send_signal(number)
+
+    # Before it starts, so that no signal can end us and leave it running.
+    handled = [number for number in _FORWARDED if signal.getsignal(number) is not signal.SIG_IGN]
+    with contextlib.ExitStack() as stack:
+        for number in handled:
+            stack.callback(signal.signal, number, signal.signal(number, forward))
+        stdout = subprocess.PIPE if on_output else None
+        try:
+            child = subprocess.Popen(
+                command, env=variables, cwd=cwd, stdout=stdout, close_fds=False
+            )
+        except OSError as error:
+            raise InputError(
+                f"can't run {command[0]}: {error.strerror}. Install it, or put it on PATH."
+            ) from None
+        for waiting in early:
+            child.send_signal(waiting)
+        output, _ = child.communicate()
+    if on_output:
+        on_output(output)
+    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
+def _is_in_foreground() -> bool:
+    for descriptor in 0, 1, 2:
+        with contextlib.suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False

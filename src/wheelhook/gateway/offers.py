@@ -25,9 +25,10 @@ if TYPE_CHECKING:
     from wheelhook.api.mirror import Mirror
 
 
+# How many files can be found by their address without another lookup.
 _MOST_FOUND = 4096
 # The first files on a page, which its reader is about to ask for.
-_LIKELIEST = 3
+_FIRST_FILES = 3
 
 
 class Offer(NamedTuple):
@@ -64,23 +65,23 @@ class ListingRules(NamedTuple):
     #: Other machines' files too, for a universal lock.
     every_platform: bool = False
     #: Mark as yanked the versions that the device can't have, so that uv prefers those it can.
-    steer: bool = False
+    yank_unfit: bool = False
 
 
 class _Lookup:
-    """One project's offers, which clients that ask at the same moment share."""
+    """One lookup of a project's offers. Clients that ask at the same moment share it."""
 
     def __init__(self, earlier: list[Offer]) -> None:
-        #: The last offers that were complete: another lookup's, until these are.
+        #: The previous lookup's offers, until this one has finished; then its own.
         self.earlier = earlier
         self.since = time.monotonic()
         self.offers: Once[None, list[Offer] | None] = Once()
-        self.is_void = False
+        self.is_invalid = False
         self.stops: dict[Version, NoFitError | None] = {}
 
 
 class Listings:
-    """One device's offers."""
+    """The pages of the index for one device, cached for a short while."""
 
     def __init__(self, mirror: Mirror, rules: ListingRules) -> None:
         self.mirror, self._rules = mirror, rules
@@ -94,27 +95,27 @@ class Listings:
         """The projects that the installer has asked about."""
         return list(self._lookups)
 
-    def offers(self, name: str, *, however_old: bool = False) -> list[Offer] | None:
+    def offers(self, name: str, *, allow_stale: bool = False) -> list[Offer] | None:
         """A project's page, or None if no source has it."""
-        lookup = self._lookup(name, however_old)
+        lookup = self._lookup(name, allow_stale)
         try:
             offers = lookup.offers.get(None, lambda: self._list(name))
         except Exception:
-            lookup.is_void = True  # the next client gets a try of its own
+            lookup.is_invalid = True  # the next client gets a try of its own
             raise
-        if not lookup.is_void:
+        if not lookup.is_invalid:
             lookup.earlier = offers or []
-            self._remember(lookup.earlier[:_LIKELIEST])
+            self._remember(lookup.earlier[:_FIRST_FILES])
         return offers
 
-    def _lookup(self, name: str, however_old: bool) -> _Lookup:
+    def _lookup(self, name: str, allow_stale: bool) -> _Lookup:
         seconds, most = self._rules.seconds, self._rules.most_projects
         with self._lock:
             lookup = self._lookups.pop(name, None)
             if (
                 lookup is None
-                or lookup.is_void
-                or (time.monotonic() - lookup.since >= seconds and not however_old)
+                or lookup.is_invalid
+                or (time.monotonic() - lookup.since >= seconds and not allow_stale)
             ):
                 lookup = _Lookup(lookup.earlier if lookup else [])
             self._lookups[name] = lookup
@@ -141,7 +142,7 @@ class Listings:
         offer = (
             offer
             or among(earlier)
-            or among(self.offers(name, however_old=True))
+            or among(self.offers(name, allow_stale=True))
             or among(self.offers(name))
         )
         self._remember([offer] if offer else [])
@@ -157,47 +158,47 @@ class Listings:
 
     def open(self, offer: Offer) -> BinaryIO:
         """The verified file."""
-        with self._noticing_relisting(offer):
+        with self._forgetting_if_withdrawn(offer):
             return self.mirror.open(offer.judged)
 
     def metadata(self, offer: Offer) -> bytes:
         """The METADATA of a verified wheel."""
-        with self._noticing_relisting(offer):
+        with self._forgetting_if_withdrawn(offer):
             metadata = self.mirror.fetch(offer.judged).metadata or b""
-        if self._rules.steer:
+        if self._rules.yank_unfit:
             lines = Metadata.parse(metadata.decode(errors="replace")).get_all("Requires-Dist")
             self.note_requirements(lines, needed=self._needed_here.get(offer.file.name, True))
         return metadata
 
     @contextlib.contextmanager
-    def _noticing_relisting(self, offer: Offer) -> Iterator[None]:
+    def _forgetting_if_withdrawn(self, offer: Offer) -> Iterator[None]:
         try:
-            # Another platform's file stands for its version, so ours must pass too.
-            if offer.judged.rejected and (ours := self._ours_beside(offer)):
+            # Reading another platform's file locks its version, so the device's must pass too.
+            if offer.judged.rejected and (ours := self._device_file_of_same_version(offer)):
                 self.mirror.fetch(ours.judged)
             yield
         except RelistedError:
-            lookup = self._lookup(offer.file.name, however_old=True)
+            lookup = self._lookup(offer.file.name, allow_stale=True)
             with self._lock:
-                lookup.is_void, lookup.earlier = True, []
+                lookup.is_invalid, lookup.earlier = True, []
                 self._found.clear()
             raise
 
     def stop_for(self, offer: Offer, also_asked: Sequence[str] = ()) -> NoFitError | None:
         """The error that an install would give instead of a stale offer. See `Mirror.stop_for`."""
-        lookup = self._lookup(offer.file.name, however_old=True)
+        lookup = self._lookup(offer.file.name, allow_stale=True)
         if offer.file.version not in lookup.stops:
             lookup.stops[offer.file.version] = self.mirror.stop_for(offer.judged, also_asked)
         return lookup.stops[offer.file.version]
 
-    def _ours_beside(self, foreign: Offer) -> Offer | None:
-        for offer in self.offers(foreign.file.name, however_old=True) or ():
+    def _device_file_of_same_version(self, foreign: Offer) -> Offer | None:
+        for offer in self.offers(foreign.file.name, allow_stale=True) or ():
             if offer.file.version == foreign.file.version and not offer.judged.rejected:
                 return offer
         return None
 
     def note_requirements(self, lines: Iterable[str], *, needed: bool = True) -> None:
-        """Learn which projects this device needs. Only those are steered by what fits it."""
+        """Learn which projects this device needs. `yank_unfit` applies only to those."""
         for line in lines:
             try:
                 requirement = Requirement.parse(line)
@@ -215,10 +216,10 @@ class Listings:
         if releases is None:
             return None
         has_any = any(judged.accepted for judged in releases)
-        steer = self._rules.steer and has_any and self._needed_here.get(name, True)
-        return [offer for judged in releases for offer in self._offers_of(judged, steer)]
+        yank_unfit = self._rules.yank_unfit and has_any and self._needed_here.get(name, True)
+        return [offer for judged in releases for offer in self._offers_of(judged, yank_unfit)]
 
-    def _offers_of(self, judged: JudgedRelease, steer: bool) -> Iterator[Offer]:
+    def _offers_of(self, judged: JudgedRelease, yank_unfit: bool) -> Iterator[Offer]:
         release, shown = judged.release, self._shown(judged)
         # uv itself keeps a version from a Python that is too old for it.
         is_left_to_uv = all(Cause.PYTHON_VERSION in listed.causes for listed in shown)
@@ -226,7 +227,7 @@ class Listings:
             yanked: bool | str = False
             if listed.file.yanked or release.yanked:
                 yanked = release.yank_reason or True
-            elif steer and not judged.accepted and not is_left_to_uv:
+            elif yank_unfit and not judged.accepted and not is_left_to_uv:
                 yanked = f"wheelhook: no wheel of this version fits {self.mirror.device.name}"
             yield Offer(listed, yanked, release.released)
 

@@ -1,1 +1,0 @@
-"""The Simple API, served from a mirror's listings."""

@@ -1,1 +1,0 @@
-"""Runs pip, uv or another installer against the gateway."""
