@@ -3,6 +3,7 @@ import gc
 import json
 import logging
 import os
+import sys
 from typing import NamedTuple
 
 import pytest
@@ -57,6 +58,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setattr("wheelhook.store.client.back_off", lambda attempt: 0)
     monkeypatch.setattr("wheelhook.store.pages.back_off", lambda attempt: 0)
     monkeypatch.setattr("wheelhook.store.download.back_off", lambda attempt: 0)
+    # Otherwise a Session that names no environment would use the venv that runs the tests.
+    monkeypatch.setattr("sys.base_prefix", sys.prefix)
     monkeypatch.chdir(tmp_path)
 
 

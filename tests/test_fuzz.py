@@ -36,9 +36,9 @@ from wheelhook.formats.inputs import read_inputs
 from wheelhook.formats.settings import configured_choices, merge
 from wheelhook.gateway.app import negotiate
 from wheelhook.gateway.arguments import CommandLine
-from wheelhook.model.requirements import Requested
+from wheelhook.model.dependencies import requirements_of
+from wheelhook.model.requirements import RequestedFile
 from wheelhook.model.wheel import Shipped
-from wheelhook.planning.dependencies import requirements_of
 from wheelhook.planning.locked import entries_for
 from wheelhook.plugins.sources import simple
 from wheelhook.store import shipping
@@ -271,8 +271,8 @@ TARGETS = {
     "wheel": (wheel, stored(WHEEL)),
     "bytecode": (bytecode, packed_bytecode()),
     "request": (
-        lambda data: str(Requested.parse(data.decode(errors="replace")).on("lib")),
-        Requested(frozenset("x"), SpecifierSet("<2,>1")).to_text(),
+        lambda data: str(RequestedFile.parse(data.decode(errors="replace")).on("lib")),
+        RequestedFile(frozenset("x"), SpecifierSet("<2,>1")).to_text(),
     ),
     "history summary": (in_history("change.json"), (HISTORY / "change.json").read_bytes()),
     "history journal": (in_history("done"), (HISTORY / "done").read_bytes()),

@@ -231,7 +231,7 @@ def test_events_say_which_package_is_how_far_in_which_phase(venv_session, pypi):
     venv_session(on_event=events.append, build=["lib"], try_imports=True).install("app")
     last = {(event.package, event.phase): (event.done, event.total) for event in events}
     phases = [phase for package, phase in last if package == "app"]
-    assert phases == ["resolve", "download", "inspect", "try", "compile", "install"]
+    assert phases == ["resolve", "download", "inspect", "try", "compile", "install", "done"]
     assert last["app", "download"] == (len(wheel.data), len(wheel.data))
     assert last["app", "compile"] == (2, 2) and ("lib", "build") in last
     done, total = last["app", "install"]

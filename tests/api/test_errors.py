@@ -38,7 +38,10 @@ def app(pypi):
 
 def test_a_missing_project_is_a_blocker(make_session):
     error = failure(make_session(), "app")
-    assert (error.blockers, error.rejections) == ((Blocker("lib", None, ("app",)),), ())
+    assert (error.blockers, error.rejections) == (
+        (Blocker("lib", None, ("app",), "no-such-project"),),
+        (),
+    )
 
 
 def test_each_version_has_one_rejection_for_each_rule_and_json_says_the_same(
@@ -55,7 +58,9 @@ def test_each_version_has_one_rejection_for_each_rule_and_json_says_the_same(
     assert pickle.loads(pickle.dumps(error)).to_json() == error.to_json()
     shown = cli("install", "app", "--device", PI4, "--target", site, "--json", status=1).json
     assert shown["error"] == error.to_json()
-    assert shown["error"]["blockers"] == [{"name": "lib", "version": None, "required_by": ["app"]}]
+    assert shown["error"]["blockers"] == [
+        {"name": "lib", "version": None, "required_by": ["app"], "kind": "rejected"}
+    ]
     assert shown["error"]["rejections"][0]["cause"] == "other-platform"
 
 
@@ -65,8 +70,8 @@ def test_every_package_that_needs_a_build_is_named_beside_the_suggested_command(
     error = cli("install", "app", "other", "--target", site, "--json", status=1).json["error"]
     assert error["builds"] == ["lib", "other"]
     assert error["blockers"] == [
-        {"name": "lib", "version": "1.0", "required_by": ["app"]},
-        {"name": "other", "version": "2.0", "required_by": []},
+        {"name": "lib", "version": "1.0", "required_by": ["app"], "kind": "needs-build"},
+        {"name": "other", "version": "2.0", "required_by": [], "kind": "needs-build"},
     ]
     assert [said["cause"] for said in error["rejections"]] == ["needs-build"] * 2
 
@@ -76,7 +81,7 @@ def test_a_conflict_names_all_who_take_part(make_session, pypi):
         pypi.wheel("lib", version)
         pypi.wheel(name, requires=[f"lib=={version}"])
     error = failure(make_session(), ["left", "right"])
-    assert error.blockers == (Blocker("lib", None, ("left", "right")),)
+    assert error.blockers == (Blocker("lib", None, ("left", "right"), "conflict"),)
 
 
 def test_a_veto_has_its_rule_and_its_package(make_session, pypi):
@@ -120,9 +125,9 @@ def test_failed_builds_name_their_packages_and_the_tool_that_is_missing(make_ses
     pypi.sdist("other", build_requires=["tool"])
     error = failure(make_session(None, build=["lib", "other"]), ["app", "other"])
     assert set(error.blockers) == {
-        Blocker("lib", ONE, ("app",)),
-        Blocker("other", ONE, ()),
-        Blocker("tool", None, ("other",)),
+        Blocker("lib", ONE, ("app",), "build-failed"),
+        Blocker("other", ONE, (), "build-failed"),
+        Blocker("tool", None, ("other",), "no-such-project"),
     }
 
 

@@ -9,7 +9,7 @@ from support import installed, named_device, write
 
 from wheelhook import BuildFailure, Device, DistFile, Recipe, Remedy, hookimpl
 from wheelhook.planning.building.failures import what_matters
-from wheelhook.planning.older_versions import _newest
+from wheelhook.planning.builds import _newest
 from wheelhook.plugins.remedies import OlderTools, OldLibrary, missing_in
 
 TOO_OLD = "raise SystemExit(\"Requested 'sensor >= 2.0' but version of sensor is 1.4\")"

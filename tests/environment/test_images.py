@@ -100,7 +100,7 @@ def test_what_root_installs_for_a_user_is_that_users(cli, pypi, monkeypatch, pla
         ("--image image --python venv", "path on the board"),
         ("--image image --python /usr/bin/python3", "is no venv"),
         ("--image image --target libs", "--target"),
-        ("--image image --apt", "run apt there"),
+        ("--image image --apt", "install the system packages there"),
     ],
 )
 def test_a_mistake_is_named_and_the_image_left_alone(cli, pypi, flags, told):

@@ -105,7 +105,7 @@ def test_an_emptied_pyvenv_cfg_is_written_again(cli, venv):
 
 @pytest.mark.parametrize("is_a_pi", [False, True])
 def test_a_flag_makes_the_venv(cli, pypi, monkeypatch, is_a_pi):
-    monkeypatch.setattr("wheelhook.api.make_venv.is_raspberry_pi_os", lambda root: is_a_pi)
+    monkeypatch.setattr("wheelhook.environment.location.is_raspberry_pi_os", lambda root: is_a_pi)
     pypi.wheel("lib", scripts=["tool"])
     assert "made " in cli("install", "--venv", "lib").err
     assert run(".venv/bin/tool") == "lib 1.0\n"

@@ -249,7 +249,7 @@ def test_a_terminal_is_offered_the_command(answer, status, site):
 def test_explain_does_not_promise_what_install_would_refuse(make_session, pypi, name, blocker):
     explanation = make_session().explain(name)
     assert explanation.chosen is None
-    assert f"--build {blocker}" in explanation.failure
+    assert f'`build="{blocker}"`' in explanation.failure
     assert downloads(pypi) == []
 
 

@@ -100,7 +100,7 @@ def test_a_failure_gives_cause_groups_chain_and_only_steps_that_work(make_sessio
     ]
     pypi.sdist("vision", "1.0")
     on_zero = failure(make_session(ZERO), "app")
-    assert "--build vision" in on_zero and "64-bit" not in on_zero
+    assert '`build="vision"`' in on_zero and "64-bit" not in on_zero
 
 
 def test_a_conflict_names_both_sides(make_session, pypi):

@@ -90,7 +90,7 @@ def test_nothing_is_added_to_a_list_that_is_meant_to_be_complete(session, pypi, 
 
 def test_what_is_added_is_held_to_the_policy(session, pypi):
     pypi.wheel("lib", files=NEEDS_SOUND)
-    with pytest.raises(NoFitError, match=r"(?s)sound-lts<2 was added.*--no-undeclared-deps"):
+    with pytest.raises(NoFitError, match=r"(?s)sound-lts<2 was added.*no_undeclared_deps"):
         session(constraint=[write("limits.txt", "sound-lts>=2")]).install("lib")
 
 

@@ -8,15 +8,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wheelhook.api.download import copy_wheel
+from wheelhook.api.inputs import Asked
+from wheelhook.api.install import copy_wheel
 from wheelhook.api.lock import plan_each
 from wheelhook.devices.probe import cache_tag_of
-from wheelhook.environment.bytecode import BytecodeSupply
 from wheelhook.formats.index_page import static_index
 from wheelhook.formats.inputs import LOCK_NAME
 from wheelhook.formats.lock_text import EarlierLock, merge_plans, pylock_text, requirements_text
 from wheelhook.formats.pylock import Lock
-from wheelhook.formats.requirements_file import Inputs
 from wheelhook.model.containers import grouped_by
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
@@ -26,6 +25,7 @@ from wheelhook.model.reports import LockResult
 from wheelhook.model.urls import file_url
 from wheelhook.model.verdict import Verdict
 from wheelhook.model.wheel import Shipped
+from wheelhook.planning.bytecode import BytecodeSupply
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.outcome import Outcome
 from wheelhook.store.disk import flush_file_system, replace_file
@@ -38,7 +38,7 @@ _MARK = ".wheelhook-bundle"
 
 def bundle(
     operation: Operation,
-    asked: Inputs | Lock,
+    asked: Asked,
     devices: Sequence[Device],
     folder: Path,
     *,
@@ -185,17 +185,12 @@ def _compiled(
     if not (python := supply.python):
         message = (
             f"boards with Python {operation.device.python_minor} will compile their own bytecode, "
-            "as there is none here. Put one on PATH, or pass --fetch-python for Debian's"
+            "as there is none here. Put one on PATH, or pass `fetch_python` for Debian's"
         )
         operation.reporter.tell(Verdict.note("bytecode", message))
         return []
-    try:
-        for wheel in wheels.values():
-            wheel.unpacked(rehash=True)
-            supply.start(wheel)
+    with supply:
         compiled = supply.finish(wheels)
-    finally:
-        supply.cancel()
     shipped = []
     for name, bytecode in compiled.items():
         path = folder / "bytecode" / f"{name.removesuffix('.whl')}.{python.cache_tag}.zip"

@@ -1,14 +1,19 @@
-"""`check`: diagnoses an environment, whoever installed it."""
+"""`check` and `fix`: diagnoses an environment, whoever installed it, and carries out the advice."""
 
 from __future__ import annotations
 
+import functools
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from wheelhook.api.install import install, provide_system_packages
 from wheelhook.environment import recovery as locking
 from wheelhook.environment.damage import Damage
+from wheelhook.environment.graph import SEEDS, PackageGraph
+from wheelhook.environment.history import History
 from wheelhook.environment.installed import (
     Distribution,
     InstalledWheel,
@@ -17,17 +22,18 @@ from wheelhook.environment.installed import (
     nameless,
 )
 from wheelhook.environment.location import Location
-from wheelhook.environment.venvs import former_place, read_configuration, stranded_in
+from wheelhook.environment.venvs import moved_from, stranded_in
+from wheelhook.model.dependencies import unmet
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError
 from wheelhook.model.imports import SearchPath
-from wheelhook.model.reports import Finding
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.plan import Plan
+from wheelhook.model.reports import Finding, Repair
+from wheelhook.model.requirements import Requirement, pin_of
 from wheelhook.model.text import counted, one_line
 from wheelhook.model.verdict import Effect, Verdict
-from wheelhook.planning import replacements
-from wheelhook.planning.dependencies import unmet
 from wheelhook.planning.finder import Finder
+from wheelhook.planning.goal import Goal, Preference
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.review import PackageSet, Present, Review, review
 from wheelhook.planning.verifier import Verifier
@@ -84,14 +90,6 @@ def _stranded(
     yield Diagnosis(finding)
 
 
-def moved_from(environment: Environment, script: str | None = None) -> str | None:
-    """Where a venv on this machine was made, if a script, by default `activate`, says elsewhere."""
-    venv = environment.data
-    if not (environment.interpreter and read_configuration(venv)):
-        return None
-    return former_place(venv, script or venv / "bin/activate")
-
-
 class _Examination:
     def __init__(
         self, operation: Operation, environment: Environment, search_path: SearchPath, flags: str
@@ -100,8 +98,8 @@ class _Examination:
         self._environment, self._visible = environment, distributions(environment)
         self._own = [package for package in all_distributions(environment) if not package.inherited]
         self._nameless = list(nameless(environment))
-        self._versions = {name: package.version for name, package in self._visible.items()}
-        self._replacements = replacements.in_force(operation, self._visible)
+        self._graph = operation.graph(self._visible)
+        self._versions = self._graph.versions
         self._damage = Damage(self._own)
 
     def diagnoses(self) -> Iterator[Diagnosis]:
@@ -128,7 +126,7 @@ class _Examination:
 
     def _review(self) -> Review:
         """The review that an install of all these packages would get."""
-        verifier = Verifier(Finder(self._operation, sources=[]))
+        verifier = Verifier(self._operation, Finder(self._operation, sources=[]))
         staying = {}
         for name, distribution in self._visible.items():
             wheel, judged = InstalledWheel(distribution), None
@@ -140,8 +138,7 @@ class _Examination:
         return review(self._operation, packages)
 
     def _unmet_requirements(self, distribution: Distribution) -> Iterator[Diagnosis]:
-        metadata, device = distribution.metadata, self._operation.device
-        for requirement in unmet(metadata, self._versions, device, self._replacements):
+        for requirement in unmet(self._graph.requirements(distribution.name), self._versions):
             present = self._versions.get(requirement.name)
             state = f"{present} is installed" if present else "it is not installed"
             message = f"requires {requirement}, but {state}"
@@ -224,3 +221,81 @@ class _Examination:
 
 def _finding(distribution: Distribution, rule: str, message: str, fix: str) -> Finding:
     return Finding(one_line(distribution.name), rule, one_line(message), one_line(fix))
+
+
+def repair(operation: Operation, location: Location, flags: str, *, dry_run: bool) -> Repair:
+    """Mend what can be mended, and check again. See `diagnose` for `flags`."""
+    diagnoses = diagnose(operation, location, flags)
+    found = tuple(diagnosis.finding for diagnosis in diagnoses)
+    environment = location.as_if_mended(operation.device)
+    stranded = list(stranded_in(environment).values())
+
+    plan = Plan(operation.device)
+    if stranded or any(fix.reinstall or fix.install for fix in diagnoses):
+        pinned = _under_earlier_pins(operation, [*all_distributions(environment), *stranded])
+        goal = functools.partial(_goal, operation, diagnoses, stranded)
+        plan = install(pinned, location, goal, dry_run=dry_run, is_repair=True)
+    lacking = sorted({*plan.apt, *(package for fix in diagnoses for package in fix.apt)})
+    if dry_run or not found:
+        return Repair(found, replace(plan, apt=tuple(lacking)), found)
+
+    provide_system_packages(operation, operation.system.missing(lacking))
+    location.mend_venv(environment)
+    if stranded:
+        History(environment).prune(0)  # it has the other Python's files
+    _tell_of_moves(operation, plan, stranded)
+    remaining = tuple(diagnosis.finding for diagnosis in diagnose(operation, location, flags))
+    return Repair(found, replace(plan, warnings=operation.reporter.warnings), remaining)
+
+
+def _under_earlier_pins(operation: Operation, packages: Iterable[Distribution]) -> Operation:
+    """Where hashes are required, a file that was installed under a pin may come in again."""
+    if not operation.policy.requires_hashes:
+        return operation
+    pins = {
+        package.name: pin_of(package.name, package.version, str(package.receipt.get("sha256")))
+        for package in packages
+        if package.receipt.get("pinned")
+    }
+    return operation.under(operation.policy.with_pins(pins.values()))
+
+
+def _goal(
+    operation: Operation,
+    diagnoses: Sequence[Diagnosis],
+    stranded: Sequence[Distribution],
+    installed: PackageGraph,
+) -> Goal:
+    """The same versions again wherever they fit, from the cache if it has them."""
+    broken = {package.name: package for fix in diagnoses for package in fix.reinstall}
+    # What has been installed for the new Python since is the user's later word.
+    coming = {package.name: package for package in stranded if package.name not in installed.own}
+    graph = operation.graph({**installed.packages, **coming, **broken})
+    names = [*broken, *(name for name in graph.roots() if name in coming)]
+    names += [name for name in coming if coming[name].origin and name not in names]
+    requirements = [_requirement(graph, name) for name in names]
+    requirements += [fix.install._replace(marker=None) for fix in diagnoses if fix.install]
+    undeclared = {fix.install.name for fix in diagnoses if fix.install and fix.is_undeclared}
+    # An old pip or setuptools doesn't run on a new Python.
+    same = {name: coming[name] for name in coming.keys() - SEEDS} | broken
+    return Goal(
+        requirements=requirements,
+        preferred={name: Preference(package.version) for name, package in same.items()},
+        cached={name: list(broken[name].cached_wheels(operation.store)) for name in broken},
+        reinstall={*broken, *coming},
+        implied={requirement.name for requirement in requirements} - undeclared,
+    )
+
+
+def _requirement(graph: PackageGraph, name: str) -> Requirement:
+    requested, origin = graph.as_requested(name), graph.packages[name].origin
+    return origin._replace(extras=requested.extras) if origin else requested
+
+
+def _tell_of_moves(operation: Operation, plan: Plan, stranded: Sequence[Distribution]) -> None:
+    versions = {package.name: package.version for package in stranded}
+    for package in plan.packages:
+        before = versions.get(package.name, package.version)
+        if before != package.version:
+            message = f"{package.name} moves from {before} to {package.version}, for the new Python"
+            operation.reporter.tell(Verdict.note("venv", message))

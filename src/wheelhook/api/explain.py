@@ -9,9 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from wheelhook.api.setup import Setup
 from wheelhook.formats.settings import merge, own_choice
-from wheelhook.hookspecs import Page
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.events import Reporter
@@ -19,14 +17,15 @@ from wheelhook.model.explanation import Explanation, JudgedFile, JudgedRelease
 from wheelhook.model.plan import Package
 from wheelhook.model.policy import Policy
 from wheelhook.model.releases import Release, Role, Source
-from wheelhook.model.requirements import Request, Requirement, Requirements
+from wheelhook.model.requirements import Request, RequestedFile, Requirement
 from wheelhook.model.urls import PIWHEELS
 from wheelhook.model.verdict import Effect, Verdict, having
-from wheelhook.planning.artifacts import Artifacts, Reach, UnopenedError
-from wheelhook.planning.choosing import Chooser
+from wheelhook.model.web import Page
+from wheelhook.planning.artifacts import Artifacts, Reach
 from wheelhook.planning.finder import Finder
 from wheelhook.planning.goal import Goal
 from wheelhook.planning.operation import Operation
+from wheelhook.planning.planner import choose_versions
 from wheelhook.planning.reasons import consulted
 from wheelhook.planning.verifier import Verifier
 from wheelhook.plugins.manager import Plugins
@@ -36,23 +35,21 @@ from wheelhook.store.cache import Store
 from wheelhook.store.client import Client
 
 
-def explain(setup: Setup, text: str) -> Explanation:
-    reading = setup.read(Requirements(packages=[text]))
-    (requirement,) = reading.inputs.requirements
+def explain(operation: Operation, requirement: Requirement) -> Explanation:
     if requirement.url:
-        raise InputError("explain takes a project's name. For a file, use `install --dry-run`.")
-    with setup.operation(reading) as operation:
-        return explanation(Finder(operation), requirement._replace(marker=None), Reach.ESTIMATES)
+        raise InputError("explain takes a project's name. For a file, install it with `dry_run`.")
+    verifier = Verifier(operation, Finder(operation))
+    return _explanation(Artifacts(verifier, Reach.ESTIMATES), requirement._replace(marker=None))
 
 
-def explanation(finder: Finder, requirement: Requirement, reach: Reach) -> Explanation:
+def _explanation(artifacts: Artifacts, requirement: Requirement) -> Explanation:
     """What an install of one requirement would take, with every verdict."""
-    name, reporter = requirement.name, finder.operation.reporter
-    constraints = finder.operation.policy.constraints_on(name)
+    name, finder, reporter = requirement.name, artifacts.finder, artifacts.operation.reporter
+    constraints = artifacts.operation.policy.constraints_on(name)
     request, goal = Request.of(name, [requirement, *constraints]), Goal(requirements=[requirement])
     choice, failure = None, ""
     try:
-        choice = _choice(finder, goal, reach)
+        choice = _choice(artifacts, goal)
     except NoFitError as error:
         failure = str(error)
 
@@ -65,28 +62,25 @@ def explanation(finder: Finder, requirement: Requirement, reach: Reach) -> Expla
     if choice is None:
         return Explanation(name, finder.device, None, releases, reporter.warnings, failure=failure)
     provisional = bool(having(choice.verdicts, Effect.SUSPECT))
-    chosen = Package(choice.file, tuple(finder.operation.system.listed_packages(choice.file)))
+    asked = RequestedFile(requirement.extras, requirement.specifier)
+    chosen = Package(
+        choice.file,
+        tuple(artifacts.operation.system.listed_packages(choice.file)),
+        _request=asked.to_text(),
+    )
     return Explanation(name, finder.device, chosen, releases, reporter.warnings, provisional)
 
 
-def _choice(finder: Finder, goal: Goal, reach: Reach) -> JudgedFile:
+def _choice(artifacts: Artifacts, goal: Goal) -> JudgedFile:
     """Resolve as an install would, since a dependency can decide the matter."""
-    name, reporter = goal.requirements[0].name, finder.operation.reporter
-    artifacts = Artifacts(Verifier(finder), reach)
-    chooser = Chooser(artifacts, installed={})
-    try:
-        resolution = chooser.choose(goal)
-    except UnopenedError as unopened:
-        reporter.warn(
-            "explain", f"its dependencies were not followed, as one is {unopened.requirement}"
-        )
-        resolution = chooser.choose(replace(goal, no_deps=True))
+    name, reporter = goal.requirements[0].name, artifacts.operation.reporter
+    resolution = choose_versions(goal, artifacts)
     choice = resolution.chosen[name].listed
     assert choice
     for verdict in choice.warnings:
         reporter.tell(verdict.about(str(resolution.chosen[name])))
     for remark in resolution.remarks:
-        if remark.project == name:
+        if remark.project == name or remark.rule == "explain":
             reporter.tell(remark)
     return choice
 
@@ -152,5 +146,5 @@ def judge_document(
     operation = Operation(
         merged, rules, Client(merged), store, Reporter(), chosen, python, lambda device: Policy()
     )
-    finder = Finder(operation, [_Document(releases)])
-    return explanation(finder, asked._replace(extras=frozenset()), Reach.LISTINGS)
+    verifier = Verifier(operation, Finder(operation, [_Document(releases)]))
+    return _explanation(Artifacts(verifier, Reach.LISTINGS), asked)

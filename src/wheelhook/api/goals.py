@@ -1,69 +1,172 @@
-"""Turns what a user asked for into a Goal."""
+"""The Goal of each verb that installs: from requirements, a lock, a saved plan or what is there."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from wheelhook.api.setup import Setup
-from wheelhook.formats.requirements_file import Inputs
-from wheelhook.model.device import Device
-from wheelhook.model.errors import InputError
+from wheelhook.api.inputs import Asked
+from wheelhook.environment.graph import PackageGraph
+from wheelhook.model.errors import InputError, InstallError
 from wheelhook.model.names import is_project_name, normalise
-from wheelhook.model.plan import Plan
-from wheelhook.model.requirements import Requirement, Requirements, pin_of
+from wheelhook.model.plan import Package, Plan
+from wheelhook.model.requirements import RequestedFile, Requirement, pin_of
+from wheelhook.model.verdict import Verdict
 from wheelhook.planning.goal import ALL, Goal, LockFacts
+from wheelhook.planning.locked import locked_goal
 from wheelhook.planning.operation import Operation
+from wheelhook.store.cache import Store
+from wheelhook.store.text import table
 
-if TYPE_CHECKING:
-    from wheelhook.formats.pylock import Lock
 
-
-@contextlib.contextmanager
-def goal_for(
-    setup: Setup,
-    asked: Requirements | Plan,
+def install_goal(
+    operation: Operation,
+    asked: Asked,
+    chosen: Sequence[Package] = (),
     *,
     upgrade: bool | Collection[str] = False,
     reinstall: Sequence[str] = (),
     no_deps: bool = False,
-    exact: bool = False,
-) -> Iterator[tuple[Operation, Goal | Plan]]:
-    """Read the inputs, and run an operation for their goal. An earlier plan is its own goal."""
-    if isinstance(asked, Plan):
-        with setup.operation() as operation:
-            yield _with_pins_of(asked, operation), asked
+) -> Goal:
+    """The goal of having what was asked for, and these `chosen` files with their dependencies."""
+    to_reinstall = _project_names(reinstall)
+    if asked.lock:
+        return replace(locked_goal(operation, asked.lock), reinstall=to_reinstall)
+
+    requirements = [*asked.inputs.requirements, *map(_requirement_for, chosen)]
+    unlisted = to_reinstall - {ALL, *(requirement.name for requirement in requirements)}
+    requirements += map(Requirement, sorted(unlisted))
+    if not requirements:
+        operation.reporter.warn("input", "there is nothing to install: no requirement was given")
+    moving = {ALL} if upgrade is True else set(upgrade or ())
+    if ALL in moving:
+        moving = {*moving, *(requirement.name for requirement in requirements)} - {ALL}
+    return Goal(
+        requirements=requirements,
+        files={package.name: package.file for package in chosen},
+        implied=unlisted,
+        reinstall=to_reinstall,
+        upgrade=moving,
+        upgrade_all=bool(upgrade) and operation.settings.upgrade_strategy == "eager",
+        no_deps=no_deps,
+    )
+
+
+def _requirement_for(package: Package) -> Requirement:
+    """The requirement that a package was chosen for, with its extras and bounds."""
+    if package.direct_url:
+        raise InputError(
+            f"{package.name} came from {package.file.url}. Install that, or its whole plan."
+        )
+    return RequestedFile.parse(package._request).on(package.name)
+
+
+def _project_names(reinstall: Sequence[str]) -> set[str]:
+    for name in reinstall:
+        if name != ALL and not is_project_name(name):
+            raise InputError(
+                f"`reinstall` takes a project's name, not {name!r}. "
+                "Give the version as a requirement."
+            )
+    return set(map(normalise, reinstall))
+
+
+def sync_goal(operation: Operation, asked: Asked) -> Goal:
+    """The goal of having exactly what a lock or a pinned requirements file lists."""
+    if asked.lock:
+        return replace(locked_goal(operation, asked.lock), exact=True)
+    requirements = asked.inputs.requirements
+    if not requirements:
+        raise InputError(
+            "the file lists nothing, so sync would remove every package. Check how it was made."
+        )
+    for requirement in requirements:
+        if not (requirement.is_pinned or requirement.url):
+            raise InputError(
+                f"{requirement.origin}: sync doesn't resolve, and {requirement} is not pinned. "
+                "Run `Session.lock()`."
+            )
+    return Goal(requirements=requirements, no_deps=True, exact=True, lock=LockFacts())
+
+
+def upgrade_goal(operation: Operation, asked: Asked, installed: PackageGraph) -> Goal:
+    """The goal of having the newest of what is named, or of everything if nothing is."""
+    direct = [name for name in installed.own if installed.packages[name].origin]
+    # An index's project of the same name is no upgrade for the user's own code.
+    pins = [pin_of(name, installed.versions[name]) for name in direct]
+    if asked.inputs.requirements:
+        named = [_with_its_extras(line, installed) for line in asked.inputs.requirements]
+        return Goal(
+            requirements=named,
+            constraints=pins,
+            upgrade={requirement.name for requirement in named},
+            upgrade_all=operation.settings.upgrade_strategy == "eager",
+            # A dependency that is upgraded by name is still only a dependency.
+            implied={line.name for line in named} - installed.requested,
+        )
+
+    roots = list(map(installed.as_requested, installed.roots()))
+    if held := [f"{root.name}{root.specifier}" for root in roots if _is_capped(root)]:
+        message = f"keeping to what was asked for: {', '.join(held)}. Name a package to lift that"
+        operation.reporter.tell(Verdict.note("upgrade", message))
+    return Goal(
+        requirements=roots,
+        constraints=pins,
+        upgrade=set(installed.own) - set(direct),
+        implied=set(installed.own),
+    )
+
+
+def _with_its_extras(requirement: Requirement, installed: PackageGraph) -> Requirement:
+    name = requirement.name
+    installed.require_installed(name or str(requirement))
+    if origin := installed.packages[name].origin:
+        raise InputError(f"{name} came from {origin.url}. Install that again to upgrade it.")
+    return requirement._replace(extras=requirement.extras | installed.as_requested(name).extras)
+
+
+def _is_capped(requirement: Requirement) -> bool:
+    return any(clause.operator not in (">", ">=") for clause in requirement.specifier)
+
+
+def saved_plan_goal(operation: Operation, plan: Plan, installed: PackageGraph) -> Goal:
+    """The goal of carrying out a plan as it is. Raises if what it assumed is no longer true."""
+    if not operation.device.runs_wheels_of(plan.device):
+        raise InputError(
+            f"the plan is for {plan.device}, not for {operation.device}. Resolve again."
+        )
+    for name, version in plan.unchanged.items():
+        if installed.versions.get(name) != version:
+            raise InstallError(
+                f"the plan counts on {name} {version}, which is no longer installed. Resolve again."
+            )
+    for package in plan.packages:
+        _require_still_cached(package, operation.store)
+    files = {package.name: package.file for package in plan.packages}
+    return Goal(
+        requirements=[Requirement(name) for name in [*files, *plan.unchanged]],
+        files=files,
+        reinstall=files.keys(),
+        no_deps=True,
+        lock=LockFacts(files={}, advice="Nothing was installed. Resolve again."),
+        saved_plan=plan,
+    )
+
+
+def _require_still_cached(package: Package, store: Store) -> None:
+    """A wheel that was built from a path or URL can't be fetched: its address is the source's."""
+    file, record = package.file, package.direct_url
+    if not (record and file.sha256):
         return
-
-    reading, to_reinstall = setup.read(asked), _project_names(reinstall)
-    with setup.operation(reading) as operation:
-        if reading.lock:
-            from wheelhook.planning.locked import locked_goal
-
-            goal = locked_goal(operation, reading.lock)
-        elif exact:
-            _check_is_pinned(reading.inputs)
-            goal = Goal(requirements=reading.inputs.requirements, no_deps=True, lock=LockFacts())
-        else:
-            goal = _goal_of(operation, reading.inputs, to_reinstall - {ALL}, upgrade)
-            goal = replace(goal, no_deps=no_deps)
-        yield operation, replace(goal, reinstall=to_reinstall, exact=exact)
+    was_built = table(record, "archive_info", "hashes").get("sha256") != file.sha256
+    if was_built and not store.has(file.sha256):
+        raise InstallError(
+            f"the plan counts on the wheel that was built from {file.url}, "
+            "which is not in this cache. Resolve again."
+        )
 
 
-@contextlib.contextmanager
-def locking_for(
-    setup: Setup, asked: Requirements
-) -> Iterator[tuple[Operation, Inputs | Lock, list[Device]]]:
-    """Read the inputs of `lock` or `bundle`, and run an operation for their devices."""
-    reading = setup.read(asked)
-    devices = setup.devices_for(reading.lock)
-    with setup.operation(reading, devices[0]) as operation:
-        yield operation, reading.lock or reading.inputs, devices
-
-
-def _with_pins_of(plan: Plan, operation: Operation) -> Operation:
+def under_pins_of(operation: Operation, plan: Plan) -> Operation:
     """A plan pins its files as a lock does. A folder or a repository has no hash to pin."""
     pins = []
     for package in plan.packages:
@@ -74,42 +177,3 @@ def _with_pins_of(plan: Plan, operation: Operation) -> Operation:
     policy = operation.policy.with_pins(pins)
     policy.require_pins(pins, "in the plan")
     return operation.under(policy if policy.requires_hashes else operation.policy)
-
-
-def _goal_of(
-    operation: Operation, inputs: Inputs, reinstall: set[str], upgrade: bool | Collection[str]
-) -> Goal:
-    unlisted = reinstall - {requirement.name for requirement in inputs.requirements}
-    requirements = [*inputs.requirements, *map(Requirement, sorted(unlisted))]
-    if not requirements:
-        operation.reporter.warn("input", "there is nothing to install: no requirement was given")
-    goal = Goal(requirements=requirements, implied=unlisted)
-    if not upgrade:
-        return goal
-    moving = {ALL} if upgrade is True else set(upgrade)
-    if ALL in moving:
-        moving = {*goal.names, *moving} - {ALL}
-    return replace(goal, upgrade=moving, upgrade_all=operation.settings.upgrade_strategy == "eager")
-
-
-def _project_names(reinstall: Sequence[str]) -> set[str]:
-    for name in reinstall:
-        if name != ALL and not is_project_name(name):
-            raise InputError(
-                f"--reinstall takes a project's name, not {name!r}. "
-                "Give the version as a requirement."
-            )
-    return set(map(normalise, reinstall))
-
-
-def _check_is_pinned(inputs: Inputs) -> None:
-    if not inputs.requirements:
-        raise InputError(
-            "the file lists nothing, so sync would remove every package. Check how it was made."
-        )
-    for requirement in inputs.requirements:
-        if not (requirement.is_pinned or requirement.url):
-            raise InputError(
-                f"{requirement.origin}: sync doesn't resolve, and {requirement} is not pinned. "
-                "Run `wheelhook lock`."
-            )

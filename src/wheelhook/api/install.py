@@ -1,157 +1,119 @@
-"""`install`, `sync` and their dry runs."""
+"""Carries a goal out: plans it once, provides system packages, and commits the plan."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from pathlib import Path
 
-from wheelhook.environment import recovery as locking
+from wheelhook.environment.graph import PackageGraph
+from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import Distribution, distributions, nameless
 from wheelhook.environment.location import Location
-from wheelhook.environment.verified import VerifiedPackages
+from wheelhook.environment.recovery import locked
+from wheelhook.environment.venvs import stranded_in
 from wheelhook.model.environment import Environment
-from wheelhook.model.errors import InputError, InstallError
+from wheelhook.model.errors import InstallError
+from wheelhook.model.events import Event
+from wheelhook.model.names import normalise
 from wheelhook.model.plan import Plan
+from wheelhook.model.text import counted
+from wheelhook.planning import planner
+from wheelhook.planning.bytecode import BytecodeSupply
 from wheelhook.planning.goal import Goal
+from wheelhook.planning.installed import VerifiedPackages
 from wheelhook.planning.operation import Operation
-from wheelhook.planning.requested import changed_requests
-from wheelhook.planning.shortcut import already_met
-
-if TYPE_CHECKING:
-    from wheelhook.environment.bytecode import BytecodeSupply
-
-#: Makes a goal from what is installed, once the environment's lock is held.
-GoalMaker = Callable[[Mapping[str, Distribution]], Goal]
+from wheelhook.planning.originals import original_wheels
+from wheelhook.store.disk import require_space
+from wheelhook.store.download import digest_of
+from wheelhook.store.wheels import StoredWheel
 
 
 def install(
     operation: Operation,
-    goal: Goal | Plan | GoalMaker,
     location: Location,
+    make_goal: Callable[[PackageGraph], Goal],
     *,
-    bytecode: bool,
-    break_system_packages: bool,
-    is_undoable: bool = True,
-    stranded: Sequence[Distribution] = (),
+    dry_run: bool,
+    bytecode: bool = True,
+    break_system_packages: bool = False,
+    is_repair: bool = False,
 ) -> Plan:
-    """Bring the environment to the goal, whole or not at all. Returns what was done.
+    """Bring the environment to a goal, whole or not at all, and return what was done.
 
-    The `stranded` packages were installed for another Python, and go in the same change.
+    The goal is made from what is installed once the environment is locked. A dry run fetches and
+    verifies the wheels, but only reads the environment. A repair also mends the venv itself, takes
+    along the packages that were installed for another Python, and can't be rolled back.
     """
-    environment = location.writable_environment(
-        operation.device, break_system_packages=break_system_packages
-    )
-    with locking.locked(environment, operation.reporter):
-        installed = distributions(environment)
-        goal = goal(installed) if callable(goal) else goal
-        plan = None if stranded else _nothing_to_do(operation, goal, installed)
-        if plan and not (plan._requests and os.access(environment.purelib, os.W_OK)):
-            location.finish(environment)
+    if dry_run:
+        environment = location.environment_at_hand(operation.device)
+    else:
+        environment = location.writable_environment(
+            operation.device, break_system_packages=break_system_packages, may_be_broken=is_repair
+        )
+    stranded = list(stranded_in(environment).values()) if environment and is_repair else []
+
+    with contextlib.ExitStack() as held:
+        if environment and not dry_run:
+            held.enter_context(locked(environment, operation.reporter))
+        installed = operation.graph(distributions(environment) if environment else {})
+        goal = make_goal(installed)
+        supply = None
+        if environment and bytecode and not dry_run:
+            supply = held.enter_context(_bytecode_supply(operation, goal, location, environment))
+
+        outcome = planner.plan(
+            operation,
+            goal,
+            installed,
+            former=[*stranded, *nameless(environment)] if environment else (),
+            search_path=location.search_path(environment) if environment else None,
+            will_install=not dry_run,
+            on_accepted=supply.start if supply else None,
+        )
+        plan, wheels = outcome.plan, outcome.wheels
+        _report_plan(operation, plan)
+        if dry_run or not environment:
             return plan
 
-        from wheelhook.environment.installation import Installation
-        from wheelhook.planning import planner
-
-        if isinstance(goal, Plan):
-            _check_still_true(goal, operation, installed)
-        supply = _bytecode_supply(operation, goal, location, environment) if bytecode else None
-        with Installation(operation, environment, supply, is_undoable=is_undoable) as installation:
-            outcome = planner.plan(
-                operation,
-                goal,
-                installed,
-                installation,
-                former=[*stranded, *nameless(environment)],
-                search_path=location.search_path(environment),
-            )
-            plan = outcome.plan
-            _spare_ourselves(plan, environment)
-            installation.commit(plan, outcome.wheels, stranded)
-        location.finish(environment, needs_system=outcome.needs_system)
-        now = distributions(environment)
-        sound = now.keys() & outcome.wheels.keys() - outcome.provisional
-        VerifiedPackages(operation).add(now[name] for name in sound)
-    # Only once the lock is free, since a plugin may start another install there.
-    return announce(operation, plan, environment)
-
-
-def dry_install(
-    operation: Operation,
-    goal: Goal | Plan | GoalMaker,
-    location: Location,
-    stranded: Sequence[Distribution] = (),
-) -> Plan:
-    """What `install` would do. Wheels are fetched and verified; the environment is only read."""
-    environment = location.environment_at_hand(operation.device)
-    installed = distributions(environment) if environment else {}
-    goal = goal(installed) if callable(goal) else goal
-    if plan := _nothing_to_do(operation, goal, installed):
-        return plan
-
-    from wheelhook.planning import planner
-
-    if isinstance(goal, Plan):
-        _check_still_true(goal, operation, installed)
-    search_path = location.search_path(environment) if environment else None
-    return planner.plan(operation, goal, installed, former=stranded, search_path=search_path).plan
-
-
-def announce(operation: Operation, plan: Plan, environment: Environment) -> Plan:
-    """Tell the plugins of a committed plan, and return it with every warning."""
-    warnings = dict.fromkeys([*plan.warnings, *operation.reporter.warnings])
-    plan = replace(plan, warnings=tuple(warnings))
-    if plan.packages or plan.removed:
-        operation.hook.wheelhook_installed(
-            plan=plan, environment=environment, settings=operation.settings
+        _spare_ourselves(plan, environment)
+        plan = replace(plan, apt=provide_system_packages(operation, plan.apt))
+        compiled = supply.finish(wheels) if supply else {}
+        if is_repair:
+            location.mend_venv(environment)
+        operation.installation(environment, is_undoable=not is_repair).commit(
+            plan, wheels, compiled, originals=outcome.originals, stranded=stranded
         )
-    return plan
+        location.finish(environment, needs_system=outcome.needs_system)
+        if outcome.sound:
+            now = distributions(environment)
+            VerifiedPackages(operation).add(now[name] for name in now.keys() & outcome.sound)
+    return _announce(operation, plan, environment)
 
 
-def _nothing_to_do(
-    operation: Operation, goal: Goal | Plan, installed: Mapping[str, Distribution]
-) -> Plan | None:
-    if not isinstance(goal, Goal) or (present := already_met(operation, goal, installed)) is None:
-        return None
-    needed = (package for distribution in present.values() for package in distribution.apt)
-    return Plan(
-        operation.device,
-        unchanged={name: distribution.version for name, distribution in present.items()},
-        apt=tuple(operation.system.missing(set(needed))),
-        warnings=operation.reporter.warnings,
-        _requests=changed_requests(goal.on(operation.device), present),
-    )
+def provide_system_packages(operation: Operation, missing: Sequence[str]) -> tuple[str, ...]:
+    """Install what this machine lacks, if the user allows that. Returns what is still missing."""
+    if not (missing and operation.installs_system_packages):
+        return tuple(missing)
+    assert operation.install_apt
+    operation.install_apt(missing)
+    return tuple(operation.system.missing(missing))
 
 
 def _bytecode_supply(
-    operation: Operation, goal: Goal | Plan, location: Location, environment: Environment
+    operation: Operation, goal: Goal, location: Location, environment: Environment
 ) -> BytecodeSupply:
-    from wheelhook.environment.bytecode import BytecodeSupply
-
     return BytecodeSupply(
         operation,
         location.interpreter if environment.interpreter else None,
-        goal.lock.bytecode if isinstance(goal, Goal) and goal.lock else (),
+        goal.lock.bytecode if goal.lock else (),
         # A folder for another device has yet to be copied there, which may change its times.
         is_portable=not (environment.interpreter or environment.root),
     )
-
-
-def _check_still_true(
-    plan: Plan, operation: Operation, installed: Mapping[str, Distribution]
-) -> None:
-    if not operation.device.runs_wheels_of(plan.device):
-        raise InputError(
-            f"the plan is for {plan.device}, not for {operation.device}. Resolve again."
-        )
-    for name, version in plan.unchanged.items():
-        if name not in installed or installed[name].version != version:
-            raise InstallError(
-                f"the plan counts on {name} {version}, which is no longer installed. Resolve again."
-            )
 
 
 def _spare_ourselves(plan: Plan, environment: Environment) -> None:
@@ -163,3 +125,102 @@ def _spare_ourselves(plan: Plan, environment: Environment) -> None:
                 "this would remove wheelhook from the venv that it runs in. "
                 "Give it its own, with pipx."
             )
+
+
+def _changed(plan: Plan) -> list[str]:
+    return sorted({*plan.removed, *(package.name for package in plan.packages)})
+
+
+def _report_plan(operation: Operation, plan: Plan) -> None:
+    total = len(_changed(plan))
+    message = f"{counted(total, 'package')} to change"
+    operation.reporter.emit(Event("detail", message, total=total, phase="plan"))
+
+
+def _announce(operation: Operation, plan: Plan, environment: Environment) -> Plan:
+    """Tell the plugins and the caller of a committed plan, and return it with every warning.
+
+    The environment's lock must be free, since a plugin may start another install there.
+    """
+    warnings = dict.fromkeys([*plan.warnings, *operation.reporter.warnings])
+    plan = replace(plan, warnings=tuple(warnings))
+    if plan.packages or plan.removed:
+        operation.hook.wheelhook_installed(
+            plan=plan, environment=environment, settings=operation.settings
+        )
+    for name in _changed(plan):
+        operation.reporter.progress(name, "done")
+    return plan
+
+
+def uninstall(
+    operation: Operation,
+    names: Iterable[str],
+    environment: Environment,
+    *,
+    unneeded: bool,
+    dry_run: bool,
+) -> Plan:
+    """Remove packages, whole or not at all. One that isn't ours to remove is a warning."""
+    reporter = operation.reporter
+    with locked(environment, reporter):
+        installed = operation.graph(distributions(environment))
+        known = {package.name: package for package in nameless(environment)}
+        known.update(installed.packages)
+        removed = {}
+        for name in map(normalise, names):
+            if name not in known:
+                reporter.warn("uninstall", f"{name} is not installed")
+            elif known[name].inherited:
+                reporter.warn(
+                    "uninstall", f"{name} belongs to the system, in {known[name].site}, and stays"
+                )
+            else:
+                removed[name] = known[name].version
+        if unneeded:
+            _refuse_if_unreadable(known, removed)
+            removed |= {name: installed.versions[name] for name in installed.unneeded(removed)}
+        for dependent, requirement in installed.broken_by({}, removed):
+            reporter.warn("conflict", f"{dependent.name} still requires {requirement}")
+
+        plan = Plan(operation.device, removed=removed, warnings=reporter.warnings)
+        _report_plan(operation, plan)
+        if dry_run:
+            return plan
+        originals = original_wheels(operation, None, installed, removed)
+        installation = Installation(
+            environment, operation.store, operation.settings, reporter, is_undoable=True
+        )
+        installation.commit(plan, {}, {}, originals=originals)
+    return _announce(operation, plan, environment)
+
+
+def _refuse_if_unreadable(known: Mapping[str, Distribution], going: Container[str]) -> None:
+    for name, distribution in known.items():
+        if not (distribution.inherited or name in going or distribution.metadata.fields):
+            raise InstallError(
+                f"{name} has lost its METADATA, so what it needs is unknown. "
+                "Run `Session.fix()` first."
+            )
+
+
+def download(operation: Operation, goal: Goal, folder: Path) -> tuple[Path, ...]:
+    """Copy into a folder all the wheels that a goal needs, whatever is installed."""
+    wheels = planner.plan(operation, goal).wheels
+    return tuple(copy_wheel(wheel, folder) for wheel in wheels.values())
+
+
+def copy_wheel(wheel: StoredWheel, folder: Path) -> Path:
+    """Put the wheel's file in `folder`, whole or not at all, unless it is there already."""
+    path = folder / wheel.file.filename
+    if path.exists() and digest_of(str(path)) == wheel.file.sha256:
+        return path
+    archive, draft = wheel.archive(), folder / f".{path.name}.draft"
+    folder.mkdir(parents=True, exist_ok=True)
+    require_space(str(folder), os.path.getsize(archive), path.name)
+    try:
+        shutil.copyfile(archive, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    return path

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,16 +10,17 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from wheelhook.environment import recovery as locking
-from wheelhook.environment.installed import Distribution, distributions
+from wheelhook.environment.graph import PackageGraph
+from wheelhook.environment.installed import distributions
 from wheelhook.model.environment import Environment
-from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
 from wheelhook.model.reports import Details, Installed, Why
 from wheelhook.model.requirements import Request
-from wheelhook.model.text import did_you_mean, one_line
+from wheelhook.model.text import one_line
 from wheelhook.model.verdict import Effect, having
-from wheelhook.planning.inventory import Inventory
+from wheelhook.planning.finder import Finder
 from wheelhook.planning.operation import Operation
+from wheelhook.planning.verifier import Verifier
 from wheelhook.store.threads import map_in_threads
 
 _LOOKUPS = 8
@@ -30,21 +30,18 @@ def list_packages(
     operation: Operation, environment: Environment, *, outdated: bool
 ) -> tuple[Installed, ...]:
     """The packages by name. With `outdated`, only those of its own that have a newer version."""
-    inventory = _inventory(operation, environment)
-    packages = [_described(inventory, name) for name in sorted(inventory.installed)]
+    graph = _graph(operation, environment)
+    packages = [_described(graph, name) for name in sorted(graph.packages)]
     if not outdated:
         return tuple(packages)
-    # apt looks after the system's, and no index has what came from a path or URL.
+    # The OS looks after its own, and no index has what came from a path or URL.
     due = [package for package in packages if not (package.inherited or package.url)]
-    return tuple(package for package in with_latest(operation, due) if package.latest)
+    return tuple(package for package in _with_latest(operation, due) if package.latest)
 
 
-def with_latest(operation: Operation, packages: list[Installed]) -> list[Installed]:
+def _with_latest(operation: Operation, packages: list[Installed]) -> list[Installed]:
     """The packages, each with the newer versions that the device could have."""
-    from wheelhook.planning.finder import Finder
-    from wheelhook.planning.verifier import Verifier
-
-    verifier = Verifier(Finder(operation))
+    verifier = Verifier(operation, Finder(operation))
 
     def look_up(package: Installed) -> Installed:
         newer = Request(package.name, SpecifierSet(f">{package.version.public}"))
@@ -66,30 +63,30 @@ def with_latest(operation: Operation, packages: list[Installed]) -> list[Install
 
 def why(operation: Operation, environment: Environment, name: str) -> Why:
     """The shortest chain of requirements to a package, from each one that it is there for."""
-    inventory, name = _inventory(operation, environment), normalise(name)
-    require_installed(name, inventory.installed)
+    graph, name = _graph(operation, environment), normalise(name)
+    graph.require_installed(name)
     ways: dict[str, tuple[str, ...]] = {name: ()}
     waiting = [name]
     for reached in waiting:
-        for parent in inventory.required_by[reached]:
+        for parent in graph.required_by[reached]:
             if parent not in ways:
-                ways[parent] = (str(inventory.requires[parent][reached]), *ways[reached])
+                ways[parent] = (str(graph.requires[parent][reached]), *ways[reached])
                 waiting.append(parent)
-    ends = [end for end in ways if end in inventory.requested or not inventory.required_by[end]]
+    ends = [end for end in ways if end in graph.requested or not graph.required_by[end]]
     chains = tuple((end, *ways[end]) for end in sorted(ends) if end != name)
     reasons = [
         f"{parent} {reason}"
-        for parent in inventory.required_by[name]
-        for line, reason in inventory.installed[parent].added.items()
-        if line == str(inventory.requires[parent][name])
+        for parent in graph.required_by[name]
+        for line, reason in graph.packages[parent].added.items()
+        if line == str(graph.requires[parent][name])
     ]
-    return Why(_described(inventory, name), chains, tuple(map(one_line, reasons)))
+    return Why(_described(graph, name), chains, tuple(map(one_line, reasons)))
 
 
 def show(operation: Operation, environment: Environment, name: str) -> Details:
-    inventory, name = _inventory(operation, environment), normalise(name)
-    require_installed(name, inventory.installed)
-    distribution = inventory.installed[name]
+    graph, name = _graph(operation, environment), normalise(name)
+    graph.require_installed(name)
+    distribution = graph.packages[name]
     metadata, paths = distribution.metadata, [file.path for file in distribution.files or ()]
     links = [line.partition(",") for line in metadata.get_all("Project-URL")]
     homes = [url for label, _, url in links if normalise(label) in ("homepage", "home-page")]
@@ -98,7 +95,7 @@ def show(operation: Operation, environment: Environment, name: str) -> Details:
     scripts = os.path.realpath(environment.scripts)
     commands = [os.path.basename(path) for path in paths if os.path.dirname(path) == scripts]
     return Details(
-        _described(inventory, name),
+        _described(graph, name),
         summary=one_line(metadata.get("Summary") or ""),
         home_page=one_line(metadata.get("Home-page") or "".join(homes[:1])),
         license=one_line(licence.strip().partition("\n")[0]),
@@ -110,29 +107,23 @@ def show(operation: Operation, environment: Environment, name: str) -> Details:
     )
 
 
-def require_installed(name: str, installed: Mapping[str, Distribution]) -> None:
-    if name not in installed:
-        hint = did_you_mean(name, list(installed)) or " `wheelhook list` shows what is."
-        raise InputError(f"{name} is not installed.{hint}")
-
-
-def _inventory(operation: Operation, environment: Environment) -> Inventory:
+def _graph(operation: Operation, environment: Environment) -> PackageGraph:
     if not environment.purelib.is_dir():
-        return Inventory(operation, {})
+        return operation.graph({})
     with locking.locked(environment, operation.reporter):
-        return Inventory(operation, distributions(environment))
+        return operation.graph(distributions(environment))
 
 
-def _described(inventory: Inventory, name: str) -> Installed:
-    distribution = inventory.installed[name]
+def _described(graph: PackageGraph, name: str) -> Installed:
+    distribution = graph.packages[name]
     origin, request = distribution.origin, distribution.request
     return Installed(
         name,
         distribution.version,
         requested=distribution.is_requested,
         inherited=distribution.inherited,
-        requires=tuple(sorted(inventory.requires[name])),
-        required_by=tuple(inventory.required_by[name]),
+        requires=tuple(sorted(graph.requires[name])),
+        required_by=tuple(graph.required_by[name]),
         asked=str(request.on(name)) if request and not distribution.inherited else None,
         url=origin.url if origin else None,
         editable=bool(origin and origin.editable),

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from wheelhook.api.inputs import Asked
 from wheelhook.formats.inputs import is_toml
 from wheelhook.formats.lock_text import (
     EarlierLock,
@@ -31,7 +32,7 @@ from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import split_login
 from wheelhook.model.verdict import Verdict
 from wheelhook.planning.finder import Finder
-from wheelhook.planning.goal import Goal, Settled, preferences_of
+from wheelhook.planning.goal import Goal, LockedVersion, preferences_of
 from wheelhook.planning.locked import completing_goal
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.outcome import Outcome
@@ -45,7 +46,7 @@ _RELATIVE_LINES = ("-r", "-c", "-f", ".", "--find", "--req", "--con")
 
 def lock(
     operation: Operation,
-    asked: Inputs | Lock,
+    asked: Asked,
     devices: Sequence[Device],
     output: Path,
     *,
@@ -53,7 +54,7 @@ def lock(
     check: bool,
 ) -> LockResult:
     """Write the lock, or with `check` only see whether it would change."""
-    if isinstance(asked, Lock) and asked.walk and output.exists() and output.samefile(asked.path):
+    if asked.lock and asked.lock.walk and output.exists() and output.samefile(asked.lock.path):
         raise InputError(
             f"{output} is another tool's lock, and would be lost. Write to pylock.toml."
         )
@@ -68,7 +69,7 @@ def lock(
 
 def plan_each(
     operation: Operation,
-    asked: Inputs | Lock,
+    asked: Asked,
     devices: Sequence[Device],
     earlier: EarlierLock,
     *,
@@ -81,15 +82,15 @@ def plan_each(
         # A lock is for other copies of the device too, so this one's libraries don't count.
         on_device = operation.for_device(replace(device, root=None))
         if may_add_hashes:
-            policy = on_device.policy.for_locking(completes_a_lock=isinstance(asked, Lock))
+            policy = on_device.policy.for_locking(completes_a_lock=bool(asked.lock))
             on_device = on_device.under(policy)
-        if isinstance(asked, Lock):
-            goal = completing_goal(on_device, asked)
+        if asked.lock:
+            goal = completing_goal(on_device, asked.lock)
         else:
-            goal = _goal(asked, on_device.policy, device, earlier)
-        outcome = plan(on_device, replace(goal, settled=_settled(device, earlier)), installed={})
+            goal = _goal(asked.inputs, on_device.policy, device, earlier)
+        outcome = plan(on_device, replace(goal, earlier_lock=_locked_versions(device, earlier)))
         for package in outcome.plan.packages:
-            if isinstance(asked, Inputs):
+            if not asked.lock:
                 _compare_with_earlier(operation, package.file, goal, earlier)
             _compare_with_pins(on_device, package, goal, asked)
         outcomes.append(outcome)
@@ -99,21 +100,21 @@ def plan_each(
 def _goal(asked: Inputs, policy: Policy, device: Device, earlier: EarlierLock) -> Goal:
     """The hashes that we were given choose among files, but don't forbid the device's own."""
     hashed = [line for line in [*policy.pins, *policy.constraints] if line.hashes]
-    twin = locked_device(earlier.pylock, device) if earlier.pylock else None
+    locked = locked_device(earlier.pylock, device) if earlier.pylock else None
     return Goal(
         requirements=list(map(without_hashes, asked.requirements)),
-        preferred=preferences_of([*earlier.pins(device, twin), *hashed]),
+        preferred=preferences_of([*earlier.pins(device, locked), *hashed]),
     )
 
 
-def _settled(device: Device, earlier: EarlierLock) -> dict[str, Settled]:
+def _locked_versions(device: Device, earlier: EarlierLock) -> dict[str, LockedVersion]:
     """What the earlier lock has for the device. One that is new to it has nothing to keep to."""
-    twin = locked_device(earlier.pylock, device) if earlier.pylock else None
-    if earlier.pylock and not twin:
+    locked = locked_device(earlier.pylock, device) if earlier.pylock else None
+    if earlier.pylock and not locked:
         return {}
     return {
-        name: Settled(version, earlier.apt_of(name, twin))
-        for name, (version, _) in preferences_of(earlier.pins(device, twin)).items()
+        name: LockedVersion(version, earlier.apt_of(name, locked))
+        for name, (version, _) in preferences_of(earlier.pins(device, locked)).items()
     }
 
 
@@ -126,7 +127,7 @@ def _compare_with_earlier(
         raise VerificationError(
             f"{file.filename} was rebuilt upstream since {earlier.path} pinned it\n"
             f"  locked sha256:{locked.sha256}\n  now    sha256:{file.sha256}\n"
-            f"If you trust the new build, run this again with --upgrade-package {file.name}."
+            f'If you trust the new build, run this again with `upgrade="{file.name}"`.'
         )
     before = goal.preferred.get(file.name)
     if before and before.version != file.version:
@@ -136,9 +137,7 @@ def _compare_with_earlier(
         _note_added(operation, file)
 
 
-def _compare_with_pins(
-    operation: Operation, package: Package, goal: Goal, asked: Inputs | Lock
-) -> None:
+def _compare_with_pins(operation: Operation, package: Package, goal: Goal, asked: Asked) -> None:
     """Note a file that the input has no hash for. Refuse it if it replaces one that was pinned."""
     file = package.file
     hashes = operation.policy.hashes(file.name, file.version)
@@ -147,10 +146,10 @@ def _compare_with_pins(
         return
     # piwheels' builds share their names with PyPI's files, and are rebuilt now and then.
     if file.role is not Role.SUPPLEMENT:
-        if isinstance(asked, Lock):
-            alike = _entries_like(asked, package)
+        if asked.lock:
+            alike = _entries_like(asked.lock, package)
             is_replaced = any(file.filename in own.filenames for own in alike)
-            where, advice = str(asked.path), "write that lock afresh"
+            where, advice = str(asked.lock.path), "write that lock afresh"
         else:
             is_replaced = _has_replaced_a_pin(finder_for(operation, goal), file, pinned)
             where, advice = "your requirements", "remove its old hash, and run this again"
@@ -208,14 +207,12 @@ def _with_its_other_files(operation: Operation, lock: Lock, locked: Locked) -> L
     return locked._replace(other_files=tuple(carried))
 
 
-def _text(
-    operation: Operation, asked: Inputs | Lock, plans: Sequence[Plan], earlier: EarlierLock
-) -> str:
+def _text(operation: Operation, asked: Asked, plans: Sequence[Plan], earlier: EarlierLock) -> str:
     output, folder = earlier.path, earlier.path.absolute().parent
     entries, devices = merge_plans(plans, operation.reporter), [each.device for each in plans]
     if is_toml(output):
-        if isinstance(asked, Lock) and not asked.devices:
-            entries = [_with_its_other_files(operation, asked, entry) for entry in entries]
+        if asked.lock and not asked.lock.devices:
+            entries = [_with_its_other_files(operation, asked.lock, entry) for entry in entries]
         if not re.fullmatch(r"pylock(\.[^.]+)?\.toml", output.name):
             message = "pip and uv read a lock only if it is called pylock.toml or pylock.NAME.toml"
             operation.reporter.warn("lock", message)
@@ -227,11 +224,11 @@ def _text(
         for source in plugins_sources(operation.for_device(device), operation.settings)
     }
     options = source_options(entries, operation.settings, sources, folder)
-    given = asked.requirements if isinstance(asked, Inputs) else []
+    given = asked.inputs.requirements
     if amendable := _amendable(given, output):
         path, lines = amendable
         return amended_text(read_text(path), lines, entries, options)
-    locked = [entry.requirement for entry in asked.entries] if isinstance(asked, Lock) else []
+    locked = [entry.requirement for entry in asked.lock.entries] if asked.lock else []
     known = [*given, *locked, *earlier.standing_lines]
     return requirements_text(entries, devices, options, known, operation.system_of)
 

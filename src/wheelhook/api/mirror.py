@@ -6,15 +6,16 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.api.setup import Reading
+from wheelhook.api.inputs import Asked
 from wheelhook.environment.installed import InstalledWheel, distributions
 from wheelhook.environment.location import Location
 from wheelhook.formats.requirements_file import Inputs
 from wheelhook.model.containers import frozen
+from wheelhook.model.dependencies import readable_requirements
 from wheelhook.model.errors import (
     BlockedError,
     Blocker,
@@ -38,16 +39,19 @@ from wheelhook.model.requirements import ANY_VERSION, Request, Requirement, by_p
 from wheelhook.model.urls import index_name, is_local
 from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel
+from wheelhook.planning.artifacts import Artifacts
+from wheelhook.planning.builds import Builds
 from wheelhook.planning.finder import FileId, Finder, Rejections, identity
 from wheelhook.planning.goal import Goal, preferences_of
 from wheelhook.planning.operation import Operation
+from wheelhook.planning.planner import choose_versions, plan
 from wheelhook.planning.reasons import no_fit, passed_over, staleness
+from wheelhook.planning.resolver.candidates import Search
+from wheelhook.planning.resolver.resolver import UnresolvedError, resolve
 from wheelhook.planning.review import Inspected, PackageSet, Present, approved, review
-from wheelhook.planning.verifier import UNPINNED, Verifier, built_in_vain, missing_file
-from wheelhook.store.threads import Latch, Once
-
-if TYPE_CHECKING:
-    from wheelhook.planning.choosing import Chooser
+from wheelhook.planning.verifier import UNPINNED, Verifier, missing_file, unfit_build_error
+from wheelhook.store.disk import disk_errors
+from wheelhook.store.threads import Calls, Latch, Once
 
 
 class BuiltOffers:
@@ -70,14 +74,11 @@ class BuiltOffers:
 
 
 def _built(verifier: Verifier, sdist: JudgedFile) -> JudgedFile:
-    from wheelhook.planning.building.builds import Builds
-    from wheelhook.planning.planner import plan
-
     listed = sdist.file
     wheel = Builds(verifier, plan).of_sdist(listed)
     judged = verifier.verify(sdist, verifier.fetcher.wheel(wheel))
     if judged.rejected:
-        raise built_in_vain(wheel, verifier.finder.device, judged.rejected[0])
+        raise unfit_build_error(wheel, verifier.finder.device, judged.rejected[0])
     wheel = replace(
         wheel,
         requires_python=listed.requires_python,
@@ -108,28 +109,29 @@ class Mirror:
     def __init__(
         self,
         operation: Operation,
-        reading: Reading,
+        asked: Asked,
+        calls: Calls,
         *,
         build: bool = False,
         always_requires_hashes: bool = False,
         location: Location | None = None,
     ) -> None:
-        inputs, _, standing = reading
+        inputs, _, configured = asked
         self._built = BuiltOffers() if build and not operation.settings.no_binary else None
         self.device = operation.device
         #: The text of each requirements file that was read, by its location.
-        self.files: Mapping[str, str] = frozen(standing.texts | inputs.texts)
+        self.files: Mapping[str, str] = frozen(configured.texts | inputs.texts)
         #: The paths and URLs among its requirements, which it doesn't look into.
         self.unread = tuple(line for line in inputs.requirements if line.url)
-        self._location = location
+        self._calls, self._location = calls, location
         self._rejections: Rejections = {}
         self._goal = Goal(
             requirements=self._by_name(inputs.requirements),
             constraints=self._by_name(inputs.constraints),
         )
         own = [*self._goal.requirements, *self._goal.constraints]
-        self._users = by_project([*own, *self._by_name(standing.constraints)])
-        policy = _policy_of(operation, standing, always_requires_hashes)
+        self._users = by_project([*own, *self._by_name(configured.constraints)])
+        policy = _policy_of(operation, configured, always_requires_hashes)
         #: Whether the installer must be made to require hashes.
         self.requires_hashes = policy.requires_hashes
         self._operation = operation.under(policy)
@@ -178,12 +180,12 @@ class Mirror:
 
     def _build_likeliest(self, verifier: Verifier, newest: JudgedFile) -> None:
         """Build the version that the requirements lead to, which may not be the newest."""
-        from wheelhook.planning.artifacts import UnopenedError
-
         assert self._built
         likeliest = newest
-        with contextlib.suppress(NoFitError, UnopenedError):
-            if chosen := _chooser(verifier).choose(self._goal).chosen.get(newest.file.name):
+        with contextlib.suppress(NoFitError):
+            if chosen := choose_versions(self._goal, Artifacts(verifier)).chosen.get(
+                newest.file.name
+            ):
                 likeliest = chosen.listed or newest
         if self._is_to_be_built(likeliest):
             self._built.build(verifier, likeliest)
@@ -239,7 +241,7 @@ class Mirror:
         return judged
 
     def _tell_of(self, verifier: Verifier, judged: JudgedFile) -> None:
-        operation, file = verifier.finder.operation, judged.file
+        operation, file = verifier.operation, judged.file
         for verdict in _for_installer(judged).verdicts:
             if verdict.effect is not Effect.CONSTRAIN:
                 operation.reporter.tell(verdict.about(f"{file.name} {file.version}"))
@@ -266,7 +268,7 @@ class Mirror:
         with self._verifier(is_last=True) as verifier:
             finder, new = verifier.finder, {}
             settings = replace(finder.settings, try_imports=False)  # it sees no environment
-            operation = replace(finder.operation, settings=settings)
+            operation = replace(verifier.operation, settings=settings)
             for listed in taken:
                 file = listed.file
                 if notice := finder.project(file.name, complete=True, lenient=True).notice:
@@ -308,15 +310,11 @@ class Mirror:
 
         The install is of the mirror's requirements and `also_asked`, or with none, of this project.
         """
-        from wheelhook.planning.artifacts import UnopenedError
-        from wheelhook.planning.resolver.resolver import UnresolvedError
-        from wheelhook.planning.resolver.search import Search
-
         name, version = listed.file.name, listed.file.version
         goal = self._whole_goal(also_asked, name)
         is_named = name in goal.names and bool(self._goal.requirements or also_asked)
         with self._verifier() as verifier:
-            finder, chooser = verifier.finder, _chooser(verifier)
+            finder, artifacts = verifier.finder, Artifacts(verifier)
 
             def is_stale_beside(newer: Version) -> bool:
                 return bool(staleness(finder, name, version, newer, within_series=is_named))
@@ -325,12 +323,12 @@ class Mirror:
             if not (newest and is_stale_beside(newest.file.version)):
                 return None
             try:
-                wanted = chooser.ideal(goal, Search()).versions.get(name)
+                wanted = resolve(goal, artifacts, {}, Search()).versions.get(name)
                 if wanted and is_stale_beside(wanted):
-                    chooser.choose(goal)
+                    choose_versions(goal, artifacts)
             except BlockedError as error:
                 return error
-            except (NoFitError, UnresolvedError, UnopenedError):
+            except (NoFitError, UnresolvedError):
                 pass  # the installer will meet that too
         return None
 
@@ -338,41 +336,35 @@ class Mirror:
         requirements = list(self._goal.requirements)
         for line in also_asked:
             with contextlib.suppress(ValueError):
-                requirements.append(Requirement.parse(line))
+                requirements += self._by_name([Requirement.parse(line)])
         goal = replace(self._goal, requirements=requirements or [Requirement(default)])
         return goal.on(self.device)
 
-    def diagnose(self, asked: Iterable[str]) -> list[str]:
-        """Why the installer may have found no version, given the projects that it asked for."""
-        return [str(failure) for failure in self.failures(asked)]
-
     def failures(self, asked: Iterable[str]) -> list[NoFitError]:
-        """As `diagnose`, as the errors that an install would raise."""
-        from wheelhook.planning.artifacts import UnopenedError
-
+        """Why the installer may have found no version, given the projects that it asked for."""
         with self._verifier(is_last=True) as verifier:
             try:
-                chosen = _chooser(verifier).choose(self._goal).chosen.values()
+                chosen = choose_versions(self._goal, Artifacts(verifier)).chosen.values()
             except NoFitError as error:
                 return [error]
-            except (WheelhookError, UnopenedError):
+            except WheelhookError:
                 pass  # the installer has met that too, and it is reported from there
             else:
                 # Only a build asks for more than was resolved.
                 builds = [new for new in chosen if new.file and not new.file.is_wheel]
                 if self._goal.requirements and not builds:
                     return []
-            failures = (self._failure_of(verifier.finder, name) for name in asked)
+            failures = (self._failure_of(verifier, name) for name in asked)
             return [failure for failure in failures if failure]
 
-    def _failure_of(self, finder: Finder, name: str) -> NoFitError | None:
-        request = self._request(name)
+    def _failure_of(self, verifier: Verifier, name: str) -> NoFitError | None:
+        finder, request = verifier.finder, self._request(name)
         with contextlib.suppress(WheelhookError):
             best = next(finder.choices(request), None)
             if best is None:
                 return no_fit(finder, request)
             if note := passed_over(finder, request, best.file.version):
-                finder.operation.reporter.tell(note)
+                verifier.operation.reporter.tell(note)
         return None
 
     def _request(self, name: str) -> Request:
@@ -386,39 +378,31 @@ class Mirror:
         """
         reporter = Reporter(self._operation.reporter.emit)
         operation = replace(self._operation, reporter=reporter, went_online=Latch())
-        if is_last:
-            holding = operation.running()
-        elif self._built and operation.settings.build:  # a build installs from the cache
-            holding = operation.running(keep_used=True)
+        store, limit = operation.store, operation.settings.cache_limit
+        if is_last or (self._built and operation.settings.build):  # a build installs from the cache
+            holding = store.in_use(limit, keep_used=not is_last)
         else:
-            holding = operation.serving()
-        with holding:
-            yield Verifier(Finder(operation, rejections=self._rejections))
+            holding = store.tally.request(limit)
+        with self._calls.running(), disk_errors(), holding:
+            yield Verifier(operation, Finder(operation, rejections=self._rejections))
 
 
-def _policy_of(operation: Operation, standing: Inputs, always_requires_hashes: bool) -> Policy:
+def _policy_of(operation: Operation, configured: Inputs, always_requires_hashes: bool) -> Policy:
     """The gateway's policy. Raises if the requirements break it, or if it can't be honoured."""
     policy = operation.policy
     # What was said only to pip or uv is theirs to apply, unless we can see the requirements.
-    is_required = always_requires_hashes or any(line.hashes for line in standing.constraints)
+    is_required = always_requires_hashes or any(line.hashes for line in configured.constraints)
     is_required |= operation.settings.require_hashes and bool(policy.pins)
     if is_required and not (policy.pins or policy.constraints):
         raise InputError(
             "require-hashes is set, but this command names no hashes that it could be held to. "
             "Install from a hashed requirements file or a pylock.toml, or unset require-hashes."
         )
-    policy = policy.for_gateway(standing.constraints, is_required=is_required)
+    policy = policy.for_gateway(configured.constraints, is_required=is_required)
     policy.require_pins(policy.pins, "asked for")
     for name, (version, _) in preferences_of(policy.pins).items():
         policy.require_allowed(name, version)
     return policy
-
-
-def _chooser(verifier: Verifier) -> Chooser:
-    from wheelhook.planning.artifacts import Artifacts
-    from wheelhook.planning.choosing import Chooser
-
-    return Chooser(Artifacts(verifier), installed={})
 
 
 def _for_installer(judged: JudgedFile) -> JudgedFile:
@@ -433,7 +417,7 @@ def _for_installer(judged: JudgedFile) -> JudgedFile:
 
 def _judged(verifier: Verifier, release: Release, request: Request) -> JudgedRelease:
     """A release, with its best wheel inspected if that is at hand and so nearly free."""
-    if objection := verifier.finder.operation.policy.objection(request.name, release.version):
+    if objection := verifier.operation.policy.objection(request.name, release.version):
         for file in release.files:
             verifier.finder.reject(file, objection)
     while True:
@@ -459,17 +443,17 @@ def _verified(verifier: Verifier, listed: JudgedFile) -> JudgedFile:
     if judged.rejected:
         verifier.finder.reject(listed.file, *judged.rejected)
         message = f"{listed.file.filename} is rejected: {judged.rejected[0].message}"
-        verifier.finder.operation.reporter.detail(message)
+        verifier.operation.reporter.detail(message)
     return judged
 
 
 def _dependencies(verifier: Verifier, file: DistFile) -> Iterator[Wheel]:
-    from wheelhook.planning.artifacts import UnopenedError
-    from wheelhook.planning.dependencies import readable_requirements
-
-    requirements = readable_requirements(verifier.fetcher.metadata(file), verifier.finder.device)
-    with contextlib.suppress(NoFitError, UnopenedError):
-        for candidate in _chooser(verifier).choose(Goal(requirements=requirements)).chosen.values():
+    declared = readable_requirements(verifier.fetcher.metadata(file), verifier.finder.device)
+    requirements = [requirement for requirement in declared if not requirement.url]
+    with contextlib.suppress(NoFitError):
+        for candidate in choose_versions(
+            Goal(requirements=requirements), Artifacts(verifier)
+        ).chosen.values():
             if candidate.file and candidate.file.is_wheel:
                 yield verifier.fetcher.wheel(candidate.file)
 

@@ -31,7 +31,6 @@ from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError, InstallError
 from wheelhook.model.names import normalise
 from wheelhook.model.reports import Change
-from wheelhook.planning.dependents import broken_by
 from wheelhook.planning.operation import Operation
 
 
@@ -60,7 +59,7 @@ def rollback(operation: Operation, environment: Environment, *, dry_run: bool) -
             raise InstallError(
                 "the last change can't be rolled back: its packages have changed since\n"
                 f"{differences}Nothing was touched. "
-                "Install the versions by name, or mend them with `wheelhook check --fix`."
+                "Install the versions by name, or mend them with `Session.fix()`."
             )
         layout = Layout(environment)
         files = old_files(entry, summary)
@@ -70,14 +69,13 @@ def rollback(operation: Operation, environment: Environment, *, dry_run: bool) -
         restored = {path: _restored(file) for path, file in files.items()}
         leaving = [package for name, package in own.items() if name in summary.added]
         staying = [package for name, package in own.items() if name not in summary.added]
-        changes = Changes(layout, [restored], leaving, staying, lambda *_: {}, operation.reporter)
+        changes = Changes(layout, [restored], leaving, staying, {}, operation.reporter)
         changes.unrecorded.update(restored)
         for distribution in staying:
             if distribution.name in summary.requests:
                 changes.amend(with_request(distribution, summary.requests[distribution.name]))
         # Another installer may have added a package that needs what is about to go.
-        versions = {name: installed[name].version for name in installed if name not in change.added}
-        broken = broken_by(operation, change.added, staying, {**versions, **change.removed})
+        broken = operation.graph(installed).broken_by(change.removed, change.added)
         for dependent, requirement in broken:
             operation.reporter.warn("conflict", f"{dependent.name} still requires {requirement}")
         if not dry_run:

@@ -1,6 +1,6 @@
-"""`Session`, the library's front door: a method for each verb, each usable alone.
+"""`Session`, the library's front door: what a program was set up with, and a method for each verb.
 
-A verb's module is imported when it is called, so that a command pays only for its own.
+The verbs that don't install import their own modules, so that a command pays only for its own.
 """
 
 from __future__ import annotations
@@ -8,54 +8,85 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import shlex
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
-from wheelhook.api.goals import goal_for, locking_for
-from wheelhook.api.install import dry_install, install
-from wheelhook.api.setup import DeviceLike, Setup
-from wheelhook.environment.location import StrPath
+from wheelhook.api import goals
+from wheelhook.api.devices import DeviceFinder, DeviceLike
+from wheelhook.api.inputs import Asked, InputReader
+from wheelhook.api.install import download, install, uninstall
+from wheelhook.devices.system import System
+from wheelhook.environment.graph import PackageGraph
+from wheelhook.environment.location import Location, StrPath, find_python
+from wheelhook.environment.recovery import recover_if_interrupted
 from wheelhook.formats.inputs import LOCK_NAME
-from wheelhook.model.device import Device
+from wheelhook.formats.settings import configured_choices, describe, merge, own_choice
+from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.environment import Environment
+from wheelhook.model.errors import InputError
 from wheelhook.model.events import Event, Reporter
+from wheelhook.model.explanation import Explanation
 from wheelhook.model.names import normalise
-from wheelhook.model.plan import Plan
+from wheelhook.model.plan import Package, Plan
+from wheelhook.model.policy import Policy
+from wheelhook.model.reports import (
+    CacheInfo,
+    Change,
+    Details,
+    Finding,
+    Installed,
+    LockResult,
+    PluginInfo,
+    Repair,
+    Why,
+)
 from wheelhook.model.requirements import Requirements, as_requirements, as_tuple
-from wheelhook.model.settings import Settings
-from wheelhook.store.disk import disk_errors
-from wheelhook.store.threads import library_call
+from wheelhook.model.settings import Choice, Settings
+from wheelhook.planning.goal import Goal
+from wheelhook.planning.operation import Operation
+from wheelhook.plugins.manager import Plugins
+from wheelhook.store.cache import Store
+from wheelhook.store.client import Client
+from wheelhook.store.disk import disk_errors, temporary_folder
+from wheelhook.store.pages import Pages
+from wheelhook.store.threads import Calls, callers_code
 
 if TYPE_CHECKING:
     from wheelhook.api.mirror import Mirror
-    from wheelhook.devices.system import System
-    from wheelhook.model.explanation import Explanation
-    from wheelhook.model.reports import (
-        CacheInfo,
-        Change,
-        Details,
-        Finding,
-        Installed,
-        LockResult,
-        PluginInfo,
-        Repair,
-        Why,
-    )
-    from wheelhook.planning.operation import Operation
 
-Asked = Requirements | Iterable[str]
+Named = Requirements | Iterable[str]
+Installable = Requirements | Iterable[str | Package] | Package | Plan
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _verb(method: Callable[Concatenate[Session, P], T]) -> Callable[Concatenate[Session, P], T]:
+    """Make a method one call that `cancel` can stop, and in which a failing disk is our error."""
+
+    @functools.wraps(method)
+    def call(session: Session, /, *arguments: P.args, **options: P.kwargs) -> T:
+        with session._calls.running(), disk_errors():
+            return method(session, *arguments, **options)
+
+    return call
 
 
 class Session:
     """One device, one environment and one set of plugins.
 
     It never prints or exits, and shares nothing with other sessions but the cache on disk.
+
     `device` is a name, a saved file or a `Device`; `lock` and `bundle` take a list of them.
-    The environment is `environment`, else the `target` folder, else `python`'s, else the
-    active venv or ./.venv. Other keywords are settings, such as `index_url` or `offline`;
-    they beat the configuration files and variables, which `read_config=False` ignores.
-    `install_apt` is called before a build on this machine, with the Debian packages that it lacks.
+    The environment is `environment`, else the `target` folder, else `python`'s, else the active
+    venv, else the venv that this program runs in (unless `use_own_venv` is false), else ./.venv.
+    Other keywords are settings, such as `index_url` or `offline`; they beat the configuration
+    files and variables, which `read_config=False` ignores. `install_apt` is called with the system
+    packages that this machine lacks, before a build and before a plan is committed.
     """
 
     def __init__(
@@ -69,21 +100,35 @@ class Session:
         on_event: Callable[[Event], object] | None = None,
         read_config: bool = True,
         install_apt: Callable[[Sequence[str]], object] | None = None,
+        use_own_venv: bool = True,
         **settings: object,
     ) -> None:
         devices = [device] if isinstance(device, Device | str | os.PathLike) else list(device or ())
+        self._on_event = on_event and callers_code()(on_event)
+        self._install_apt, self._calls = install_apt, Calls()
+        active = os.environ.get("VIRTUAL_ENV")
+        if not active and use_own_venv and target is None and sys.prefix != sys.base_prefix:
+            active = sys.prefix
+
         with disk_errors():
-            self._setup = Setup(
-                devices,
-                python=python,
-                target=target,
-                environment=environment,
-                plugins=plugins,
-                on_event=on_event,
-                read_config=read_config,
-                install_apt=install_apt,
-                options=settings,
-            )
+            self._choices = _configured(python, environment, active) if read_config else []
+            self._choices += _given_choices(settings, devices)
+            if merge(choice for choice in self._choices if choice.key == "isolated").isolated:
+                self._choices = [choice for choice in self._choices if not choice.is_borrowed]
+            self._settings = merged = merge(self._choices)
+            self._plugins = Plugins(plugins, merged.disable_plugin)
+            self._client = Client(merged)
+            self._store = Store(self._throwaway_cache() if merged.no_cache else merged.cache_dir)
+            probes = self._store.probes
+            self._location = Location(python, target, environment, merged, probes, active)
+        self._named_devices = devices or merged.device
+        self._device_finder = DeviceFinder(merged, self._plugins, self._location)
+
+    def _throwaway_cache(self) -> Path:
+        kept = contextlib.ExitStack()
+        folder = kept.enter_context(temporary_folder())
+        weakref.finalize(self, kept.close)
+        return folder
 
     def __enter__(self) -> Self:
         return self
@@ -93,32 +138,62 @@ class Session:
 
     def close(self) -> None:
         """Close idle connections."""
-        self._setup.client.close()
+        self._client.close()
 
     def cancel(self) -> None:
-        """Stop this session's calls, now and from now on. Any thread or signal handler may.
+        """Stop the call that is under way. Any thread or signal handler may, and it doesn't wait.
 
-        It doesn't wait. Each call raises CancelledError, unless it is making its change already.
+        The call raises CancelledError, unless it is making its change already. Later calls work.
         """
-        self._setup.work.cancel()
-
-    @property
-    def device(self) -> Device:
-        return self._setup.device
+        self._calls.cancel()
 
     @property
     def settings(self) -> Settings:
-        return self._setup.settings
+        return self._settings
 
-    def explain(self, requirement: str) -> Explanation:
-        """Every release and file of one project, with its verdicts. Downloads no wheel."""
-        from wheelhook.api.explain import explain
+    @property
+    def device(self) -> Device:
+        if len(self._devices) > 1:
+            raise InputError("only `lock` and `bundle` take several devices. Pass one `device`.")
+        return self._devices[0]
 
-        return explain(self._setup, requirement)
+    @functools.cached_property
+    def _devices(self) -> list[Device]:
+        return self._device_finder.find_all(self._named_devices or [THIS_MACHINE])
+
+    # Changing an environment
+
+    @_verb
+    def install(
+        self,
+        requirements: Installable,
+        *,
+        upgrade: bool | Iterable[str] = False,
+        reinstall: Iterable[str] = (),
+        no_deps: bool = False,
+        bytecode: bool = True,
+        break_system_packages: bool = False,
+        dry_run: bool = False,
+    ) -> Plan:
+        """Install requirements, a chosen `Package` or an earlier `Plan`, whole or not at all.
+
+        Returns what was done, or with `dry_run` what would be.
+        """
+        with self._goal_of(
+            requirements, upgrade=_names(upgrade), reinstall=as_tuple(reinstall), no_deps=no_deps
+        ) as (operation, make_goal):
+            return install(
+                operation,
+                self._location,
+                make_goal,
+                dry_run=dry_run,
+                bytecode=bytecode,
+                break_system_packages=break_system_packages,
+            )
 
     def resolve(
         self,
-        requirements: Asked,
+        requirements: Installable,
         *,
         upgrade: bool | Iterable[str] = False,
         reinstall: Iterable[str] = (),
@@ -132,46 +207,16 @@ class Session:
             requirements, upgrade=upgrade, reinstall=reinstall, no_deps=no_deps, dry_run=True
         )
 
-    def download(self, requirements: Asked | Plan, folder: StrPath) -> tuple[Path, ...]:
+    @_verb
+    def download(self, requirements: Installable, folder: StrPath) -> tuple[Path, ...]:
         """Copy into `folder` the verified wheels of a plan, or all that requirements need."""
-        from wheelhook.api.download import download
+        device = None
+        if isinstance(requirements, Plan):
+            device, requirements = requirements.device, replace(requirements, unchanged={})
+        with self._goal_of(requirements, device) as (operation, make_goal):
+            return download(operation, make_goal(operation.graph({})), Path(folder))
 
-        with goal_for(self._setup, _requirements_or_plan(requirements)) as (operation, goal):
-            return download(operation, goal, Path(folder))
-
-    def install(
-        self,
-        requirements: Asked | Plan,
-        *,
-        upgrade: bool | Iterable[str] = False,
-        reinstall: Iterable[str] = (),
-        no_deps: bool = False,
-        bytecode: bool = True,
-        break_system_packages: bool = False,
-        dry_run: bool = False,
-    ) -> Plan:
-        """Install requirements, or an earlier plan, whole or not at all.
-
-        Returns what was done, or with `dry_run` what would be.
-        """
-        asked = _requirements_or_plan(requirements)
-        with goal_for(
-            self._setup,
-            asked,
-            upgrade=_names(upgrade),
-            reinstall=as_tuple(reinstall),
-            no_deps=no_deps,
-        ) as (operation, goal):
-            if dry_run:
-                return dry_install(operation, goal, self._setup.location)
-            return install(
-                operation,
-                goal,
-                self._setup.location,
-                bytecode=bytecode,
-                break_system_packages=break_system_packages,
-            )
-
+    @_verb
     def sync(
         self,
         lock: StrPath | Requirements,
@@ -181,18 +226,33 @@ class Session:
         break_system_packages: bool = False,
     ) -> Plan:
         """Make the environment equal to a pylock.toml, a bundle or a pinned requirements file."""
-        asked = lock if isinstance(lock, Requirements) else Requirements(files=[lock])
-        with goal_for(self._setup, asked, no_deps=True, exact=True) as (operation, goal):
-            if dry_run:
-                return dry_install(operation, goal, self._setup.location)
+        asked = self._read(lock if isinstance(lock, Requirements) else Requirements(files=[lock]))
+        with self._operation(asked) as operation:
+            goal = goals.sync_goal(operation, asked)
             return install(
                 operation,
-                goal,
-                self._setup.location,
+                self._location,
+                lambda installed: goal,
+                dry_run=dry_run,
                 bytecode=bytecode,
                 break_system_packages=break_system_packages,
             )
 
+    @_verb
+    def upgrade(
+        self, names: Iterable[str] = (), *, dry_run: bool = False, bytecode: bool = True
+    ) -> Plan:
+        """Move packages to their newest versions that fit: all of them, unless some are named.
+
+        The bounds that a package was installed with hold until it is named.
+        """
+        asked = self._read(names)
+        with self._operation(asked) as operation:
+            self._location.environment(operation.device)  # even a dry run needs one
+            make_goal = functools.partial(goals.upgrade_goal, operation, asked)
+            return install(operation, self._location, make_goal, dry_run=dry_run, bytecode=bytecode)
+
+    @_verb
     def uninstall(
         self,
         names: Iterable[str],
@@ -205,88 +265,127 @@ class Session:
 
         With `unneeded`, those that nothing requested depends on go too.
         """
-        from wheelhook.api.uninstall import uninstall
-
-        with self._setup.operation() as operation:
-            environment = self._setup.location.writable_environment(
+        with self._operation() as operation:
+            environment = self._location.writable_environment(
                 operation.device, break_system_packages=break_system_packages or dry_run
             )
             return uninstall(
                 operation, as_tuple(names), environment, unneeded=unneeded, dry_run=dry_run
             )
 
-    def upgrade(
-        self, names: Iterable[str] = (), *, dry_run: bool = False, bytecode: bool = True
-    ) -> Plan:
-        """Move packages to their newest versions that fit: all of them, unless some are named.
-
-        The bounds that a package was installed with hold until it is named.
-        """
-        from wheelhook.api.upgrade import upgrade_goal
-
-        reading, location = self._setup.read(as_requirements(names)), self._setup.location
-        with self._setup.operation(reading) as operation:
-            goal = functools.partial(upgrade_goal, operation, reading.inputs)
-            if dry_run:
-                location.environment(operation.device)  # there has to be one
-                return dry_install(operation, goal, location)
-            return install(
-                operation, goal, location, bytecode=bytecode, break_system_packages=False
-            )
-
+    @_verb
     def rollback(self, *, dry_run: bool = False) -> Change:
         """Undo a venv's last change, with no index and no cache. Returns that change."""
         from wheelhook.api.rollback import rollback
 
-        with self._reading() as (operation, environment):
-            return rollback(operation, environment, dry_run=dry_run)
+        with self._operation() as operation:
+            return rollback(operation, self._environment(), dry_run=dry_run)
 
-    def history(self) -> tuple[Change, ...]:
-        """The changes that `rollback` would undo, in turn."""
-        from wheelhook.api.rollback import history
+    @_verb
+    def fix(self, *, dry_run: bool = False) -> Repair:
+        """Carry out `check`'s advice. System packages are installed only through `install_apt`."""
+        from wheelhook.api.check import repair
 
-        with self._reading() as (operation, environment):
-            return history(operation, environment)
+        with self._operation() as operation:
+            return repair(operation, self._location, self._flags(), dry_run=dry_run)
 
+    @_verb
+    def make_venv(self, folder: StrPath | None = None) -> Path | None:
+        """Make a venv with pip, and install there from now on. On a Pi it sees the OS's packages.
+
+        With no `folder` it is ./.venv, and None is returned if there is an environment already.
+        """
+        path = None if folder is None else Path(folder)
+        venv = self._location.make_venv(path, self.device, Reporter(self._on_event))
+        del self._devices  # this machine is now known by another Python
+        return venv
+
+    @_verb
+    def recover(self) -> None:
+        """Finish or undo a change that was killed. Each verb does so first."""
+        self._recover(Reporter(self._on_event))
+
+    # Looking around
+
+    @_verb
+    def explain(self, requirement: str) -> Explanation:
+        """Every release and file of one project, with its verdicts. Downloads no wheel."""
+        from wheelhook.api.explain import explain
+
+        asked = self._read([requirement])
+        with self._operation(asked) as operation:
+            return explain(operation, asked.inputs.requirements[0])
+
+    @_verb
+    def check(self) -> tuple[Finding, ...]:
+        """What is wrong with the environment, each with its fix. Warnings come as events."""
+        from wheelhook.api.check import diagnose
+
+        with self._operation() as operation:
+            diagnoses = diagnose(operation, self._location, self._flags())
+        return tuple(diagnosis.finding for diagnosis in diagnoses)
+
+    @_verb
     def list(self, *, outdated: bool = False) -> tuple[Installed, ...]:
         """The installed packages; or those with a newer version that fits. Downloads no wheel."""
         from wheelhook.api.listing import list_packages
 
-        with self._reading() as (operation, environment):
-            return list_packages(operation, environment, outdated=outdated)
+        with self._operation() as operation:
+            return list_packages(operation, self._environment(), outdated=outdated)
 
+    @_verb
     def why(self, name: str) -> Why:
         """Who asked for an installed package, and what needs it."""
         from wheelhook.api.listing import why
 
-        with self._reading() as (operation, environment):
-            return why(operation, environment, name)
+        with self._operation() as operation:
+            return why(operation, self._environment(), name)
 
+    @_verb
     def show(self, name: str) -> Details:
         """What an installed package says of itself, with its commands and its files."""
         from wheelhook.api.listing import show
 
-        with self._reading() as (operation, environment):
-            return show(operation, environment, name)
+        with self._operation() as operation:
+            return show(operation, self._environment(), name)
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[tuple[Operation, Environment]]:
-        with self._setup.operation() as operation:
-            yield operation, self._setup.location.environment(operation.device)
+    @_verb
+    def history(self) -> tuple[Change, ...]:
+        """The changes that `rollback` would undo, in turn."""
+        from wheelhook.api.rollback import history
 
-    def make_venv(self, folder: StrPath | None = None) -> Path | None:
-        """Make a venv with pip, and install there from now on. On a Pi it sees apt's packages.
+        with self._operation() as operation:
+            return history(operation, self._environment())
 
-        With no `folder` it is ./.venv, and None is returned if there is an environment already.
-        """
-        from wheelhook.api.make_venv import make_venv_for
+    def known_devices(self) -> tuple[Device, ...]:
+        """Every device that has a name."""
+        return tuple(self._plugins.catalogue(self.settings).all_devices())
 
-        with library_call(self._setup.work), disk_errors():
-            return make_venv_for(self._setup, None if folder is None else Path(folder))
+    def system(self, device: Device | None = None) -> System:
+        """The system packages of a device, by default the session's, and how to install them."""
+        return self._plugins.system(device or self.device, self.settings)
 
+    def plugins(self) -> tuple[PluginInfo, ...]:
+        """Every plugin, disabled or not."""
+        return self._plugins.describe()
+
+    @_verb
+    def cache_info(self) -> CacheInfo:
+        """Where the cache is, and how much it holds."""
+        return self._store.info(self.settings.cache_limit)
+
+    @_verb
+    def prune_cache(self, limit: int | None = None) -> CacheInfo:
+        """Shrink the cache to `limit` bytes, by default the `cache_limit` setting. 0 empties it."""
+        usual = self.settings.cache_limit
+        return self._store.info(usual, self._store.prune(usual if limit is None else limit))
+
+    # Preparing for other machines and other installers
+
+    @_verb
     def lock(
         self,
-        requirements: Asked,
+        requirements: Named,
         output: StrPath = LOCK_NAME,
         *,
         upgrade: bool | Iterable[str] = False,
@@ -298,14 +397,17 @@ class Session:
         """
         from wheelhook.api.lock import lock
 
-        with locking_for(self._setup, as_requirements(requirements)) as (operation, asked, devices):
+        asked = self._read(requirements)
+        devices = self._devices_to_lock(asked)
+        with self._operation(asked, devices[0]) as operation:
             return lock(
                 operation, asked, devices, Path(output), upgrade=_names(upgrade), check=check
             )
 
+    @_verb
     def bundle(
         self,
-        requirements: Asked,
+        requirements: Named,
         folder: StrPath,
         *,
         upgrade: bool | Iterable[str] = False,
@@ -314,28 +416,16 @@ class Session:
         """Write a folder that `sync`, pip and any web server can install from, with no index."""
         from wheelhook.api.bundle import bundle
 
-        with locking_for(self._setup, as_requirements(requirements)) as (operation, asked, devices):
+        asked = self._read(requirements)
+        devices = self._devices_to_lock(asked)
+        with self._operation(asked, devices[0]) as operation:
             return bundle(
                 operation, asked, devices, Path(folder), upgrade=_names(upgrade), bytecode=bytecode
             )
 
-    def check(self) -> tuple[Finding, ...]:
-        """What is wrong with the environment, each with its fix. Warnings come as events."""
-        from wheelhook.api.check import diagnose
-
-        with self._setup.operation() as operation:
-            diagnoses = diagnose(operation, self._setup.location, self._setup.flags())
-        return tuple(diagnosis.finding for diagnosis in diagnoses)
-
-    def fix(self, *, dry_run: bool = False) -> Repair:
-        """Carry out `check`'s advice. Debian packages are installed only through `install_apt`."""
-        from wheelhook.api.repair import repair
-
-        with disk_errors():
-            return repair(self._setup, dry_run=dry_run)
-
+    @_verb
     def mirror(
-        self, requirements: Asked = (), *, device: Device | str | None = None, build: bool = False
+        self, requirements: Named = (), *, device: Device | str | None = None, build: bool = False
     ) -> Mirror:
         """The same choices, for serving to another installer. `device` is never read as a file.
 
@@ -343,47 +433,140 @@ class Session:
         """
         from wheelhook.api.mirror import Mirror
 
-        setup = self._setup
-        chosen = None if device is None else setup.find_device(device, from_files=False)
-        reading = setup.read(as_requirements(requirements), strict=False)
-        operation = setup.new_operation(reading, chosen)
+        chosen = None if device is None else self._device_finder.find(device, from_files=False)
+        asked = self._read(requirements, strict=False)
+        # What was said only to pip or uv is theirs to apply.
+        own = merge(choice for choice in self._choices if not choice.is_borrowed)
         return Mirror(
-            operation,
-            reading,
+            self._new_operation(asked, chosen),
+            asked,
+            self._calls,
             build=build,
-            always_requires_hashes=setup.is_told_to_require_hashes,
-            location=setup.location,
+            always_requires_hashes=own.require_hashes,
+            location=self._location,
         )
 
-    def recover(self) -> None:
-        """Finish or undo a change that was killed. Each verb does so first."""
-        with library_call(self._setup.work), disk_errors():
-            self._setup.recover(Reporter(self._setup.on_event))
+    # What the verbs share
 
-    def known_devices(self) -> tuple[Device, ...]:
-        """Every device that has a name."""
-        return tuple(self._setup.plugins.catalogue(self.settings).all_devices())
+    def _reader(self) -> InputReader:
+        pages = Pages(self._client, self._store.pages, Reporter(self._on_event))
+        return InputReader(self.settings, pages)
 
-    def system(self, device: Device | None = None) -> System:
-        """The system packages of a device, by default the session's, and how to install them."""
-        return self._setup.plugins.system(device or self.device, self.settings)
+    def _read(self, requirements: Named, *, strict: bool = True) -> Asked:
+        return self._reader().read(as_requirements(requirements), strict=strict)
 
-    def plugins(self) -> tuple[PluginInfo, ...]:
-        return self._setup.plugins.describe()
+    @contextlib.contextmanager
+    def _goal_of(
+        self, wanted: Installable, device: Device | None = None, **how: Any
+    ) -> Iterator[tuple[Operation, Callable[[PackageGraph], Goal]]]:
+        """A running operation for whatever `install` takes, and the way to make its goal."""
+        if isinstance(wanted, Plan):
+            with self._operation(device=device) as operation:
+                pinned = goals.under_pins_of(operation, wanted)
+                yield pinned, functools.partial(goals.saved_plan_goal, pinned, wanted)
+            return
+        requirements, chosen = _requirements_and_packages(wanted)
+        asked = self._read(requirements)
+        with self._operation(asked) as operation:
+            goal = goals.install_goal(operation, asked, chosen, **how)
+            yield operation, lambda installed: goal
 
-    def cache_info(self) -> CacheInfo:
-        with disk_errors():
-            return self._setup.store.info(self.settings.cache_limit)
+    @contextlib.contextmanager
+    def _operation(
+        self, asked: Asked | None = None, device: Device | None = None
+    ) -> Iterator[Operation]:
+        """A new operation, which holds the cache for the length of the block."""
+        operation = self._new_operation(asked, device)
+        try:
+            with self._store.in_use(operation.settings.cache_limit):
+                self._recover(operation.reporter)
+                yield operation
+        finally:
+            if operation.client is not self._client:
+                operation.client.close()
 
-    def prune_cache(self, limit: int | None = None) -> CacheInfo:
-        """Shrink the cache to `limit` bytes, by default the `cache_limit` setting. 0 empties it."""
-        store, usual = self._setup.store, self.settings.cache_limit
-        with disk_errors():
-            return store.info(usual, store.prune(usual if limit is None else limit))
+    def _new_operation(self, asked: Asked | None, device: Device | None) -> Operation:
+        """An operation with the inputs' own settings added, by default for the session's device."""
+        added, reporter = asked.choices if asked else [], Reporter(self._on_event)
+        for choice in [*self._choices, *added]:
+            if choice.key == "warning":
+                reporter.warn("settings", f"{choice.origin} {choice.value}")
+            else:
+                reporter.detail(describe(choice))
+        settings = merge([*self._choices, *added]) if added else self.settings
+        self._plugins.check_tables(settings, reporter)
+
+        def policy_for(device: Device) -> Policy:
+            self._plugins.require(self.settings.require_plugin)
+            return self._reader().policy(asked, device)
+
+        python = None
+        with contextlib.suppress(InputError):  # it is reported when the environment is needed
+            python = self._location.command
+        return Operation(
+            settings=settings,
+            plugins=self._plugins,
+            client=Client(settings) if added else self._client,
+            store=self._store,
+            reporter=reporter,
+            device=device or self.device,
+            python=python or Path(sys.executable),
+            policy_for=policy_for,
+            install_apt=self._install_apt,
+        )
+
+    def _environment(self) -> Environment:
+        return self._location.environment(self.device)
+
+    def _recover(self, reporter: Reporter) -> None:
+        for environment in self._location.all_at_hand():
+            recover_if_interrupted(environment, reporter)
+
+    def _devices_to_lock(self, asked: Asked) -> Sequence[Device]:
+        """A lock that is the input brings its own devices, unless some are named."""
+        if asked.lock and asked.lock.devices and not self._named_devices:
+            return asked.lock.devices
+        return self._devices
+
+    def _flags(self) -> str:
+        """The options that point the command in a `Finding` at the same environment and device."""
+        named = [("--python", self._location.python), ("--target", self._location.target)]
+        named += [("--prefix", self.settings.prefix), ("--root", self.settings.root)]
+        named += [("--image", self.settings.image)]
+        named += [
+            ("--device", name) for name in self._named_devices if not isinstance(name, Device)
+        ]
+        words = [f" {flag} {shlex.quote(os.fspath(value))}" for flag, value in named if value]
+        return "".join(words) + (" --user" if self.settings.user else "")
 
 
-def _requirements_or_plan(value: Asked | Plan) -> Requirements | Plan:
-    return value if isinstance(value, Plan) else as_requirements(value)
+def _configured(
+    python: StrPath | None, environment: Environment | None, active: str | None
+) -> list[Choice]:
+    """What the files and variables say. A venv may have a pip.conf of its own."""
+    command = None
+    with contextlib.suppress(InputError):  # it is reported when the environment is needed
+        command = environment.interpreter if environment else find_python(python, active)
+    return configured_choices(command.parent.parent if command else None)
+
+
+def _given_choices(options: Mapping[str, object], devices: Sequence[DeviceLike]) -> list[Choice]:
+    given = {key: value for key, value in options.items() if value is not None and value != ()}
+    if names := [os.fspath(device) for device in devices if not isinstance(device, Device)]:
+        given["device"] = names
+    return [own_choice(key, value, f"`{key}`") for key, value in given.items()]
+
+
+def _requirements_and_packages(
+    wanted: Requirements | Iterable[str | Package] | Package | None,
+) -> tuple[Requirements, list[Package]]:
+    if wanted is None:
+        raise InputError("nothing was chosen, so nothing can be installed. `failure` says why.")
+    if isinstance(wanted, Requirements):
+        return wanted, []
+    items = [wanted] if isinstance(wanted, Package | str | os.PathLike) else list(wanted)
+    lines = [os.fspath(item) for item in items if not isinstance(item, Package)]
+    return Requirements(packages=lines), [item for item in items if isinstance(item, Package)]
 
 
 def _names(upgrade: bool | Iterable[str]) -> bool | set[str]:

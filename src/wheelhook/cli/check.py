@@ -33,9 +33,8 @@ def check(fix: bool, dry_run: bool, apt: bool, **given: Any) -> int:
       wheelhook check --fix --apt
       wheelhook check --target libs --device pi-zero:bookworm
     """
-    with session_with_apt(given, wanted=apt and fix and not dry_run) as (session, output, provide):
+    with session_with_apt(given, wanted=apt and fix and not dry_run) as (session, output):
         if fix:
-            provide(None)
             repair = session.fix(dry_run=dry_run)
             if repair.found:
                 return _show_repair(output, repair, dry_run=dry_run)

@@ -39,11 +39,10 @@ def install(dry_run: bool, no_compile: bool, apt: bool, venv: bool, **given: Any
         how["upgrade"] = (*moving, ":all:") if how["upgrade"] else moving
     if given.pop("force_reinstall"):
         how["reinstall"] += (":all:",)
-    with session_with_apt(given, wanted=apt and not dry_run) as (session, output, provide):
+    with session_with_apt(given, wanted=apt and not dry_run) as (session, output):
         if dry_run:
             output.plan(session.install(asked, **how, dry_run=True), dry_run=True)
             return
         if venv:
             output.new_venv(session.make_venv())
-        provide(lambda: session.resolve(asked, **how))
         output.plan(session.install(asked, **how, bytecode=not no_compile))

@@ -73,7 +73,7 @@ def _run(command: WrappedCommand, given: dict[str, Any]) -> int:
     _tell_of_other_venv(command, destination["python"])
     if not command.needs_gateway:
         with contextlib.suppress(WheelhookError):  # our settings are nothing to this command
-            Session(on_event=Output().show_event, **destination).recover()
+            Session(on_event=Output().show_event, use_own_venv=False, **destination).recover()
         return run_program([*command.program, *command.arguments], os.environ, None)
     with options.session({**own, **command.settings(), **destination}) as (session, output):
         session.recover()

@@ -26,7 +26,7 @@ Callback = Callable[..., Any]
 def _complete_device(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     from wheelhook.api.session import Session
 
-    devices = Session(read_config=False).known_devices()
+    devices = Session(read_config=False, use_own_venv=False).known_devices()
     return [device.name for device in devices if device.name.startswith(typed)]
 
 
@@ -155,7 +155,11 @@ def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
         output.show_event(event)
 
     try:
-        with output, disk_errors(), Session(on_event=on_event, **options) as made:
+        with (
+            output,
+            disk_errors(),
+            Session(on_event=on_event, use_own_venv=False, **options) as made,
+        ):
             output.configure(made.settings)
             output.system_of = made.system
             yield made, output

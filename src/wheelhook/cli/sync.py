@@ -29,8 +29,7 @@ def sync(lock: str, dry_run: bool, no_compile: bool, apt: bool, venv: bool, **gi
     """
     given["files"] = [lock]
     asked = options.take_requirements(given)
-    with session_with_apt(given, wanted=apt and not dry_run) as (session, output, provide):
+    with session_with_apt(given, wanted=apt and not dry_run) as (session, output):
         if venv and not dry_run:
             output.new_venv(session.make_venv())
-        provide(lambda: session.sync(asked, dry_run=True))
         output.plan(session.sync(asked, dry_run=dry_run, bytecode=not no_compile), dry_run=dry_run)

@@ -60,12 +60,11 @@ def install(
     # apt's own copy would satisfy the requirement, but has no commands in the venv.
     how: dict[str, Any] = {"upgrade": upgrade, "reinstall": [name] if is_new else []}
     with (
-        session_with_apt(given | place, wanted=apt) as (session, output, provide),
+        session_with_apt(given | place, wanted=apt) as (session, output),
         _removed_on_failure(venv) if is_new else contextlib.nullcontext(),
     ):
         if is_new:
             session.make_venv(venv)
-        provide(lambda: session.resolve(asked, **how))
         plan = session.install(asked, **how)
         commands = _link(session, venv, force=force)
         lines = [*output.plan_lines(plan, dry_run=False), f"Its commands: {', '.join(commands)}"]
@@ -166,8 +165,7 @@ def _upgraded(
 ) -> tuple[dict[str, Any], list[str]]:
     """Upgrade one tool, and return its result as JSON and as lines."""
     place = {"python": venv, "user": False}
-    with session_with_apt(given | place, wanted=apt) as (session, output, provide):
-        provide(lambda: session.upgrade(dry_run=True))
+    with session_with_apt(given | place, wanted=apt) as (session, output):
         plan = session.upgrade(dry_run=dry_run)
         if not dry_run:
             _link(session, venv)

@@ -26,7 +26,6 @@ def upgrade(
       wheelhook upgrade
       wheelhook upgrade numpy --try
     """
-    with session_with_apt(given, wanted=apt and not dry_run) as (session, output, provide):
-        provide(lambda: session.upgrade(names, dry_run=True))
+    with session_with_apt(given, wanted=apt and not dry_run) as (session, output):
         plan = session.upgrade(names, dry_run=dry_run, bytecode=not no_compile)
         output.plan(plan, dry_run=dry_run)

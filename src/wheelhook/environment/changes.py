@@ -7,25 +7,26 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from wheelhook.environment.damage import first_of
 from wheelhook.environment.installed import Distribution, LinkedProject
-from wheelhook.environment.journal import HISTORY, LINKS, WORKSPACE
-from wheelhook.environment.placement import Layout, NewFile, written
+from wheelhook.environment.journal import HISTORY, WORKSPACE
+from wheelhook.environment.placement import Layout, NewFile, unpacked_files, written
 from wheelhook.model.errors import InstallError, VerificationError
 from wheelhook.model.events import Reporter
 from wheelhook.model.text import counted
 from wheelhook.store.filesets import hash_of_file
+from wheelhook.store.wheels import StoredWheel
 
 _VENV_OWN = re.compile(r"pyvenv\.cfg|bin/(python|pypy)[\d.]*t?")
 # These are only reserved in a venv. A wheel may still put files inside lib64, which is a link.
 _VENV_EXTRAS = re.compile(
     r"bin/((de)?activate(\.\w+)?|activate_this\.py|Activate\.ps1)|lib|lib64|\.gitignore|CACHEDIR\.TAG"
 )
-_OUR_FOLDERS = {WORKSPACE, LINKS, HISTORY}
+_OUR_FOLDERS = {WORKSPACE, HISTORY}
 _SAVED_SUFFIX = ".wheelhook-saved"
 _BYTECODE_SUFFIX = re.compile(r"\.[^.]+(\.opt-.)?\.pyc$")
 _ABSENT = 0
@@ -40,8 +41,8 @@ class Changes:
     """The steps that install `packages` and remove `leaving`, as paths from the layout's base.
 
     In order: `take_out` files, drop the `empty` folders, then `move_in` whole new folders and
-    single files. `files` and `folders` are all that must be staged for that. `originals` gives a
-    staying package's own files, by their paths and hashes.
+    single files. `files` and `folders` are all that must be staged for that. `originals` are
+    the wheels of staying packages whose files may have to be restored.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class Changes:
         packages: Iterable[Mapping[str, NewFile]],
         leaving: Sequence[Distribution],
         staying: Sequence[Distribution],
-        originals: Callable[[Distribution, Mapping[str, str]], Mapping[str, NewFile]],
+        originals: Mapping[str, Sequence[StoredWheel]],
         reporter: Reporter,
     ) -> None:
         self._layout, self._staying, self._reporter = layout, staying, reporter
@@ -73,7 +74,7 @@ class Changes:
             self._add_files(files)
         self.take_out = {path for distribution in leaving for path in self._removable(distribution)}
         for distribution, hashes in self._overwritten.items():
-            self._restore(distribution, hashes, originals(distribution, hashes))
+            self._restore(distribution, hashes, originals.get(distribution.name, ()))
         for distribution in leaving:
             if isinstance(distribution, LinkedProject):
                 self._unlink_project(distribution)
@@ -186,8 +187,15 @@ class Changes:
                     yield f"{cache}/{cached}"
 
     def _restore(
-        self, distribution: Distribution, wanted: Iterable[str], found: Mapping[str, NewFile]
+        self, distribution: Distribution, wanted: Mapping[str, str], wheels: Sequence[StoredWheel]
     ) -> None:
+        """Take from a package's wheels its `wanted` files, which are hashes by path."""
+        found = {
+            path: file
+            for wheel in wheels
+            for path, file in unpacked_files(wheel, self._layout).items()
+            if wanted.get(path) == file.hash
+        }
         self.files.update(found)
         self.unrecorded.update(found)
         if lost := set(wanted) - found.keys():
@@ -195,7 +203,7 @@ class Changes:
             self._reporter.warn(
                 "overlap",
                 f"{name}'s own {min(lost)} was overwritten by a package that is going, and its "
-                f"wheel can't be found. Run: wheelhook install --reinstall {name}",
+                f'wheel can\'t be found. Install it again, with `reinstall="{name}"`',
             )
 
     def _unlink_project(self, project: LinkedProject) -> None:

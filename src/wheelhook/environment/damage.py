@@ -50,3 +50,26 @@ class Damage:
         if actual in self._claims.get(recorded.path, {recorded.hash}):
             return None
         return "differs from RECORD" if os.path.getsize(recorded.path) else "emptied"
+
+
+def overwritten_files(
+    staying: Sequence[Distribution], leaving: Sequence[Distribution], replaced: Iterable[str]
+) -> dict[Distribution, set[str]]:
+    """By staying package, the hashes of its files that now hold a leaving package's bytes.
+
+    The `replaced` paths, relative to site-packages, are about to be overwritten anyway.
+    """
+    theirs = {file.path: file.hash for package in leaving for file in package.files or ()}
+    shared = [
+        (package, file)
+        for package in (staying if theirs else ())
+        for file in package.files or ()
+        if file.hash.startswith("sha256=") and theirs.get(file.path, file.hash) != file.hash
+    ]
+    replaced = set(replaced if shared else ())
+    overwritten: dict[Distribution, set[str]] = {}
+    for package, (path, own_hash) in shared:
+        is_due = os.path.isfile(path) and os.path.relpath(path, package.site) not in replaced
+        if is_due and hash_of_file(path) == theirs[path]:
+            overwritten.setdefault(package, set()).add(own_hash)
+    return overwritten

@@ -23,7 +23,7 @@ from wheelhook.model.names import (
     parse_version,
 )
 from wheelhook.model.releases import DistFile
-from wheelhook.model.requirements import Requested, Requirement
+from wheelhook.model.requirements import RequestedFile, Requirement
 from wheelhook.model.urls import file_url
 from wheelhook.model.wheel import Metadata, egg_requirements
 from wheelhook.store.cache import Store
@@ -77,6 +77,11 @@ class Distribution:
         return Metadata((*metadata.fields, *added))
 
     @property
+    def extras(self) -> list[str]:
+        """The extras that it offers."""
+        return list(map(normalise, self.metadata.get_all("Provides-Extra")))
+
+    @property
     def added(self) -> dict[str, str]:
         """The requirements that it doesn't declare and was given, each with its reason."""
         return {line: str(reason) for line, reason in table(self.receipt, "added").items()}
@@ -87,10 +92,10 @@ class Distribution:
         return self.read_json(RECEIPT)
 
     @functools.cached_property
-    def request(self) -> Requested | None:
+    def request(self) -> RequestedFile | None:
         """What it was asked for with, or None if it came only as a dependency."""
         text = self.read("REQUESTED")
-        return None if text is None else Requested.parse(text)
+        return None if text is None else RequestedFile.parse(text)
 
     @property
     def is_requested(self) -> bool:

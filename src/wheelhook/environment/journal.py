@@ -10,13 +10,13 @@ import errno
 import json
 import os
 import re
+import shutil
 from typing import Literal, NamedTuple
 
 from wheelhook.model.errors import InstallError
 from wheelhook.store.disk import flush, flush_file_system
 
 WORKSPACE = ".wheelhook-transaction"
-LINKS = ".wheelhook-links"
 HISTORY = ".wheelhook-history"
 _FORMAT = 1
 
@@ -165,19 +165,10 @@ def read_journal(workspace: str, name: str = "journal") -> Journal:
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InstallError(
             f"the journal in {workspace} is damaged, so an interrupted change can't be undone. "
-            "Make the environment afresh, or move that folder away and run `wheelhook check`."
+            "Make the environment afresh, or move that folder away and run `Session.check()`."
         ) from None
 
 
-def clear_links(site: str) -> None:
-    """Remove the linker's folder, if it can be. Nothing in it was ever installed."""
-    if os.path.isdir(f"{site}/{LINKS}"):
-        with contextlib.suppress(OSError):
-            _remove_tree(f"{site}/{LINKS}")
-
-
 def _remove_tree(folder: str) -> None:
-    import shutil
-
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(folder)

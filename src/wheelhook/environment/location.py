@@ -3,26 +3,35 @@
 import contextlib
 import functools
 import os
+import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from wheelhook.devices.image import device_in_image, is_raspberry_pi_os
 from wheelhook.devices.probe import Interpreter, probe
 from wheelhook.environment.venvs import (
+    add_pip,
     is_broken,
+    make_bootable,
+    make_venv,
+    moved_from,
     open_to_the_system,
     read_configuration,
     sees_the_system,
+    stranded_in,
     successor_python,
     system_python,
+    venv_in_image,
 )
 from wheelhook.model.device import Device
 from wheelhook.model.environment import SCHEMES, Environment
 from wheelhook.model.errors import InputError, InstallError, NoEnvironmentError
+from wheelhook.model.events import Reporter
 from wheelhook.model.imports import SearchPath
 from wheelhook.model.settings import Settings
-from wheelhook.store.disk import Records
+from wheelhook.store.disk import Records, hand_over, other_owner
 
 StrPath = str | os.PathLike[str]
 
@@ -30,7 +39,8 @@ StrPath = str | os.PathLike[str]
 class Location:
     """Where a session installs: `environment`, else the `target` folder, else a Python's own.
 
-    `command` is that Python. If it is misnamed, the error comes only when it is needed.
+    `command` is that Python. If it is misnamed, the error comes only when it is needed. Where none
+    is named, it is that of the `active` venv, or else of ./.venv.
     """
 
     def __init__(
@@ -40,7 +50,9 @@ class Location:
         environment: Environment | None,
         settings: Settings,
         probes: Records,
+        active: str | None,
     ) -> None:
+        self._active = active
         self.python, self.target, self.given = python, target, environment
         self._settings, self._probes = settings, probes
         #: The device that a mounted image is for, if the environment is in one.
@@ -48,16 +60,13 @@ class Location:
         if settings.image and not environment:
             self._enter_image(settings.image)
         #: The venv that this session has made, whose settings are still ours to choose.
-        self.new_venv: Path | None = None
-        #: Whether --user, --prefix or --root moves it from the Python's own folders.
+        self._new_venv: Path | None = None
+        #: Whether `user`, `prefix` or `root` moves it from the Python's own folders.
         self._is_moved = bool(settings.user or settings.prefix or settings.root)
 
     def _enter_image(self, root: Path) -> None:
-        from wheelhook.devices.image import device_in_image
-        from wheelhook.environment.venvs import venv_in_image
-
         if self.target is not None:
-            raise InputError("--image and --target name two places. Drop one.")
+            raise InputError("`image` and `target` name two places. Drop one.")
         self.image = device_in_image(root)
         named = None if self.python is None else os.fspath(self.python)
         self.given = venv_in_image(root, named, self.image)
@@ -69,17 +78,15 @@ class Location:
         """
         is_new = self._is_new(environment)
         if self.image:
-            from wheelhook.environment.venvs import make_bootable
-
             make_bootable(environment, self.image)
         if is_new and needs_system:
             open_to_the_system(environment.data)
-            self.forget_python()
+            self._forget_python()
 
     def _is_new(self, environment: Environment) -> bool:
         if self.image:
             return not read_configuration(environment.data)
-        return self.new_venv == environment.data
+        return self._new_venv == environment.data
 
     def search_path(self, environment: Environment) -> SearchPath:
         """Where the environment's Python will look for modules."""
@@ -103,11 +110,11 @@ class Location:
         """The venv that is meant, if its Python is gone or doesn't know that it is in one."""
         if self.given or self.target is not None or self._is_moved or self._settings.system:
             return None
-        named = Path(self.python or os.environ.get("VIRTUAL_ENV") or ".venv").absolute()
+        named = Path(self.python or self._active or ".venv").absolute()
         venv = named.parent.parent if named.parent.name == "bin" and not named.is_dir() else named
         return venv if is_broken(venv) else None
 
-    def forget_python(self) -> None:
+    def _forget_python(self) -> None:
         """Look for the interpreter afresh, now that a venv has been made or mended."""
         for name in "broken_venv", "command", "interpreter":
             vars(self).pop(name, None)
@@ -121,7 +128,7 @@ class Location:
         is_for_user = self._settings.user and not os.environ.get("VIRTUAL_ENV")
         if (self._settings.system or is_for_user) and not self.python:
             return system_python()
-        found = find_python(self.python)
+        found = find_python(self.python, self._active)
         # These say that no venv is wanted, so as under pip it is the Python on PATH.
         wants_none = self._is_moved or (self._settings.break_system_packages and not self.target)
         if not found and wants_none:
@@ -153,19 +160,19 @@ class Location:
         if self.broken_venv:
             raise InputError(
                 f"the venv {self.broken_venv} has no working Python, "
-                "as after an upgrade of the OS. Run `wheelhook check --fix`."
+                "as after an upgrade of the OS. Run `Session.fix()`."
             )
         if self.command is None:
             raise NoEnvironmentError(
-                "no environment was found. Pass --venv to make ./.venv, activate a venv, "
-                "or pass --python or --target."
+                "no environment was found. Use `Session.make_venv()` to make ./.venv, "
+                "activate a venv, or pass `python` or `target`."
             )
         if not self._runs(device):
             raise InstallError(
                 f"the device {device} doesn't match {self.command}, "
                 f"which is {self.interpreter.device}.\n"
-                "Use --target DIR to unpack for another machine, "
-                "or drop --device and --python-version."
+                "Use `target` to unpack for another machine, "
+                "or drop `device` and `python_version`."
             )
         return self.interpreter.environment
 
@@ -197,10 +204,56 @@ class Location:
         here = self.interpreter
         environment = Environment.in_image("/", str(self.broken_venv), here.device.python_minor)
         inherited = tuple(map(Path, here.site)) if sees_the_system(self.broken_venv) else ()
-        return replace(environment, root=None, inherited=inherited)
+        return replace(environment, root=None, inherited=inherited, interpreter=here.command)
 
-    def writable_environment(self, device: Device, *, break_system_packages: bool) -> Environment:
+    def mend_venv(self, environment: Environment) -> None:
+        """Make a venv afresh around its packages, if it has lost its Python or was moved."""
+        if self.given or not (
+            self.broken_venv or stranded_in(environment) or moved_from(environment)
+        ):
+            return
+        venv = environment.data
+        python = successor_python(venv) or self.interpreter.command
+        make_venv(venv, python, with_system=sees_the_system(venv))
+        self._forget_python()
+
+    def make_venv(self, folder: Path | None, device: Device, reporter: Reporter) -> Path | None:
+        """Make a venv with pip the environment. With no `folder`, only if there is no other."""
+        if folder is None:
+            with contextlib.suppress(NoEnvironmentError):
+                self.environment(device)
+                return None
+        elif self.given or self.target is not None:
+            raise InputError(f"a venv at {folder} and another place are both named. Drop one.")
+        elif folder.exists() and any(folder.iterdir()):
+            raise InputError(f"{folder} is not empty. Name a new folder for the venv.")
+
+        venv = (folder or Path(".venv")).absolute()
+        named = self.command if self.python else None
+        python = named or system_python() or Path(sys.executable)
+        here = probe(python, self._probes).device
+        if self._settings.device and not here.runs_wheels_of(device):
+            raise InputError(f"a venv here would be for {here}, not {device}. Use `target`.")
+
+        reporter.step("Making a venv")
+        owner = other_owner(venv)
+        # A Pi's camera and GPIO libraries come with its OS.
+        make_venv(venv, python, with_system=here.is_raspberry_pi or is_raspberry_pi_os(Path("/")))
+        self._new_venv, self.python = venv, folder and venv
+        self._forget_python()
+        if not add_pip(probe(venv / "bin/python", self._probes)):
+            advice = '`Session.install("pip")` adds it'
+            reporter.warn("venv", f"the venv has no pip, since {python} comes with none. {advice}")
+        if owner:
+            hand_over(venv.resolve(), owner)
+        return venv
+
+    def writable_environment(
+        self, device: Device, *, break_system_packages: bool, may_be_broken: bool = False
+    ) -> Environment:
         """The environment to change. The OS's own is refused, unless the user insists."""
+        if may_be_broken and self.broken_venv:
+            return self.as_if_mended(device)
         environment = self.environment(device)
         settings = self._settings
         if self.given or self.target is not None or settings.prefix or settings.root:
@@ -212,10 +265,10 @@ class Location:
         return environment
 
     def _moved(self, device: Device) -> Environment:
-        """The folders for --user, --prefix and --root. The last two inherit nothing."""
+        """The folders for `user`, `prefix` and `root`. The last two inherit nothing."""
         settings = self._settings
         if settings.user and settings.prefix:
-            raise InputError("--user and --prefix name two places. Drop one.")
+            raise InputError("`user` and `prefix` name two places. Drop one.")
         if settings.prefix and not self._runs(device):
             environment = replace(
                 Environment.in_image("/", str(settings.prefix), device.python_minor),
@@ -224,8 +277,8 @@ class Location:
             )
         elif not self._runs(device):
             raise InputError(
-                f"--user and --root follow this machine's Python, which is not {device}. "
-                "Use --target or --prefix."
+                f"`user` and `root` follow this machine's Python, which is not {device}. "
+                "Use `target` or `prefix`."
             )
         else:
             environment = self.interpreter.environment_at(self._scheme())
@@ -241,13 +294,13 @@ class Location:
         if self._settings.user and not interpreter.user_paths:
             raise InputError(
                 f"{interpreter.command} doesn't read the user's own packages. "
-                "Drop --user, or leave the venv."
+                "Drop `user`, or leave the venv."
             )
         return interpreter.user_paths if self._settings.user else interpreter.paths
 
     def _folder(self, target: StrPath, device: Device) -> Environment:
         if os.path.exists(target) and not os.path.isdir(target):
-            raise InputError(f"--target {target} is a file. Name a folder.")
+            raise InputError(f"the `target` {target} is a file. Name a folder.")
         if not self._runs(device):
             return Environment.in_folder(target)
         # Scripts must not name the venv that pipx or uv made for wheelhook itself.
@@ -263,13 +316,12 @@ class Location:
             return False
 
 
-def find_python(named: StrPath | None) -> Path | None:
+def find_python(named: StrPath | None, active: str | None) -> Path | None:
     """The named interpreter or venv, else the active venv's, else ./.venv's.
 
     Links are kept, since they are what makes it a venv.
     """
     if named is None:
-        active = os.environ.get("VIRTUAL_ENV")
         python = Path(active or ".venv", "bin/python").absolute()
         if active and not os.path.exists(python):
             raise InputError(
@@ -280,11 +332,9 @@ def find_python(named: StrPath | None) -> Path | None:
     if os.path.isdir(text):
         text = os.path.join(text, "bin/python")
     elif os.sep not in text and not os.path.exists(text):
-        import shutil
-
         text = shutil.which(text) or shutil.which(f"python{text}") or text
     if not os.path.exists(text):
-        raise InputError(f"there is no Python at {text}. Give --python an interpreter or a venv.")
+        raise InputError(f"there is no Python at {text}. Give `python` an interpreter or a venv.")
     return Path(os.path.abspath(text))
 
 
@@ -294,5 +344,5 @@ def _refuse_if_managed(interpreter: Interpreter) -> None:
         raise InstallError(
             f"{interpreter.command} is externally managed: its packages belong to the OS.\n"
             "Make a venv that still sees them: python3 -m venv --system-site-packages .venv\n"
-            "Or pass --break-system-packages, at the risk of breaking the OS's own tools."
+            "Or pass `break_system_packages`, at the risk of breaking the OS's own tools."
         )

@@ -7,14 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelhook.environment.journal import (
-    WORKSPACE,
-    Journal,
-    clear_links,
-    read_journal,
-    read_notes,
-    settle,
-)
+from wheelhook.environment.journal import WORKSPACE, Journal, read_journal, read_notes, settle
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError
 from wheelhook.model.events import Reporter
@@ -220,7 +213,6 @@ def locked(environment: Environment, reporter: Reporter) -> Iterator[None]:
 
     with folder_lock(site, on_wait=announce_wait):
         try:
-            clear_links(site)  # of a run that was killed as it planned
             if os.path.isdir(workspace):
                 with uninterrupted():
                     outcome = recover(workspace)

@@ -12,7 +12,6 @@ from pathlib import Path
 from wheelhook.environment.changes import Changes
 from wheelhook.environment.history import HistoryUpdate
 from wheelhook.environment.journal import Journal, Notes, settle
-from wheelhook.environment.linker import Linker
 from wheelhook.environment.placement import Layout, NewFile
 from wheelhook.environment.recovery import workspace_of
 from wheelhook.model.containers import grouped_by
@@ -48,12 +47,11 @@ def commit(
     update: HistoryUpdate,
     *,
     link: bool,
-    linker: Linker | None = None,
 ) -> None:
     """Apply the changes atomically. The caller holds the environment's lock.
 
-    With `link`, files are hard-linked where the file system allows it; a `linker` may have done so
-    already. A signal stops the staging, but waits for the swap.
+    With `link`, files are hard-linked where the file system allows it. A signal stops the staging,
+    but waits for the swap.
     """
     workspace = workspace_of(layout.environment)
     site = os.path.dirname(workspace)
@@ -70,7 +68,7 @@ def commit(
 
     with _undoing_on_failure(workspace):
         os.mkdir(workspace)
-        _stage(changes, workspace, link, linker, reporter)
+        _stage(changes, workspace, link, reporter)
         if is_image:  # the board's users are not the one whose umask this is
             public = [path for path, file in changes.files.items() if not file.keeps_mode]
             for path in *changes.folders, *public:
@@ -126,18 +124,13 @@ def _space_needed(changes: Changes, link: bool) -> int:
     return sum(sizes) + _BLOCK_BYTES * (len(sizes) + len(changes.folders))
 
 
-def _stage(
-    changes: Changes, workspace: str, link: bool, linker: Linker | None, reporter: Reporter
-) -> None:
+def _stage(changes: Changes, workspace: str, link: bool, reporter: Reporter) -> None:
     """Build every new file under the workspace's `new/`."""
     os.mkdir(f"{workspace}/old")
     os.mkdir(f"{workspace}/new")
-    ready = linker.move_to(f"{workspace}/new", changes) if linker else set()
     for folder in changes.folders:
-        if folder not in ready:
-            os.mkdir(f"{workspace}/new/{folder}")
-    left = [(path, file) for path, file in changes.files.items() if path not in ready]
-    by_owner = grouped_by(lambda item: item[1].owner, left)
+        os.mkdir(f"{workspace}/new/{folder}")
+    by_owner = grouped_by(lambda item: item[1].owner, changes.files.items())
 
     def stage(owner: str) -> None:
         files = by_owner[owner]
@@ -150,7 +143,7 @@ def _stage(
                 reporter.progress(owner, "install", done, len(files))
 
     # This is mostly the kernel's work, so threads do run side by side.
-    threads = min(usable_cores(), _MOST_THREADS, 1 + len(left) // _FILES_A_THREAD)
+    threads = min(usable_cores(), _MOST_THREADS, 1 + len(changes.files) // _FILES_A_THREAD)
     map_in_threads(stage, list(by_owner), threads)
 
 

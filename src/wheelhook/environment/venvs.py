@@ -146,7 +146,7 @@ def venv_in_image(root: Path, named: str | None, device: Device) -> Environment:
     path = re.sub(r"/bin/python[\d.]*$", "", named or _USUAL_VENV)
     if not path.startswith("/"):
         raise InputError(
-            f"with --image, --python is a venv's path on the board, like {_USUAL_VENV}."
+            f"with `image`, `python` is a venv's path on the board, like {_USUAL_VENV}."
         )
     venv = inside(root, path)
     if not (venv / "pyvenv.cfg").exists() and (venv / "bin/python3").is_file():
@@ -203,3 +203,11 @@ def make_bootable(environment: Environment, device: Device) -> None:
 def _activation(scripts: str) -> bytes:
     venv = shlex.quote(os.path.dirname(scripts))
     return f'export VIRTUAL_ENV={venv}\nexport PATH="$VIRTUAL_ENV/bin:$PATH"\n'.encode()
+
+
+def moved_from(environment: Environment, script: str | None = None) -> str | None:
+    """Where a venv on this machine was made, if a script, by default `activate`, says elsewhere."""
+    venv = environment.data
+    if not (environment.interpreter and read_configuration(venv)):
+        return None
+    return former_place(venv, script or venv / "bin/activate")

@@ -28,7 +28,12 @@ _FLAGS = {
     "Session.make_venv()": "--venv",
 }
 #: The verbs whose command is not their name.
-_COMMANDS = {"fix": "check --fix", "prune_cache": "cache clean", "known_devices": "device --list"}
+_COMMANDS = {
+    "explain": "explain --all",
+    "fix": "check --fix",
+    "prune_cache": "cache clean",
+    "known_devices": "device --list",
+}
 _KEYWORD = re.compile(r'`(?P<name>[a-z_]+|Session\.make_venv\(\))(?:="(?P<value>[^"`]*)")?`')
 _VERB = re.compile(
     r'`Session\.(?P<name>[a-z_]+)\((?:"(?P<value>[^"`]*)"|(?P<upgrade>upgrade=True))?\)`'

@@ -13,11 +13,17 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.model.errors import BlockedError, InputError, NoFitError, RelistedError, reworded
+from wheelhook.model.errors import (
+    BlockedError,
+    Cause,
+    InputError,
+    NoFitError,
+    RelistedError,
+    reworded,
+)
 from wheelhook.model.explanation import JudgedFile, JudgedRelease
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement
-from wheelhook.model.verdict import Cause
 from wheelhook.model.wheel import Metadata
 from wheelhook.store.threads import Once
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from wheelhook.model.text import printable
 
@@ -38,6 +38,9 @@ class Blocker(NamedTuple):
     version: Version | None
     #: The names of the packages that need it.
     required_by: tuple[str, ...] = ()
+    kind: Literal[
+        "no-such-project", "no-such-version", "conflict", "needs-build", "build-failed", "rejected"
+    ] = "rejected"
 
 
 class Rejection(NamedTuple):
@@ -162,7 +165,7 @@ class CancelledError(WheelhookError):
     kind = "cancelled"
     exit_status = 130
 
-    def __init__(self, message: str = "it was cancelled. To go on, make a new Session.") -> None:
+    def __init__(self, message: str = "it was cancelled, and nothing has changed.") -> None:
         super().__init__(message)
 
 
@@ -244,7 +247,7 @@ class BlockedError(NoFitError):
     ) -> None:
         builds = tuple(builds)
         self.cause, self.afterword = cause, afterword
-        command = command or "install with " + " ".join(f"--build {name}" for name in builds)
+        command = command or "install with " + " ".join(f'`build="{name}"`' for name in builds)
         lines = [
             cause,
             "To build them:" if builds[1:] else "To build it:",

@@ -9,11 +9,11 @@ from typing import Any
 from packaging.version import Version
 
 from wheelhook.model.device import Device
-from wheelhook.model.errors import Rejection
+from wheelhook.model.errors import Cause, Rejection
 from wheelhook.model.plan import Package
 from wheelhook.model.releases import DistFile, Release
 from wheelhook.model.urls import is_local
-from wheelhook.model.verdict import Cause, Effect, Verdict, as_rejections, having
+from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 
 
 @dataclass(frozen=True)
@@ -185,8 +185,6 @@ def grouped(releases: Iterable[JudgedRelease], most_groups: int) -> list[str]:
     for why, (newest, *older) in groups.items():
         rows.append((f"{newest} and {len(older)} older" if older else str(newest), why))
     if rest := sum(map(len, list(groups.values())[most_groups:])):
-        rows[most_groups:] = [
-            (f"{rest} more", "other reasons, which `wheelhook explain --all` shows")
-        ]
+        rows[most_groups:] = [(f"{rest} more", "other reasons, which `Session.explain()` shows")]
     width = max(len(label) for label, _ in rows)
     return [f"  {label:{width}}   {why}" for label, why in rows]

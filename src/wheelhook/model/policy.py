@@ -21,7 +21,7 @@ from wheelhook.model.verdict import Verdict, refused
 _HASHES_ARE_REQUIRED = (
     "hashes are being checked, so every package must be pinned with == and have a --hash"
 )
-_HOW_TO_PIN = "`wheelhook lock -r FILE -o OUTPUT` writes a file with every pin and hash."
+_HOW_TO_PIN = "`Session.lock()` writes a file with every pin and hash."
 
 
 @dataclass(frozen=True)
@@ -151,13 +151,13 @@ class Policy:
             adds_source=not completes_a_lock,
         )
 
-    def for_gateway(self, standing: Sequence[Requirement], *, is_required: bool) -> Policy:
+    def for_gateway(self, configured: Sequence[Requirement], *, is_required: bool) -> Policy:
         """The policy behind pip or uv, which applies the constraints on its own command line.
 
-        Only the `standing` ones, which the settings name, are applied here.
+        Only the `configured` ones, which the settings name, are applied here.
         """
-        applied = [line for line in self.constraints if line in standing]
-        hashed = [line for line in self.constraints if line.hashes and line not in standing]
+        applied = [line for line in self.constraints if line in configured]
+        hashed = [line for line in self.constraints if line.hashes and line not in configured]
         pins = [*self.pins, *hashed]
         return Policy(pins, applied, is_required, build_constraints=self.build_constraints)
 

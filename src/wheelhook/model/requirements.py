@@ -173,14 +173,17 @@ class Request:
 _MARK = "# wheelhook "
 
 
-class Requested(NamedTuple):
-    """The extras and bounds that a package was named with. `extras` is None if unknown."""
+class RequestedFile(NamedTuple):
+    """A package's REQUESTED file: the extras and bounds that the user named it with.
+
+    `extras` is None if they are unknown, as when another installer wrote the file.
+    """
 
     extras: frozenset[str] | None = None
     specifier: SpecifierSet = ANY_VERSION
 
     @classmethod
-    def parse(cls, text: str) -> Requested:
+    def parse(cls, text: str) -> RequestedFile:
         """From a REQUESTED file. One that can't be read says no more than an empty one."""
         with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
             if text.startswith(_MARK) and (data := json.loads(text[len(_MARK) :]))["format"] == 1:
@@ -190,7 +193,7 @@ class Requested(NamedTuple):
         return cls()
 
     def to_text(self) -> str:
-        if self == Requested():
+        if self == RequestedFile():
             return ""
         extras = None if self.extras is None else sorted(self.extras)
         data = {"format": 1, "extras": extras, "specifier": str(self.specifier)}

@@ -1,33 +1,82 @@
-"""What the resolver reads: listings, metadata, and what earlier rounds have learned."""
+"""What the resolver reads: listings, metadata, and what earlier attempts have found."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import enum
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-from wheelhook.model.errors import InputError
+from wheelhook.model.errors import InputError, SourceError, UnpinnedError, VerificationError
 from wheelhook.model.explanation import JudgedFile
-from wheelhook.model.releases import DistFile
+from wheelhook.model.releases import DistFile, Role
 from wheelhook.model.requirements import Requirement
+from wheelhook.model.verdict import Verdict
 from wheelhook.model.wheel import Metadata
 from wheelhook.planning.finder import FileId, identity
-from wheelhook.planning.learned import Direct, Learned, address_of
 from wheelhook.planning.pipeline import Pipeline
-from wheelhook.planning.verifier import Verifier
+from wheelhook.planning.undeclared import Lack
+from wheelhook.planning.verifier import Clash, Verifier
 from wheelhook.store.threads import Once
 from wheelhook.store.wheels import StoredWheel
 
+#: What an added requirement is attached to: a file, an installed package by name, or None for the
+#: goal itself.
+Owner = FileId | str | None
 
-class UnopenedError(Exception):
-    """The resolver met a path or URL that the planner has yet to fetch or build."""
 
-    def __init__(self, requirement: Requirement) -> None:
-        self.requirement = requirement
+class Direct(NamedTuple):
+    """The wheel behind a path or URL, and its PEP 610 record."""
+
+    file: DistFile
+    record: Mapping[str, Any]
+
+
+class Learned(NamedTuple):
+    """What earlier attempts have found. A check that fails returns only the entries to add."""
+
+    #: Files that are not to be offered again, and why.
+    rejected: Mapping[FileId, tuple[Verdict, ...]] = {}
+    #: Among those, the ones that matched no pinned hash.
+    unpinned: Mapping[FileId, UnpinnedError] = {}
+    #: By its address, the project of each wheel whose import failed.
+    failed_imports: Mapping[str, str] = {}
+    #: Installed packages that don't fit, and so can't be counted on.
+    misfits: Mapping[str, Verdict] = {}
+    #: The true metadata of wheels that their index described otherwise.
+    metadata: Mapping[FileId, Metadata] = {}
+    #: The wheel that was built from each sdist.
+    built: Mapping[FileId, DistFile] = {}
+    #: By project, the one that replaces it.
+    replacements: Mapping[str, str] = {}
+    #: Constraints that only inspection shows, such as an old module's `numpy<2`.
+    clashes: Mapping[tuple[Owner, Requirement], Clash] = {}
+    #: Requirements that were added for a need that no metadata declares.
+    added: Mapping[tuple[Owner, Requirement], Lack] = {}
+
+    def plus(self, more: Learned) -> Learned:
+        merged: list[Any] = [{**known, **new} for known, new in zip(self, more, strict=True)]  # type: ignore[dict-item]
+        return Learned(*merged)
+
+    def wheel_of(self, file: DistFile) -> DistFile | None:
+        """The file itself, or the wheel that was built from it; None if it is yet to be built."""
+        return file if file.is_wheel else self.built.get(identity(file))
+
+    def requirements_of(self, owner: Owner) -> list[Requirement]:
+        """What it needs beyond its metadata."""
+        return [line for whose, line in [*self.clashes, *self.added] if whose == owner]
+
+
+# A guess is not worth a large download.
+LARGEST_SDIST_BYTES = 8 * 2**20
 
 
 class Reach(enum.Enum):
     """How far to go for a file's metadata."""
 
+    #: Nothing is fetched, so nothing has dependencies.
     LISTINGS = enum.auto()
     #: No wheel is downloaded whole, so all metadata is an estimate.
     ESTIMATES = enum.auto()
@@ -35,22 +84,29 @@ class Reach(enum.Enum):
 
 
 class Artifacts:
-    """The files that one resolve may choose among, with their metadata.
+    """The files that a resolve may choose among, with their metadata.
 
-    A `pipeline` is told of the files that will probably be chosen.
+    `open_direct` fetches or builds what a path or URL holds. Without it, the resolver doesn't
+    follow such a requirement. A `pipeline` is told of the files that will probably be chosen.
     """
 
     def __init__(
-        self, verifier: Verifier, reach: Reach = Reach.WHEELS, pipeline: Pipeline | None = None
+        self,
+        verifier: Verifier,
+        reach: Reach = Reach.WHEELS,
+        pipeline: Pipeline | None = None,
+        open_direct: Callable[[Requirement], Direct] | None = None,
     ) -> None:
-        self.verifier, self.finder, self.learned = verifier, verifier.finder, Learned()
-        self._reach, self._pipeline = reach, pipeline
+        self.operation, self.verifier, self.finder = verifier.operation, verifier, verifier.finder
+        self.learned = Learned()
+        self._reach, self._pipeline, self._open_direct = reach, pipeline, open_direct
         self._estimates: Once[FileId, Metadata | None] = Once()
+        self._directs: dict[tuple[object, ...], Direct] = {}
 
-    def knowing(self, learned: Learned) -> Artifacts:
-        """The same files, in the light of what has been learned."""
+    def knowing(self, more: Learned) -> Artifacts:
+        """The same files, in the light of what another attempt has found."""
         other = copy.copy(self)
-        other.learned, other.finder = learned, self.finder.without(learned.rejected)
+        other.learned, other.finder = self.learned.plus(more), self.finder.without(more.rejected)
         return other
 
     def metadata(self, listed: JudgedFile) -> Metadata:
@@ -60,41 +116,79 @@ class Artifacts:
             return Metadata(())
         if wheel and self._reach is Reach.WHEELS:
             return self.learned.metadata.get(key) or self.verifier.fetcher.metadata(wheel)
-        return self._estimates.get(key, lambda: self._estimate(listed)) or Metadata(())
-
-    def _estimate(self, listed: JudgedFile) -> Metadata | None:
-        from wheelhook.planning.estimates import estimated_metadata
-
         # Where a build will tell the truth, a wrong guess must not steer the choice first.
         will_be_built = self._reach is Reach.WHEELS and not listed.rejected
-        return estimated_metadata(listed.file, self.verifier, must_be_exact=will_be_built)
+        estimate = functools.partial(_estimated_metadata, listed.file, self.verifier, will_be_built)
+        return self._estimates.get(key, estimate) or Metadata(())
 
     def expect(self, listed: JudgedFile) -> None:
         """Note that this file will probably be chosen."""
         if self._pipeline:
             self._pipeline.start_early(listed, self.fetch)
 
-    def foresee(self, file: DistFile) -> None:
-        """As `expect`, before the file's metadata is fetched."""
-        if self._pipeline:
-            self._pipeline.count_on(file)
-
     def fetch(self, file: DistFile) -> StoredWheel:
         """The wheel for a chosen file. An sdist, path or URL was admitted before it was opened."""
         if not file.is_wheel:
             return self.verifier.fetcher.wheel(self.learned.built[identity(file)])
-        if any(direct.file == file for direct in self.learned.directs.values()):
+        if any(direct.file == file for direct in self._directs.copy().values()):
             return self.verifier.fetcher.wheel(file)
         return self.verifier.fetch(file)
 
+    @property
+    def follows_urls(self) -> bool:
+        return self._open_direct is not None
+
+    @property
+    def direct_names(self) -> set[str]:
+        """The projects that have come from a path or a URL."""
+        return {direct.file.name for direct in self._directs.values()}
+
     def direct(self, requirement: Requirement) -> Direct:
-        """What a requirement's path or URL holds. Raises UnopenedError if that is not known yet."""
-        direct = self.learned.directs.get(address_of(requirement))
-        if direct is None:
-            raise UnopenedError(requirement)
+        """What a requirement's path or URL holds. It is fetched or built only once."""
+        assert self._open_direct
+        address = requirement.url, requirement.editable, requirement.hashes
+        if address not in self._directs:
+            self._directs[address] = self._open_direct(requirement)
+        direct = self._directs[address]
         if requirement.name and direct.file.name != requirement.name:
             raise InputError(
                 f"{requirement.origin or requirement}: {requirement.url} holds {direct.file.name}, "
                 f"not {requirement.name}. Correct the name."
             )
         return direct
+
+
+def _estimated_metadata(file: DistFile, verifier: Verifier, must_be_exact: bool) -> Metadata | None:
+    """The metadata of another platform's wheel of the release, else its sdist's PKG-INFO."""
+    siblings = verifier.finder.project(file.name).files_of(file.version)
+    for other in _files_to_read([file, *siblings]):
+        # An estimate that fails leaves the failure to whoever needs the file.
+        with contextlib.suppress(SourceError, VerificationError):
+            if metadata := _metadata_in(other, verifier, must_be_exact):
+                return metadata
+    return None
+
+
+def _files_to_read(files: list[DistFile]) -> list[DistFile]:
+    """One wheel, for Linux if there is one, then one sdist."""
+    # A supplement's wheels are rebuilds, and its server is small.
+    wheels = [
+        file
+        for file in files
+        if file.is_wheel and (file.has_metadata or file.role is not Role.SUPPLEMENT)
+    ]
+    wheels.sort(key=lambda file: file.is_native and "linux" not in file.platforms[0])
+    sdists = [file for file in files if not file.is_wheel]
+    small = [file for file in sdists if (file.size or 0) <= LARGEST_SDIST_BYTES]
+    return [*wheels[:1], *small[:1]]
+
+
+def _metadata_in(file: DistFile, verifier: Verifier, must_be_exact: bool) -> Metadata | None:
+    if file.is_wheel:
+        # A setup.py may add requirements on Windows alone, with no marker.
+        is_alike = not file.is_native or "linux" in file.platforms[0]
+        return verifier.fetcher.peek(file) if is_alike or not must_be_exact else None
+    from wheelhook.planning.building.sources import survey
+
+    found = survey(file, verifier.fetcher)
+    return found.metadata if found.is_exact or not must_be_exact else None

@@ -25,6 +25,7 @@ from wheelhook.planning.artifacts import Artifacts
 from wheelhook.planning.building.needs import missing_for_build
 from wheelhook.planning.finder import Finder
 from wheelhook.planning.goal import Goal
+from wheelhook.planning.operation import Operation
 from wheelhook.planning.reasons import in_words, other_steps, staleness
 from wheelhook.planning.resolver.candidates import Candidate
 from wheelhook.planning.resolver.resolver import Resolution
@@ -36,9 +37,8 @@ _MOST_PARENTS = 3
 def blocked(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> NoFitError:
     """The error for a resolution that needs builds which were not allowed."""
     finder, verifier, blockers = artifacts.finder, artifacts.verifier, resolution.blockers
-    requests = {
-        blocker.name: request_for(blocker.name, resolution, goal, finder) for blocker in blockers
-    }
+    users = [*goal.requirements, *goal.constraints, *artifacts.operation.policy.constraints]
+    requests = {blocker.name: resolution.request(blocker.name, users) for blocker in blockers}
     releases = {
         blocker.name: finder.judge(
             finder.project(blocker.name, complete=True).release(blocker.version),
@@ -55,9 +55,9 @@ def blocked(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> NoFitEr
         lines += [f"  {'':{width}}   {fact}" for fact in others]
 
     apt = sorted({name for blocker in blockers for name in _build_packages(blocker, verifier)})
-    manager = finder.operation.system.manager
+    manager = artifacts.operation.system.manager
     afterword = [f"That first installs, with {manager}: {' '.join(apt)}"] if apt else []
-    afterword += _system_packages(requests, blockers, finder)
+    afterword += _system_packages(requests, blockers, artifacts.operation)
     for name, release in releases.items():
         afterword += other_steps([release], finder, requests[name], with_builds=False)
     return BlockedError(
@@ -65,7 +65,9 @@ def blocked(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> NoFitEr
         requests,
         afterword="\n".join(afterword),
         blockers=[
-            Blocker(blocker.name, blocker.version, resolution.required_by[blocker.name])
+            Blocker(
+                blocker.name, blocker.version, resolution.required_by[blocker.name], "needs-build"
+            )
             for blocker in blockers
         ],
         rejections=[
@@ -73,13 +75,6 @@ def blocked(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> NoFitEr
         ],
         apt=apt,
     )
-
-
-def request_for(name: str, resolution: Resolution, goal: Goal, finder: Finder) -> Request:
-    """All that the user and the chosen packages ask of a project."""
-    users = [*goal.requirements, *goal.constraints, *finder.operation.policy.constraints]
-    own = [line for line in users if line.name == name]
-    return Request.of(name, own, (line.specifier for line in resolution.asked.get(name, ())))
 
 
 def _headline(releases: list[JudgedRelease], finder: Finder) -> str:
@@ -116,20 +111,20 @@ def _facts(
 def _build_packages(blocker: Candidate, verifier: Verifier) -> tuple[str, ...]:
     assert blocker.file
     with contextlib.suppress(SourceError, VerificationError):  # the build will meet that again
-        return missing_for_build(verifier.finder.operation, blocker.file, verifier.fetcher)
+        return missing_for_build(verifier.operation, blocker.file, verifier.fetcher)
     return ()
 
 
 def _system_packages(
-    requests: dict[str, Request], blockers: list[Candidate], finder: Finder
+    requests: dict[str, Request], blockers: list[Candidate], operation: Operation
 ) -> Iterator[str]:
     """Offer the packages that the system has, where they would satisfy the requirements."""
-    system = finder.operation.system
+    system = operation.system
     if not (system.name and system.has_own_python):
         return
     packages = []
     for blocker in blockers:
-        recipe = finder.operation.recipe(blocker.name, blocker.version)
+        recipe = operation.recipe(blocker.name, blocker.version)
         request = requests[blocker.name]
         if recipe.debian_version and request.allows(recipe.debian_version) and not request.hashes:
             packages.append(recipe.debian_package)

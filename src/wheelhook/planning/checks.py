@@ -1,4 +1,4 @@
-"""The checks that a resolution must pass. One that fails gives a lesson for the next resolve."""
+"""The checks that a resolution must pass. One that fails says what the next attempt must know."""
 
 from __future__ import annotations
 
@@ -8,34 +8,32 @@ from dataclasses import dataclass
 
 from wheelhook.environment.installed import Distribution, InstalledWheel
 from wheelhook.model import limits
+from wheelhook.model.dependencies import with_replacements
+from wheelhook.model.errors import InstallError
 from wheelhook.model.explanation import JudgedFile, refusal
 from wheelhook.model.plan import Plan
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.verdict import Verdict, refused
-from wheelhook.planning import replacements
-from wheelhook.planning.artifacts import Artifacts
-from wheelhook.planning.building.builds import Builds
-from wheelhook.planning.dependencies import readable_requirements
+from wheelhook.planning.artifacts import Artifacts, Learned, Owner
+from wheelhook.planning.builds import Builds, build_or_go_back
+from wheelhook.planning.dependents import with_effects
 from wheelhook.planning.finder import identity
 from wheelhook.planning.goal import Goal
 from wheelhook.planning.installed import InstalledPackages
-from wheelhook.planning.learned import Holder, Learned
 from wheelhook.planning.operation import Operation
-from wheelhook.planning.outcome import draft_plan, with_removals
+from wheelhook.planning.outcome import draft_plan
 from wheelhook.planning.pipeline import Pipeline
+from wheelhook.planning.resolver.candidates import Candidate
 from wheelhook.planning.resolver.resolver import Resolution
-from wheelhook.planning.review import Inspected, PackageSet, Remedies, Review, review
+from wheelhook.planning.review import AllowedFixes, Inspected, PackageSet, Review, review
 from wheelhook.planning.twins import board_requirements
 from wheelhook.planning.undeclared import Lack
-from wheelhook.planning.verifier import Clash, built_in_vain
+from wheelhook.planning.verifier import Clash, unfit_build_error
 
 
 @dataclass(frozen=True)
-class Round:
-    """One resolution, with what follows from it. Each part is worked out when a check needs it.
-
-    `earlier` is the plan that it came from, if it was not resolved now.
-    """
+class Proposal:
+    """One resolution, with what follows from it. Each part is worked out when a check needs it."""
 
     operation: Operation
     goal: Goal
@@ -44,7 +42,6 @@ class Round:
     installed: InstalledPackages
     pipeline: Pipeline
     builds: Builds
-    earlier: Plan | None = None
 
     @property
     def learned(self) -> Learned:
@@ -57,8 +54,18 @@ class Round:
         return {
             name: candidate.listed
             for name, candidate in self.resolution.chosen.items()
-            if candidate.listed and not candidate.is_installed_as(reusable.get(name))
+            if candidate.listed and not self._is_installed(candidate, reusable.get(name))
         }
+
+    def _is_installed(self, candidate: Candidate, present: Distribution | None) -> bool:
+        """Whether a named file is the very one that is there. A folder may have changed."""
+        if not present:
+            return False
+        if direct := candidate.direct:
+            is_same = present.read_json("direct_url.json") == direct.record
+            return is_same and "dir_info" not in direct.record
+        file = self.goal.files.get(candidate.name)
+        return bool(file and file.sha256 and file.sha256 == present.receipt.get("sha256"))
 
     @functools.cached_property
     def kept(self) -> list[str]:
@@ -74,11 +81,10 @@ class Round:
     @functools.cached_property
     def plan(self) -> Plan:
         """The plan, before its review."""
-        if self.earlier:
-            return with_removals(self.operation, self.earlier, self.installed.all)
-        return draft_plan(
+        plan = self.goal.saved_plan or draft_plan(
             self.goal, self.resolution, self.inspected, self.artifacts, self.installed
         )
+        return with_effects(self.operation, plan, self.installed.graph)
 
     @functools.cached_property
     def packages(self) -> PackageSet:
@@ -95,7 +101,7 @@ class Round:
             self.kept,
             leaving=[InstalledWheel(self.installed.all[name]) for name in self.plan.removed],
             search_path=self.installed.search_path,
-            remedies=Remedies(self._may_add, self._may_name_apt, self._board_requirements),
+            allowed=AllowedFixes(self._may_add, self._may_name_apt, self._board_requirements),
         )
 
     @property
@@ -104,24 +110,24 @@ class Round:
         is_complete = self.goal.no_deps or self.operation.policy.checks_hashes
         return not (is_complete or self.operation.settings.no_undeclared_deps)
 
-    def _is_settled(self, name: str) -> bool:
+    def _is_locked(self, name: str) -> bool:
         """Whether an earlier lock has this version, so that the lock must not change for it."""
-        settled = self.goal.settled.get(name)
-        return settled is not None and settled.version == self.resolution.versions.get(name)
+        locked = self.goal.earlier_lock.get(name)
+        return locked is not None and locked.version == self.resolution.versions.get(name)
 
     def _may_add(self, lack: Lack) -> bool:
         assert lack.requirement
-        if not self._adds_requirements or _held(self, lack) in self.learned.added:
+        if not self._adds_requirements or _attached(self, lack) in self.learned.added:
             return False
-        if not self._is_settled(lack.project):
+        if not self._is_locked(lack.project):
             return True
-        (needed,) = replacements.applied(self.learned.replacements, [lack.requirement])
-        locked = self.goal.settled.get(needed.name)
+        (needed,) = with_replacements([lack.requirement], self.learned.replacements)
+        locked = self.goal.earlier_lock.get(needed.name)
         return locked is not None and needed.allows(locked.version)
 
     def _may_name_apt(self, lack: Lack) -> bool:
         name = lack.project
-        return not self._is_settled(name) or lack.debian_package in self.goal.settled[name].apt
+        return not self._is_locked(name) or lack.debian_package in self.goal.earlier_lock[name].apt
 
     def _board_requirements(self, name: str, ask: bool) -> list[Requirement]:
         if name not in self.inspected or not self._adds_requirements:
@@ -137,9 +143,11 @@ class Round:
             return False
         if distribution.name in self.resolution.chosen:
             return True
-        if self.new and distribution not in self.installed.verified and distribution.is_compiled:
+        if not self.new:
+            return False
+        if distribution not in self.installed.verified and distribution.is_compiled:
             return True
-        requirements = readable_requirements(distribution.metadata, self.operation.device)
+        requirements = self.installed.graph.requirements(distribution.name)
         return any(requirement.name in self.new for requirement in requirements)
 
     @functools.cached_property
@@ -147,77 +155,78 @@ class Round:
         return review(self.operation, self.packages, self.plan)
 
 
-def check_replacements(round: Round) -> Learned | None:
+def check_replacements(proposal: Proposal) -> Learned | None:
     """A chosen project may be the replacement of another. A lock is taken as it is."""
-    if round.goal.lock:
+    if proposal.goal.lock:
         return None
-    chosen = round.resolution.chosen
-    installed, named = round.installed.predecessors, round.learned.named
-    found = replacements.in_force(round.operation, installed, chosen, named)
-    if found.items() <= round.learned.replacements.items():
+    chosen = proposal.resolution.chosen
+    installed, direct = proposal.installed.predecessors, proposal.artifacts.direct_names
+    found = proposal.operation.replacements.in_force(installed, chosen, direct)
+    if found.items() <= proposal.learned.replacements.items():
         return None
     return Learned(replacements=found)
 
 
-def check_pins(round: Round) -> None:
+def check_pins(proposal: Proposal) -> None:
     """Refuse every dependency that needs a hash and has none, before any is fetched."""
-    asked = round.resolution.asked
-    indirect = [lines[0] for name, lines in asked.items() if name not in round.goal.names]
-    round.operation.policy.require_pins(indirect, "a dependency")
+    asked = proposal.resolution.asked
+    indirect = [lines[0] for name, lines in asked.items() if name not in proposal.goal.names]
+    proposal.operation.policy.require_pins(indirect, "a dependency")
 
 
-def check_kept_packages(round: Round) -> Learned | None:
+def check_kept_packages(proposal: Proposal) -> Learned | None:
     """An installed package may not fit the device, whoever installed it."""
     misfits = {}
-    for name in round.kept:
-        judged = round.installed.present(name, inspect=True).judged
+    for name in proposal.kept:
+        judged = proposal.installed.present(name, inspect=True).judged
         if judged and judged.rejected:
             misfits[name] = judged.rejected[0]
-    return _lesson_of(round, misfits)
+    return _ruled_out(proposal, misfits)
 
 
-def check_wheels(round: Round) -> Learned | None:
+def check_wheels(proposal: Proposal) -> Learned | None:
     """A wheel's contents may not fit, or may differ from what its index said of them."""
     rejections, metadata = {}, {}
-    for name, (judged, wheel) in round.inspected.items():
+    for name, (judged, wheel) in proposal.inspected.items():
         if judged.rejected:
             rejections[name] = judged.rejected[0]
-        elif wheel.metadata != round.resolution.metadata.get(name, wheel.metadata):
+        elif wheel.metadata != proposal.resolution.metadata.get(name, wheel.metadata):
             metadata[identity(judged.file)] = wheel.metadata
     if not (rejections or metadata):
         return None
-    return Learned(metadata=metadata).with_(_lesson_of(round, rejections) or Learned())
+    return Learned(metadata=metadata).plus(_ruled_out(proposal, rejections) or Learned())
 
 
-def check_source(round: Round) -> Learned | None:
+def check_source(proposal: Proposal) -> Learned | None:
     """Only a build shows what source code really requires."""
-    sdists = [listed.file for name, listed in round.new.items() if name not in round.inspected]
+    sdists = [
+        listed.file for name, listed in proposal.new.items() if name not in proposal.inspected
+    ]
     if not sdists:
         return None
-    from wheelhook.planning.older_versions import build_or_go_back
+    goal = proposal.goal
+    users = [*goal.requirements, *goal.constraints, *proposal.operation.policy.constraints]
+    requests = {sdist: proposal.resolution.request(sdist.name, users) for sdist in sdists}
+    return build_or_go_back(requests, proposal.artifacts.finder, proposal.builds)
 
-    return build_or_go_back(
-        sdists, round.resolution, round.goal, round.artifacts.finder, round.builds
-    )
 
-
-def check_the_set(round: Round) -> Learned | None:
+def check_the_set(proposal: Proposal) -> Learned | None:
     """The packages may pass alone, and fail together."""
-    found = round.review
-    if found.clashes and round.goal.no_deps:
+    found = proposal.review
+    if found.clashes and proposal.goal.no_deps:
         raise found.clashes[0].error()
     if found.clashes:
-        return Learned(clashes={_held(round, clash): clash for clash in found.clashes})
+        return Learned(clashes={_attached(proposal, clash): clash for clash in found.clashes})
     if found.additions:
-        return Learned(added={_held(round, lack): lack for lack in found.additions})
-    lesson = _lesson_of(round, found.rejections)
-    if lesson and found.trials:
-        return lesson._replace(failed_imports=_failed_imports(round))
-    return lesson
+        return Learned(added={_attached(proposal, lack): lack for lack in found.additions})
+    learned = _ruled_out(proposal, found.rejections)
+    if learned and found.trials:
+        return learned._replace(failed_imports=_failed_imports(proposal))
+    return learned
 
 
 #: The cheapest come first, and each may count on those before it.
-CHECKS: tuple[Callable[[Round], Learned | None], ...] = (
+CHECKS: tuple[Callable[[Proposal], Learned | None], ...] = (
     check_replacements,
     check_pins,
     check_kept_packages,
@@ -227,62 +236,70 @@ CHECKS: tuple[Callable[[Round], Learned | None], ...] = (
 )
 
 
-def first_lesson(round: Round) -> Learned | None:
-    return next(filter(None, (check(round) for check in CHECKS)), None)
+def first_failure(proposal: Proposal) -> Learned | None:
+    """What the first check that fails has found, or None if the proposal passes them all."""
+    return next(filter(None, (check(proposal) for check in CHECKS)), None)
 
 
-def _lesson_of(round: Round, rejections: Mapping[str, Verdict]) -> Learned | None:
-    """The lesson that these projects' files, or installed packages, are not to be chosen again."""
+def _ruled_out(proposal: Proposal, rejections: Mapping[str, Verdict]) -> Learned | None:
+    """Rule out these projects' chosen files, or their installed packages, from now on."""
     rejected, misfits = {}, {}
     for name, rejection in rejections.items():
-        if name not in round.new:
-            _report_misfit(round, round.installed.all[name], rejection)
+        if name not in proposal.new:
+            _report_misfit(proposal, proposal.installed.all[name], rejection)
             misfits[name] = rejection
             continue
-        judged, wheel = round.inspected[name]
+        judged, wheel = proposal.inspected[name]
         if not judged.file.is_wheel:  # going on would build one older version after another
-            raise built_in_vain(wheel.file, round.operation.device, rejection)
-        round.operation.reporter.detail(f"{judged.file.filename} is rejected: {rejection.message}")
+            raise unfit_build_error(wheel.file, proposal.operation.device, rejection)
+        proposal.operation.reporter.detail(
+            f"{judged.file.filename} is rejected: {rejection.message}"
+        )
         rejected[identity(judged.file)] = judged.rejected or (rejection,)
     return Learned(rejected=rejected, misfits=misfits) if rejections else None
 
 
-def _report_misfit(round: Round, distribution: Distribution, rejection: Verdict) -> None:
-    name, device = distribution.name, round.operation.device
+def _report_misfit(proposal: Proposal, distribution: Distribution, rejection: Verdict) -> None:
+    name, device = distribution.name, proposal.operation.device
+    if proposal.goal.saved_plan:
+        raise InstallError(
+            f"the plan counts on the installed {name}, which {refusal([rejection], device)}\n"
+            "Resolve again."
+        )
     misfit = f"the installed {name} {distribution.version} {refusal([rejection], device.name)}"
     # An index's project of the same name is not the user's own code.
     origin = distribution.read_json("direct_url.json").get("url")
-    if origin and not any(line.url and line.name == name for line in round.goal.requirements):
-        message = f"{misfit}\nIt came from {origin}. Name that again, or pass --reinstall {name}."
+    if origin and not any(line.url and line.name == name for line in proposal.goal.requirements):
+        message = f'{misfit}\nIt came from {origin}. Name that again, or pass `reinstall="{name}"`.'
         raise refused(message, name, distribution.version, [rejection])
-    round.operation.reporter.tell(Verdict.note("installed", misfit))
+    proposal.operation.reporter.tell(Verdict.note("installed", misfit))
 
 
-def _held(round: Round, need: Clash | Lack) -> tuple[Holder, Requirement]:
-    """The requirement that meets a need, with what brings it into the next resolve."""
+def _attached(proposal: Proposal, need: Clash | Lack) -> tuple[Owner, Requirement]:
+    """Return the package to attach an extra requirement to, and that requirement."""
     if isinstance(need, Clash):
         name, requirement = need.file.name, need.constraint
     else:
         assert need.requirement
         name, requirement = need.project, need.requirement
-    if name in round.new:
-        return identity(round.new[name].file), requirement
-    if name in round.resolution.chosen:
+    if name in proposal.new:
+        return identity(proposal.new[name].file), requirement
+    if name in proposal.resolution.chosen:
         return name, requirement
     return None, requirement._replace(origin=f"by keeping {name}")
 
 
-def _failed_imports(round: Round) -> dict[str, str]:
+def _failed_imports(proposal: Proposal) -> dict[str, str]:
     """The wheels whose imports have just failed. Raises if a project has had its last try."""
     failed = {}
-    earlier = list(round.learned.failed_imports.values())
-    for name, rejection in round.review.rejections.items():
-        member = round.packages.new.get(name) or round.packages.staying[name]
+    earlier = list(proposal.learned.failed_imports.values())
+    for name, rejection in proposal.review.rejections.items():
+        member = proposal.packages.new.get(name) or proposal.packages.staying[name]
         file = member.wheel.file
         if earlier.count(name) + 1 >= limits.FAILED_IMPORTS:
             message = (
                 f"{limits.FAILED_IMPORTS} wheels of {name} were tried, and none imports on "
-                f"{round.operation.device}\n  {file.filename}: {rejection.message}\n"
+                f"{proposal.operation.device}\n  {file.filename}: {rejection.message}\n"
                 f"Ask for a version that you know to work, as in '{name}<{file.version}'."
             )
             raise refused(message, name, file.version, [rejection])

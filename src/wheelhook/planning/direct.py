@@ -10,27 +10,37 @@ from urllib.parse import parse_qs, urlsplit
 
 from packaging.direct_url import ArchiveInfo, DirectUrl, DirInfo
 
-from wheelhook.model.errors import InputError, SourceError, UnpinnedError, VerificationError
+from wheelhook.model.errors import (
+    HashMismatchError,
+    InputError,
+    SourceError,
+    UnpinnedError,
+    VerificationError,
+)
 from wheelhook.model.names import is_sha256, parse_filename
 from wheelhook.model.policy import Policy, hashes_in_url
 from wheelhook.model.releases import DistFile, Role
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import is_local, is_web, last_segment, local_path
-from wheelhook.planning.building.builds import Builds
+from wheelhook.planning.artifacts import Direct
 from wheelhook.planning.building.sources import SourceCode, clone
-from wheelhook.planning.learned import Direct
-from wheelhook.planning.verifier import Verifier
+from wheelhook.planning.builds import Builds
+from wheelhook.planning.verifier import Verifier, explained_mismatch
 
 _SOURCE = "direct"
 
 
 def open_direct(requirement: Requirement, verifier: Verifier, builds: Builds) -> Direct:
     """The wheel that a path or URL holds, or that is built from the source code there."""
-    verifier.finder.operation.policy.require_pins([requirement], "named")
-    with _opened(requirement, verifier) as (content, record):
-        if isinstance(content, SourceCode):
-            names = requirement.name, requirement.url or ""
-            content = builds.of_named(content._replace(names=names))
+    verifier.operation.policy.require_pins([requirement], "named")
+    try:
+        with _opened(requirement, verifier) as (content, record):
+            if isinstance(content, SourceCode):
+                names = requirement.name, requirement.url or ""
+                content = builds.of_named(content._replace(names=names))
+    except HashMismatchError as error:
+        raise explained_mismatch(error) from None
+
     # The wheel goes by the address that the user gave, for it or for its source.
     url = f"git+{record.url}" if record.vcs_info else record.url
     file = replace(content, url=url, source=_SOURCE, role=Role.ADDITIVE)
@@ -43,7 +53,7 @@ def _opened(
 ) -> Iterator[tuple[DistFile | SourceCode, DirectUrl]]:
     """The wheel or the source code that it names, and its PEP 610 record."""
     assert requirement.url
-    operation = verifier.finder.operation
+    operation = verifier.operation
     url = requirement.url.partition("#")[0]
     subdirectory = parse_qs(urlsplit(requirement.url).fragment).get("subdirectory", [""])[0]
 
@@ -51,7 +61,7 @@ def _opened(
         _refuse_if_hashed(requirement, operation.policy)
         url = url.removeprefix("git+")
         if operation.settings.offline and not is_local(url):
-            raise SourceError(f"{url} can't be fetched, because --offline is set. Run without it.")
+            raise SourceError(f"{url} can't be fetched, because `offline` is set. Run without it.")
         with operation.store.scratch() as folder:
             record = replace(clone(url, folder), subdirectory=subdirectory or None)
             assert record.vcs_info
@@ -90,7 +100,7 @@ def _refuse_if_hashed(requirement: Requirement, policy: Policy) -> None:
 def _checked_file(url: str, requirement: Requirement, verifier: Verifier) -> DistFile:
     """The file at `url`, held to the hashes in its address and in the user's files."""
     in_url = hashes_in_url(requirement.url or "")
-    pinned = requirement.hashes or verifier.finder.operation.policy.hashes(requirement.name)
+    pinned = requirement.hashes or verifier.operation.policy.hashes(requirement.name)
     file = DistFile(_filename(url), url, _sole_sha256(in_url or pinned), source=_SOURCE)
     file = verifier.fetcher.with_hash(file)
     try:

@@ -13,14 +13,14 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from wheelhook.model.device import Device
-from wheelhook.model.errors import SourceError, WheelhookError
+from wheelhook.model.errors import Cause, SourceError, WheelhookError
 from wheelhook.model.explanation import JudgedFile, JudgedRelease
 from wheelhook.model.names import parse_version
 from wheelhook.model.releases import DistFile, Release, Role, Source
 from wheelhook.model.requirements import Request
 from wheelhook.model.settings import Settings
 from wheelhook.model.urls import index_above
-from wheelhook.model.verdict import Cause, Effect, Verdict, having
+from wheelhook.model.verdict import Effect, Verdict, having
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.sources import Project, Sources, plugins_sources, shared_sources
 from wheelhook.store.threads import raise_if_cancelled
@@ -52,7 +52,7 @@ class Finder:
         rejections: Rejections | None = None,
         chosen_earlier: Container[str] = (),
     ) -> None:
-        self.operation, self.device = operation, operation.device
+        self._operation, self.device = operation, operation.device
         self.settings = settings or operation.settings
         self._hook, self._fixed = operation.hook, sources is not None
         self._rejections = {} if rejections is None else rejections
@@ -125,8 +125,8 @@ class Finder:
         # A lock outlives the settings that made it.
         if self._fixed and (index := index_above(file.url, file.name)):
             settings = replace(self.settings, package_index=((file.name, index),), no_index=False)
-            sources = plugins_sources(self.operation, settings, refresh=True)
-            places.append(Sources(self.operation, sources))
+            sources = plugins_sources(self._operation, settings, refresh=True)
+            places.append(Sources(self._operation, sources))
         if not places or file.source in self._fresh_sources.names:
             places.append(self._fresh_sources)
         for place in places:
@@ -135,7 +135,9 @@ class Finder:
 
     @functools.cached_property
     def _fresh_sources(self) -> Sources:
-        return Sources(self.operation, plugins_sources(self.operation, self.settings, refresh=True))
+        return Sources(
+            self._operation, plugins_sources(self._operation, self.settings, refresh=True)
+        )
 
     # Judging
 
@@ -243,11 +245,11 @@ class Finder:
         return sorted(files, key=place)
 
     def choices(
-        self, request: Request, futile: Container[Version] = (), *, with_source: bool = False
+        self, request: Request, dead_ends: Container[Version] = (), *, with_source: bool = False
     ) -> Iterator[JudgedFile]:
         """The best file of each version that satisfies `request`, newest first.
 
-        It judges no more than is consumed. Versions known to be `futile` are skipped, but for the
+        It judges no more than is consumed. The `dead_ends` are skipped, but for the
         first choice, which shows why nothing works. `with_source` counts source that may not be
         built, as pip would.
         """
@@ -256,14 +258,14 @@ class Finder:
         last_resorts: list[JudgedFile] = []
         while True:
             for version in _within_bounds(project.versions, request.specifier):
-                if last is not None and (version in futile or version >= last):
+                if last is not None and (version in dead_ends or version >= last):
                     continue
                 if not request.allows(version):
                     continue
                 best = self._best(project.release(version), request, with_source)
                 has_wheel = best is not None and best.file.is_wheel
                 if not has_wheel and self._another_source_could_help(project, version, request):
-                    if project.is_hurried or not project.outage:
+                    if project.timed_out or not project.outage:
                         break
                     # A build that is allowed holds no version back.
                     if best is None or best.rejected:
@@ -276,7 +278,7 @@ class Finder:
                     last = version
                     yield best
             else:
-                is_final = project.is_complete and not project.is_hurried
+                is_final = project.is_complete and not project.timed_out
                 if last is not None or is_final or last_resorts:
                     break
             project, last_resorts = self._sources_of(request.name).patiently(request.name), []
@@ -298,7 +300,7 @@ class Finder:
     def _another_source_could_help(
         self, project: Project, version: Version, request: Request
     ) -> bool:
-        if project.is_complete and not (project.outage or project.is_hurried):
+        if project.is_complete and not (project.outage or project.timed_out):
             return False
         return not is_ruled_out(self.judge(project.release(version), request))
 

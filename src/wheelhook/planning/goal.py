@@ -1,4 +1,4 @@
-"""What was asked for, and what may move."""
+"""What was asked for, what may move, and what to remember of that."""
 
 from __future__ import annotations
 
@@ -9,15 +9,21 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from wheelhook.environment.installed import Distribution
 from wheelhook.model.device import Device
 from wheelhook.model.names import parse_version
+from wheelhook.model.plan import Plan
 from wheelhook.model.releases import DistFile
-from wheelhook.model.requirements import Requirement, by_project
+from wheelhook.model.requirements import (
+    ANY_VERSION,
+    Request,
+    RequestedFile,
+    Requirement,
+    by_project,
+)
 from wheelhook.model.wheel import Shipped
 
 ALL = ":all:"
-#: Debian's and venv's own tools, which nothing removes unless they are named.
-SEEDS = frozenset({"pip", "setuptools", "wheel"})
 
 
 class Preference(NamedTuple):
@@ -36,7 +42,7 @@ def preferences_of(lines: Iterable[Requirement]) -> dict[str, Preference]:
     }
 
 
-class Settled(NamedTuple):
+class LockedVersion(NamedTuple):
     """What the lock that is being renewed has for a project: its version, and apt packages."""
 
     version: Version
@@ -71,7 +77,10 @@ class Goal:
     #: Bounds of this goal's own. The user's constraints are in the policy.
     constraints: Sequence[Requirement] = ()
     preferred: Mapping[str, Preference] = field(default_factory=dict)
-    settled: Mapping[str, Settled] = field(default_factory=dict)
+    #: By project, a file that is chosen already. It is verified, and no other will do.
+    files: Mapping[str, DistFile] = field(default_factory=dict)
+    #: What the lock that is being renewed has. Nothing is added to it for a version that stays.
+    earlier_lock: Mapping[str, LockedVersion] = field(default_factory=dict)
     #: By project, wheels in the cache that are tried before any index is asked.
     cached: Mapping[str, Sequence[DistFile]] | None = None
     #: For these projects, the newest version beats the installed one.
@@ -86,6 +95,8 @@ class Goal:
     #: Whatever else is installed is removed.
     exact: bool = False
     lock: LockFacts | None = None
+    #: The saved plan that it was made from, whose removals and records are carried out as they are.
+    saved_plan: Plan | None = None
 
     @functools.cached_property
     def required(self) -> dict[str, list[Requirement]]:
@@ -103,3 +114,44 @@ class Goal:
         """The goal without the lines whose markers leave the device out."""
         requirements = [line for line in self.requirements if line.applies(device)]
         return replace(self, requirements=requirements)
+
+
+def request_after(
+    goal: Goal, name: str, version: Version, predecessor: Distribution | None
+) -> RequestedFile | None:
+    """What a package will have been requested with, or None if it is only a dependency.
+
+    Extras add up. Bounds last until others are given, it is upgraded by name, or they are broken.
+    """
+    before = None
+    if predecessor and predecessor.is_requested:
+        before = predecessor.request or RequestedFile()
+    if before and not before.on(name).allows(version):
+        before = before._replace(specifier=ANY_VERSION)
+    if name in goal.implied or name not in goal.names:
+        return before
+    if goal.lock:  # its pins are the lock's, and it doesn't say who wanted what
+        return before or RequestedFile()
+
+    lines = [line._replace(hashes=frozenset()) for line in goal.required[name]]
+    extras = frozenset(extra for line in lines for extra in line.extras)
+    specifier = Request.of(name, lines).specifier
+    if before is None:
+        return RequestedFile(extras, specifier)
+    if not (specifier or name in goal.upgrade):
+        specifier = before.specifier
+    return RequestedFile(None if before.extras is None else before.extras | extras, specifier)
+
+
+def changed_requests(goal: Goal, kept: Mapping[str, Distribution]) -> dict[str, str]:
+    """The new REQUESTED text for the packages that stay, but are now wanted in another way."""
+    if goal.lock:
+        return {}
+    changed = {}
+    for name in goal.names & kept.keys() - set(goal.implied):
+        present = kept[name]
+        request = request_after(goal, name, present.version, present)
+        is_ours_to_change = not present.inherited and present.info.endswith(".dist-info")
+        if request is not None and request != present.request and is_ours_to_change:
+            changed[name] = request.to_text()
+    return changed

@@ -1,17 +1,76 @@
-"""Decides which installed packages a plan may keep."""
+"""Decides which installed packages a plan may keep, and remembers those that fit."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable
 
+from wheelhook.environment.graph import PackageGraph
 from wheelhook.environment.installed import Distribution, InstalledWheel
-from wheelhook.environment.verified import VerifiedPackages
 from wheelhook.model.imports import SearchPath
-from wheelhook.planning import replacements
+from wheelhook.planning.artifacts import Learned
 from wheelhook.planning.goal import Goal
-from wheelhook.planning.learned import Learned
+from wheelhook.planning.operation import Operation
 from wheelhook.planning.review import Present
 from wheelhook.planning.verifier import Verifier
+from wheelhook.version import __version__
+
+# These find, order, fetch or build new files, or hear of a change. The device is in the key.
+_HOOKS_THAT_DO_NOT_JUDGE = {
+    "wheelhook_devices",
+    "wheelhook_sources",
+    "wheelhook_rank",
+    "wheelhook_fetch",
+    "wheelhook_build",
+    "wheelhook_prepare_source",
+    "wheelhook_toolchain",
+    "wheelhook_remedy",
+    "wheelhook_installed",
+}
+
+
+class VerifiedPackages:
+    """The installed packages that need not be verified again for an operation's device.
+
+    It is kept in the cache, so losing it only costs time. The OS's own packages always count.
+    A third-party plugin may judge by anything, so nothing is remembered while there is one.
+    """
+
+    def __init__(self, operation: Operation) -> None:
+        self._operation, self._records = operation, operation.store.fits
+        self._is_usable = operation.plugins.others_hooks <= _HOOKS_THAT_DO_NOT_JUDGE
+        disabled = sorted(operation.settings.disable_plugin)
+        self._key = f"{__version__} with imports {operation.device!r} {disabled}"
+        self._sites: dict[str, dict[str, list[object]]] = {}
+
+    def __contains__(self, distribution: Distribution) -> bool:
+        if distribution.inherited:
+            return True
+        known = self._signatures(distribution.site).get(distribution.name)
+        return self._is_usable and known is not None and known == self._signature(distribution)
+
+    def add(self, distributions: Iterable[Distribution]) -> None:
+        changed = set()
+        for distribution in distributions:
+            if self._is_usable and (signature := self._signature(distribution)):
+                self._signatures(distribution.site)[distribution.name] = signature
+                changed.add(distribution.site)
+        for site in changed:
+            self._records.put(f"{self._key} {site}", self._sites[site])
+
+    def _signatures(self, site: str) -> dict[str, list[object]]:
+        if site not in self._sites:
+            self._sites[site] = self._records.get(f"{self._key} {site}") or {}
+        return self._sites[site]
+
+    def _signature(self, distribution: Distribution) -> list[object] | None:
+        """Something that changes if any tool installs the package again, or with its recipe."""
+        try:
+            status = os.stat(distribution.info)
+        except OSError:
+            return None
+        recipe = self._operation.recipe(distribution.name, distribution.version)
+        return [status.st_ino, status.st_mtime_ns, *recipe.run_packages, *recipe.requirements]
 
 
 class InstalledPackages:
@@ -23,25 +82,24 @@ class InstalledPackages:
     def __init__(
         self,
         verifier: Verifier,
-        installed: Mapping[str, Distribution],
-        former: Iterable[Distribution],
-        search_path: SearchPath | None,
+        graph: PackageGraph,
+        former: Iterable[Distribution] = (),
+        search_path: SearchPath | None = None,
     ) -> None:
-        self.all, self.search_path = installed, search_path
+        self.graph, self.all, self.search_path = graph, graph.packages, search_path
         #: By project, the package whose request and replacements a new one inherits.
-        self.predecessors = dict(installed)
+        self.predecessors = dict(self.all)
         for distribution in former:
-            present = installed.get(distribution.name)
+            present = self.all.get(distribution.name)
             if present is None or present.inherited:
                 self.predecessors[distribution.name] = distribution
-        self._verifier, self._operation = verifier, verifier.finder.operation
+        self._verifier, self._operation = verifier, verifier.operation
         self.verified = VerifiedPackages(self._operation)
         self._inspected: dict[str, Present] = {}
 
     def reusable(self, goal: Goal, learned: Learned) -> dict[str, Distribution]:
         """Those that the resolver may choose, in place of a file."""
-        settings = self._operation.settings
-        overwritten = replacements.to_reinstall(learned.replacements, self.all, settings)
+        overwritten = self.graph.replacements.to_reinstall(learned.replacements, self.all)
         return {
             name: distribution
             for name, distribution in self.all.items()

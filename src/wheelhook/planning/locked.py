@@ -28,7 +28,7 @@ def locked_goal(operation: Operation, lock: Lock) -> Goal:
         names = ", ".join(locked.name for locked in lock.devices)
         raise NoFitError(
             f"{lock.path} was made for {names}, not for {device}. "
-            "Lock again with this --device too."
+            "Lock again with this `device` too."
         )
     files = {
         entry.requirement.name: [

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +11,12 @@ from typing import Any, TypeVar
 from packaging.version import Version
 
 from wheelhook.devices.system import System
+from wheelhook.environment.graph import PackageGraph
+from wheelhook.environment.installation import Installation
+from wheelhook.environment.installed import Distribution
+from wheelhook.environment.replacements import Replacements
 from wheelhook.model.device import Device
+from wheelhook.model.environment import Environment
 from wheelhook.model.events import Reporter
 from wheelhook.model.policy import Policy
 from wheelhook.model.recipe import Recipe
@@ -20,8 +24,7 @@ from wheelhook.model.settings import Settings
 from wheelhook.plugins.manager import Plugins
 from wheelhook.store.cache import Store
 from wheelhook.store.client import Client
-from wheelhook.store.disk import disk_errors
-from wheelhook.store.threads import Latch, Once, Work, library_call
+from wheelhook.store.threads import Latch, Once
 
 T = TypeVar("T")
 
@@ -45,8 +48,6 @@ class Operation:
     policy_for: Callable[[Device], Policy]
     #: Installs system packages on this machine, if the user has allowed that.
     install_apt: Callable[[Sequence[str]], object] | None = None
-    #: The session's work, which `Session.cancel` cancels.
-    work: Work = field(default_factory=Work)
     #: Released by the first request. Threads pay off only when there is a network to wait for.
     went_online: Latch = field(default_factory=Latch)
     #: The listings and wheels that the devices share, in a call that has several.
@@ -55,6 +56,11 @@ class Operation:
     @property
     def hook(self) -> Any:
         return self.plugins.hook
+
+    @property
+    def installs_system_packages(self) -> bool:
+        """Whether the device is this machine, and what it lacks may be installed."""
+        return self.install_apt is not None and self.device.root == "/"
 
     @functools.cached_property
     def system(self) -> System:
@@ -83,6 +89,27 @@ class Operation:
     def _ask_for_recipe(self, name: str, version: Version) -> Recipe:
         return self.plugins.recipe(name, version, self.device, self.settings)
 
+    @functools.cached_property
+    def replacements(self) -> Replacements:
+        answers = self.hook.wheelhook_stand_ins(device=self.device, settings=self.settings)
+        pairs = {old: new for answer in answers for old, new in answer.items()}
+        return Replacements(pairs, self.settings.replace)
+
+    def graph(self, packages: Mapping[str, Distribution]) -> PackageGraph:
+        """These installed packages, with what they require on the device."""
+        return PackageGraph(packages, self.device, self.replacements)
+
+    def installation(self, environment: Environment, *, is_undoable: bool = False) -> Installation:
+        """What commits a plan to an environment, under this call's settings and policy."""
+        return Installation(
+            environment,
+            self.store,
+            self.settings,
+            self.reporter,
+            rehash=self.policy.checks_hashes,
+            is_undoable=is_undoable,
+        )
+
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gives. In a call for several devices, they all get the same one."""
         if self.common is None:
@@ -93,20 +120,3 @@ class Operation:
     def for_device(self, device: Device) -> Operation:
         """The same call, as it goes on to another of its devices."""
         return replace(self, device=device)
-
-    @contextlib.contextmanager
-    def running(self, *, keep_used: bool = False) -> Iterator[None]:
-        """Hold the cache, and turn a failing disk or a cancellation into one of our errors.
-
-        Afterwards the cache is cut to its limit; `keep_used` spares what was just used.
-        """
-        limit = self.settings.cache_limit
-        with library_call(self.work), disk_errors(), self.store.in_use(limit, keep_used=keep_used):
-            yield
-
-    @contextlib.contextmanager
-    def serving(self) -> Iterator[None]:
-        """As `running`, for one of a gateway's many requests."""
-        limit = self.settings.cache_limit
-        with library_call(self.work), disk_errors(), self.store.tally.request(limit):
-            yield

@@ -1,26 +1,22 @@
 """Turns a resolution, whose wheels have been inspected, into a Plan."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from wheelhook.environment.graph import SEEDS
 from wheelhook.environment.installed import Distribution
 from wheelhook.model import limits
+from wheelhook.model.dependencies import readable_requirements, unmet, with_replacements
 from wheelhook.model.errors import Blocker, NoFitError
 from wheelhook.model.plan import BUILD_RECORD, Package, Plan
-from wheelhook.model.requirements import Requested
+from wheelhook.model.requirements import RequestedFile
 from wheelhook.model.verdict import Verdict
-from wheelhook.planning import replacements
-from wheelhook.planning.artifacts import Artifacts
-from wheelhook.planning.dependencies import unmet
-from wheelhook.planning.dependents import effects_of, versions_after
+from wheelhook.planning.artifacts import Artifacts, Learned
 from wheelhook.planning.finder import identity
-from wheelhook.planning.goal import SEEDS, Goal
+from wheelhook.planning.goal import Goal, changed_requests, request_after
 from wheelhook.planning.installed import InstalledPackages
-from wheelhook.planning.learned import Learned
 from wheelhook.planning.operation import Operation
-from wheelhook.planning.requested import changed_requests, request_after
 from wheelhook.planning.resolver.resolver import Resolution
 from wheelhook.planning.review import Inspected
 from wheelhook.planning.undeclared import why_added
@@ -28,16 +24,17 @@ from wheelhook.store.wheels import StoredWheel
 
 
 class Outcome(NamedTuple):
-    """A plan, and the verified wheel of each package that it installs.
-
-    The `provisional` packages fit only beside certain others, or lack something, so they must be
-    inspected every time. `needs_system` says that a module has to come from apt.
-    """
+    """A plan, with all that carrying it out needs."""
 
     plan: Plan
-    wheels: dict[str, StoredWheel]
-    provisional: set[str]
-    needs_system: bool
+    #: By project, the verified wheel of each package that it installs.
+    wheels: Mapping[str, StoredWheel] = {}
+    #: The wheels of packages that stay, and whose files a package that goes has overwritten.
+    originals: Mapping[str, Sequence[StoredWheel]] = {}
+    #: The new packages that fit whatever is beside them, and so need no second inspection.
+    sound: Collection[str] = ()
+    #: Whether a module has to come from the system's packages.
+    needs_system: bool = False
 
 
 def draft_plan(
@@ -48,13 +45,13 @@ def draft_plan(
     installed: InstalledPackages,
 ) -> Plan:
     """The plan of a resolution. Its apt packages are left to the review."""
-    operation, learned, chosen = artifacts.finder.operation, artifacts.learned, resolution.chosen
+    operation, learned, chosen = artifacts.operation, artifacts.learned, resolution.chosen
     policy, packages = operation.policy, []
-    holders = {identity(judged.file): name for name, (judged, _) in inspected.items()}
+    owners = {identity(judged.file): name for name, (judged, _) in inspected.items()}
     added = [
         lack
-        for (holder, line), lack in learned.added.items()
-        if line.name in chosen and (holder in holders or lack.project not in inspected)
+        for (owner, line), lack in learned.added.items()
+        if line.name in chosen and (owner in owners or lack.project not in inspected)
     ]
     # A package that stays can't record what it needs, so that counts as requested.
     for_others = {
@@ -66,7 +63,7 @@ def draft_plan(
         predecessor, direct = installed.predecessors.get(name), chosen[name].direct
         request = request_after(goal, name, wheel.file.version, predecessor)
         if request is None and name in for_others:
-            request = Requested()
+            request = RequestedFile()
         package = Package(
             artifacts.verifier.fetcher.with_hash(judged.file),
             requested=request is not None,
@@ -76,12 +73,12 @@ def draft_plan(
             direct_url=direct.record if direct else None,
             built=_build_record(wheel),
             required_by=resolution.required_by[name],
-            replaces=replacements.replaced_by(name, predecessor, operation.settings),
+            replaces=operation.replacements.replaced_by(name, predecessor),
         )
         packages.append(package)
 
     kept = {name: installed.all[name] for name in chosen if name not in inspected}
-    unwanted = replacements.displaced(learned.replacements, chosen)
+    unwanted = {old for old, new in learned.replacements.items() if new in chosen}
     if goal.exact:
         unwanted |= installed.all.keys() - chosen.keys() - SEEDS
     in_use = [name for name in chosen if name in inspected or resolution.required_by[name]]
@@ -94,27 +91,17 @@ def draft_plan(
             *resolution.remarks,
             *_held_back_by_clashes(resolution, learned),
             *(Verdict.note("import", why_added(lack)) for lack in added),
-            *replacements.notes(learned.replacements, in_use),
+            *(
+                Verdict.note("replace", f"{new} stands in for {old}")
+                for old, new in sorted(learned.replacements.items())
+                if new in in_use
+            ),
         ),
         _requests=changed_requests(goal, kept),
     )
-    plan = with_removals(operation, plan, installed.all)
     if goal.lock and goal.lock.is_foreign:
         _require_complete(operation, plan, installed.all, inspected)
     return plan
-
-
-def with_removals(operation: Operation, plan: Plan, installed: Mapping[str, Distribution]) -> Plan:
-    """The plan for this environment: with all that it removes, and what that does to the rest."""
-    going = {*plan.removed, *(package.name for package in plan.packages)}
-    removed = {
-        name: distribution.version
-        for name, distribution in installed.items()
-        if name in going and not distribution.inherited
-    }
-    plan = replace(plan, device=operation.device, removed=removed)
-    effects = effects_of(operation, plan, installed)
-    return replace(plan, warnings=(*operation.reporter.warnings, *plan.warnings, *effects))
 
 
 def _held_back_by_clashes(resolution: Resolution, learned: Learned) -> Iterator[Verdict]:
@@ -142,12 +129,15 @@ def _require_complete(
     installed: Mapping[str, Distribution],
     inspected: Mapping[str, Inspected],
 ) -> None:
-    versions = versions_after(plan, installed)
-    in_force = replacements.in_force(operation, installed, versions)
+    """Refuse a lock that was made for other devices, if it leaves a requirement unmet here."""
+    versions = {name: installed[name].version for name in installed if name not in plan.removed}
+    versions |= {package.name: package.version for package in plan.packages}
+    in_force = operation.replacements.in_force(installed, versions)
     for name, (_, wheel) in sorted(inspected.items()):
-        if missing := unmet(wheel.metadata, versions, plan.device, in_force):
+        declared = readable_requirements(wheel.metadata, plan.device)
+        if missing := unmet(with_replacements(declared, in_force), versions):
             raise NoFitError(
                 f"the lock was not made for {plan.device}, where {name} requires {missing[0]}. "
-                "Lock again with this --device.",
+                "Lock again with this `device`.",
                 blockers=[Blocker(missing[0].name, None, (name,))],
             )

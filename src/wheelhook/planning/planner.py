@@ -1,177 +1,189 @@
-"""The loop: resolve, check the result, and go again with what that taught."""
+"""From a Goal to a Plan, in one loop: resolve, check the result, and go again with what failed."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import TypeVar
 
-from wheelhook.environment.installation import Installation
+from wheelhook.environment.graph import PackageGraph
 from wheelhook.environment.installed import Distribution
+from wheelhook.environment.replacements import Replacements
 from wheelhook.model import limits
+from wheelhook.model.dependencies import with_replacements
 from wheelhook.model.errors import (
     BlockedError,
-    InstallError,
+    GoneError,
+    HashMismatchError,
     NoFitError,
     UnpinnedError,
     VerificationError,
     VetoError,
     reworded,
 )
-from wheelhook.model.explanation import refusal
 from wheelhook.model.imports import SearchPath
-from wheelhook.model.plan import Package, Plan
 from wheelhook.model.releases import Source
 from wheelhook.model.requirements import Requirement, pin_of
-from wheelhook.model.verdict import refused
-from wheelhook.planning import replacements
-from wheelhook.planning.artifacts import Artifacts, UnopenedError
-from wheelhook.planning.building.builds import Builds, Waiting
-from wheelhook.planning.checks import Round, first_lesson
-from wheelhook.planning.choosing import Chooser
+from wheelhook.planning.artifacts import Artifacts, Direct, Learned
+from wheelhook.planning.attempts import Attempt, first_attempts
+from wheelhook.planning.blockers import blocked
+from wheelhook.planning.builds import Builds, Waiting
+from wheelhook.planning.checks import Proposal, first_failure
 from wheelhook.planning.finder import Finder, identity
 from wheelhook.planning.goal import Goal, LockFacts
 from wheelhook.planning.installed import InstalledPackages
-from wheelhook.planning.learned import Learned, address_of
 from wheelhook.planning.operation import Operation
+from wheelhook.planning.originals import original_wheels
 from wheelhook.planning.outcome import Outcome
 from wheelhook.planning.pipeline import Pipeline
-from wheelhook.planning.protection import choose_sparing
-from wheelhook.planning.resolver.candidates import Candidate
-from wheelhook.planning.resolver.resolver import Resolution
+from wheelhook.planning.resolver.resolver import Resolution, UnresolvedError, resolve
 from wheelhook.planning.review import approved
-from wheelhook.planning.sources import Elsewhere, LockedFiles
+from wheelhook.planning.sources import LockedFiles, UsualSources
 from wheelhook.planning.undeclared import why_added
 from wheelhook.planning.verifier import UNPINNED, Verifier, depends_on_others
-from wheelhook.store.text import table
 from wheelhook.store.threads import cancellable
+from wheelhook.store.wheels import StoredWheel
+
+Result = TypeVar("Result")
 
 
 def plan(
     operation: Operation,
-    goal: Goal | Plan,
-    installed: Mapping[str, Distribution],
-    installation: Installation | None = None,
+    goal: Goal,
+    installed: PackageGraph | None = None,
     *,
     former: Iterable[Distribution] = (),
     search_path: SearchPath | None = None,
+    will_install: bool = False,
+    on_accepted: Callable[[StoredWheel], object] | None = None,
     waiting: Waiting | None = None,
 ) -> Outcome:
-    """The plan that meets a goal, or an earlier plan that has passed every check again.
+    """The plan that takes the `installed` packages to a goal. It changes nothing but the cache.
 
-    It changes nothing but the cache. With an `installation`, each wheel is unpacked and compiled as
-    it arrives. `waiting` are the builds whose requirements this plan is for.
+    `former` are packages that the environment no longer sees, and `search_path` is where its Python
+    looks for modules. `waiting` are the builds whose requirements this plan is for. See `Pipeline`
+    for `will_install` and `on_accepted`.
     """
-    earlier = None
-    if isinstance(goal, Plan):
-        # The pins keep a build that fails from trying older versions, which nobody approved.
-        pins = [pin_of(package.name, package.version) for package in goal.packages]
-        earlier, goal = (
-            goal,
-            Goal(requirements=(), constraints=pins, no_deps=True, lock=LockFacts()),
-        )
-    # A build uses only a part of each tool, and says for itself if that fails.
+    # A build uses only a part of each tool, and says for itself if an import fails.
     search_path = None if waiting else search_path or SearchPath()
-    verifier = Verifier(finder_for(operation, goal))
-    if installation:
-        installation.finder = verifier.finder
-    with cancellable(), contextlib.closing(Pipeline(verifier, installation)) as pipeline:
-        packages = InstalledPackages(verifier, installed, former, search_path)
-        builds = Builds(verifier, plan, waiting)
-        return _Planner(verifier, packages, pipeline, builds, earlier).plan(goal)
+    verifier = Verifier(operation, finder_for(operation, goal))
+    packages = InstalledPackages(verifier, installed or operation.graph({}), former, search_path)
+    builds = Builds(verifier, plan, waiting)
+    pipeline = Pipeline(verifier, will_install or bool(waiting), on_accepted)
+    operation.reporter.step("Resolving", phase="resolve")
+
+    with cancellable(), contextlib.closing(pipeline):
+        opener = functools.partial(_open_direct, verifier=verifier, builds=builds)
+        artifacts = Artifacts(verifier, pipeline=pipeline, open_direct=opener)
+        goal, artifacts = _with_names_known(goal.on(operation.device), artifacts, packages)
+
+        def check(goal: Goal, resolution: Resolution, artifacts: Artifacts) -> Outcome | Learned:
+            proposal = Proposal(operation, goal, resolution, artifacts, packages, pipeline, builds)
+            with _naming_parents(resolution):
+                return first_failure(proposal) or _outcome(proposal)
+
+        return _search(goal, artifacts, packages, check)
 
 
-class _Planner:
-    def __init__(
-        self,
-        verifier: Verifier,
-        installed: InstalledPackages,
-        pipeline: Pipeline,
-        builds: Builds,
-        earlier: Plan | None,
-    ) -> None:
-        self._operation, self._verifier = verifier.finder.operation, verifier
-        self._installed, self._pipeline, self._builds = installed, pipeline, builds
-        self._earlier = earlier
-        self._artifacts = Artifacts(verifier, pipeline=pipeline)
+def choose_versions(goal: Goal, artifacts: Artifacts) -> Resolution:
+    """The versions that `plan` would start from in an empty environment. Nothing is built."""
+    graph = PackageGraph({}, artifacts.operation.device, Replacements({}, ()))
+    nothing = InstalledPackages(artifacts.verifier, graph)
+    return _search(goal, artifacts, nothing, lambda goal, resolution, artifacts: resolution)
 
-    def plan(self, goal: Goal) -> Outcome:
-        goal, learned = self._verifier.with_fresh_listings(lambda: self._start(goal))
-        for _ in range(limits.PLANNER_ROUNDS):
-            try:
-                attempt = functools.partial(self._attempt, goal, learned)
-                result = self._verifier.with_fresh_listings(attempt)
-            except NoFitError as error:
-                raise _explained(error, goal, learned) from None
-            if isinstance(result, Outcome):
-                return result
-            learned = learned.with_(result)
-        raise NoFitError(
-            f"no plan held within the limit of {limits.PLANNER_ROUNDS:,} attempts: files kept "
-            "being rejected, or changing. Run with -v to see which, and pin their versions."
-        )
 
-    def _start(self, goal: Goal) -> tuple[Goal, Learned]:
-        """Open the user's own paths and URLs. Only then is it known what some are called."""
-        operation, known = self._operation, self._installed.predecessors
-        goal = goal.on(operation.device)
-        in_force = {} if goal.lock else replacements.in_force(operation, known, goal.names)
-        operation.policy.require_pins(
-            replacements.applied(in_force, goal.requirements), "asked for"
-        )
-        learned = Learned()
-        requirements = []
-        for requirement in goal.requirements:
-            if requirement.url:
-                learned = learned.with_(self._opened(requirement))
-                direct = self._artifacts.knowing(learned).direct(requirement)
-                requirement = requirement._replace(name=direct.file.name)
-            requirements.append(requirement)
-        goal = replace(goal, requirements=requirements)
-        if learned.directs and not goal.lock:
-            in_force = replacements.in_force(operation, known, goal.names, learned.named)
-        return goal, learned._replace(replacements=in_force)
+def _search(
+    asked: Goal,
+    artifacts: Artifacts,
+    installed: InstalledPackages,
+    check: Callable[[Goal, Resolution, Artifacts], Result | Learned],
+) -> Result:
+    """Try resolves until `check` gives a result. If it gives `Learned`, start afresh with that."""
+    attempts: list[Attempt] = []
+    failures: list[UnresolvedError] = []
+    fresh_starts = 0
+    while fresh_starts < limits.PLANNER_ROUNDS:
+        learned = artifacts.learned
+        if not attempts:
+            goal = _amended(asked, learned)
+            reusable = installed.reusable(goal, learned)
+            attempts, failures = first_attempts(goal, learned, reusable), []
 
-    def _opened(self, requirement: Requirement) -> Learned:
-        from wheelhook.planning.direct import open_direct
-
-        direct = open_direct(requirement, self._verifier, self._builds)
-        return Learned(directs={address_of(requirement): direct})
-
-    def _attempt(self, goal: Goal, learned: Learned) -> Outcome | Learned:
-        """One round: its outcome if every check passes, or else the first lesson."""
+        attempt = attempts.pop(0)
         try:
-            round = self._resolve(goal, learned)
-            with _naming_parents(round.resolution):
-                return first_lesson(round) or _outcome(round)
-        except UnopenedError as unopened:
-            return self._opened(unopened.requirement)
+            found = attempt.resolution or resolve(attempt.goal, artifacts, reusable, attempt.search)
+            if improvements := attempt.improvements(found, installed.graph):
+                attempts[:0] = improvements
+                continue
+            if found.blockers:
+                raise blocked(found, goal, artifacts)
+            result = check(goal, attempt.with_notes(found, installed.graph), artifacts)
+        except UnresolvedError as failure:
+            failures.append(failure)
+            attempts[:0] = attempt.after_failure(failure)
+            if attempts:
+                continue
+            raise _explained(failures[0].explain(), goal, learned) from None
+        except NoFitError as error:
+            raise _explained(error, goal, learned) from None
+        except (HashMismatchError, GoneError) as error:
+            artifacts.verifier.relist(error)  # it raises, unless a stale page explains the error
+            result = Learned()
         except UnpinnedError as error:
             key = identity(error.file)
-            return Learned(rejected={key: (UNPINNED,)}, unpinned={key: error})
+            result = Learned(rejected={key: (UNPINNED,)}, unpinned={key: error})
 
-    def _resolve(self, goal: Goal, learned: Learned) -> Round:
-        operation, installed = self._operation, self._installed
-        operation.reporter.step("Resolving", phase="resolve")
-        artifacts = self._artifacts.knowing(learned)
-        # Another file of the same version may match the pin, but no other version will do.
-        same_versions = [
-            pin_of(error.file.name, error.file.version) for error in learned.unpinned.values()
-        ]
-        goal = replace(
-            goal,
-            requirements=replacements.applied(learned.replacements, goal.requirements),
-            constraints=[*goal.constraints, *learned.requirements_of(None), *same_versions],
-        )
-        if self._earlier:
-            resolution = _replayed(self._earlier, artifacts)
-        else:
-            reusable = installed.reusable(goal, learned)
-            chooser = Chooser(artifacts, reusable)
-            resolution = choose_sparing(chooser, goal, installed.all, operation.device)
-        tools = artifacts, installed, self._pipeline, self._builds
-        return Round(operation, goal, resolution, *tools, self._earlier)
+        if not isinstance(result, Learned):
+            return result
+        artifacts, attempts, fresh_starts = artifacts.knowing(result), [], fresh_starts + 1
+
+    raise NoFitError(
+        f"no plan held within the limit of {limits.PLANNER_ROUNDS:,} attempts: files kept being "
+        "rejected, or changing. Run with `verbose` to see which, and pin their versions."
+    )
+
+
+def _with_names_known(
+    goal: Goal, artifacts: Artifacts, installed: InstalledPackages
+) -> tuple[Goal, Artifacts]:
+    """Open the user's own paths and URLs, which gives their names and so the replacements."""
+    operation = artifacts.operation
+
+    def replacements(goal: Goal) -> dict[str, str]:
+        if goal.lock:  # it is taken as it is
+            return {}
+        known, direct = installed.predecessors, artifacts.direct_names
+        return operation.replacements.in_force(known, goal.names, direct)
+
+    asked = with_replacements(goal.requirements, replacements(goal))
+    operation.policy.require_pins([] if goal.saved_plan else asked, "asked for")
+    named = [
+        line._replace(name=artifacts.direct(line).file.name) if line.url else line
+        for line in goal.requirements
+    ]
+    goal = replace(goal, requirements=named)
+    return goal, artifacts.knowing(Learned(replacements=replacements(goal)))
+
+
+def _open_direct(requirement: Requirement, verifier: Verifier, builds: Builds) -> Direct:
+    from wheelhook.planning.direct import open_direct  # it loads git and archive handling
+
+    return open_direct(requirement, verifier, builds)
+
+
+def _amended(goal: Goal, learned: Learned) -> Goal:
+    """The goal, with the replacements and constraints that earlier attempts have found."""
+    # Another file of the same version may match a pinned hash, but no other version will do.
+    same_versions = [
+        pin_of(error.file.name, error.file.version) for error in learned.unpinned.values()
+    ]
+    return replace(
+        goal,
+        requirements=with_replacements(goal.requirements, learned.replacements),
+        constraints=[*goal.constraints, *learned.requirements_of(None), *same_versions],
+    )
 
 
 @contextlib.contextmanager
@@ -189,61 +201,25 @@ def _naming_parents(resolution: Resolution) -> Iterator[None]:
         raise
 
 
-def _replayed(earlier: Plan, artifacts: Artifacts) -> Resolution:
-    """An earlier plan's choices, as a resolution. There is no other to fall back to."""
-    device = artifacts.finder.device
-    for name, rejection in artifacts.learned.misfits.items():
-        raise InstallError(
-            f"the plan counts on the installed {name}, which {refusal([rejection], device)}\n"
-            "Resolve again."
-        )
-    chosen = {name: Candidate(name, version) for name, version in earlier.unchanged.items()}
-    for package in earlier.packages:
-        listed = artifacts.finder.judge_alone(package.file)
-        if listed.rejected:
-            message = (
-                f"{package.file.filename} {refusal(listed.rejected, device)}\n"
-                "Nothing was installed. Resolve again."
-            )
-            raise refused(
-                message, package.name, package.version, listed.rejected, package.required_by
-            )
-        _require_still_cached(package, artifacts.verifier)
-        chosen[package.name] = Candidate(package.name, package.version, listed)
-    required_by = {package.name: package.required_by for package in earlier.packages}
-    return Resolution(chosen, {}, required_by, {}, [])
-
-
-def _require_still_cached(package: Package, verifier: Verifier) -> None:
-    """A wheel that was built from a path or URL can't be fetched: its address is the source's."""
-    file, record = package.file, package.direct_url
-    if not (record and file.sha256):
-        return
-    was_built = table(record, "archive_info", "hashes").get("sha256") != file.sha256
-    if was_built and not verifier.fetcher.holds(file.sha256):
-        raise InstallError(
-            f"the plan counts on the wheel that was built from {file.url}, "
-            "which is not in this cache. Resolve again."
-        )
-
-
-def _outcome(round: Round) -> Outcome:
-    """The outcome of a round that has passed every check."""
-    found = round.review
-    judged = {name: present.judged for name, present in round.packages.staying.items()}
-    judged |= {name: inspected.judged for name, inspected in round.inspected.items()}
-    provisional = {name for name, file in judged.items() if file and depends_on_others(file)}
-    provisional.update(lack.project for lack, _ in found.lacks)
+def _outcome(proposal: Proposal) -> Outcome:
+    """The outcome of a proposal that has passed every check. Raises if a plugin vetoes it."""
+    operation, review, installed = proposal.operation, proposal.review, proposal.installed
+    judged = {name: present.judged for name, present in proposal.packages.staying.items()}
+    judged |= {name: inspected.judged for name, inspected in proposal.inspected.items()}
+    sound = {name for name, file in judged.items() if file and not depends_on_others(file)}
+    sound -= {lack.project for lack, _ in review.lacks}
     # A package needs no second inspection only if its receipt says all that it needs.
-    installed = round.installed.all
-    round.installed.verified.add(
-        installed[name]
-        for name in set(round.kept) - provisional
-        if judged[name] and set(found.apt[name]) <= set(installed[name].apt)
+    installed.verified.add(
+        installed.all[name]
+        for name in sound.intersection(proposal.kept)
+        if set(review.apt[name]) <= set(installed.all[name].apt)
     )
-    wheels = {name: wheel for name, (_, wheel) in sorted(round.inspected.items())}
-    plan = approved(round.operation, round.plan, found)
-    return Outcome(plan, wheels, provisional, found.needs_system)
+
+    plan = approved(operation, proposal.plan, review)
+    wheels = {name: wheel for name, (_, wheel) in sorted(proposal.inspected.items())}
+    finder = proposal.artifacts.finder
+    originals = original_wheels(operation, finder, installed.graph, plan.removed, wheels.values())
+    return Outcome(plan, wheels, originals, sound & wheels.keys(), review.needs_system)
 
 
 def finder_for(operation: Operation, goal: Goal) -> Finder:
@@ -258,22 +234,22 @@ def finder_for(operation: Operation, goal: Goal) -> Finder:
     )
     sources: list[Source] = [LockedFiles(lock.files)]
     if lock.may_look_elsewhere:
-        sources.append(Elsewhere(operation, settings))
+        sources.append(UsualSources(operation, settings))
     chosen = {file.url for files in lock.files.values() for file in files}
     return Finder(operation, sources, settings=settings, chosen_earlier=chosen)
 
 
 def _explained(error: NoFitError, goal: Goal, learned: Learned) -> Exception:
-    """Why nothing fits, with the causes that only earlier rounds saw and the lock's advice."""
+    """Why nothing fits, with the causes that only earlier attempts saw and the lock's advice."""
     if isinstance(error, VetoError):
         return error
     if learned.unpinned:
-        # Not the error itself, which the plan that waits for this one would take for a lesson.
+        # Not the error itself, which would make a plan that waits for this one try again.
         return VerificationError(str(next(iter(learned.unpinned.values()))))
     advice = goal.lock.advice if goal.lock else ""
     if learned.added:
         lines = [*dict.fromkeys(map(why_added, learned.added.values()))]
-        advice = "\n".join([*lines, "To do without what was added, pass --no-undeclared-deps."])
+        advice = "\n".join([*lines, "To do without what was added, pass `no_undeclared_deps`."])
     if isinstance(error, BlockedError):
         return error.amended(afterword="\n".join(filter(None, [advice, error.afterword])))
     clashes = {str(clash): clash.error() for clash in learned.clashes.values()}

@@ -116,13 +116,14 @@ def no_fit(
     """Why a request has no file: the cause, versions by reason, who asked, and the next step."""
     name, asked = request.name, f"{request.name}{request.specifier}"
     project = finder.project(name, complete=True)
-    blockers = [Blocker(name, None, tuple(required_by))]
+    blocker = Blocker(name, None, tuple(required_by))
     if not project.versions:
         sources = ", ".join(finder.source_names) or "none is configured"
         state = "lists no files" if project.sources else "was not found"
         advice = "Check its spelling, and the index that it should come from."
         lines = [f"{name} {state} (sources: {sources})", *chain, advice]
-        return NoFitError("\n".join(lines), blockers=blockers)
+        blocker = blocker._replace(kind="no-such-version" if project.sources else "no-such-project")
+        return NoFitError("\n".join(lines), blockers=[blocker])
 
     versions = matching(project.versions, request.specifier)
     releases = [finder.judge(project.release(version), request) for version in versions]
@@ -134,19 +135,20 @@ def no_fit(
             f"no version of {name} matches {asked}",
             f"  {' and '.join(project.sources)}: {newest}",
         ]
-        return NoFitError("\n".join([*lines, *chain, "Ask for one of those."]), blockers=blockers)
+        message = "\n".join([*lines, *chain, "Ask for one of those."])
+        return NoFitError(message, blockers=[blocker._replace(kind="no-such-version")])
 
     steps = other_steps(releases, finder, request, with_builds=True)
     headline = f"no wheel of {asked} fits {finder.device}"
     if any(map(is_forbidden, releases)):
         headline = f"every usable file of {asked} is forbidden by policy"
     lines = [headline, *grouped(releases, _MOST_GROUPS), *chain]
-    lines += steps or [f"`wheelhook explain {name} --all` shows every file."]
+    lines += steps or [f'`Session.explain("{name}")` shows every file.']
     can_be_built = any(file.needs_build for judged in releases for file in judged.files)
     return NoFitError(
         "\n".join(lines),
         [name] if can_be_built else [],
-        blockers=blockers,
+        blockers=[blocker._replace(kind="needs-build") if can_be_built else blocker],
         rejections=rejections_in(name, releases),
     )
 

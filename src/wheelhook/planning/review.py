@@ -19,7 +19,6 @@ from wheelhook.model.plan import Package, Plan
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel
-from wheelhook.planning import replacements
 from wheelhook.planning.imports.modules import Importable
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.undeclared import Lack, Needs, in_words
@@ -46,7 +45,7 @@ class Present(NamedTuple):
     judged: JudgedFile | None = None
 
 
-class Remedies(NamedTuple):
+class AllowedFixes(NamedTuple):
     """What a plan may do about a need that no metadata declares."""
 
     may_add: Callable[[Lack], bool] = lambda lack: False
@@ -66,7 +65,7 @@ class PackageSet(NamedTuple):
     leaving: Sequence[Wheel] = ()
     #: Where else their imports may be met. With None, imports are not read.
     search_path: SearchPath | None = None
-    remedies: Remedies = Remedies()
+    allowed: AllowedFixes = AllowedFixes()
 
 
 class Review(NamedTuple):
@@ -127,12 +126,12 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
 
     sound = {name: wheels[name] for name in subjects if name not in rejections}
     lacks = _lacks(operation, packages, sound)
-    remedies = packages.remedies
-    if additions := [lack for lack in lacks if lack.requirement and remedies.may_add(lack)]:
+    allowed = packages.allowed
+    if additions := [lack for lack in lacks if lack.requirement and allowed.may_add(lack)]:
         return Review(additions=additions)
     apt = _apt_needs(operation, packages, sound)
     by_apt = [lack for lack in lacks if lack.debian_package and not lack.is_doubtful]
-    by_apt = list(filter(remedies.may_name_apt, by_apt))
+    by_apt = list(filter(allowed.may_name_apt, by_apt))
     for lack in by_apt:
         apt[lack.project] = tuple(sorted({*apt.get(lack.project, ()), lack.debian_package}))
     trials = _trials(operation, packages, apt) if operation.settings.try_imports else {}
@@ -222,8 +221,8 @@ def _lacks(operation: Operation, packages: PackageSet, wheels: Mapping[str, Whee
     if importable.loses_a_module:  # any package may have counted on it, whatever it declares
         wheels = {**own, **wheels}
     installed = {name: present.distribution for name, present in staying.items()}
-    in_force = replacements.in_force(operation, installed, packages.versions)
-    board_requirements = packages.remedies.board_requirements
+    in_force = operation.replacements.in_force(installed, packages.versions)
+    board_requirements = packages.allowed.board_requirements
     needs = Needs(operation, packages.versions, in_force, importable, board_requirements)
     return [lack for name, wheel in wheels.items() for lack in needs.lacks_of(name, wheel)]
 

@@ -21,8 +21,8 @@ class Project:
     """One project's releases, merged from the sources that have it. `versions` is newest first.
 
     `is_complete` is false while an on-demand source is yet to be asked. `outage` is an optional
-    source that is down, with the cause. `is_hurried` says that such a source has had only a
-    quick try. `notice` is what an index says of the project itself.
+    source that is down, with the cause. `timed_out` says that such a source was given only a
+    short time to answer. `notice` is what an index says of the project itself.
     """
 
     def __init__(
@@ -32,10 +32,10 @@ class Project:
         *,
         is_complete: bool = True,
         outage: tuple[Source, str] | None = None,
-        is_hurried: bool = False,
+        timed_out: bool = False,
     ) -> None:
         self.name, self.is_complete = name, is_complete
-        self.outage, self.is_hurried = outage, is_hurried
+        self.outage, self.timed_out = outage, timed_out
         notices = (release.notice for _, releases in listings for release in releases)
         self.notice = next(filter(None, notices), "")
         self.sources = [source.name for source, _ in listings]
@@ -88,7 +88,7 @@ class LockedFiles(Source):
         return [Release(file.version, (file,)) for file in self._files.get(project, ())] or None
 
 
-class Elsewhere(Source):
+class UsualSources(Source):
     """The usual sources as one, which is asked only where a lock has no wheel that fits."""
 
     name = "the indexes"
@@ -156,22 +156,22 @@ class Sources:
 
     def patiently(self, name: str) -> Project:
         """What all the sources list, with as long a wait for each as the settings allow."""
-        if self.project(name, complete=True).is_hurried:
+        if self.project(name, complete=True).timed_out:
             self._awaited.add(name)
         return self.project(name, complete=True)
 
     def _gather(self, name: str, complete: bool, patient: bool, lenient: bool) -> Project:
         reporter = self._operation.reporter
         listings: list[Listing] = []
-        outage, is_hurried = None, False
+        outage, timed_out = None, False
 
         def ask(source: Source) -> bool:
-            nonlocal outage, is_hurried
+            nonlocal outage, timed_out
             try:
                 releases = self._answer(source, name, patient)
             except WheelhookError as error:
                 is_down = source.optional and isinstance(error, UnreachableError)
-                is_hurried |= is_down and not patient
+                timed_out |= is_down and not patient
                 if lenient and source.on_demand and listings:
                     reporter.warn(
                         "outage", f"going on without {source.name}, which failed: {error}"
@@ -195,9 +195,7 @@ class Sources:
             if complete or not source.on_demand:
                 ask(source)
         is_complete = complete or not any(source.on_demand for source in due)
-        return Project(
-            name, listings, is_complete=is_complete, outage=outage, is_hurried=is_hurried
-        )
+        return Project(name, listings, is_complete=is_complete, outage=outage, timed_out=timed_out)
 
     def _answer(self, source: Source, name: str, patient: bool) -> list[Release] | None:
         try:

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import contextlib
 
+from wheelhook.model.dependencies import readable_requirements
 from wheelhook.model.errors import SourceError, VerificationError
 from wheelhook.model.releases import Role
 from wheelhook.model.requirements import Requirement
 from wheelhook.planning.artifacts import Artifacts
-from wheelhook.planning.dependencies import readable_requirements
 from wheelhook.planning.review import Inspected
 
 

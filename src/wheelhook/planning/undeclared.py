@@ -7,17 +7,16 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from wheelhook.devices.system import System, has_typelib
+from wheelhook.model.dependencies import readable_requirements, with_replacements
 from wheelhook.model.imports import TYPELIB, Import, SearchPath
 from wheelhook.model.names import is_system_package, normalise, project_in
 from wheelhook.model.recipe import ModuleProvider
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.verdict import Effect, Verdict
 from wheelhook.model.wheel import Wheel
-from wheelhook.planning.dependencies import unmet
 from wheelhook.planning.imports.modules import Importable, prefixes, standard_library
 from wheelhook.planning.imports.reading import certain_imports
 from wheelhook.planning.operation import Operation
-from wheelhook.planning.replacements import applied
 
 
 class Lack(NamedTuple):
@@ -81,15 +80,16 @@ class Needs:
         return lacks
 
     def _is_met(self, requirement: Requirement) -> bool:
-        (needed,) = applied(self._replacements, [requirement])
+        (needed,) = with_replacements([requirement], self._replacements)
         return needed.name in self._versions and needed.allows(self._versions[needed.name])
 
     def _less_absent_dependencies(self, wheel: Wheel, lacks: dict[str, Lack]) -> Iterator[Lack]:
         """The lacks, without those that a dependency's absence explains."""
         absent = []
         if lacks:
-            missing = unmet(wheel.metadata, self._versions, self._device, self._replacements)
-            absent = [line.name for line in missing if line.name not in self._versions]
+            declared = readable_requirements(wheel.metadata, self._device)
+            required = with_replacements(declared, self._replacements)
+            absent = [line.name for line in required if line.name not in self._versions]
         recipes = [self._operation.recipe(name, Version("0")) for name in absent]
         explained = {"", *(recipe.debian_package for recipe in recipes)}
         for module, lack in sorted(lacks.items()):

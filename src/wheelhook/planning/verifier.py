@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from packaging.version import Version
 
 from wheelhook.model.device import Device
 from wheelhook.model.errors import (
+    Cause,
     GoneError,
     HashMismatchError,
     InputError,
@@ -21,23 +22,22 @@ from wheelhook.model.explanation import JudgedFile, refusal
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import is_local, is_web
-from wheelhook.model.verdict import Cause, Effect, Verdict, having, refused
+from wheelhook.model.verdict import Effect, Verdict, having, refused
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.finder import Finder
+from wheelhook.planning.operation import Operation
 from wheelhook.store.download import digest_of
 from wheelhook.store.fetcher import Fetcher
 from wheelhook.store.wheels import StoredWheel
 
-T = TypeVar("T")
 UNPINNED = Verdict.reject("hash", "matches no pinned hash")
 
 
 class Verifier:
     """Holds a file to the operation's policy, and judges a wheel by its contents."""
 
-    def __init__(self, finder: Finder) -> None:
-        self.finder = finder
-        self._operation = operation = finder.operation
+    def __init__(self, operation: Operation, finder: Finder) -> None:
+        self.operation, self.finder = operation, finder
         self.fetcher = Fetcher(
             operation.store,
             operation.client,
@@ -49,8 +49,8 @@ class Verifier:
         )
 
     def _fetch_by_plugin(self, file: DistFile, offset: int) -> Iterable[bytes] | None:
-        chunks: Iterable[bytes] | None = self._operation.hook.wheelhook_fetch(
-            file=file, offset=offset, settings=self._operation.settings
+        chunks: Iterable[bytes] | None = self.operation.hook.wheelhook_fetch(
+            file=file, offset=offset, settings=self.operation.settings
         )
         if chunks is None and is_web(file.url):
             self.finder.log_in()
@@ -60,7 +60,7 @@ class Verifier:
 
     def admit(self, file: DistFile) -> None:
         """Let a listed file in, or raise why the policy keeps it out."""
-        policy = self._operation.policy
+        policy = self.operation.policy
         policy.require_allowed(file.name, file.version)
         self.check_hashes(file, policy.hashes_for(file))
 
@@ -104,7 +104,7 @@ class Verifier:
         if listed.rejected:
             return listed
         wheel = wheel or self.fetch(listed.file)
-        operation = self._operation
+        operation = self.operation
         found = self.finder.judge_declared(listed.file, wheel.metadata.get("Requires-Python"))
         if not listed.file.is_wheel:
             found += self.finder.judge_alone(wheel.file).rejected
@@ -123,14 +123,6 @@ class Verifier:
 
     # A stale page
 
-    def with_fresh_listings(self, attempt: Callable[[], T]) -> T:
-        """The result of `attempt`, which is repeated if it met a file from a stale page."""
-        while True:
-            try:
-                return attempt()
-            except (HashMismatchError, GoneError) as error:
-                self.relist(error)
-
     def relist(self, error: HashMismatchError | GoneError) -> None:
         """Have the file's project listed afresh if a stale page explains the error, or raise it."""
         file = error.file
@@ -148,13 +140,14 @@ class Verifier:
             ) from None
         is_rebuilt = now is not None and now.sha256 == error.actual != file.sha256
         # A hash that the user pinned is never replaced.
-        is_pinned = self._operation.policy.hashes_for(file)
+        is_pinned = self.operation.policy.hashes_for(file)
         if not is_rebuilt or is_pinned or not self.finder.relist(file.name):
             is_listed = bool(now and now.sha256)
-            raise _explained(error, is_rebuilt=is_rebuilt, is_listed=is_listed) from None
+            raise explained_mismatch(error, is_rebuilt=is_rebuilt, is_listed=is_listed) from None
 
 
-def built_in_vain(wheel: DistFile, device: Device, rejection: Verdict) -> NoFitError:
+def unfit_build_error(wheel: DistFile, device: Device, rejection: Verdict) -> NoFitError:
+    """The error for a wheel that was built, and then rejected."""
     cure = "" if rejection.cause is Cause.FORBIDDEN else ", or give it a recipe"
     advice = rejection.hint or f"Ask for another version{cure}."
     message = f"{wheel.filename} was built, but {refusal([rejection], device)}\n{advice}"
@@ -176,12 +169,14 @@ def _with_suspicions_settled(verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]
 
 def _how_to_accept(rebuilt: DistFile) -> str:
     return (
-        f"If you trust the new build, lock again with --upgrade-package {rebuilt.name}. "
+        f'If you trust the new build, lock again with `upgrade="{rebuilt.name}"`. '
         "A bundle keeps its files through rebuilds."
     )
 
 
-def _explained(error: HashMismatchError, *, is_rebuilt: bool, is_listed: bool) -> VerificationError:
+def explained_mismatch(
+    error: HashMismatchError, *, is_rebuilt: bool = False, is_listed: bool = False
+) -> VerificationError:
     """A mismatch, with what it means."""
     file = error.file
     if error.is_truncated:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelhook.devices.probe import Interpreter
 from wheelhook.store import filesets
 from wheelhook.store.cache import Store
 from wheelhook.store.filesets import FileSet
@@ -40,6 +39,8 @@ class _Batch(NamedTuple):
 class Compiler:
     """Compiles wheels in the background, in worker processes of `python`.
 
+    `flavour` names the kind of bytecode that this Python writes.
+
     Bytecode that `is_portable` is checked against its source's hash, not its time, so it survives
     any copying. That costs a little at each import. Applications don't import a package's own
     `tests` folders, so those are compiled only `with_tests`.
@@ -48,14 +49,15 @@ class Compiler:
     def __init__(
         self,
         store: Store,
-        python: Interpreter,
+        python: Path,
+        flavour: str,
         *,
         rehash: bool,
         is_portable: bool,
         with_tests: bool,
     ) -> None:
-        self._store, self._python, self._rehash = store, python.command, rehash
-        self._flavour, self._is_portable = f"{python.cache_tag}-{python.magic}", is_portable
+        self._store, self._python, self._rehash = store, python, rehash
+        self._flavour, self._is_portable = flavour, is_portable
         self._with_tests = with_tests
         self._batches: queue.SimpleQueue[_Batch | None] = queue.SimpleQueue()
         self._ended: queue.SimpleQueue[_Batch] = queue.SimpleQueue()

@@ -97,17 +97,32 @@ def cancellable(*, is_call: bool = False) -> Iterator[Work]:
                 work.join()
 
 
-@contextlib.contextmanager
-def library_call(session: Work) -> Iterator[None]:
-    """The border to the caller, who gets CancelledError, or else what its own callback raised."""
-    try:
-        with cancellable(is_call=True) as work, session.calling(work.cancel):
-            raise_if_cancelled()
-            yield
-    except Cancelled:
-        work.failure = work.failure or CancelledError()
-    if work.failure:
-        raise work.failure
+class Calls:
+    """The library calls of one session that are under way. Like `Work`, it takes no lock."""
+
+    def __init__(self) -> None:
+        self._running: set[Work] = set()
+
+    def cancel(self) -> None:
+        """Cancel them. Later calls are not affected."""
+        for work in self._running.copy():
+            work.cancel()
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """One call. Its caller gets CancelledError, or else what its own callback raised."""
+        try:
+            with cancellable(is_call=True) as work:
+                self._running.add(work)
+                try:
+                    raise_if_cancelled()
+                    yield
+                finally:
+                    self._running.discard(work)
+        except Cancelled:
+            work.failure = work.failure or CancelledError()
+        if work.failure:
+            raise work.failure
 
 
 @contextlib.contextmanager

@@ -16,8 +16,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wheelhook.devices.machine import Command, Machine, ThisMachine
-from wheelhook.environment.bytecode import BytecodeSupply
-from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import Distribution, InstalledWheel
 from wheelhook.model.containers import reachable
 from wheelhook.model.device import THIS_MACHINE
@@ -29,6 +27,7 @@ from wheelhook.model.plan import Package, Plan
 from wheelhook.model.text import counted
 from wheelhook.model.verdict import Verdict
 from wheelhook.model.wheel import Wheel
+from wheelhook.planning.bytecode import BytecodeSupply
 from wheelhook.planning.operation import Operation
 from wheelhook.store.threads import affordable_workers, map_in_threads
 from wheelhook.store.wheels import StoredWheel
@@ -264,9 +263,8 @@ class _Trial:
                 _copy_files(distribution, self._site)
         plan = Plan(quiet.device, tuple(Package(wheel.file) for wheel in self._new.values()))
         folder = Environment.in_folder(self._site)
-        bytecode = BytecodeSupply(quiet, self._machine.bytecode_python)
-        with Installation(quiet, folder, bytecode) as installation:
-            installation.commit(plan, self._new)
+        with BytecodeSupply(quiet, self._machine.bytecode_python) as supply:
+            quiet.installation(folder).commit(plan, self._new, supply.finish(self._new))
         self._machine.add_packages(self._apt)
 
     def _import_all(self, names: Sequence[str]) -> dict[str, Result]:

@@ -1,6 +1,7 @@
 """Lists a project's candidates in the order that they should be tried."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import enum
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,18 +9,69 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from wheelhook.environment.installed import Distribution
+from wheelhook.model.dependencies import requirements_of, with_replacements
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Request, Requirement, by_project
 from wheelhook.model.verdict import Effect, Verdict, having
 from wheelhook.model.wheel import Metadata
-from wheelhook.planning import replacements
-from wheelhook.planning.artifacts import Artifacts
-from wheelhook.planning.dependencies import requirements_of
-from wheelhook.planning.finder import FileId, identity
+from wheelhook.planning.artifacts import Artifacts, Direct
+from wheelhook.planning.finder import FileId, Finder, identity
 from wheelhook.planning.goal import Goal
-from wheelhook.planning.learned import Direct
-from wheelhook.planning.resolver.search import Search
+from wheelhook.planning.reasons import staleness
+
+
+class Unbuilt(enum.Enum):
+    """Where source that may not be built comes among a project's candidates."""
+
+    #: By its version, like any wheel. This gives what pip would take.
+    IN_ORDER = enum.auto()
+    #: After every wheel. This gives the fewest builds.
+    LAST = enum.auto()
+    NOWHERE = enum.auto()
+
+
+class Search(NamedTuple):
+    """Which versions a resolve may take, and how long it may try."""
+
+    unbuilt: Unbuilt = Unbuilt.IN_ORDER
+    #: By project, the version beside which a candidate must not be stale.
+    references: Mapping[str, Version] = {}
+    #: The projects that the user named, and whose reference has a wheel that fits. Their older
+    #: versions can be stale within its series too.
+    named: Collection[str] = ()
+    most_steps: int | None = None
+
+    def choices(
+        self, finder: Finder, request: Request, dead_ends: set[Version]
+    ) -> Iterator[JudgedFile]:
+        """The best file of each version that this search may take, in order."""
+        name, reference = request.name, self._reference(finder, request)
+        is_named = name in self.named and reference == self.references[name]
+        for choice in self._in_order(finder, request, dead_ends):
+            version = choice.file.version
+            if reference and staleness(finder, name, version, reference, within_series=is_named):
+                continue
+            yield choice
+
+    def _in_order(
+        self, finder: Finder, request: Request, dead_ends: set[Version]
+    ) -> Iterator[JudgedFile]:
+        yield from finder.choices(request, dead_ends, with_source=self.unbuilt is Unbuilt.IN_ORDER)
+        if self.unbuilt is Unbuilt.LAST:
+            with_source = finder.choices(request, dead_ends, with_source=True)
+            yield from (choice for choice in with_source if choice.needs_build)
+
+    def _reference(self, finder: Finder, request: Request) -> Version | None:
+        reference = self.references.get(request.name)
+        if reference and request.allows(reference):
+            return reference
+        if self.unbuilt is Unbuilt.IN_ORDER:
+            return None
+        # An older version of something else asks for this project, or bounds it.
+        newest = next(finder.choices(request, with_source=True), None)
+        return newest.file.version if newest and newest.needs_build else None
+
 
 #: A project and one of its extras, or "" for the project itself.
 Key = tuple[str, str]
@@ -51,12 +103,6 @@ class Candidate(NamedTuple):
         """Whether it is source that may not be built."""
         return self.listed is not None and self.listed.needs_build
 
-    def is_installed_as(self, present: Distribution | None) -> bool:
-        """Whether a path or URL gave the very file that is there. A folder may have changed."""
-        if not self.direct or not present or "dir_info" in self.direct.record:
-            return False
-        return present.read_json("direct_url.json") == self.direct.record
-
     def __str__(self) -> str:
         extra = f"[{self.extra}]" if self.extra else ""
         return f"{self.name}{extra} {self.version}"
@@ -77,8 +123,8 @@ class Candidates:
         #: Whether source that may not be built was among the candidates.
         self.has_met_unbuilt = False
         self.goal, self.artifacts, self.installed = goal, artifacts, installed
-        self.finder = artifacts.finder
-        self.constraints = [*goal.constraints, *self.finder.operation.policy.constraints]
+        self.finder, self.operation = artifacts.finder, artifacts.operation
+        self.constraints = [*goal.constraints, *self.operation.policy.constraints]
         self.upgraded = set(goal.upgrade)
         if goal.upgrade_all:
             self.upgraded.update(name for name in installed if not installed[name].inherited)
@@ -127,13 +173,18 @@ class Candidates:
                 raise
             return []  # what is installed, or only estimated, can't be refused for that
         declared += learned.requirements_of(identity(file) if file else candidate.name)
-        return replacements.applied(learned.replacements, declared, of=candidate.name)
+        return with_replacements(declared, learned.replacements, of=candidate.name)
 
     def listed(self, name: str, requirements: list[Requirement]) -> Iterator[Candidate]:
         """The candidates in order, with no look at their metadata."""
         request = self.request(name, requirements)
         if named := [line for line in [*requirements, *self.users(name)] if line.url]:
-            yield from self._direct(named, request)
+            direct, *others = map(self.artifacts.direct, named)
+            if all(identity(other.file) == identity(direct.file) for other in others):
+                yield from self._only(direct.file, request, direct)
+            return
+        if name in self.goal.files:
+            yield from self._only(self.goal.files[name], request)
             return
         kept = None
         if name in self.installed and request.allows(self.installed[name].version):
@@ -142,8 +193,8 @@ class Candidates:
         if first:
             yield first
             kept = None
-        futile = self._dead_ends.setdefault(name, set())
-        for choice in self._search.choices(self.finder, request, futile):
+        dead_ends = self._dead_ends.setdefault(name, set())
+        for choice in self._search.choices(self.finder, request, dead_ends):
             version = choice.file.version
             self.has_met_unbuilt |= choice.needs_build
             # An upgrade keeps what is there, if that is as new.
@@ -171,13 +222,13 @@ class Candidates:
             else:
                 return
 
-    def _direct(self, named: list[Requirement], request: Request) -> Iterator[Candidate]:
+    def _only(
+        self, file: DistFile, request: Request, direct: Direct | None = None
+    ) -> Iterator[Candidate]:
         """The user named this very file, so there is nothing to choose."""
-        direct, *others = map(self.artifacts.direct, named)
-        judged = self.finder.judge_alone(direct.file)
-        is_one_file = all(identity(other.file) == identity(direct.file) for other in others)
-        if is_one_file and not judged.rejected and request.allows(direct.file.version):
-            yield Candidate(request.name, direct.file.version, judged, direct)
+        judged = self.finder.judge_alone(file)
+        if not judged.rejected and request.allows(file.version):
+            yield Candidate(request.name, file.version, judged, direct)
 
     def _preferred(self, request: Request) -> Candidate | None:
         """What an earlier lock chose: the very file if it still fits, else the same version."""

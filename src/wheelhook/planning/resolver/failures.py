@@ -24,28 +24,30 @@ def impossible(
     for group in by_name.values():
         for requirement, parent in group:
             chain = _chain(parent, first_parents)
-            if error := _hopeless(requirement, candidates, chain, _parents(group)):
+            if error := _unsatisfiable(requirement, candidates, chain, _parents(group)):
                 return error
     return _conflict(by_name, candidates)
 
 
-def _hopeless(
+def _unsatisfiable(
     requirement: Requirement, candidates: Candidates, chain: list[str], parents: Sequence[str]
 ) -> NoFitError | None:
     name, finder = requirement.name, candidates.finder
     if next(candidates.usable(name, [requirement], ""), None):
         return None
     named = next((line for line in [requirement, *candidates.users(name)] if line.url), None)
-    if not named:
+    file = candidates.artifacts.direct(named).file if named else candidates.goal.files.get(name)
+    if not file:
         if _clashes(requirement, candidates):
             return None
         return no_fit(finder, candidates.request(name, [requirement]), chain, parents)
-    file = candidates.artifacts.direct(named).file
     if not (rejections := finder.judge_alone(file).rejected):
         return None
     headline = f"{file.filename} {refusal(rejections, finder.device)}"
-    advice = "Name another file, or ask for the project by name."
-    message = "\n".join([headline, *chain, advice])
+    advice = ["Name another file, or ask for the project by name."]
+    if plan := candidates.goal.saved_plan:
+        advice, parents = [], next(each.required_by for each in plan.packages if each.name == name)
+    message = "\n".join([headline, *chain, *advice])
     return refused(message, file.name, file.version, rejections, parents)
 
 
@@ -87,7 +89,7 @@ def _conflict(by_name: Mapping[str, list[Unmet]], candidates: Candidates) -> NoF
     names = ", ".join(list(by_name)[:4])
     cause = f"the requirements on {names} conflict: no version that fits satisfies them all"
     advice = "Loosen one of them, or drop a package that asks for it."
-    blockers = [Blocker(name, None, _parents(group)) for name, group in by_name.items()]
+    blockers = [Blocker(name, None, _parents(group), "conflict") for name, group in by_name.items()]
     return NoFitError(
         "\n".join([cause, *(f"  {line}" for line in lines), advice]), blockers=blockers
     )

@@ -1,29 +1,37 @@
 """Resolves a goal into one candidate per project."""
 
+import collections
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from packaging.version import Version
+from resolvelib import resolvers
+from resolvelib.structs import State
 
 from wheelhook.environment.installed import Distribution
 from wheelhook.model import limits
 from wheelhook.model.errors import NoFitError
 from wheelhook.model.names import normalise
-from wheelhook.model.requirements import Requirement
-from wheelhook.model.verdict import Verdict
+from wheelhook.model.requirements import Request, Requirement
+from wheelhook.model.verdict import Effect, Verdict
 from wheelhook.model.wheel import Metadata
 from wheelhook.planning.artifacts import Artifacts
 from wheelhook.planning.finder import matching
 from wheelhook.planning.goal import Goal
 from wheelhook.planning.reasons import passed_over
-from wheelhook.planning.resolver.candidates import Candidate, Candidates, Key
+from wheelhook.planning.resolver.candidates import Candidate, Candidates, Key, Search
 from wheelhook.planning.resolver.failures import impossible
-from wheelhook.planning.resolver.prefetch import Prefetcher
-from wheelhook.planning.resolver.provider import GivenUp, Provider, TooLongError, as_dependencies
-from wheelhook.planning.resolver.search import Search
-from wheelhook.planning.resolver.solver import ConflictError, Criterion, Solver
+from wheelhook.planning.resolver.lookahead import Prefetcher
+from wheelhook.planning.resolver.provider import (
+    Dependency,
+    GivenUp,
+    Observer,
+    Provider,
+    TooLongError,
+    as_dependencies,
+)
 
 
 class Resolution(NamedTuple):
@@ -36,10 +44,17 @@ class Resolution(NamedTuple):
     #: The metadata that the choice rests on, which may not have been verified.
     metadata: dict[str, Metadata]
     remarks: list[Verdict]
+    #: Its extras that were resolved with it.
+    extras: dict[str, set[str]]
 
     @property
     def versions(self) -> dict[str, Version]:
         return {name: candidate.version for name, candidate in self.chosen.items()}
+
+    def request(self, name: str, users: Iterable[Requirement]) -> Request:
+        """All that these lines of the user's, and the chosen packages, ask of a project."""
+        own = [line for line in users if line.name == name]
+        return Request.of(name, own, (line.specifier for line in self.asked.get(name, ())))
 
     @property
     def blockers(self) -> list[Candidate]:
@@ -57,46 +72,69 @@ class UnresolvedError(Exception):
 def resolve(
     goal: Goal, artifacts: Artifacts, installed: Mapping[str, Distribution], search: Search
 ) -> Resolution:
-    """Choose a version and a file of every project."""
+    """Choose a version and a file of every project. Raises UnresolvedError."""
     candidates = Candidates(goal, artifacts, installed, search)
     with contextlib.closing(Prefetcher(candidates)) as prefetcher:
         prefetcher.expect(goal.requirements)
-        provider = Provider(candidates, prefetcher)
+        provider, observer = Provider(candidates, prefetcher), Observer(candidates)
+        roots = as_dependencies(goal.requirements)
         try:
-            solution = Solver(provider).solve(as_dependencies(goal.requirements))
-        except ConflictError as conflict:
-            causes = [(need.requirement, by) for need, by in conflict.asks if not need.exactly]
+            # Not `resolvelib.Resolver`, whose last step recurses for ever on a cycle of packages
+            # that only an abandoned version required.
+            state = resolvers.Resolution(provider, observer).resolve(roots, limits.RESOLVER_ROUNDS)
+        except resolvers.ResolutionImpossible as conflict:
+            causes = [(each.requirement, by) for each, by in conflict.causes if not each.exactly]
             explain = functools.partial(impossible, causes, candidates, provider.first_parents)
-        except TooLongError:
-            explain = functools.partial(_too_long, provider)
+        except (TooLongError, resolvers.ResolutionTooDeep):
+            explain = functools.partial(_too_long, observer)
         else:
-            return _resolution(solution, candidates, provider.given_up)
+            return _resolution(state, candidates, observer.given_up, provider.unfollowed)
     raise UnresolvedError(explain, has_met_unbuilt=candidates.has_met_unbuilt)
 
 
+def _still_required(state: State[Dependency, Candidate, Key]) -> set[Key]:
+    """The pins that the goal leads to, without those that only an abandoned version asked for."""
+    children: dict[int, list[Key]] = collections.defaultdict(list)
+    for key, criterion in state.criteria.items():
+        for parent in criterion.iter_parent():
+            children[id(parent)].append(key)
+    reached, waiting = set(), children[id(None)]
+    while waiting:
+        if (key := waiting.pop()) not in reached:
+            reached.add(key)
+            waiting += children[id(state.mapping[key])]
+    return reached
+
+
 def _resolution(
-    solution: Mapping[Key, Criterion], candidates: Candidates, given_up: GivenUp
+    state: State[Dependency, Candidate, Key],
+    candidates: Candidates,
+    given_up: GivenUp,
+    unfollowed: Mapping[str, Sequence[Requirement]],
 ) -> Resolution:
-    resolution = Resolution({}, {}, {}, {}, [])
-    for (name, extra), criterion in sorted(solution.items()):
-        candidate = criterion.pin
-        assert candidate
+    resolution = Resolution({}, {}, {}, {}, [], {})
+    for name, extra in sorted(_still_required(state)):
+        candidate, criterion = state.mapping[name, extra], state.criteria[name, extra]
         if extra:
+            resolution.extras.setdefault(name, set()).add(extra)
             resolution.remarks.extend(_unknown_extra(candidate, candidates))
             continue
-        parents = {parent.name for _, parent in criterion.asks if parent and parent.name != name}
-        asked = [dependency.requirement for dependency, _ in criterion.asks]
+        parents = {parent.name for parent in criterion.iter_parent() if parent} - {name}
+        asked = [dependency.requirement for dependency in criterion.iter_requirement()]
         resolution.chosen[name] = candidate
         resolution.asked[name] = asked
         resolution.required_by[name] = tuple(sorted(parents))
         resolution.metadata[name] = candidates.metadata(candidate)
         resolution.remarks.extend(_repairs(candidate, candidates))
         resolution.remarks.extend(_held_back(candidate, asked, candidates, given_up))
+        for requirement in unfollowed.get(name, ()):
+            message = f"{candidate} requires {requirement}, which was not followed"
+            resolution.remarks.append(Verdict("explain", message, Effect.WARN, project=name))
     return resolution
 
 
-def _too_long(provider: Provider) -> NoFitError:
-    worst = ", ".join(name for name, _ in provider.rejections.most_common(3))
+def _too_long(observer: Observer) -> NoFitError:
+    worst = ", ".join(name for name, _ in observer.rejections.most_common(3))
     return NoFitError(
         f"no solution was found within the limit of {limits.RESOLVER_ROUNDS:,} resolver rounds. "
         f"Narrow the search with a lower bound or a pin on {worst or 'your requirements'}."
@@ -127,11 +165,13 @@ def _held_back(
 ) -> Iterator[Verdict]:
     """What the index says of the project, and whether a newer version was passed over."""
     finder, name = candidates.finder, chosen.name
-    if chosen.listed and not chosen.direct and (notice := finder.project(name).notice):
+    if chosen.direct or name in candidates.goal.files:
+        return
+    if chosen.listed and (notice := finder.project(name).notice):
         yield Verdict.note("project-status", notice)
     preference = candidates.goal.preferred.get(name)
     stays = not chosen.listed and name not in candidates.upgraded
-    if stays or chosen.direct or (preference and preference.version == chosen.version):
+    if stays or (preference and preference.version == chosen.version):
         return
     versions = finder.project(name).versions
     if not versions or versions[0] <= chosen.version:

@@ -6,6 +6,7 @@ import functools
 import operator
 import os
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 from wheelhook.devices.probe import Interpreter, cache_tag_of
 from wheelhook.devices.system import find_bytecode_python
@@ -63,6 +64,7 @@ class BytecodeSupply:
         store, is_portable = self._operation.store, self._is_portable
         if wheel.entry in self._unpacked:
             return
+        wheel.unpacked(rehash=self._rehash)
         if shipped := self._shipped.get(wheel.file.filename):
             from wheelhook.store.shipping import unpack
 
@@ -70,7 +72,8 @@ class BytecodeSupply:
         elif self.python:
             self._compiler = self._compiler or Compiler(
                 store,
-                self.python,
+                self.python.command,
+                f"{self.python.cache_tag}-{self.python.magic}",
                 rehash=self._rehash,
                 is_portable=is_portable,
                 with_tests=self._operation.settings.compile_tests,
@@ -79,6 +82,8 @@ class BytecodeSupply:
 
     def finish(self, wheels: Mapping[str, StoredWheel]) -> dict[str, Bytecode]:
         """Wait for the compiler, and return the bytecode of those wheels that have any."""
+        for wheel in wheels.values():
+            self.start(wheel)
         reporter, by_entry = self._operation.reporter, dict(self._unpacked)
         if compiler := self._compiler:
             reporter.step("Compiling bytecode", phase="compile")
@@ -98,6 +103,9 @@ class BytecodeSupply:
             name: by_entry[wheel.entry] for name, wheel in wheels.items() if name not in lacking
         }
 
-    def cancel(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
         if self._compiler:
             self._compiler.close()

@@ -1,11 +1,17 @@
-"""Runs ahead of the resolver, so that it seldom waits for the network."""
+"""Runs ahead of the resolver: fetches what it will ask for, and skips versions that must fail.
+
+Under `urllib3<1.25.4`, 1,500 versions of boto3 each need a botocore that can't be had. The resolver
+would pin each one and backjump, and every backjump costs more than the last.
+"""
+
+from __future__ import annotations
 
 import collections
 import contextlib
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from packaging.specifiers import SpecifierSet
 
@@ -26,7 +32,7 @@ class Prefetcher:
 
     def __init__(self, candidates: Candidates) -> None:
         self._candidates = candidates
-        self._went_online = candidates.finder.operation.went_online
+        self._went_online = candidates.operation.went_online
         self._pool = Pool(CONNECTIONS, is_optional=True)
         self._lock = threading.Lock()
         self._seen: set[object] = set()
@@ -70,8 +76,6 @@ class Prefetcher:
         if any(user.url for user in candidates.users(requirement.name)):
             return
         best = next(candidates.listed(requirement.name, [requirement]))
-        if best.file:
-            candidates.artifacts.foresee(best.file)
         if best.file and not candidates.goal.no_deps:
             for name in set(best.file.likely_needs) - candidates.installed.keys():
                 self._submit(name, functools.partial(candidates.finder.project, name))
@@ -80,3 +84,41 @@ class Prefetcher:
             candidates.artifacts.expect(best.listed)
         for extra in "", *requirement.extras:
             self.expect(candidates.requirements(best._replace(extra=extra)))
+
+
+# The resolver meets the first few itself: most searches end there, and its errors need the causes.
+_UNCHECKED = 8
+_DEPTH = 2
+
+
+class DeadEnds:
+    """Looks a few requirements deep for one that nothing meets, beside the user's own."""
+
+    def __init__(self, candidates: Candidates, prefetcher: Prefetcher) -> None:
+        self._candidates, self._prefetcher = candidates, prefetcher
+        self._unmeetable: dict[tuple[str, str, int], bool] = {}
+
+    def without(self, candidates: Iterator[Candidate]) -> Iterator[Candidate]:
+        """The candidates, less the dead ends."""
+        # A short search is bounded by the resolver's own steps.
+        yield from itertools.islice(candidates, None if self._candidates.most_steps else _UNCHECKED)
+        for candidate in candidates:
+            if not self._is_dead_end(candidate, _DEPTH):
+                yield candidate
+
+    def _is_dead_end(self, candidate: Candidate, depth: int) -> bool:
+        for requirement in self._candidates.requirements(candidate):
+            if not requirement.url and self._is_unmeetable(requirement, depth - 1):
+                self._candidates.mark_dead_end(candidate)
+                self._prefetcher.tried(candidate)
+                return True
+        return False
+
+    def _is_unmeetable(self, requirement: Requirement, depth: int) -> bool:
+        key = requirement.name, str(requirement.specifier), depth
+        if key not in self._unmeetable:
+            options = self._candidates.usable(requirement.name, [requirement], "")
+            self._unmeetable[key] = all(
+                depth and self._is_dead_end(option, depth) for option in options
+            )
+        return self._unmeetable[key]

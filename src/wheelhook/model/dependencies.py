@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from packaging.version import Version
 
@@ -11,7 +11,6 @@ from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
 from wheelhook.model.requirements import Requirement, repaired_specifiers
 from wheelhook.model.wheel import Metadata
-from wheelhook.planning.replacements import applied
 
 _ONLY_UNDER_EXTRA = re.compile(
     r""";(?:\s*\([^()]*\)\s*and|(?:(?!\bor\b)[^()])*)\s*extra\s*==\s*['"]([\w.-]+)['"]\s*$"""
@@ -46,23 +45,37 @@ def requirements_of(metadata: Metadata, device: Device, extra: str = "") -> list
     return requirements
 
 
-def readable_requirements(metadata: Metadata, device: Device) -> list[Requirement]:
-    """An installed package's plain requirements, or none if one can't be read."""
+def readable_requirements(metadata: Metadata, device: Device, extra: str = "") -> list[Requirement]:
+    """As `requirements_of`, but empty if a line can't be read."""
     try:
-        return requirements_of(metadata, device)
+        return requirements_of(metadata, device, extra)
     except ValueError:
         return []
 
 
-def unmet(
-    metadata: Metadata,
-    versions: Mapping[str, Version],
-    device: Device,
-    replacements: Mapping[str, str],
+def with_replacements(
+    requirements: Iterable[Requirement], replacements: Mapping[str, str], of: str = ""
 ) -> list[Requirement]:
-    """The requirements that these installed `versions` don't satisfy."""
+    """The requirements, with any version of a replacement in place of what it replaces.
+
+    They are those `of` one project, which may require the very project that it replaces.
+    """
+    result = []
+    for requirement in requirements:
+        new = replacements.get(requirement.name)
+        if new is None or requirement.url:
+            result.append(requirement)
+        elif new != of:
+            result.append(Requirement(new))
+    return result
+
+
+def unmet(
+    requirements: Iterable[Requirement], versions: Mapping[str, Version]
+) -> list[Requirement]:
+    """The requirements that these versions don't satisfy."""
     return [
         requirement
-        for requirement in applied(replacements, readable_requirements(metadata, device))
+        for requirement in requirements
         if requirement.name not in versions or not requirement.allows(versions[requirement.name])
     ]

@@ -1,10 +1,11 @@
-"""Builds source code for the planner, and installs what each build requires."""
+"""Builds source code for the planner, and goes back to an older version if the newest can't."""
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,8 +13,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.version import Version
 
-from wheelhook.environment.bytecode import BytecodeSupply
-from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import distributions
 from wheelhook.formats.requirements_file import parse_requirement
 from wheelhook.model.build import BuildFailure, Remedy
@@ -23,20 +22,25 @@ from wheelhook.model.names import parse_version
 from wheelhook.model.plan import Plan
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Request, Requirement
+from wheelhook.model.verdict import Verdict
+from wheelhook.planning.artifacts import Learned
+from wheelhook.planning.building.failures import TooNewError
+from wheelhook.planning.bytecode import BytecodeSupply
 from wheelhook.planning.finder import FileId, Finder, identity
 from wheelhook.planning.goal import Goal, preferences_of
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.outcome import Outcome
-from wheelhook.planning.reasons import release_date
+from wheelhook.planning.reasons import in_words, release_date, staleness
 from wheelhook.planning.verifier import Verifier
 from wheelhook.store.threads import affordable_workers, map_in_threads
 
-# Most plans build nothing, so `building` is imported only when one does.
 if TYPE_CHECKING:
     from wheelhook.planning.building.attempt import Attempt
     from wheelhook.planning.building.builder import Builder
     from wheelhook.planning.building.failures import Healing
     from wheelhook.planning.building.sources import SourceCode
+
+# Most plans build nothing, so `building` is imported only when one does.
 
 _BUILD_BYTES = 2**30
 
@@ -54,7 +58,7 @@ class Builds:
     def __init__(
         self, verifier: Verifier, plan: Callable[..., Outcome], waiting: Waiting | None = None
     ) -> None:
-        self._verifier, self._operation = verifier, verifier.finder.operation
+        self._verifier, self._operation = verifier, verifier.operation
         self._plan = plan
         self._waiting, self._reporter = waiting or Waiting((), self._operation.reporter)
 
@@ -112,7 +116,10 @@ class Builds:
                     tool._replace(required_by=tool.required_by or (name,))
                     for tool in error.blockers
                 ]
-                error.blockers = (Blocker(name, parse_version(builder.survey.version)), *tools)
+                error.blockers = (
+                    Blocker(name, parse_version(builder.survey.version), kind="build-failed"),
+                    *tools,
+                )
             raise
 
     def _build_with_remedies(self, builder: Builder) -> DistFile:
@@ -153,9 +160,12 @@ class Builds:
 
         operation = self._operation
         tools = {name: tool.version for name, tool in attempt.tools.items()}
-        finder = Finder(self._operation_for(attempt, []))
+        inner = self._operation_for(attempt, [])
+        finder = Finder(inner)
         released = _released(source, attempt.project, finder)
-        dates_of = functools.partial(_dates_of_usable, finder, attempt.asked)
+        dates_of = functools.partial(
+            _dates_of_usable, finder, [*attempt.asked, *inner.policy.constraints]
+        )
         failure = BuildFailure(log, *what_matters(log), released, tools, dates_of)
         answers = operation.hook.wheelhook_remedy(
             build=attempt, failure=failure, system=operation.system, settings=operation.settings
@@ -197,12 +207,16 @@ class Builds:
         operation = self._operation_for(attempt, to_build)
         goal = Goal(requirements=requirements, preferred=preferences_of(operation.policy.pins))
         waiting = Waiting([*self._waiting, label], self._reporter)
-        bytecode = BytecodeSupply(operation, attempt.machine.bytecode_python)
-        with Installation(operation, attempt.venv, bytecode) as installation:
-            installed = distributions(attempt.venv)
-            outcome = self._plan(operation, goal, installed, installation, waiting=waiting)
+        installed = operation.graph(distributions(attempt.venv))
+        with BytecodeSupply(operation, attempt.machine.bytecode_python) as supply:
+            outcome = self._plan(
+                operation, goal, installed, on_accepted=supply.start, waiting=waiting
+            )
             self._name_unchecked(label, outcome.plan, operation)
-            installation.commit(outcome.plan, outcome.wheels)
+            bytecode = supply.finish(outcome.wheels)
+        operation.installation(attempt.venv).commit(
+            outcome.plan, outcome.wheels, bytecode, originals=outcome.originals
+        )
         attempt.tools |= {package.name: package for package in outcome.plan.packages}
         if attempt.root:
             attempt.root.add(outcome.plan.apt)
@@ -261,9 +275,92 @@ def _released(source: SourceCode, project: Path, finder: Finder) -> datetime | N
 def _dates_of_usable(
     finder: Finder, asked: Sequence[Requirement], name: str
 ) -> dict[Version, datetime]:
-    lines = [*asked, *finder.operation.policy.constraints]
-    own = [line for line in lines if line.name == name and line.applies(finder.device)]
+    own = [line for line in asked if line.name == name and line.applies(finder.device)]
     versions = [choice.file.version for choice in finder.choices(Request.of(name, own))]
     listing = finder.project(name, complete=True, lenient=True)
     dates = {version: release_date(listing.release(version)) for version in versions}
     return {version: date for version, date in dates.items() if date}
+
+
+def build_or_go_back(sdists: Mapping[DistFile, Request], finder: Finder, builds: Builds) -> Learned:
+    """Build these, and return their wheels, or that some versions are too new to build."""
+    built, failures = builds.attempt_all(list(sdists))
+    learned = Learned(built=built)
+    for sdist, error in list(failures.items()):
+        if isinstance(error, TooNewError):
+            try:
+                learned = learned.plus(_go_back(sdist, error, sdists[sdist], finder, builds))
+                del failures[sdist]
+            except NoFitError as final:
+                failures[sdist] = final
+    errors = sorted(
+        (error for error in failures.values() if isinstance(error, NoFitError)), key=str
+    )
+    if len(errors) == len(failures) > 1:
+        raise reworded("\n".join(dict.fromkeys(map(str, errors))), *errors)
+    if failures:
+        raise next(iter(failures.values()))
+    return learned
+
+
+def _go_back(
+    sdist: DistFile, error: TooNewError, request: Request, finder: Finder, builds: Builds
+) -> Learned:
+    """Rule out `sdist`, and each older one that fails in the same way.
+
+    Raises if no version within the request builds, or if the one that does is stale.
+    """
+    name = sdist.name
+    older = [
+        choice.file for choice in finder.choices(request) if choice.file.version < sdist.version
+    ]
+    failures: dict[DistFile, NoFitError] = {}
+
+    @functools.cache
+    def is_old_enough(file: DistFile) -> bool:
+        try:
+            if not file.is_wheel:
+                builds.of_sdist(file)
+        except TooNewError:
+            return False
+        except NoFitError as failure:
+            failures[file] = failure
+        return True
+
+    found = _newest(older, is_old_enough)
+    if found is None:
+        reason = f"No older version that fits '{name}{request.specifier}' does without that."
+        raise reworded(f"{error}\n{reason} Loosen the requirement, or use a newer OS.", error)
+    why = f"{name} {sdist.version} {error.need}"
+    if found in failures:
+        message = f"{why}, so {found.version} was tried, but {failures[found]}"
+        raise reworded(message, error, failures[found])
+    if age := staleness(finder, name, found.version, sdist.version):
+        raise reworded(
+            f"{why}. The newest version that builds, {found.version}, is {in_words(age)} older.\n"
+            f"To take it all the same, ask for '{name}=={found.version}'.",
+            error,
+        )
+    rejection = Verdict.reject("too-new-to-build", f"its build {error.need}", every_build=True)
+    newer = [sdist, *older[: older.index(found)]]
+    return Learned(rejected={identity(file): (rejection,) for file in newer if not file.is_wheel})
+
+
+def _newest(files: Sequence[DistFile], passes: Callable[[DistFile], bool]) -> DistFile | None:
+    """The first of `files`, newest first, that passes, given that all after it would too.
+
+    A failure comes early in a build and a success takes all of it, so it starts from the newest.
+    Needs seldom change within a minor version, so it first tries only the last release of each.
+    """
+    minors = {file.version.release[:2]: file for file in reversed(files)}
+    lasts = list(reversed(minors.values()))
+    failed, tried, stride = -1, 0, 1
+    while tried < len(lasts) and not passes(lasts[tried]):
+        failed, tried = tried, tried + stride
+        stride = 2 * stride if tried > 1 else 1
+    first = bisect.bisect_left(lasts, True, failed + 1, min(tried, len(lasts)), key=passes)
+    end = files.index(lasts[first]) if first < len(lasts) else len(files)
+    start = files.index(lasts[first - 1]) + 1 if first else 0
+    if start < end and passes(files[end - 1]):
+        end = bisect.bisect_left(files, True, start, end - 1, key=passes)
+    return files[end] if end < len(files) else None
