@@ -78,7 +78,7 @@ def show(names: Sequence[str], files: bool, **given: Any) -> None:
         shown = list(map(session.show, names))
         lines = [line for details in shown for line in ("---", *_fields(details, files))]
         data = {"format": 1, "packages": [details.to_json() for details in shown]}
-        output.result(data, lines[1:], always=True)
+        output.result(data, lines[1:], always=True, verbatim=True)
 
 
 def _fields(details: Details, with_files: bool) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import sys
 import threading
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import click
 
-from wheelhook.formats.flags import with_flags
+from wheelhook.formats.flags import json_with_flags, with_flags
 from wheelhook.model.text import counted, printable
 
 if TYPE_CHECKING:
@@ -38,15 +39,13 @@ def _labelled(label: str, message: str) -> str:
 
 
 def _print_json(data: Mapping[str, Any]) -> None:
-    import json
-
-    click.echo(json.dumps(data, indent=2))
+    click.echo(json.dumps(json_with_flags(data), indent=2))
 
 
 def show_failure(error: WheelhookError, *, as_json: bool) -> None:
     click.echo(_labelled("error", str(error)), err=True)
     if as_json:
-        _print_json({"format": 1, "error": {**error.to_json(), "message": with_flags(str(error))}})
+        _print_json({"format": 1, "error": error.to_json()})
 
 
 class Output:
@@ -108,7 +107,7 @@ class Output:
 
     def show_event(self, event: Event) -> None:
         with self._lock:
-            self._show_event(event)
+            self._show_event(replace(event, message=with_flags(event.message)))
 
     def _show_event(self, event: Event) -> None:
         if event.seconds and not (self._draws and self._said is None):
@@ -162,13 +161,25 @@ class Output:
         self._end_progress()
         show_failure(error, as_json=self.as_json)
 
-    def result(self, data: Mapping[str, Any], lines: list[str], *, always: bool = False) -> None:
-        """Print the command's result. With `always`, --quiet doesn't hide it."""
+    def result(
+        self,
+        data: Mapping[str, Any],
+        lines: list[str],
+        *,
+        always: bool = False,
+        verbatim: bool = False,
+    ) -> None:
+        """Print the command's result.
+
+        With `always`, --quiet doesn't hide it. Lines that are `verbatim` hold a package's own text,
+        which must not be taken for our settings' names.
+        """
         self._end_progress()
         if self.as_json:
             _print_json(data)
         elif lines and (always or not self._quiet):
-            click.echo(printable("\n".join(lines)))
+            text = "\n".join(lines)
+            click.echo(printable(text if verbatim else with_flags(text)))
 
     def plan(self, plan: Plan, *, dry_run: bool = False) -> None:
         self.result(plan.to_json(), self.plan_lines(plan, dry_run=dry_run))

@@ -8,6 +8,7 @@ import click
 
 from wheelhook.cli import options
 from wheelhook.cli.log import LossyLog
+from wheelhook.formats.flags import with_flags
 from wheelhook.model.text import printable
 
 DEFAULT_PORT = 8314
@@ -46,7 +47,7 @@ def serve(host: str, port: int, **given: Any) -> None:
 
         def log(line: str) -> None:
             if not session.settings.quiet or line.startswith(("error", "warning")):
-                click.echo(printable(line), err=True)
+                click.echo(printable(with_flags(line)), err=True)
 
         app = fleet_gateway(session, log)
         listener = listen(host, port)

@@ -8,6 +8,8 @@ The library names no flags. It writes a setting or an argument as Python does, i
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from wheelhook.model.settings import DECLARATIONS, flag_of
 
@@ -38,6 +40,8 @@ _KEYWORD = re.compile(r'`(?P<name>[a-z_]+|Session\.make_venv\(\))(?:="(?P<value>
 _VERB = re.compile(
     r'`Session\.(?P<name>[a-z_]+)\((?:"(?P<value>[^"`]*)"|(?P<upgrade>upgrade=True))?\)`'
 )
+#: The keys of --json that hold our own sentences. The others may hold a package's text.
+_SENTENCE_KEYS = ("message", "fix", "failure", "reasons")
 
 
 def with_flags(message: str) -> str:
@@ -62,3 +66,19 @@ def _as_command(found: re.Match[str]) -> str:
     words = ["wheelhook", _COMMANDS.get(found["name"], found["name"]), found["value"]]
     words += ["-U"] if found["upgrade"] else []
     return f"`{' '.join(filter(None, words))}`"
+
+
+def json_with_flags(data: Any) -> Any:
+    """A result for --json, with flags in all of its messages."""
+    if isinstance(data, Mapping):
+        return {
+            key: _sentences_with_flags(value) if key in _SENTENCE_KEYS else json_with_flags(value)
+            for key, value in data.items()
+        }
+    return list(map(json_with_flags, data)) if isinstance(data, list | tuple) else data
+
+
+def _sentences_with_flags(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_sentences_with_flags, value))
+    return with_flags(value) if isinstance(value, str) else value
