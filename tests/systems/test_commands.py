@@ -26,7 +26,7 @@ until [ -s ready$$ ]; do sleep 0.01; done
 """
 TWO_BUILDS = f"""
 import io, sys
-from wheelhook.cli.interrupts import handle_interrupts
+from wheelhook.cli.main import handle_interrupts
 from wheelhook.devices.machine import Command, execute
 from wheelhook.store.threads import map_in_threads
 

@@ -1,4 +1,4 @@
-"""The command line: a file per command, which parses, calls `Session` and prints."""
+"""The command line: each command parses its options, calls `Session` and prints."""
 
 import gc
 

@@ -1,7 +1,7 @@
 """Takes pip's and uv's install options under their own names.
 
-Each is one of ours, is spelt differently here, changes nothing here, or is answered with what to
-do instead.
+Each is passed on, renamed to one of ours, dropped because it changes nothing here, or refused with
+what to do instead.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from wheelhook.formats.uv_config import without_name
 from wheelhook.model.settings import DECLARATIONS, flag_of, other_flags_of
 
 # Our flag for each of theirs. In these tables, a name that ends with = takes a value.
-_RESPELT = {
+_RENAMED = {
     **{
         theirs + ("" if declared.kind == "switch" else "="): flag_of(name)
         for name, declared in DECLARATIONS.items()
@@ -102,7 +102,7 @@ class PipStyleCommand(click.Command):
 
 def _translated(typed: Sequence[str], own: dict[str, bool], ctx: click.Context) -> Iterator[str]:
     """The words in our own spelling. `own` says of each of our options whether it takes a value."""
-    foreign = [*_RESPELT, *_WITHOUT_EFFECT.split(), *_GENERAL.split(), *_INSTEAD]
+    foreign = [*_RENAMED, *_WITHOUT_EFFECT.split(), *_GENERAL.split(), *_INSTEAD]
     takes_value = {name.removesuffix("="): name.endswith("=") for name in foreign} | own
     words = deque(typed)
     while words and words[0] != "--":
@@ -120,26 +120,26 @@ def _translated(typed: Sequence[str], own: dict[str, bool], ctx: click.Context) 
         if name not in takes_value:
             yield from raw  # for click to refuse
         elif name in own:
-            yield from _spelt(name, value)
+            yield from _as_words(name, value)
         else:
             key = f"{name}=" if takes_value[name] else name
-            yield from _in_our_words(key, value, own, ctx)
+            yield from _as_our_option(key, value, own, ctx)
     yield from words
 
 
-def _in_our_words(
+def _as_our_option(
     key: str, value: str | None, own: Collection[str], ctx: click.Context
 ) -> list[str]:
     """What to pass for one of pip's or uv's options, which may be nothing."""
-    name, ours = key.removesuffix("="), _RESPELT.get(key)
+    name, ours = key.removesuffix("="), _RENAMED.get(key)
     if key in _INSTEAD:
         raise click.UsageError(f"wheelhook has no {name}. {_INSTEAD[key]}.", ctx)
     if ours is None or (ours not in own and ours in _GENERAL.replace("=", "").split()):
         return []
-    return _spelt(ours, without_name(value) if value and name in _NAMED_INDEXES else value)
+    return _as_words(ours, without_name(value) if value and name in _NAMED_INDEXES else value)
 
 
-def _spelt(name: str, value: str | None) -> list[str]:
+def _as_words(name: str, value: str | None) -> list[str]:
     if value is None:
         return [name]
     return [f"{name}={value}"] if name.startswith("--") else [name, value]

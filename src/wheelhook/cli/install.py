@@ -1,12 +1,12 @@
-"""`wheelhook install`."""
+"""The commands that change what is installed: `install`, `sync`, `upgrade` and `uninstall`."""
 
 from typing import Any
 
 import click
 
 from wheelhook.cli import options
-from wheelhook.cli.apt import session_with_apt
 from wheelhook.cli.dialect import PipStyleCommand
+from wheelhook.cli.options import session_with_apt
 
 
 @click.command(cls=PipStyleCommand)
@@ -16,10 +16,10 @@ from wheelhook.cli.dialect import PipStyleCommand
 @click.option(
     "--reinstall", multiple=True, metavar="NAME", help="Choose NAME afresh and replace it."
 )
-@options.renewing
+@options.pips_upgrade_options
 @click.option("--no-deps", is_flag=True, help="Leave dependencies out.")
 @options.venv
-@options.writing
+@options.install_options
 @options.settings_of("install")
 def install(dry_run: bool, no_compile: bool, apt: bool, venv: bool, **given: Any) -> None:
     """Install packages into a venv or a folder, whole or not at all.
@@ -46,3 +46,77 @@ def install(dry_run: bool, no_compile: bool, apt: bool, venv: bool, **given: Any
         if venv:
             output.new_venv(session.make_venv())
         output.plan(session.install(asked, **how, bytecode=not no_compile))
+
+
+@click.command(cls=PipStyleCommand)
+@click.argument("lock", default="pylock.toml", type=click.Path())
+@options.extras_and_groups
+@options.place
+@options.venv
+@options.install_options
+@options.settings_of("sync")
+def sync(lock: str, dry_run: bool, no_compile: bool, apt: bool, venv: bool, **given: Any) -> None:
+    """Make an environment equal to LOCK, without resolving.
+
+    LOCK is a pylock.toml, a uv.lock, a poetry.lock, a bundle's folder or a pinned requirements
+    file. Other packages are removed, except pip, setuptools and wheel.
+
+    \b
+    Examples:
+      wheelhook sync pylock.toml
+      wheelhook sync /media/usb/bundle --apt
+    """
+    given["files"] = [lock]
+    asked = options.take_requirements(given)
+    with session_with_apt(given, wanted=apt and not dry_run) as (session, output):
+        if venv and not dry_run:
+            output.new_venv(session.make_venv())
+        output.plan(session.sync(asked, dry_run=dry_run, bytecode=not no_compile), dry_run=dry_run)
+
+
+@click.command(cls=PipStyleCommand)
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@options.place
+@options.install_options
+@options.settings_of("upgrade")
+def upgrade(
+    names: tuple[str, ...], dry_run: bool, no_compile: bool, apt: bool, **given: Any
+) -> None:
+    """Move packages to their newest versions that fit, together: all, or those that are named.
+
+    A package keeps its extras, and until it is named, the bounds that it was installed with.
+
+    \b
+    Examples:
+      wheelhook upgrade
+      wheelhook upgrade numpy --try
+    """
+    with session_with_apt(given, wanted=apt and not dry_run) as (session, output):
+        plan = session.upgrade(names, dry_run=dry_run, bytecode=not no_compile)
+        output.plan(plan, dry_run=dry_run)
+
+
+@click.command(cls=PipStyleCommand)
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--unneeded", is_flag=True, help="Also remove what nothing requested depends on.")
+@options.place
+@options.dry_run
+# We never ask, but pip's users type this by habit.
+@click.option("-y", "--yes", is_flag=True, hidden=True, expose_value=False)
+@options.settings_of("uninstall")
+def uninstall(names: tuple[str, ...], unneeded: bool, dry_run: bool, **given: Any) -> None:
+    """Remove packages, whoever installed them.
+
+    \b
+    Examples:
+      wheelhook uninstall flask werkzeug
+      wheelhook uninstall --unneeded flask
+    """
+    if not (names or unneeded):
+        raise click.UsageError("name a package, or pass --unneeded.")
+    with options.session(given) as (session, output):
+        plan = session.uninstall(names, unneeded=unneeded, dry_run=dry_run)
+        if plan.removed:
+            output.plan(plan, dry_run=dry_run)
+        else:
+            output.result(plan.to_json(), ["Nothing to remove"])

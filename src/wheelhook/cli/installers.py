@@ -10,10 +10,12 @@ from typing import Any
 
 import click
 
+from wheelhook.api.session import Session
 from wheelhook.cli import options
 from wheelhook.cli.output import Output
 from wheelhook.cli.suggestion import as_wrapped_command
 from wheelhook.gateway.command import WrappedCommand
+from wheelhook.gateway.wrapper import run_program, run_wrapped
 from wheelhook.model.errors import BlockedError, WheelhookError
 from wheelhook.store.disk import disk_errors, temporary_folder
 
@@ -65,12 +67,9 @@ def _wrap(words: Sequence[str], given: dict[str, Any]) -> int:
 
 
 def _run(command: WrappedCommand, given: dict[str, Any]) -> int:
-    from wheelhook.api.session import Session
-    from wheelhook.gateway.wrapper import run_program, run_wrapped
-
     own = {key: value for key, value in given.items() if value}
     destination: dict[str, Any] = {"python": command.python(), "target": command.target()}
-    _tell_of_other_venv(command, destination["python"])
+    _note_other_venv(command, destination["python"])
     if not command.needs_gateway:
         with contextlib.suppress(WheelhookError):  # our settings are nothing to this command
             Session(on_event=Output().show_event, use_own_venv=False, **destination).recover()
@@ -93,7 +92,7 @@ def _run(command: WrappedCommand, given: dict[str, Any]) -> int:
         return report.status
 
 
-def _tell_of_other_venv(command: WrappedCommand, python: str | None) -> None:
+def _note_other_venv(command: WrappedCommand, python: str | None) -> None:
     """Print a note if pip is not in the venv that `wheelhook install` would use."""
     if command.group not in _ON_AN_ENVIRONMENT or command.is_uv or not python:
         return

@@ -95,7 +95,7 @@ def _fields(details: Details, with_files: bool) -> Iterator[str]:
     }
     ours = {
         "Installed-from": package.url or details.wheel,
-        "Debian-packages": ", ".join(details.apt),
+        "System-packages": ", ".join(details.apt),
         "Commands": ", ".join(details.commands),
     }
     fields |= {name: value for name, value in ours.items() if value}
@@ -134,7 +134,7 @@ def _frozen(package: Installed) -> str:
         return f"-e {package.url}"
     source = f" @ {package.url}" if package.url else f"=={package.version}"
     line = package.name + source
-    # apt's versions may be on no index.
+    # The system's own versions may be on no index.
     return f"# {line} is inherited from the system" if package.inherited else line
 
 

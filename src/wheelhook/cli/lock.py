@@ -1,4 +1,4 @@
-"""`wheelhook lock`."""
+"""The commands that pin files for devices: `lock` and `bundle`."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     type=click.Path(dir_okay=False),
     help="*.toml is a PEP 751 lock; any other name a hashed requirements file.",
 )
-@options.upgrading
+@options.upgrade_pins
 @click.option("--check", is_flag=True, help="Write nothing; fail if the output is stale.")
 @options.python
 @options.settings_of("lock")
@@ -48,10 +48,10 @@ def lock(
         if check and result.changed:
             raise NoFitError(f"{path} is stale or missing. Run the same command without --check.")
         headline = f"Wrote {path}" if result.changed else f"{path} is up to date"
-        output.result(result.to_json(), summary(headline, result, session))
+        output.result(result.to_json(), _summary(headline, result, session))
 
 
-def summary(headline: str, result: LockResult, session: Session) -> list[str]:
+def _summary(headline: str, result: LockResult, session: Session) -> list[str]:
     """The headline, then each device's count of packages and what it needs from its system."""
     lines = [headline]
     for plan in result.plans:
@@ -59,3 +59,36 @@ def summary(headline: str, result: LockResult, session: Session) -> list[str]:
         if apt := apt_needs(plan.packages):
             lines.append(f"    {session.system(plan.device).install_command(apt)}")
     return lines
+
+
+@click.command(cls=PipStyleCommand)
+@options.requirements
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    required=True,
+    metavar="DIR",
+    type=click.Path(),
+    help="A new folder, or an earlier bundle.",
+)
+@options.upgrade_pins
+@options.no_compile
+@options.python
+@options.settings_of("bundle")
+def bundle(
+    folder: str, upgrade: bool, upgrade_package: tuple[str, ...], no_compile: bool, **given: Any
+) -> None:
+    """Write a folder that installs offline: verified wheels, their bytecode and a lock.
+
+    \b
+    Examples:
+      wheelhook bundle -r requirements.txt --device pi-zero:bookworm -o bundle
+      wheelhook sync bundle                                  # on the board
+      pip install --no-index -r bundle/requirements.txt      # or without wheelhook
+    """
+    asked = options.take_requirements(given)
+    with options.session(given) as (session, output):
+        moving = upgrade or upgrade_package
+        result = session.bundle(asked, folder, upgrade=moving, bytecode=not no_compile)
+        output.result(result.to_json(), _summary(f"Wrote {folder}", result, session))

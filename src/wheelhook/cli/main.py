@@ -1,46 +1,81 @@
-"""Finds the command, and turns every failure into a message and an exit status."""
+"""Finds the command, and turns every failure or interrupt into a message and an exit status."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib
 import os
+import signal
 import sys
 import threading
 from collections.abc import Sequence
+from types import FrameType
 from typing import NoReturn
 
 import click
 
-from wheelhook.cli.interrupts import INTERRUPTED, handle_interrupts
 from wheelhook.cli.suggestion import RunInsteadError
 from wheelhook.model.errors import InputError, OutOfMemoryError, is_out_of_memory
+from wheelhook.model.text import did_you_mean
 from wheelhook.version import __version__
+
+INTERRUPTED = 130
+_RETRY_SECONDS = 0.005
+# How long cleaning up may take. Committing an install delays this, as it does any signal.
+_GRACE_SECONDS = 20
+# An exception raised in these can leave a lock held for ever, or be swallowed.
+_FRAGILE_FILES = ("<frozen importlib", "threading.py", "weakref.py", "_weakrefset.py")
+
+
+def handle_interrupts() -> None:
+    """Turn Ctrl-C, SIGTERM and a dropped connection into a KeyboardInterrupt."""
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _interrupt)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    if frame and _is_fragile(frame):
+        signal.signal(signal.SIGALRM, _interrupt)
+        signal.setitimer(signal.ITIMER_REAL, _RETRY_SECONDS)
+        return
+    signal.signal(signal.SIGALRM, lambda number, frame: os._exit(INTERRUPTED))
+    signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS)
+    raise KeyboardInterrupt
+
+
+def _is_fragile(frame: FrameType) -> bool:
+    """Whether it is unsafe to raise an exception in this frame."""
+    code = frame.f_code
+    is_waiting = code.co_name in ("wait", "join", "_wait_for_tstate_lock", "acquire")
+    is_theirs = any(name in code.co_filename for name in _FRAGILE_FILES)
+    return code.co_name == "__del__" or (is_theirs and not is_waiting)
+
 
 # Listed here so that --help imports none of them. name: (module, summary)
 _COMMANDS = {
     "install": ("install", "Install packages into a venv or a folder."),
     "tool": ("tool", "Install applications, each in a venv of its own."),
-    "uninstall": ("uninstall", "Remove packages."),
-    "upgrade": ("upgrade", "Move packages to their newest versions that fit."),
-    "rollback": ("rollback", "Undo the last change, offline."),
+    "uninstall": ("install", "Remove packages."),
+    "upgrade": ("install", "Move packages to their newest versions that fit."),
+    "rollback": ("repair", "Undo the last change, offline."),
     "list": ("listing", "Show what is installed, or outdated."),
     "show": ("listing", "Show an installed package in full."),
     "why": ("listing", "Show what needs an installed package."),
-    "explain": ("explain", "Show what an install would take, and why not anything newer."),
-    "check": ("check", "Diagnose an environment, and fix it."),
+    "explain": ("info", "Show what an install would take, and why not anything newer."),
+    "check": ("repair", "Diagnose an environment, and fix it."),
     "device": ("device", "Show this machine, or a named device."),
     "lock": ("lock", "Pin versions and hashes for one or more devices."),
-    "sync": ("sync", "Make an environment equal to a lock or a bundle."),
-    "bundle": ("bundle", "Write a folder that installs offline."),
+    "sync": ("install", "Make an environment equal to a lock or a bundle."),
+    "bundle": ("lock", "Write a folder that installs offline."),
     "pip": ("installers", "Run pip with wheelhook's choices."),
     "uv": ("installers", "Run uv with wheelhook's choices."),
     "run": ("installers", "Run any command whose pip or uv should use them."),
     "serve": ("serve", "Serve those choices to a fleet, as a package index."),
-    "enable": ("enable", "Point pip's and uv's configuration at a server."),
-    "disable": ("enable", "Restore that configuration."),
-    "plugins": ("plugins", "List the plugins and their hooks."),
-    "cache": ("cache", "Show, prune or empty the cache."),
+    "enable": ("serve", "Point pip's and uv's configuration at a server."),
+    "disable": ("serve", "Restore that configuration."),
+    "plugins": ("info", "List the plugins and their hooks."),
+    "cache": ("info", "Show, prune or empty the cache."),
 }
 # Threads' stacks count against a limit on memory, and the usual size is 8 MiB.
 _STACK_BYTES = 2 * 2**20
@@ -59,8 +94,6 @@ class _LazyGroup(click.Group):
             return command
         if ctx.resilient_parsing:
             return None
-        from wheelhook.model.text import did_you_mean
-
         raise click.UsageError(
             f"there is no command {cmd_name!r}.{did_you_mean(cmd_name, list(_COMMANDS))}", ctx
         )

@@ -3,22 +3,38 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from wheelhook.cli import suggestion
-from wheelhook.cli.memory import share_one_heap
 from wheelhook.cli.output import Output
-from wheelhook.model.errors import BlockedError, NoEnvironmentError, WheelhookError
+from wheelhook.model.errors import BlockedError, InputError, NoEnvironmentError, WheelhookError
+from wheelhook.model.requirements import Requirements
 from wheelhook.model.settings import DECLARATIONS, flag_of
+from wheelhook.store.disk import disk_errors
 
 if TYPE_CHECKING:
     from wheelhook.api.session import Session
     from wheelhook.model.events import Event
-    from wheelhook.model.requirements import Requirements
+
+_M_ARENA_MAX = -8
+
+
+@functools.cache
+def _share_one_heap() -> None:
+    """Have all threads allocate from one heap.
+
+    glibc gives each its own, which costs a cold resolve a quarter of its memory for no speed.
+    """
+    with contextlib.suppress(ImportError, AttributeError, OSError):
+        import ctypes
+
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
 
 Callback = Callable[..., Any]
 
@@ -80,7 +96,7 @@ place = _stacked(
         "-t", "--target", metavar="DIR", type=click.Path(), help="A plain folder, as in pip."
     ),
 )
-renewing = _stacked(
+pips_upgrade_options = _stacked(
     click.option("--force-reinstall", is_flag=True, hidden=True),
     click.option("-P", "--upgrade-package", multiple=True, hidden=True),
 )
@@ -91,8 +107,8 @@ dry_run = click.option("--dry-run", is_flag=True, help="Decide and verify, but c
 apt = click.option("--apt", is_flag=True, help="First install the missing system libraries.")
 venv = click.option("--venv", is_flag=True, help="Make ./.venv if there is no environment.")
 no_compile = click.option("--no-compile", is_flag=True, help="Write no bytecode.")
-writing = _stacked(dry_run, no_compile, apt)
-selecting = _stacked(
+install_options = _stacked(dry_run, no_compile, apt)
+extras_and_groups = _stacked(
     _repeated("--extra", "extras", metavar="NAME", help="An extra of a pyproject.toml or a lock."),
     click.option("--all-extras", is_flag=True, help="All of them."),
     _repeated("--group", "groups", metavar="[FILE:]NAME", help="A dependency group."),
@@ -108,9 +124,9 @@ requirements = _stacked(
     ),
     _repeated("-c", "--constraint", "constraints", metavar="FILE", help="Limit versions."),
     _repeated("-e", "--editable", "editables", metavar="DIR", help="A project, in place."),
-    selecting,
+    extras_and_groups,
 )
-upgrading = _stacked(
+upgrade_pins = _stacked(
     click.option("-U", "--upgrade", is_flag=True, help="Let every pin move."),
     _repeated("-P", "--upgrade-package", metavar="NAME", help="Let this pin move."),
 )
@@ -118,8 +134,6 @@ upgrading = _stacked(
 
 def take_requirements(options: dict[str, Any], *, needed: bool = True) -> Requirements:
     """Remove the options that name requirements from `options`, and return them as one value."""
-    from wheelhook.model.requirements import Requirements
-
     given = {
         key: options.pop(key, ())
         for key in ("packages", "files", "constraints", "editables", "extras", "groups")
@@ -143,7 +157,6 @@ def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
     One of our errors, raised inside the block, is shown and ends the command with its status.
     """
     from wheelhook.api.session import Session
-    from wheelhook.store.disk import disk_errors
 
     as_json = bool(options.get("json")) or os.environ.get("WHEELHOOK_JSON") in ("1", "true")
     output = Output(as_json=as_json)
@@ -151,7 +164,7 @@ def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
     def on_event(event: Event) -> None:
         # Threads start with the first step. Until then, ctypes isn't worth loading.
         if event.kind == "step":
-            share_one_heap()
+            _share_one_heap()
         output.show_event(event)
 
     try:
@@ -174,3 +187,19 @@ def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
         if isinstance(error, NoEnvironmentError) and output.may_offer:
             suggestion.offer_venv(typed_arguments())
         raise click.exceptions.Exit(error.exit_status) from None
+
+
+@contextlib.contextmanager
+def session_with_apt(given: dict[str, Any], *, wanted: bool) -> Iterator[tuple[Session, Output]]:
+    """A command's session and output. If `wanted`, it installs missing system packages."""
+
+    def install(packages: Sequence[str]) -> None:
+        made.system().install(packages, output)
+
+    with session({**given, "install_apt": install if wanted else None}) as (made, output):
+        if wanted and made.device.root != "/":
+            raise InputError(
+                f"--apt would change this machine, not {made.device.name}. "
+                "Drop it, and install the system packages there."
+            )
+        yield made, output

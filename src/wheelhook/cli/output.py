@@ -1,12 +1,14 @@
-"""Results to stdout; progress, warnings and errors to stderr."""
+"""Prints results to stdout, and progress, warnings and errors to stderr."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
@@ -14,12 +16,13 @@ from typing import TYPE_CHECKING, Any, Self
 import click
 
 from wheelhook.formats.flags import json_with_flags, with_flags
-from wheelhook.model.text import counted, printable
+from wheelhook.model.events import Event
+from wheelhook.model.text import as_clock, counted, in_megabytes, printable
+from wheelhook.store.threads import start_thread
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from wheelhook.cli.progress import Progress
     from wheelhook.model.device import Device
     from wheelhook.model.errors import WheelhookError
     from wheelhook.model.events import Event
@@ -27,7 +30,88 @@ if TYPE_CHECKING:
     from wheelhook.model.settings import Settings
     from wheelhook.toolkit import System
 
-_SECONDS_A_LINE = 8
+_REDRAW_SECONDS = 0.1
+_QUIET_SECONDS = 2
+_BAR = 20
+_CLOCK = 7
+
+
+class Progress:
+    """The current step, with a bar for its downloads, and a clock while nothing else moves.
+
+    Callers hold `lock`. Importing rich would cost a Pi Zero more than a warm install.
+    """
+
+    def __init__(self, lock: threading.RLock) -> None:
+        self._lock, self._step = lock, ""
+        self._downloads: dict[str, tuple[int, int]] = {}
+        self._drawn_at, self._step_at = 0.0, time.monotonic()
+        self._shown_build = "", -math.inf
+        self._has_ended = threading.Event()
+        start_thread(self._draw_clock)
+
+    def show(self, event: Event) -> None:
+        if (
+            event.seconds
+        ):  # the line shows one build at a time, but the system's installer comes first
+            package, since = self._shown_build
+            if event.package not in ("", package) and time.monotonic() - since < _QUIET_SECONDS:
+                return
+            self._shown_build = event.package, time.monotonic()
+        if event.kind == "step":
+            self._step, self._downloads = event.message, {}
+            self._step_at = time.monotonic()
+        else:
+            self._downloads[event.message] = (event.done, max(event.total or 0, event.done))
+            if time.monotonic() - self._drawn_at < _REDRAW_SECONDS:
+                return
+        line = self._step
+        if self._downloads:
+            line += f" {self._bar()}  {event.message}"
+        self._draw(line)
+
+    def clear(self) -> None:
+        if self._drawn_at:
+            _write("\r\x1b[K")
+            self._drawn_at = 0.0
+
+    def end(self) -> None:
+        self._has_ended.set()
+        self.clear()
+
+    def _draw_clock(self) -> None:
+        while not self._has_ended.wait(_QUIET_SECONDS):
+            with self._lock, contextlib.suppress(OSError):  # the terminal may be gone
+                now = time.monotonic()
+                if self._has_ended.is_set() or now - self._drawn_at < _QUIET_SECONDS:
+                    continue
+                if not self._drawn_at:
+                    self._draw(self._step)
+                # In the margin, with the cursor put back, as ssh may be asking a question.
+                _write(f"\x1b7\x1b[{_width() + 2}G{as_clock(now - self._step_at)}\x1b8")
+
+    def _bar(self) -> str:
+        done = sum(done for done, _ in self._downloads.values())
+        total = sum(total for _, total in self._downloads.values())
+        filled = "#" * (_BAR * done // max(total, 1))
+        return f"[{filled:{_BAR}}] {in_megabytes(done)} of {in_megabytes(total)}"
+
+    def _draw(self, line: str) -> None:
+        _write(f"\r\x1b[K{line[: _width()]}")
+        self._drawn_at = time.monotonic()
+
+
+def _width() -> int:
+    """How long a line may be, beside the clock."""
+    return max((os.get_terminal_size(sys.stderr.fileno()).columns or 80) - _CLOCK - 1, 1)
+
+
+def _write(text: str) -> None:
+    sys.stderr.write(text)
+    sys.stderr.flush()
+
+
+_SECONDS_BETWEEN_LINES = 8
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
@@ -51,15 +135,15 @@ def show_failure(error: WheelhookError, *, as_json: bool) -> None:
 class Output:
     """Prints one command's events, result and failure, as its settings ask."""
 
-    #: The session's `system`, which words the commands that install system packages.
+    #: The session's `system`, which gives the commands that install system packages.
     system_of: Callable[[Device | None], System]
 
     def __init__(self, *, as_json: bool = False) -> None:
         self.as_json, self._quiet, self._verbose = as_json, False, False
         self._progress: Progress | None = None
         self._lock = threading.RLock()
-        self._said: set[Event] | None = None
-        self._is_hushed = self._is_over = False
+        self._already_shown: set[Event] | None = None
+        self._hides_notes = self._has_ended = False
         self.may_ask = True
 
     def configure(self, settings: Settings) -> None:
@@ -72,24 +156,24 @@ class Output:
         return self.may_ask and not self.as_json
 
     def share_terminal(self) -> None:
-        """Leave progress to another program, and print each event once: requests repeat them."""
-        self._said = set()
+        """Draw no progress, since pip or uv does, and print an event only the first time."""
+        self._already_shown = set()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._is_over = True  # a download that lost the race may still report
+        self._has_ended = True  # a download that turned out not to be needed may still report
         self._end_progress()
 
     @contextlib.contextmanager
-    def hushed(self) -> Iterator[None]:
+    def without_notes(self) -> Iterator[None]:
         """Show only progress, during a dry run whose other events will come again."""
-        self._is_hushed = True
+        self._hides_notes = True
         try:
             yield
         finally:
-            self._is_hushed = False
+            self._hides_notes = False
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -110,19 +194,19 @@ class Output:
             self._show_event(replace(event, message=with_flags(event.message)))
 
     def _show_event(self, event: Event) -> None:
-        if event.seconds and not (self._draws and self._said is None):
+        if event.seconds and not (self._can_draw and self._already_shown is None):
             # A long step reports every second. Where that isn't drawn, a few reports become lines.
-            if event.seconds % _SECONDS_A_LINE:
+            if event.seconds % _SECONDS_BETWEEN_LINES:
                 return
             event = replace(event, is_slow=True)
-        if self._is_over or (self._is_hushed and event.kind in ("note", "warning")):
+        if self._has_ended or (self._hides_notes and event.kind in ("note", "warning")):
             return
-        if self._said is not None and event.kind != "detail":
+        if self._already_shown is not None and event.kind != "detail":
             if event.is_slow and not self._quiet:
                 click.echo(event.message, err=True)
-            if event.kind in ("step", "download") or event in self._said:
+            if event.kind in ("step", "download") or event in self._already_shown:
                 return
-            self._said.add(event)
+            self._already_shown.add(event)
         if event.kind in ("step", "download"):
             self._show_progress(event)
         elif event.kind == "detail":
@@ -132,16 +216,15 @@ class Output:
             self.tell(event.kind, event.message)
 
     @property
-    def _draws(self) -> bool:
+    def _can_draw(self) -> bool:
         can_draw = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         return can_draw and not (self._quiet or self._verbose)
 
     def _show_progress(self, event: Event) -> None:
-        if self._draws:
+        if self._can_draw:
             if event.is_slow:  # several builds may be under way, so each keeps its line
                 with self.paused():
                     click.echo(event.message, err=True)
-            from wheelhook.cli.progress import Progress
 
             self._progress = self._progress or Progress(self._lock)
             if not event.is_slow:

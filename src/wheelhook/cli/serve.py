@@ -1,15 +1,32 @@
-"""`wheelhook serve`."""
+"""The commands for a fleet: `serve`, and `enable` and `disable`, which point installers at it."""
 
+from __future__ import annotations
+
+import collections
 import contextlib
+import io
+import os
 import signal
-from typing import Any
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 import click
 
 from wheelhook.cli import options
-from wheelhook.cli.log import LossyLog
+from wheelhook.formats.config_files import NO_HOME, user_folder
 from wheelhook.formats.flags import with_flags
+from wheelhook.gateway import enabling
+from wheelhook.gateway.server import Server, allow_more_files, fleet_gateway, listen
+from wheelhook.model.errors import InputError
 from wheelhook.model.text import printable
+from wheelhook.store.threads import Pool
+
+if TYPE_CHECKING:
+    from wheelhook.api.session import Session
+    from wheelhook.cli.output import Output
 
 DEFAULT_PORT = 8314
 _STOP = {signal.SIGINT, signal.SIGTERM}
@@ -38,8 +55,6 @@ def serve(host: str, port: int, **given: Any) -> None:
       wheelhook serve --host 0.0.0.0
       pip install -i http://SERVER:8314/pi-zero:bookworm/simple/ --trusted-host SERVER numpy
     """
-    from wheelhook.gateway.server import Server, allow_more_files, fleet_gateway, listen
-
     with options.session(given) as (session, output):
         session.recover()
         allow_more_files()
@@ -55,7 +70,7 @@ def serve(host: str, port: int, **given: Any) -> None:
         root = f"http://{url_host}:{listener.getsockname()[1]}"
         # Before any thread starts, so that only this one receives them.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP)
-        with contextlib.redirect_stderr(LossyLog()), Server(lambda: app, listener):
+        with contextlib.redirect_stderr(_LossyLog()), Server(lambda: app, listener):
             lines = [
                 f"Serving {root}/simple/ for {session.device}",
                 f"and {root}/DEVICE/simple/ for any named device",
@@ -64,3 +79,134 @@ def serve(host: str, port: int, **given: Any) -> None:
                 output.result({"format": 1, "url": root}, lines)
             signal.sigwait(_STOP)
             log("Stopped")
+
+
+_MOST_WAITING = 1000
+_FLUSH_SECONDS = 0.2
+
+
+class _LossyLog(io.TextIOBase):
+    """Writes to descriptor 2 from a thread of its own. What can't be written is dropped."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        # If it was closed from the start, its number may be a client's socket by now.
+        self._is_open = sys.__stderr__ is not None
+        self._waiting: collections.deque[bytes] = collections.deque(maxlen=_MOST_WAITING)
+        self._writer = Pool(1)
+        self._is_stuck = False
+
+    def isatty(self) -> bool:
+        return self._is_open and os.isatty(2)
+
+    def write(self, text: str) -> int:
+        if self._is_open:
+            self._waiting.append(str.encode(text, errors="replace"))
+        return len(text)
+
+    def flush(self) -> None:
+        """Wait a moment for the writing, unless the reader is known to have stopped."""
+        if self._is_stuck or not self._waiting:
+            return
+        drained = threading.Event()
+        self._writer.submit(lambda: self._drain(drained))
+        if not drained.wait(_FLUSH_SECONDS):
+            self._is_stuck = not drained.is_set()
+
+    def _drain(self, drained: threading.Event) -> None:
+        while self._waiting:
+            with contextlib.suppress(OSError):  # a full disk, or a pipe that nobody reads
+                os.write(2, self._waiting.popleft())
+        drained.set()
+        self._is_stuck = False
+
+
+_user = click.option(
+    "--user", is_flag=True, help="Your own configuration, even when there is a venv."
+)
+
+
+@click.command()
+@click.argument("url", default=f"http://127.0.0.1:{DEFAULT_PORT}")
+@_user
+@options.python
+@options.settings_of("enable")
+def enable(url: str, user: bool, **given: Any) -> None:
+    """Point plain pip and `uv pip` at the `wheelhook serve` at URL.
+
+    It changes the configuration of the active venv or ./.venv; with none, or with --user, your own.
+
+    \b
+    Examples:
+      wheelhook enable
+      wheelhook enable http://fleet.lan:8314 --device pi-zero:bookworm --user
+    """
+    with options.session(given) as (session, output):
+        index = _index_url(url, session)
+        changes = enabling.enable(index, _venv(given["python"], user))
+        _show(output, changes, f"pip and uv now ask {index}")
+        if enabling.uv_has_own_indexes():
+            output.tell(
+                "warning",
+                "uv has an [[index]] of its own, so plain `uv lock` will record the server. "
+                "Use `wheelhook uv lock`.",
+            )
+
+
+@click.command()
+@_user
+@options.python
+@options.settings_of("disable")
+def disable(user: bool, **given: Any) -> None:
+    """Restore the files that `enable` changed, byte for byte.
+
+    \b
+    Example:
+      wheelhook disable --user
+    """
+    with options.session(given) as (_, output):
+        changes = enabling.disable(_venv(given["python"], user))
+        nothing = "Nothing was enabled here. For your own configuration, add --user."
+        _show(output, changes, "Disabled" if changes else nothing)
+
+
+def _index_url(url: str, session: Session) -> str:
+    """The address, on the server at `url`, of the index for the session's device."""
+    if not url.startswith(("http://", "https://")) or any(map(str.isspace, url)):
+        raise InputError(
+            f"{url!r} is not a server's address. Write it like http://fleet.lan:{DEFAULT_PORT}."
+        )
+    root = url.rstrip("/")
+    if root.endswith("/simple"):
+        return f"{root}/"
+    if urlsplit(root).path:
+        return f"{root}/simple/"
+    if session.settings.device:
+        return f"{root}/{session.device.name}/simple/"
+    if urlsplit(root).hostname not in ("127.0.0.1", "localhost", "::1"):
+        raise InputError(
+            "another machine's server must be told which board this is. Pass --device BOARD:OS."
+        )
+    return f"{root}/simple/"
+
+
+def _venv(python: str | None, user: bool) -> Path | None:
+    """The venv whose configuration is meant, or None for the user's own."""
+    named = Path(python or os.environ.get("VIRTUAL_ENV") or ".venv").absolute()
+    for folder in named, named.parent.parent:
+        if not user and (folder / "pyvenv.cfg").is_file():
+            return folder
+    if python and not user:
+        raise InputError(f"{python} is not in a venv. Name one, or pass --user.")
+    if user_folder("XDG_CONFIG_HOME", ".config").is_relative_to(NO_HOME):
+        raise InputError("this user has no home folder to configure. Set HOME, or name a venv.")
+    return None
+
+
+def _show(output: Output, changes: list[enabling.EditedFile], headline: str) -> None:
+    data = {
+        "format": 1,
+        "files": [{"path": str(change.path), "outcome": change.outcome} for change in changes],
+    }
+    output.result(data, [headline, *(f"  {change.path}: {change.outcome}" for change in changes)])

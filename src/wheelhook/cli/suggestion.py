@@ -49,7 +49,7 @@ def as_command(
 def as_wrapped_command(
     error: BlockedError, typed: Sequence[str], allowed: Sequence[str], output: Output
 ) -> str:
-    """The same for a wrapped pip or uv, which takes none of our flags."""
+    """A line for a shell that runs pip or uv again. Those take none of our flags."""
     if typed[0] == "run":
         return as_command(error, with_builds(error, typed), output)
     names = ",".join([*allowed, *error.builds])

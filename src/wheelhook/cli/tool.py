@@ -1,8 +1,10 @@
-"""`wheelhook tool`: applications, each in a venv of its own. It only calls the usual verbs."""
+"""`wheelhook tool`: applications, each in a venv of its own, with links to its commands on PATH."""
 
 from __future__ import annotations
 
 import contextlib
+import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,13 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from wheelhook.cli import options, tool_folders
-from wheelhook.cli.apt import session_with_apt
-from wheelhook.cli.check import check
+from wheelhook.cli import options
 from wheelhook.cli.dialect import PipStyleCommand
-from wheelhook.cli.rollback import rollback
-from wheelhook.model.errors import InputError, NoFitError, WheelhookError
+from wheelhook.cli.options import session_with_apt
+from wheelhook.cli.repair import check, rollback
+from wheelhook.formats.config_files import user_folder
+from wheelhook.model.errors import InputError, InstallError, NoFitError, WheelhookError
+from wheelhook.model.names import is_project_name, normalise
 from wheelhook.model.requirements import Requirement, Requirements
+from wheelhook.model.text import did_you_mean
 
 if TYPE_CHECKING:
     from wheelhook.api.session import Session
@@ -40,7 +44,14 @@ def tool() -> None:
 
 @tool.command(cls=PipStyleCommand)
 @click.argument("requirement", metavar="REQ")
-@click.option("-w", "--with", "others", multiple=True, metavar="REQ", help="Add a plugin of its.")
+@click.option(
+    "-w",
+    "--with",
+    "others",
+    multiple=True,
+    metavar="REQ",
+    help="Also install this, such as a plugin.",
+)
 @options.upgrade
 @click.option("--force", is_flag=True, help="Replace commands of the same names.")
 @click.option("-p", "--python", metavar="PATH", help="Make its venv with this Python.")
@@ -52,12 +63,12 @@ def install(
     """Install an application. Name it again to change its version, or to add plugins."""
     asked = Requirements(packages=[requirement, *others])
     name = _name_of(requirement, given)
-    venv = tool_folders.tools_folder() / name
-    is_new = name not in tool_folders.installed_tools()
+    venv = _tools_folder() / name
+    is_new = name not in _installed_tools()
     if given["python"] and not is_new:
         raise click.UsageError(f"{name} has a Python already. Uninstall it to choose another.")
     place = {"python": given["python"] if is_new else venv, "user": False}
-    # apt's own copy would satisfy the requirement, but has no commands in the venv.
+    # The system's own copy would satisfy the requirement, but has no commands in the venv.
     how: dict[str, Any] = {"upgrade": upgrade, "reinstall": [name] if is_new else []}
     with (
         session_with_apt(given | place, wanted=apt) as (session, output),
@@ -66,11 +77,11 @@ def install(
         if is_new:
             session.make_venv(venv)
         plan = session.install(asked, **how)
-        commands = _link(session, venv, force=force)
+        commands = _link_current_commands(session, venv, force=force)
         lines = [*output.plan_lines(plan, dry_run=False), f"Its commands: {', '.join(commands)}"]
         output.result({**plan.to_json(), "tool": name, "commands": commands}, lines)
         output.apt(plan.apt)
-        if advice := tool_folders.path_advice():
+        if advice := _path_advice():
             output.tell("warning", advice)
 
 
@@ -79,24 +90,24 @@ def _removed_on_failure(venv: Path) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        tool_folders.remove(venv)
+        _remove_tool(venv)
         raise
 
 
 def _name_of(requirement: str, given: dict[str, Any]) -> str:
-    """The project's name. Only the package at a path or a URL can tell it."""
+    """The project's name. For a path or a URL, that takes reading the package."""
     with contextlib.suppress(ValueError):
         if not Path(requirement).is_file():
             return Requirement.parse(requirement).name
     with (
         tempfile.TemporaryDirectory() as empty,
         options.session({**given, "target": empty}) as (session, output),
-        output.hushed(),
+        output.without_notes(),
     ):
         return session.resolve([requirement], no_deps=True).packages[0].name
 
 
-def _link(session: Session, venv: Path, *, force: bool = False) -> list[str]:
+def _link_current_commands(session: Session, venv: Path, *, force: bool = False) -> list[str]:
     """Put on PATH the commands that the tool now has, and return them."""
     commands = list(session.show(venv.name).commands)
     if not commands:
@@ -104,14 +115,14 @@ def _link(session: Session, venv: Path, *, force: bool = False) -> list[str]:
             f"{venv.name} has no commands, so it is no tool. "
             f"Use `wheelhook install --venv {venv.name}` for a library."
         )
-    tool_folders.link(venv, commands, force=force)
+    _link_commands(venv, commands, force=force)
     return commands
 
 
-def _chosen(names: Sequence[str], is_all: bool) -> list[Path]:
+def _named_venvs(names: Sequence[str], is_all: bool) -> list[Path]:
     if bool(names) == is_all:
         raise InputError("name a tool, or pass --all.")
-    venvs = map(tool_folders.venv_of, names or tool_folders.installed_tools())
+    venvs = map(_venv_of, names or _installed_tools())
     # wheelhook may be a tool itself, and is changed only by name.
     return [venv for venv in venvs if names or venv.resolve() != Path(sys.prefix).resolve()]
 
@@ -124,8 +135,8 @@ def list_(**given: Any) -> None:
 
     with options.session(given) as (_, output):
         tools, lines = [], []
-        for venv in map(tool_folders.venv_of, tool_folders.installed_tools()):
-            version, commands = None, [link.name for link in tool_folders.links_of(venv)]
+        for venv in map(_venv_of, _installed_tools()):
+            version, commands = None, [link.name for link in _links_of(venv)]
             with contextlib.suppress(WheelhookError), Session(python=venv, **given) as session:
                 version = str(session.show(venv.name).package.version)
             tools.append(
@@ -146,16 +157,16 @@ def upgrade(names: Sequence[str], is_all: bool, dry_run: bool, apt: bool, **give
     """Move tools to their newest versions, within the bounds that they were installed with."""
     with options.session(given) as (_, output):
         tools, lines, failures = [], [], []
-        for venv in _chosen(names, is_all):
+        for venv in _named_venvs(names, is_all):
             try:
-                data, said = _upgraded(venv, given, dry_run=dry_run, apt=apt and not dry_run)
+                data, summary = _upgraded(venv, given, dry_run=dry_run, apt=apt and not dry_run)
             except click.exceptions.Exit as failure:
                 if not is_all or output.as_json:
                     raise
                 failures.append(failure.exit_code)  # it has been shown, and stops no other tool
             else:
                 tools.append(data)
-                lines += said
+                lines += summary
         output.result({"format": 1, "tools": tools}, lines)
         return max(failures, default=0)
 
@@ -168,7 +179,7 @@ def _upgraded(
     with session_with_apt(given | place, wanted=apt) as (session, output):
         plan = session.upgrade(dry_run=dry_run)
         if not dry_run:
-            _link(session, venv)
+            _link_current_commands(session, venv)
         output.apt(plan.apt, to_stderr=True)
         summary, *rows = output.plan_lines(plan, dry_run=dry_run)
         return {**plan.to_json(), "tool": venv.name}, [f"{venv.name}: {summary}", *rows]
@@ -181,9 +192,9 @@ def _upgraded(
 def uninstall(names: Sequence[str], is_all: bool, **given: Any) -> None:
     """Remove tools, with their venvs and their commands."""
     with options.session(given) as (_, output):
-        venvs = _chosen(names, is_all)
+        venvs = _named_venvs(names, is_all)
         for venv in venvs:
-            tool_folders.remove(venv)
+            _remove_tool(venv)
         removed = [venv.name for venv in venvs]
         output.result({"format": 1, "removed": removed}, [f"Removed {name}" for name in removed])
 
@@ -194,16 +205,16 @@ def _for_a_tool(command: click.Command, summary: str) -> click.Command:
     def callback(name: str, **given: Any) -> Any:
         quiet = {"json": given["json"]}
         with options.session(quiet):
-            venv = tool_folders.venv_of(name)
+            venv = _venv_of(name)
         assert command.callback
         status = command.callback(python=venv, user=False, **given)
         if not status and (given.get("fix") or command is rollback):
             with options.session({**quiet, "python": venv, "user": False}) as (session, _):
                 is_there = any(package.name == venv.name for package in session.list())
                 if is_there:  # or else its first install has been rolled back
-                    _link(session, venv)
+                    _link_current_commands(session, venv)
                 else:
-                    tool_folders.remove(venv)
+                    _remove_tool(venv)
         return status
 
     own = [parameter for parameter in command.params if parameter.name not in _PLACES]
@@ -213,3 +224,67 @@ def _for_a_tool(command: click.Command, summary: str) -> click.Command:
 
 tool.add_command(_for_a_tool(check, "Diagnose a tool, and with --fix mend it."))
 tool.add_command(_for_a_tool(rollback, "Undo a tool's last change, offline."))
+
+
+def _tools_folder() -> Path:
+    return user_folder("XDG_DATA_HOME", ".local/share").absolute() / "wheelhook/tools"
+
+
+def _commands_folder() -> Path:
+    return user_folder("XDG_BIN_HOME", ".local/bin").absolute()
+
+
+def _installed_tools() -> list[str]:
+    return sorted(path.parent.name for path in _tools_folder().glob("*/pyvenv.cfg"))
+
+
+def _venv_of(name: str) -> Path:
+    """The venv of an installed tool."""
+    known = _installed_tools()
+    if not (is_project_name(name) and normalise(name) in known):
+        hint = did_you_mean(name, known) or " `wheelhook tool list` shows those that are."
+        raise InputError(f"the tool {name} is not installed.{hint}")
+    return _tools_folder() / normalise(name)
+
+
+def _links_of(venv: Path) -> list[Path]:
+    """The commands on PATH that lead into a tool's venv."""
+    return sorted(
+        link
+        for link in _commands_folder().glob("*")
+        if link.is_symlink() and link.readlink().parent == venv / "bin"
+    )
+
+
+def _link_commands(venv: Path, commands: Sequence[str], *, force: bool = False) -> None:
+    """Make these the tool's only commands on PATH. Another's is replaced only with `force`."""
+    folder, own = _commands_folder(), _links_of(venv)
+    new = [folder / command for command in commands if folder / command not in own]
+    taken = [str(path) for path in new if path.exists()]
+    if taken and not force:
+        raise InstallError(
+            f"{' and '.join(taken)} would be replaced. "
+            "Remove what is there, or pass --force to `wheelhook tool install`."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in own:
+        if path.name not in commands:
+            path.unlink()
+    for path in new:
+        path.unlink(missing_ok=True)
+        path.symlink_to(venv / "bin" / path.name)
+
+
+def _remove_tool(venv: Path) -> None:
+    for path in _links_of(venv):
+        path.unlink()
+    if venv.exists():
+        shutil.rmtree(venv)
+
+
+def _path_advice() -> str | None:
+    """What to do if the commands' folder is not on PATH."""
+    folder = _commands_folder()
+    if os.path.realpath(folder) in map(os.path.realpath, os.get_exec_path()):
+        return None
+    return f'{folder} is not on your PATH. Run this, or log in again: export PATH="{folder}:$PATH"'

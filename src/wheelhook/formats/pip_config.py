@@ -1,5 +1,6 @@
 """pip's configuration files and `PIP_*` variables, with pip's precedence."""
 
+import configparser
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -50,8 +51,6 @@ def _files(venv: Path | None) -> list[Path]:
 
 def parse_sections(text: str, where: str) -> dict[str, dict[str, str]]:
     """Each section's options, under the names that pip gives them."""
-    import configparser
-
     parser = configparser.RawConfigParser(strict=False)
     try:
         parser.read_string(text, where)

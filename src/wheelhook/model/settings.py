@@ -252,7 +252,7 @@ class Settings:
         in_requirements=True,
     )
     upgrade_strategy: str = setting(
-        "only-if-needed", "upgrade_strategy", {"install"}, pip=("upgrade-strategy",)
+        "only-if-needed", "upgrade_strategy", {"install", "upgrade"}, pip=("upgrade-strategy",)
     )
     #: Pairs of a project and its replacement.
     replace: tuple[tuple[str, str], ...] = setting(

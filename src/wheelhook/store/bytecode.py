@@ -7,6 +7,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from typing import NamedTuple
 
 from wheelhook.store import filesets
@@ -113,8 +114,6 @@ class Compiler:
 
     def _drive_worker(self) -> None:
         """Feed batches to a worker process until the queue gives None."""
-        from subprocess import DEVNULL, PIPE, Popen
-
         script = Path(__file__).with_name("compile_script.py").read_text()
         command = [str(self._python), "-I", "-S", "-B", "-W", "ignore", "-c", script]
         batch = self._batches.get()

@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 class Tally:
     """A running count of the cache's size, and of the entries that a server's requests are using.
 
-    An install keeps eviction away until it ends. A server is never idle, so each request only pins
+    An install blocks eviction until it ends. A server is never idle, so each request only pins
     its own entries.
     """
 
@@ -221,7 +221,7 @@ class Store:
 
     @contextlib.contextmanager
     def in_use(self, limit: int | None, *, keep_used: bool = False) -> Iterator[None]:
-        """Keep pruning away meanwhile. Afterwards, if it grew and is idle, prune it to `limit`.
+        """Stop others from pruning. Afterwards, if it grew and is idle, prune to `limit`.
 
         `keep_used` spares the entries that were used meanwhile, until the next pruning.
         """

@@ -54,8 +54,8 @@ class Fetcher:
         self._wheels: Once[_Listed, StoredWheel] = Once()
         self._metadata: Once[_Listed, Metadata] = Once()
         self._opened = opened
-        self._claimed: Once[str, bool] = Once()
-        self._offered: dict[str, Iterable[bytes]] = {}
+        self._is_plugins: Once[str, bool] = Once()
+        self._plugin_streams: dict[str, Iterable[bytes]] = {}
 
     def with_hash(self, file: DistFile) -> DistFile:
         """`file`, with the hash that its bytes have if its source gave none."""
@@ -143,19 +143,19 @@ class Fetcher:
         def ask() -> bool:
             chunks = self._plugins(file, 0)
             if chunks is not None:
-                self._offered[file.url] = chunks
+                self._plugin_streams[file.url] = chunks
             return chunks is not None
 
-        return self._claimed.get(file.url, ask)
+        return self._is_plugins.get(file.url, ask)
 
     def _fetch_by_plugin(self, file: DistFile, offset: int) -> Iterable[bytes] | None:
-        offered = self._offered.pop(file.url, None)
-        return offered if offered is not None and offset == 0 else self._plugins(file, offset)
+        stream = self._plugin_streams.pop(file.url, None)
+        return stream if stream is not None and offset == 0 else self._plugins(file, offset)
 
     def _known_hash(self, file: DistFile) -> str | None:
-        """The SHA-256 from an earlier download. If only its URL matches, only offline."""
-        is_lasting = _alias(file) == file.other_hash or self._client.settings.offline
-        return self.store.aliases.get(_alias(file)) if is_lasting else None
+        """The SHA-256 from an earlier download. A match by URL alone counts only offline."""
+        is_reliable = _alias(file) == file.other_hash or self._client.settings.offline
+        return self.store.aliases.get(_alias(file)) if is_reliable else None
 
     def _find_hash(self, file: DistFile) -> str:
         if is_local(file.url):
@@ -220,6 +220,7 @@ def _key(file: DistFile) -> _Listed:
 
 
 def _alias(file: DistFile) -> str:
+    """The key under which the SHA-256 of a file that was listed without one is kept."""
     is_strong = file.other_hash and not file.other_hash.startswith(("md5", "sha1"))
     return file.other_hash if is_strong else f"{file.url}{file.other_hash}"
 

@@ -1,12 +1,12 @@
 """Lists of files with their hashes: a package's RECORD, and the sets of files in the cache.
 
-`installer` has a writer too. Importing it would add 30 ms to a warm install on a PC, and it can't
-write back another tool's RECORD that has a file name which isn't UTF-8.
+`installer` can write a RECORD too. Importing it would add 30 ms to a warm install on a PC, and it
+can't write back another tool's RECORD that has a file name which isn't UTF-8.
 
-Environments share these files by hard link, so an edit there is an edit here. Every file is given
-one modification time, a little in the past, and any write moves it. A tool can set that time back,
-but not the inode's change time. So a shared file is hashed if its change time is later than the
-last install, as is any file that may not have reached the disk.
+Environments share the cache's files by hard link, so editing an installed file edits the cache.
+Every file is given one modification time, a little in the past, and any write moves it. A tool can
+set that time back, but not the inode's change time. So a shared file is hashed if its change time
+is later than the last install, as is any file that may not have reached the disk.
 """
 
 import base64
@@ -106,7 +106,7 @@ class FileSet(NamedTuple):
         write_record(self.manifest, [self.mtime, self.rows, self.facts])
 
     def seal(self) -> None:
-        """Note that the files are sound and flushed as of now, so later runs needn't hash them."""
+        """Record that the files are intact and on the disk, so later runs needn't hash them."""
         with contextlib.suppress(OSError):
             Path(f"{self.manifest}.sealed").touch()
 

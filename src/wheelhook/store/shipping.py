@@ -1,6 +1,6 @@
 """Packs a wheel's bytecode into a zip file, and unpacks one into the cache.
 
-The members are named as in the wheel's tree, and checked by their sources' hashes. The comment
+Its members are hash-checked .pyc files (PEP 552), named as in the unpacked wheel. The zip's comment
 gives the format and the wheel's hash.
 """
 
@@ -47,7 +47,7 @@ def pack(wheel: StoredWheel, bytecode: Bytecode, path: Path) -> str:
 def unpack(store: Store, wheel: StoredWheel, shipped: Shipped, *, is_portable: bool) -> Bytecode:
     """Unpack a bundle's bytecode into the cache. Unless it `is_portable`, it is checked by time.
 
-    The wheel's hash doesn't cover it, so it is kept apart, where only this archive's users look.
+    The wheel's hash doesn't cover it, so it gets its own folder, named by the archive's hash.
     """
     sources = wheel.unpacked()
     tree = f"{wheel.entry}/shipped-{shipped.sha256}{'-portable' if is_portable else ''}"

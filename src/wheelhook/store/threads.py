@@ -78,7 +78,8 @@ current_work: contextvars.ContextVar[Work | None] = contextvars.ContextVar("work
 def cancellable(*, is_call: bool = False) -> Iterator[Work]:
     """A block of work, which is cancelled along with the one around it.
 
-    What its pools still do at its end is cancelled. If it was cut short, it waits for them.
+    When it ends, its pools' remaining jobs are cancelled. If it was itself cancelled, it waits
+    for their threads.
     """
     outer = current_work.get()
     work = Work(None if is_call else outer)
@@ -91,9 +92,9 @@ def cancellable(*, is_call: bool = False) -> Iterator[Work]:
             raise
         finally:
             current_work.reset(token)
-            was_cut_short = work.is_cancelled
+            was_cancelled = work.is_cancelled
             work.cancel()
-            if was_cut_short:
+            if was_cancelled:
                 work.join()
 
 
@@ -127,7 +128,7 @@ class Calls:
 
 @contextlib.contextmanager
 def callers_code() -> Iterator[None]:
-    """A block whose exception ends the library call, and is not taken for ours or a plugin's."""
+    """Run the caller's own callback. If it raises, the library call ends with that exception."""
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -143,7 +144,7 @@ def callers_code() -> Iterator[None]:
 
 @contextlib.contextmanager
 def on_cancel(wake: Callable[[], object]) -> Iterator[None]:
-    """A block that waits, and that `wake` ends early. It then raises Cancelled, and no error."""
+    """Wrap a blocking wait. Cancelling calls `wake` to end it, and then Cancelled is raised."""
     raise_if_cancelled()
     try:
         with (current_work.get() or Work()).calling(wake):
@@ -206,7 +207,7 @@ class Pool:
     """Up to `size` threads that end when the queue is empty.
 
     Unlike ThreadPoolExecutor's they are daemons, so Ctrl-C doesn't wait for a download. Where no
-    more can start it makes do with fewer, and with none a job runs in the thread that submits it,
+    more can start it uses fewer, and with none a job runs in the thread that submits it,
     unless the pool's work `is_optional`. Its jobs are cancelled with the work that made it.
     """
 

@@ -1,4 +1,4 @@
-"""`wheelhook explain`."""
+"""The commands that show how wheelhook chooses and what it keeps: `explain`, `plugins`, `cache`."""
 
 from __future__ import annotations
 
@@ -9,13 +9,12 @@ import click
 
 from wheelhook.cli import options
 from wheelhook.model.explanation import grouped
-from wheelhook.model.text import counted
+from wheelhook.model.text import counted, in_megabytes
 
 if TYPE_CHECKING:
     from wheelhook.api.session import Session
     from wheelhook.model.explanation import Explanation
     from wheelhook.model.verdict import Verdict
-
 
 _MOST_GROUPS = 12
 
@@ -46,18 +45,18 @@ def _every_file(explanation: Explanation) -> Iterator[str]:
     """Oldest first, so that the newest and the choice are what stays on the screen."""
     chosen = explanation.chosen
     for judged in reversed(explanation.releases):
-        yield f"{judged.release.version}{_said(judged.notes)}"
+        yield f"{judged.release.version}{_verdicts_text(judged.notes)}"
         for file in judged.files:
             state = "rejected" if file.rejected else "fits"
             if chosen and file.file == chosen.file:
                 state = "chosen"
             verdicts = file.rejected or file.warnings
             own = [verdict for verdict in verdicts if verdict not in judged.notes]
-            yield f"  {state:8} {file.file.filename} ({file.file.source}){_said(own)}"
+            yield f"  {state:8} {file.file.filename} ({file.file.source}){_verdicts_text(own)}"
     yield ""
 
 
-def _said(verdicts: Iterable[Verdict]) -> str:
+def _verdicts_text(verdicts: Iterable[Verdict]) -> str:
     return "".join(f"  [{verdict.rule}] {verdict.message}" for verdict in verdicts)
 
 
@@ -83,3 +82,52 @@ def _choice(explanation: Explanation, session: Session) -> Iterator[str]:
         yield "  That is provisional: an install takes it only if inspecting the wheel clears it."
     if chosen.apt:
         yield f"  It needs: {session.system().install_command(chosen.apt)}"
+
+
+@click.command()
+@options.settings_of("plugins")
+def plugins(**given: Any) -> None:
+    """List the plugins, each with its origin and hooks.
+
+    \b
+    Example:
+      wheelhook plugins --disable-plugin prerelease
+    """
+    with options.session(given) as (session, output):
+        session.recover()
+        found = session.plugins()
+        name_width = max(len(plugin.name) for plugin in found)
+        origin_width = max(len(plugin.origin) for plugin in found)
+        lines = []
+        for plugin in found:
+            hooks = ", ".join(plugin.hooks) if plugin.enabled else "(disabled)"
+            lines.append(f"{plugin.name:{name_width}}  {plugin.origin:{origin_width}}  {hooks}")
+        data = {"format": 1, "plugins": [plugin.to_json() for plugin in found]}
+        output.result(data, lines, always=True)
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["info", "prune", "clean"]))
+@options.settings_of("cache")
+def cache(action: str, **given: Any) -> None:
+    """Show the cache, prune it to its limit (least recently used first), or empty it.
+
+    Installed packages are never affected.
+
+    \b
+    Examples:
+      wheelhook cache info
+      wheelhook cache prune --cache-limit 300MB
+    """
+    with options.session(given) as (session, output):
+        session.recover()
+        lines = []
+        if action == "info":
+            info = session.cache_info()
+        else:
+            info = session.prune_cache(0 if action == "clean" else None)
+            lines.append(f"Freed {in_megabytes(info.freed)}")
+        usage = f"{in_megabytes(info.size)} of {in_megabytes(info.limit)}"
+        lines.append(f"{info.path}: {counted(info.wheels, 'wheel')}, {usage}")
+        lines += [f"  Build root {name}: {in_megabytes(size)}" for name, size in info.roots.items()]
+        output.result(info.to_json(), lines, always=action == "info")
