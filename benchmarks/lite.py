@@ -28,8 +28,8 @@ from rig import DOWNLOADS, exit_status, verdict
 from wheelhook import Session
 from wheelhook.model.device import Device
 from wheelhook.plugins.debian.architectures import architecture_of
-from wheelhook.plugins.debian.emulation import binfmt_rule
-from wheelhook.plugins.debian.roots import PROC_FILES, hardware_files, kernel_release
+from wheelhook.plugins.debian.emulation import PROC_FILES, Hardware, binfmt_rule
+from wheelhook.toolkit import Settings
 
 PROJECT = Path(__file__).parent.parent
 CACHE = DOWNLOADS / "lite"
@@ -127,7 +127,7 @@ def write_card(image: Path, card: Path, device: Device, variables: dict[str, str
         variables[name] = f"/{CERTIFICATES}"
     exports = "".join(f"export {name}={value}\n" for name, value in variables.items())
     files = {
-        **hardware_files(device),
+        **Hardware(device, Settings(Path())).files(),
         f"/{CERTIFICATES}": Path("/", CERTIFICATES).read_bytes(),
         "/etc/hosts": Path("/etc/hosts").read_bytes() + b"\n127.0.1.1 raspberrypi\n",
         "/etc/resolv.conf": Path("/etc/resolv.conf").read_bytes(),
@@ -191,7 +191,7 @@ def walk(name: str) -> None:
         device = session.device
     emulate(device)
     image = image_of(device, cpu)
-    qemu = {"QEMU_CPU": cpu, "QEMU_UNAME": kernel_release(device)}
+    qemu = {"QEMU_CPU": cpu, "QEMU_UNAME": Hardware(device, Settings(Path())).kernel_release}
     readme = re.search(r"(?ms)^```sh\n(.*?)^```", (PROJECT / "README.md").read_text())[1]
     lines = [*readme.splitlines(), f"wheelhook tool install --apt --build :all: {application}"]
     with (

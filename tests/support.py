@@ -20,6 +20,7 @@ WORKSPACE = ".wheelhook-transaction"
 ZERO, PI4, PI5 = "pi-zero:bookworm", "pi4:bookworm-32", "pi5:bookworm-64"
 V6, V7 = "cp311-cp311-linux_armv6l", "cp311-cp311-linux_armv7l"
 MANY_V7, MANY_64 = "cp311-cp311-manylinux_2_17_armv7l", "cp311-cp311-manylinux_2_17_aarch64"
+MUSL_V7 = "cp312-cp312-musllinux_1_2_armv7l"
 
 
 def installed(folder):
@@ -49,6 +50,11 @@ def packages_in(venv):
 
 def elf(name):
     return (DATA / "elf" / f"{name}.so").read_bytes()
+
+
+def linking_libfoo():
+    """A 32-bit ARM library that needs libfoo.so.1, and no particular C library."""
+    return elf("uses-rare").replace(b"librare.so.7", b"libfoo.so.1\0")
 
 
 def write(path, content):
@@ -112,6 +118,10 @@ def demand_login(index, header):
 
 def named_device(name):
     return Session(name, read_config=False).device
+
+
+def system_of(device):
+    return Session(device, read_config=False).system()
 
 
 def known_devices():

@@ -142,7 +142,7 @@ def wheelhook_planned(
 
 @hookspec
 def wheelhook_installed(plan: Plan, environment: Environment, settings: Settings) -> None:
-    """Hear that a plan was committed. It can no longer be undone."""
+    """Act on a plan that has been committed. A failure here doesn't undo it."""
 
 
 @hookspec
@@ -190,7 +190,7 @@ def wheelhook_prepare_source(
 
 @hookspec
 def wheelhook_toolchain(build: Build, system: System, settings: Settings) -> Recipe | None:
-    """Equip a build, before each attempt. Return the variables and packages that it needs.
+    """Return the variables and packages that a build needs. It is asked before each attempt.
 
     In a root, the C compilers are in place already. The project's own recipes win over the answer.
     """

@@ -1,7 +1,7 @@
 """All that a plugin needs: the hooks' types, and the helpers that the built-in plugins use.
 
-This is public API. The built-in sources and rules import from here alone, so whatever they do,
-anyone's plugin can.
+This is public API. The built-in sources, rules, toolchains and remedies import from here alone, so
+whatever they do, anyone's plugin can.
 """
 
 from wheelhook.devices.elf import Binary, elf_machine, read_binary

@@ -6,6 +6,7 @@ import tarfile
 import pytest
 from support import ZERO, installed, run, site_of, write
 
+from wheelhook import hookimpl
 from wheelhook.testing import Built, build_sdist, build_wheel
 
 
@@ -181,3 +182,20 @@ def test_a_git_url_builds_at_its_revision_and_locks_to_the_commit(cli, site, tmp
     cli("sync", "--target", site)
     assert installed(site) == {"local": "1.0 built"}
     assert commit in (site / "local-1.0.dist-info/direct_url.json").read_text()
+
+
+@pytest.mark.parametrize("cache", ["app/cache", "link/deep/cache"])
+def test_a_cache_inside_the_project_is_not_copied_with_it(make_session, site, cache):
+    copied = []
+
+    class Patcher:  # it makes the build work on a copy, as a build in a root does
+        @hookimpl
+        def wheelhook_prepare_source(self, project):
+            copied.extend(path.name for path in project.rglob("*") if path.is_file())
+
+    project("app")
+    own = sorted(os.listdir("app"))
+    os.symlink("app", "link")
+    make_session(None, cache_dir=cache, plugins=[Patcher()]).install("./app")
+    assert installed(site).keys() == {"local"}
+    assert sorted(copied) == own

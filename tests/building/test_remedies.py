@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import installed, named_device, write
+from support import installed, named_device, system_of, write
 
 from wheelhook import BuildFailure, Device, DistFile, Recipe, Remedy, hookimpl
 from wheelhook.planning.building.failures import what_matters
@@ -176,7 +176,8 @@ class Fake:
 
 def proposed(plugin, log, device="pi4:bookworm-64"):
     failure = BuildFailure(log, *what_matters(log), None, {}, dict)
-    return list(plugin.wheelhook_remedy(Fake(device), failure))
+    system = {"system": system_of(device)} if isinstance(plugin, OldLibrary) else {}
+    return list(plugin.wheelhook_remedy(Fake(device), failure, **system))
 
 
 GIREPOSITORY = "meson.build:31:9: ERROR: Dependency 'girepository-2.0' is required but not found."

@@ -1,13 +1,14 @@
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
-from support import named_device, run, write
+from support import named_device, run, system_of, write
 
 from wheelhook import NoFitError
 from wheelhook.plugins.manager import Plugins
-from wheelhook.toolkit import normalise
+from wheelhook.toolkit import Settings, normalise
 
 BULLSEYE, BOOKWORM, TRIXIE = "pi4:bullseye-64", "pi4:bookworm-64", "pi5:trixie-64"
 HOOK = Plugins(discover=False).hook
@@ -15,8 +16,11 @@ HOOK = Plugins(discover=False).hook
 
 def provider(module, device, **changes):
     """The requirement and the Debian package that provide a module, or None."""
-    answer = HOOK.wheelhook_module(name=module, device=replace(named_device(device), **changes))
-    return answer and (answer.requirement, answer.debian_package)
+    device = replace(named_device(device), **changes)
+    if answer := HOOK.wheelhook_module(name=module, device=device, settings=Settings(Path())):
+        return answer.requirement, answer.debian_package
+    package = system_of(device).module_package(module)
+    return package and ("", package)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +83,7 @@ def test_only_debians_own_python_lacks_parts_of_the_standard_library():
     ],
 )
 def test_a_typelib_has_its_package(name, device, package):
-    assert HOOK.wheelhook_library(name=name, device=named_device(device)) == package
+    assert system_of(device).library_package(name) == package
 
 
 @pytest.mark.parametrize(
@@ -206,10 +210,10 @@ def test_a_users_recipe_gives_requirements_by_board(make_session, pypi, device, 
         ("requirements = [2]", "2 is not a requirement"),
         ('requirements = ["gpiod 2"]', "'gpiod 2' is not a requirement"),
         ('requirements = ["./gpiod"]', "'./gpiod' is not a requirement"),
-        ('boards = ["pi5"]', "boards must be tables"),
+        ('boards = ["pi5"]', "boards must be a table"),
         ('boards.pi5 = "gpiod"', "pi5 must be a list"),
-        ('boards.rpi5 = ["gpiod"]', "'rpi5' is not a Raspberry Pi board"),
-        ('boards."pi5:trixie" = ["gpiod"]', "'pi5:trixie' is not a Raspberry Pi board"),
+        ('boards.rpi5 = ["gpiod"]', "'rpi5' is not a board"),
+        ('boards."pi5:trixie" = ["gpiod"]', "'pi5:trixie' is not a board"),
         ('requires = ["gpiod"]', "boards, but not requires"),
     ],
 )

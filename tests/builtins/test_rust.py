@@ -3,7 +3,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import BIN, PI4, PI5, named_device, run, write
+from support import BIN, PI4, PI5, named_device, run, system_of, write
 
 from wheelhook.plugins.rust import wheelhook_remedy, wheelhook_toolchain
 from wheelhook.toolkit import NoFitError, Settings
@@ -47,7 +47,7 @@ def build(tmp_path, monkeypatch):
 
 
 def equip(build, **settings):
-    return wheelhook_toolchain(build, Settings(Path("cache"), **settings))
+    return wheelhook_toolchain(build, system_of(build.device), Settings(Path("cache"), **settings))
 
 
 def test_a_project_with_another_backend_or_no_manifest_is_left_alone(build):
@@ -136,11 +136,11 @@ def test_a_broken_configuration_of_cargo_is_named(build, text):
         ("error: can't find Rust compiler", "sudo apt install cargo-web rustc-web"),
         ("lock file version 4 requires `-Znext-lockfile-bump`", "needs a newer Rust"),
         ("feature `edition2024` is required", "needs a newer Rust"),
-        ("attempting to make an HTTP request, but --offline was specified", "without --offline"),
+        ("attempting to make an HTTP request, but --offline was specified", "without `offline`"),
     ],
 )
 def test_failures_that_are_rusts_own_get_advice(build, log, advice):
     build.device = named_device(PI4)
     settings = Settings(Path("cache"), offline=True)
-    (remedy,) = wheelhook_remedy(build, SimpleNamespace(log=log), settings)
+    (remedy,) = wheelhook_remedy(build, SimpleNamespace(log=log), system_of(build.device), settings)
     assert advice in remedy.message

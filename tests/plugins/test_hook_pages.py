@@ -12,10 +12,12 @@ import pytest
 from support import (
     EARLIER_MANUAL,
     MANY_64,
+    MUSL_V7,
     ROOT,
     demand_login,
     downloads,
     installed,
+    linking_libfoo,
     run,
     site_of,
     write,
@@ -72,6 +74,11 @@ def test_the_devices_example_names_a_board(with_example, pypi, site):
     pypi.wheel("sensor", tag=MANY_64)
     with_example("rock").install("sensor")
     assert installed(site) == {"sensor": "1.0 pypi"}
+
+
+def test_the_system_example_names_a_librarys_package(with_example, pypi):
+    pypi.wheel("sensor", tag=MUSL_V7, files={"sensor/_native.abi3.so": linking_libfoo()})
+    assert with_example("pi4:alpine3.22-32").install("sensor").apt == ("so:libfoo.so.1",)
 
 
 def test_the_sources_example_logs_in(with_example, make_index, site):

@@ -49,7 +49,7 @@ def test_a_faulty_plugin_stops_the_install_and_is_named(make_session, pypi, site
     pypi.wheel("lib")
     with pytest.raises(PluginError, match=f"plugin mine .*{said}") as caught:
         make_session(plugins=[plugin(**hooks)]).install("lib")
-    assert "--disable-plugin mine" in str(caught.value) and not site.exists()
+    assert '`disable_plugin="mine"`' in str(caught.value) and not site.exists()
     assert make_session(plugins=[plugin(**hooks)], disable_plugin=["mine"]).install("lib").packages
 
 

@@ -103,7 +103,6 @@ def archives(keys, tmp_path, monkeypatch):
             "plugins.debian.apt._OLD_RELEASES": f"{url}/old",
             "plugins.debian.apt._REMOVED_KEYS": str(keys.save("old", "removed.gpg")),
             "plugins.debian.apt.KEYRING": keyring,
-            "devices.advice.KEYRING": keyring,
         }.items():
             monkeypatch.setattr(f"wheelhook.{name}", value)
         yield Archives(tmp_path / "www", url, keys)

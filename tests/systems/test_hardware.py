@@ -1,32 +1,35 @@
 """What a root tells a program about its board."""
 
 import re
+from pathlib import Path
 
 import pytest
 from support import known_devices, named_device
 
-from wheelhook.devices.boards import board_of_model
-from wheelhook.plugins.debian.roots import DEVICE_TREE, PROC_FILES, hardware_files, kernel_release
+from wheelhook.devices.boards import Catalogue
+from wheelhook.plugins.debian.emulation import DEVICE_TREE, PROC_FILES, Hardware
+from wheelhook.toolkit import BOARDS, Settings
 
+SETTINGS = Settings(Path("cache"))
 PIS = [device for device in known_devices() if device.board and device.os == "trixie"]
 
 
 @pytest.mark.parametrize("device", PIS, ids=lambda device: device.name)
 def test_every_board_is_recognised_by_its_own_files(device):
-    files = hardware_files(device)
+    files = Hardware(device, SETTINGS).files()
     cpuinfo = dict(re.findall(r"(.+?)\t*: (.*)", files[f"{PROC_FILES}/cpuinfo"].decode()))
-    assert board_of_model(cpuinfo["Model"]) == device.board
+    assert Catalogue(BOARDS.values()).board_of_model(cpuinfo["Model"]) == device.board
     assert files[f"{DEVICE_TREE}/model"] == cpuinfo["Model"].encode() + b"\0"
     assert ("neon" in cpuinfo["Features"]) == (device.machine == "armv7l")
     assert ("crc32" in cpuinfo["Features"]) == (device.arm_level == 8)
-    assert kernel_release(device).endswith("2712") == (device.page_size == 16384)
+    assert Hardware(device, SETTINGS).kernel_release.endswith("2712") == (device.page_size == 16384)
     if device.board != "pi1":  # later boards' revision codes hold the chip's number
         chip = ["2835", "2836", "2837", "2711", "2712"][int(cpuinfo["Revision"][2])]
         assert files[f"{DEVICE_TREE}/compatible"].endswith(f"\0brcm,bcm{chip}\0".encode())
 
 
 def test_a_device_with_no_board_does_not_claim_to_be_a_pi():
-    (cpuinfo,) = hardware_files(named_device("armv6l:bookworm")).values()
+    (cpuinfo,) = Hardware(named_device("armv6l:bookworm"), SETTINGS).files().values()
     assert b"ARMv6" in cpuinfo
     assert b"Raspberry" not in cpuinfo
 
@@ -44,4 +47,4 @@ def test_a_device_with_no_board_does_not_claim_to_be_a_pi():
     ],
 )
 def test_the_board_is_read_from_the_device_tree(model, board):
-    assert board_of_model(model) == board
+    assert Catalogue(BOARDS.values()).board_of_model(model) == board

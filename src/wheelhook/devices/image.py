@@ -34,7 +34,7 @@ def inside(root: Path, path: str) -> Path:
                 continue
             links += 1
             if links > _MOST_LINKS:
-                raise InputError(f"{path} in {root} is a link to itself. Mend the image.")
+                raise InputError(f"{path} in {root} is a link to itself. Correct the image.")
             target = os.readlink(place)
             parts = [] if target.startswith("/") else parts
             waiting += target.split("/")[::-1]
@@ -88,7 +88,7 @@ def on_board(image: Device, board: Device) -> Device:
     is_able = (image.arm_level or 0) <= (board.arm_level or 0)
     if not (is_same_width and is_able and image.python_minor == board.python_minor):
         raise InputError(
-            f"{image.root} is {image}, which is not {board}. Drop or correct --device."
+            f"{image.root} is {image}, which is not {board}. Drop or correct `device`."
         )
     return replace(
         image,

@@ -31,7 +31,7 @@ def device_from_facts(facts: Mapping[str, Any]) -> Device:
     if facts["platform"] != "linux" or header is None:
         raise InputError(
             f"{facts['executable']} is not a Linux Python. "
-            "Name a board with --device, and use --target."
+            "Name a board with `device`, and use `target`."
         )
     binary = facts["binary"]
     evidence = {
@@ -251,12 +251,12 @@ def _run(command: Path) -> dict[str, Any]:
         reason = getattr(error, "strerror", None) or "it never answered"
         raise InputError(
             f"can't run the Python at {command}: {reason}. "
-            "For another machine's, use --device with --target."
+            "For another machine's, use `device` with `target`."
         ) from None
     except ValueError:
         last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         reason = last_line or f"exit status {done.returncode}"
         raise InputError(
-            f"{command} is not a working Python 3.7 or later ({reason}). Name one with --python."
+            f"{command} is not a working Python 3.7 or later ({reason}). Name one with `python`."
         ) from None
     return facts

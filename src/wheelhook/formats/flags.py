@@ -24,6 +24,7 @@ _FLAGS = {
     "extras": "--extra",
     "groups": "--group",
     "files": "-r",
+    "output": "-o",
     "editables": "-e",
     "constraints": "-c",
     "install_apt": "--apt",

@@ -12,7 +12,7 @@ from packaging.version import Version
 from wheelhook.model.device import Device
 from wheelhook.model.recipe import Recipe
 
-#: The C and C++ compilers and Python's headers, by the name that they have on a board.
+#: The C and C++ compilers, by Debian's name for them.
 COMPILERS = "build-essential"
 
 
@@ -77,7 +77,7 @@ class Build(Protocol):
         """How many jobs of this size the machine's cores and free memory allow at once."""
 
     def package_with(self, patterns: Sequence[str]) -> str | None:
-        """The Debian package that has a file, if the build lacks it and may be given it.
+        """The system package that has a file, if the build lacks it and may be given it.
 
         A pattern is a regular expression for a path below / or /usr, with TRIPLET for the device's.
         """

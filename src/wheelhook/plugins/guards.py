@@ -1,4 +1,4 @@
-"""Holds other people's plugins to the hooks' contracts, and names the one that breaks them."""
+"""Checks what third-party plugins return, and names the plugin when one fails."""
 
 import contextlib
 import copy
@@ -174,9 +174,10 @@ def _read_and_close(stream: Any) -> Iterator[bytes]:
 
 def blame(name: str, what: str, error: BaseException) -> WheelhookError:
     """The error that names a faulty plugin, and says how to go on without it."""
-    if is_out_of_memory(error):  # whoever happened to ask for the last of it
+    if is_out_of_memory(error):  # that is no fault of the plugin's
         return OutOfMemoryError()
     return PluginError(
         f"the plugin {name} {what}: {type(error).__name__}: {' '.join(str(error).split())}\n"
-        f"To go on without it, pass --disable-plugin {name} or set WHEELHOOK_DISABLE_PLUGIN={name}."
+        f'To go on without it, pass `disable_plugin="{name}"` '
+        f"or set WHEELHOOK_DISABLE_PLUGIN={name}."
     )

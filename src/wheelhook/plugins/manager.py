@@ -169,7 +169,7 @@ class Plugins:
         return [impl.plugin_name for impl in getattr(self.hook, hook).get_hookimpls()]
 
     def fingerprint(self, hooks: Iterable[str], settings: Settings) -> dict[str, Any]:
-        """By name, what each plugin with one of these hooks is: its code and its settings."""
+        """For a cache key: the origin, code and settings of each plugin with one of these hooks."""
         tables = {normalise(name): table for name, table in settings.plugin.items()}
         found = {}
         for hook in hooks:

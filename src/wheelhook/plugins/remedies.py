@@ -255,14 +255,16 @@ class OlderTools:
             OUT_OF_MEMORY, failure.excerpt
         )
         if failure.released and not has_other_cause:
-            yield from _tools_of_its_day(build, failure, failure.released)
+            yield from _tools_from_its_release(build, failure, failure.released)
 
 
-def _tools_of_its_day(build: Build, failure: BuildFailure, released: datetime) -> Iterator[Remedy]:
+def _tools_from_its_release(
+    build: Build, failure: BuildFailure, released: datetime
+) -> Iterator[Remedy]:
     """Three sets of tools, each older than the last.
 
-    They are those that knew both the source and this Python, then the last fixes of the series
-    that the source knew, then the very versions that it knew.
+    First come the newest from when both the source and this Python were out, then the last fixes of
+    the series that was current at the source's release, and then the very versions of that day.
     """
     choices: list[dict[str, Version]] = [{}, {}, {}]
     for name, installed in failure.tools.items():
@@ -289,10 +291,10 @@ def _versions(name: str, build: Build, failure: BuildFailure, released: datetime
     if not dates:
         return []
     # Since 3.9, Python 3.N has come out in October of the year 2011 + N.
-    python_known = datetime(2011 + minor, 12, 31, tzinfo=UTC)
+    python_released = datetime(2011 + minor, 12, 31, tzinfo=UTC)
     then = _newest_on(released, dates)
     last_fix = max(version for version in dates if _series(version) == _series(then))
-    return [_newest_on(max(released, python_known), dates), last_fix, then]
+    return [_newest_on(max(released, python_released), dates), last_fix, then]
 
 
 def _newest_on(day: datetime, dates: Mapping[Version, datetime]) -> Version:

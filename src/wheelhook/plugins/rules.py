@@ -193,19 +193,20 @@ class Hashes:
         return Verdict.reject(
             "hash",
             f"the file from {file.source} matches no pinned hash",
-            hint=_hint(file, request, device),
+            hint=_how_to_pin(file, request, device),
         )
 
 
-def _hint(file: DistFile, request: Request, device: Device) -> str:
-    for_device = "" if device.root else f" --device {shlex.quote(device.name)}"
+def _how_to_pin(file: DistFile, request: Request, device: Device) -> str:
+    for_device = "" if device.root else f' `device="{shlex.quote(device.name)}"`'
     pins = shlex.quote(request.origin.rpartition(":")[0] or "requirements.txt")
     output = "pylock.toml" if pins.rstrip("'").lower().endswith(".lock") else pins
     return (
         f"{file.filename} from {file.source} fits, "
         "but its hash isn't pinned (it is another build, or was rebuilt):\n"
         f"  sha256:{file.sha256}\n"
-        f"If you trust it, add it with: wheelhook lock -r {pins} -o {output}{for_device}"
+        "If you trust it, add it with: "
+        f'wheelhook lock `files="{pins}"` `output="{output}"`{for_device}'
     )
 
 
@@ -227,11 +228,11 @@ class TooNew:
             if file.role is Role.ADDITIVE or is_local(file.url):
                 return None
             return Verdict.reject(
-                "too-new", f"{file.source} gives no upload time for --exclude-newer"
+                "too-new", f"{file.source} gives no upload time for `exclude_newer`"
             )
         if uploaded <= limit:
             return None
-        message = f"newer than --exclude-newer {limit:%Y-%m-%d}"
+        message = f"newer than `exclude_newer` {limit:%Y-%m-%d}"
         return Verdict.reject("too-new", message, every_build=True)
 
 
@@ -241,15 +242,15 @@ class SourceOnly:
     @hookimpl
     def wheelhook_judge(self, file: DistFile, settings: Settings) -> Verdict | None:
         if file.is_wheel and settings.wants_source(file.name):
-            hint = f"Or drop --no-binary for {file.name}."
-            return Verdict.reject("source-only", "a wheel, and --no-binary is set", hint=hint)
+            hint = f"Or drop `no_binary` for {file.name}."
+            return Verdict.reject("source-only", "a wheel, and `no_binary` is set", hint=hint)
         if file.is_wheel or settings.may_build(file.name):
             return None
         hint = (
             f"To build {file.name} {file.version} from source, which may take long, "
-            f"run with --build {file.name}."
+            f'run with `build="{file.name}"`.'
         )
-        message = "source code, which is built only under --build"
+        message = "source code, which is built only under `build`"
         return Verdict.reject("source-only", message, hint=hint, cause=Cause.NEEDS_BUILD)
 
 

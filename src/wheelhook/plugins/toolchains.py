@@ -124,4 +124,4 @@ class Jobs:
         if any(build.recipe.variables.get(name, "1") != "1" for name in names):
             one_job = Recipe(variables=dict.fromkeys(names, "1"))
             return [Remedy.cure("one job at a time, since memory ran out", one_job)]
-        return [Remedy.advice("Memory ran out. Add swap, or build it on a PC with --device.")]
+        return [Remedy.advice("Memory ran out. Add swap, or build it on a PC with `device`.")]

@@ -28,13 +28,13 @@ _REPRODUCIBLE = {"SOURCE_DATE_EPOCH": "315532800", "PYTHONHASHSEED": "0"}
 
 
 class Place(NamedTuple):
-    """Where an attempt runs. `folder` holds all that it writes, but for a user's own `project`."""
+    """Where an attempt runs. It writes only in `folder`, and in `project` if that is the user's."""
 
     machine: Machine
     folder: str
     project: str
     log: BuildLog
-    #: Code that is compiled there would be no use to the device.
+    #: Whether only a pure wheel will do, because code compiled here wouldn't run on the device.
     must_be_pure: bool
 
 

@@ -63,7 +63,7 @@ class Builder:
             self.survey = found._replace(name=self._sdist.name, version=str(self._sdist.version))
         else:
             self.survey = found._replace(name=source.names[0] or found.name)
-        self._recipe = self._own_recipe()
+        self._recipe = self._project_recipe()
 
         self._here = ThisMachine(operation.python, operation.store)
         #: Whether the device needs another machine's compilers.
@@ -71,7 +71,7 @@ class Builder:
         needs_root = self.is_cross and not only_here
         if needs_root and operation.settings.no_build_isolation:
             raise InputError(
-                f"--no-build-isolation builds with this machine's packages, not for {device.name}. "
+                f"`no_build_isolation` builds with this machine's packages, not for {device.name}. "
                 "Drop it, or run the command on the device."
             )
         self._must_be_pure = needs_root and bool(operation.system.why_no_root())
@@ -85,7 +85,7 @@ class Builder:
             must_be_pure=self._must_be_pure,
         )
 
-    def _own_recipe(self) -> Recipe:
+    def _project_recipe(self) -> Recipe:
         """The project's recipe, under the user's config settings. A repeated key gives a list."""
         operation, name = self._operation, self.survey.name
         given: dict[str, list[str]] = {}
@@ -102,31 +102,31 @@ class Builder:
             return self._here
         return operation.system.root(operation.store, operation.reporter)
 
-    # What is remembered
+    # The cache
 
     def built_before(self) -> DistFile | None:
-        """The wheel of an earlier build from the same inputs. Raises if that needed too much."""
-        operation, known = self._operation, self._recall("built")
-        if not operation.settings.refresh and (failure := self._recall(self._too_new_key)):
+        """The wheel of an earlier build from the same inputs, or its TooNewError again."""
+        operation, known = self._operation, self._cached("built")
+        if not operation.settings.refresh and (failure := self._cached(self._too_new_key)):
             raise TooNewError(*failure)
         if not known or not self._fetcher.holds(known["sha256"]):
             return None
         limit = operation.settings.exclude_newer
         if limit and known["tools_from"] > limit.timestamp():
             return None
-        self._tell_of_remedies([message for message, _ in known["remedies"]])
+        self._report_remedies([message for message, _ in known["remedies"]])
         path = f"{operation.store.entry(known['sha256'])}/archive"
         return self._wheel(known["filename"], path, known["sha256"], known["apt"])
 
     @property
     def _too_new_key(self) -> str:
-        """This machine's libraries may be upgraded, which changes its fingerprint."""
+        """The key of a TooNewError, which holds only until the machine's libraries change."""
         return f"too new {self._machine().fingerprint}"
 
-    def _recall(self, what: str) -> Any:
+    def _cached(self, what: str) -> Any:
         return self._operation.store.aliases.get(f"{what} {self._key}") if self._key else None
 
-    def _remember(self, what: str, value: Any) -> None:
+    def _cache(self, what: str, value: Any) -> None:
         if self._key:
             self._operation.store.aliases.put(f"{what} {self._key}", value)
 
@@ -150,12 +150,14 @@ class Builder:
             )
             if not path:
                 return None
-            facts = self._facts(by="a plugin")
-            return self._keep(with_build_record(os.fspath(path), scratch, facts, None, scratch))
+            facts = self._record(by="a plugin")
+            return self._store_wheel(
+                with_build_record(os.fspath(path), scratch, facts, None, scratch)
+            )
 
     @contextlib.contextmanager
     def running(self) -> Iterator[Healing]:
-        """Announce the build, and show its progress. Gives the remedies to start from."""
+        """Announce the build and show its progress. Yields the remedies that worked last time."""
         operation, label = self._operation, self.source.label
         reporter, device = operation.reporter, operation.device
         if self.is_cross and not self._is_in_root and self.source.identity:
@@ -170,12 +172,12 @@ class Builder:
         )
         title = re.sub(r"[^\w.]+", "-", f"{os.path.basename(label)} {device.name}")
         self.log = BuildLog(Path(operation.store.logs, f"{title[-120:]}.log"))
-        earlier = None if operation.settings.refresh else self._recall("built")
+        earlier = None if operation.settings.refresh else self._cached("built")
         try:
             with self.log.shown(label, self.survey.name, reporter):
                 yield Healing(label, str(self.log.path), earlier["remedies"] if earlier else ())
         except TooNewError as error:
-            self._remember(self._too_new_key, [str(error), error.need])
+            self._cache(self._too_new_key, [str(error), error.need])
             raise
 
     @contextlib.contextmanager
@@ -192,20 +194,20 @@ class Builder:
     def require_root_if_compiled(self) -> None:
         """After a failure: raise if compiling was ruled out, since no remedy can cure that."""
         if self._must_be_pure and self.survey.has_compiled_code:
-            raise self._needs_root()
+            raise self._no_root_error()
 
     def finish(self, attempt: Attempt, path: str, healing: Healing) -> DistFile:
         """Move a new wheel into the cache, with a record of how it was made."""
         operation, root = self._operation, attempt.root
         attempt.report(f"Built {self.source.label}; its log is {self.log.path}")
         if self._must_be_pure and not path.endswith("-any.whl"):
-            raise self._needs_root()
+            raise self._no_root_error()
         if not (root or self.source.identity):
-            return self._keep(path)
+            return self._store_wheel(path)
         messages = [remedy.message for remedy in healing.remedies]
-        self._tell_of_remedies(messages)
+        self._report_remedies(messages)
         tools = {name: str(tool.version) for name, tool in sorted(attempt.tools.items())}
-        facts = self._facts(by="this machine", tools=tools, remedies=messages)
+        facts = self._record(by="this machine", tools=tools, remedies=messages)
         if root:
             facts["by"] = root.description
             facts["packages"] = list(attempt.recipe.build_packages)
@@ -214,19 +216,19 @@ class Builder:
         times = [tool.file.upload_time for tool in attempt.tools.values()]
         with operation.store.scratch() as folder:
             path = with_build_record(path, folder, facts, machine, str(attempt.work.parent))
-            return self._keep(
+            return self._store_wheel(
                 path,
                 apt=root.linked_packages(path) if root else (),
                 remedies=healing.to_json(),
                 tools_from=max((time.timestamp() for time in times if time), default=0),
             )
 
-    def _tell_of_remedies(self, messages: list[str]) -> None:
+    def _report_remedies(self, messages: list[str]) -> None:
         if messages:
             said = f"{self.source.label} was built with {'; '.join(messages)}"
             self._operation.reporter.tell(Verdict.note("remedy", said))
 
-    def _needs_root(self) -> NoFitError:
+    def _no_root_error(self) -> NoFitError:
         device, obstacle = self._operation.device, self._operation.system.why_no_root()
         return NoFitError(
             f"{self.source.label} has to be compiled for {device}, but {obstacle}.\n"
@@ -261,7 +263,7 @@ class Builder:
             )
         return project
 
-    def _keep(
+    def _store_wheel(
         self,
         path: str,
         apt: tuple[str, ...] = (),
@@ -283,7 +285,7 @@ class Builder:
                 f"{sdist.filename} built {wheel.filename}, another release. Pin another version."
             )
         known = {"filename": wheel.filename, "sha256": wheel.sha256, "apt": apt}
-        self._remember("built", {**known, "remedies": remedies, "tools_from": tools_from})
+        self._cache("built", {**known, "remedies": remedies, "tools_from": tools_from})
         return wheel
 
     def _wheel(
@@ -292,7 +294,7 @@ class Builder:
         url, is_built = file_url(path), self.source.is_listed
         return DistFile(filename, url, sha256, apt=apt, source=_SOURCE, _is_built=is_built)
 
-    def _facts(self, **how: Any) -> dict[str, Any]:
+    def _record(self, **how: Any) -> dict[str, Any]:
         """What the wheel's build record says. It has no variable's value, which may be a secret."""
         archive, variables = self.source.archive, sorted(self._recipe.variables)
         if archive:
@@ -381,14 +383,14 @@ def with_build_record(
         written[f"{info}/RECORD"] = b"".join(sorted(record.splitlines(keepends=True)))
         for member in sorted(old.infolist(), key=lambda member: member.filename):
             if member.filename not in written and not member.is_dir():
-                with old.open(member) as source, new.open(_plain(member), "w") as out:
+                with old.open(member) as source, new.open(_reproducible(member), "w") as out:
                     shutil.copyfileobj(source, out)
         for name, data in sorted(written.items()):
-            new.writestr(_plain(zipfile.ZipInfo(name)), data)
+            new.writestr(_reproducible(zipfile.ZipInfo(name)), data)
     return target
 
 
-def _plain(member: zipfile.ZipInfo) -> zipfile.ZipInfo:
+def _reproducible(member: zipfile.ZipInfo) -> zipfile.ZipInfo:
     """A member with no trace of the clock or the umask."""
     plain = zipfile.ZipInfo(member.filename)
     plain.file_size, plain.compress_type = member.file_size, zipfile.ZIP_DEFLATED

@@ -151,16 +151,16 @@ class TooNewError(BuildFailedError):
 
 
 class Healing:
-    """The remedies of one build: every cure so far, and at most one guess."""
+    """The remedies that one build is using: every cure so far, and at most one guess."""
 
     def __init__(self, label: str, log: str, remembered: Sequence[Any] = ()) -> None:
         self._label, self._log = label, log
         self._cures = [Remedy.cure(message, Recipe(**parts)) for message, parts in remembered]
         self._guess: Remedy | None = None
         self._guesses: list[Remedy] = []
-        #: The last failure that no guess had a part in, and what the guesses then led to.
+        #: The last failure before any guess, and how each guess then failed.
         self._excerpt = ""
-        self._in_vain: list[str] = []
+        self._failed_guesses: list[str] = []
         self._advice: dict[str, None] = {}
 
     @property
@@ -185,9 +185,11 @@ class Healing:
     def next_after(
         self, failure: BuildFailure, proposed: Sequence[Remedy], missing_apt: Sequence[str] = ()
     ) -> Remedy:
-        """Take up the best of the proposed remedies, or raise BuildFailedError."""
+        """Adopt the best of the proposed remedies, or raise BuildFailedError."""
         if self._guess:
-            self._in_vain.append(f"With {self._guess.message}, it failed too: {failure.cause}")
+            self._failed_guesses.append(
+                f"With {self._guess.message}, it failed too: {failure.cause}"
+            )
         else:
             self._excerpt, self._advice = failure.excerpt, {}
             self._guesses = [remedy for remedy in proposed if remedy.is_guess][:_MOST_GUESSES]
@@ -200,7 +202,7 @@ class Healing:
             if is_new_cure and len(self._cures) < _MOST_CURES:
                 self._cures.append(remedy)
                 if self._guess:
-                    self._in_vain.pop()  # the guess goes on, with this cure
+                    self._failed_guesses.pop()  # the guess goes on, with this cure
                 return remedy
         for remedy in proposed:
             if remedy.is_older_version:
@@ -216,7 +218,7 @@ class Healing:
         lines += causes
         if self._cures:
             lines.append(f"It was given {'; '.join(cure.message for cure in self._cures)}.")
-        lines += [*self._in_vain, f"The whole log is {self._log}"]
+        lines += [*self._failed_guesses, f"The whole log is {self._log}"]
         lines += self._advice or [
             "If it needs a system package, a variable or older tools, "
             "give it a [recipe.NAME] in wheelhook.toml."

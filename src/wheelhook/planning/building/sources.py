@@ -113,7 +113,7 @@ def _extract_zip(archive: str, folder: str) -> dict[str, str]:
     """Unpack all but the symbolic links, and return the target of each of those."""
     links = {}
     with zipfile.ZipFile(archive) as packed:
-        _check([(member.filename, member.file_size) for member in packed.infolist()])
+        _check_members([(member.filename, member.file_size) for member in packed.infolist()])
         for member in packed.infolist():
             mode = member.external_attr >> 16
             if stat.S_ISLNK(mode):
@@ -128,7 +128,7 @@ def _extract_tar(archive: str, folder: str) -> dict[str, str]:
     """As `_extract_zip`. By hand, since bookworm's Python has no extraction filters."""
     links = {}
     with tarfile.open(archive) as packed:
-        _check([(member.name, member.size) for member in packed])
+        _check_members([(member.name, member.size) for member in packed])
         for member in packed:
             path = os.path.join(folder, member.name)
             os.makedirs(path if member.isdir() else os.path.dirname(path), exist_ok=True)
@@ -153,7 +153,7 @@ def _make_links(links: dict[str, str], folder: str) -> None:
             raise ValueError(f"the link {name!r} leads out of its folder")
 
 
-def _check(members: list[tuple[str, int]]) -> None:
+def _check_members(members: list[tuple[str, int]]) -> None:
     if len(members) > limits.MEMBERS or sum(size for _, size in members) > limits.UNPACKED_BYTES:
         raise ValueError("it is past the limit on members or unpacked size")
     for name, _ in members:

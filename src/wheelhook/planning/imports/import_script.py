@@ -24,7 +24,7 @@ find_library = ctypes.util.find_library
 
 
 def find_and_remember(name: str) -> str | None:
-    """A package that doesn't find its library says so in words of its own."""
+    """Call find_library, and note a miss, since each package words that error differently."""
     found = find_library(name)
     if not found:
         missed.append(str(name))
@@ -64,7 +64,7 @@ def import_apart(module: str, inner: list[str]) -> None:
         try:
             import_here(module, inner)
         finally:
-            os._exit(0)  # what a package does at exit is not on trial
+            os._exit(0)  # skip the package's exit handlers
     _, status = os.waitpid(child, 0)
     if os.WIFSIGNALED(status):
         report(module, signal=os.WTERMSIG(status))

@@ -62,7 +62,7 @@ class Provided(NamedTuple):
 
 
 def modules_in(members: Iterable[str]) -> dict[str, str]:
-    """Each module's file, by its dotted name. Source is preferred to its compiled twin."""
+    """Each module's file, by its dotted name. Source wins over a compiled file."""
     modules: dict[str, str] = {}
     for found in filter(None, map(_MODULE.fullmatch, members)):
         name = found[1].replace("/", ".").removesuffix(".__init__")

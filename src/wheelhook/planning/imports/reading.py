@@ -60,7 +60,7 @@ def read_imports(wheel: Wheel, device: Device) -> list[Import]:
     unique: dict[object, Import] = {}
     for item in found:
         unique.setdefault((repr(item.choices), item.start), item)
-    return [item for item in unique.values() if not reader.is_its_own(item)]
+    return [item for item in unique.values() if not reader.is_provided_at_run_time(item)]
 
 
 def entry_points(wheel: Wheel) -> dict[str, list[str]]:
@@ -81,6 +81,8 @@ def loader_of(group: str) -> str:
 
 
 class _Reader:
+    """Reads one wheel's modules, each at most once."""
+
     def __init__(self, wheel: Wheel, device: Device) -> None:
         self._wheel, self._facts = wheel, facts_of(device)
         self._standard = standard_library(device.python.minor) - SPLIT_OFF
@@ -91,10 +93,10 @@ class _Reader:
         self._made: set[str] = set()
 
     def is_importable_alone(self, name: str) -> bool:
-        """A loose file in a folder that is no package is data, or something's own business."""
+        """Whether users may import it. A file in a folder that is no package is usually data."""
         return "." not in name or "/__init__." in self.modules[name]
 
-    def is_its_own(self, item: Import) -> bool:
+    def is_provided_at_run_time(self, item: Import) -> bool:
         """Whether the wheel makes the modules at run time, or may put its copies on `sys.path`."""
         copies = self._inner_names if self._changes_the_path else set()
         tops = [{name.partition(".")[0] for name in names} for names in item.choices]
@@ -114,7 +116,11 @@ class _Reader:
                 continue
             asked.add(name)
             own = [prefix for prefix in prefixes(name) if prefix in self.modules]
-            if not own and importer and not self._is_given(name.partition(".")[0], importer):
+            if (
+                not own
+                and importer
+                and not self._needs_no_package(name.partition(".")[0], importer)
+            ):
                 found.append(Import([[".".join(name.split(".")[:_MOST_PARTS])]], importer))
             for module in (module for module in own if module not in seen):
                 seen.add(module)
@@ -126,7 +132,7 @@ class _Reader:
                         waiting.append((step, member))
         return found
 
-    def _is_given(self, top: str, importer: str) -> bool:
+    def _needs_no_package(self, top: str, importer: str) -> bool:
         """Whether a module needs no package. Cython compiles its own imports away."""
         if top != "cython":
             return top in self._standard
@@ -232,8 +238,9 @@ def _typelibs(method: str, arguments: list[ast.expr]) -> list[str]:
 
 
 def certain_imports(wheel: Wheel, device: Device) -> list[Import]:
-    def read() -> list[Import]:
+    """As `read_imports`, from the cache if the wheel has been read before."""
 
+    def read() -> list[Import]:
         provided_by(wheel)  # the review will ask for it, and the archive is open now
         try:
             return read_imports(wheel, device)

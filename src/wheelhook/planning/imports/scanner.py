@@ -38,12 +38,12 @@ def importing_statements(source: bytes, known: Container[str] = ()) -> list[ast.
 
     Those that only import a `known` module, or that are only for type checkers, may be left out.
     """
-    excerpts = [text for text in _excerpts(source) if not _is_settled(text, known)]
+    excerpts = [text for text in _excerpts(source) if not _needs_no_parsing(text, known)]
     tree = parse_source(b"".join(excerpts)) or parse_source(source)
     return tree.body if tree else []
 
 
-def _is_settled(statement: bytes, known: Container[str]) -> bool:
+def _needs_no_parsing(statement: bytes, known: Container[str]) -> bool:
     if plain := _OF_ONE_MODULE.match(statement):
         return (plain[1] or plain[2]).decode() in known and b";" not in statement
     return bool(_FOR_TYPING.match(statement)) and b"\nel" not in statement

@@ -1,4 +1,4 @@
-"""`--try`: lays packages out as an install would, imports them, and tells what a failure means."""
+"""Tries imports: lays packages out as an install would, imports them, and reads the failures."""
 
 from __future__ import annotations
 
@@ -213,7 +213,8 @@ def _machine_for(operation: Operation) -> Machine:
     if here.builds_for(device):
         return here
     raise InputError(
-        f"--try can't import for {device}: {obstacle}.\nRun it on the device, or drop --try."
+        f"`try_imports` can't import for {device}: {obstacle}.\n"
+        "Run it on the device, or drop `try_imports`."
     )
 
 
@@ -239,15 +240,15 @@ class _Trial:
         self.closure = functools.cache(self._closure)
 
     def results(self, names: Collection[str]) -> dict[str, Result]:
-        results = {name: known for name in names if (known := self._remembered(name))}
-        due = sorted(set(names) - results.keys())
-        if due:
-            message = f"Trying {counted(len(due), 'package')}"
+        results = {name: known for name in names if (known := self._cached_result(name))}
+        to_try = sorted(set(names) - results.keys())
+        if to_try:
+            message = f"Trying {counted(len(to_try), 'package')}"
             self._operation.reporter.step(message, is_slow=True, phase="try")
             self._lay_out()
-            results |= self._import_all(due)
-            for name in due:
-                self._remember(name, results[name])
+            results |= self._import_all(to_try)
+            for name in to_try:
+                self._cache_result(name, results[name])
         if names and self._machine.caveat:
             self._operation.reporter.tell(Verdict.note(RULE, self._machine.caveat))
         return results
@@ -297,12 +298,14 @@ class _Trial:
         failures = self._run_script(modules) if modules else []
         # An inner module may simply not be meant to be imported first.
         tops = dict(modules)
-        telling = [
+        significant = [
             failure
             for failure in failures
             if failure.is_fatal or failure.libraries or failure.module in tops
         ]
-        return max(telling, key=lambda found: (found.is_fatal, bool(found.libraries)), default=None)
+        return max(
+            significant, key=lambda found: (found.is_fatal, bool(found.libraries)), default=None
+        )
 
     def _run_script(self, modules: Sequence[tuple[str, list[str]]]) -> list[Failure]:
         folder = tempfile.mkdtemp(dir=self._scratch)
@@ -327,8 +330,8 @@ class _Trial:
                 output.seek(0)
                 text = output.read().decode(errors="replace").strip()[-400:]
                 raise InstallError(
-                    f"--try can't run Python for {self._operation.device} (status {status}): "
-                    f"{text}\nRun it on the device, or drop --try."
+                    f"`try_imports` can't run Python for {self._operation.device} "
+                    f"(status {status}): {text}\nRun it on the device, or drop `try_imports`."
                 )
         reports = Path(folder, "failures")
         lines = reports.read_text().splitlines() if reports.exists() else []
@@ -354,14 +357,14 @@ class _Trial:
         info = self._staying[name].info
         return f"{info} {os.stat(info).st_mtime_ns}"
 
-    def _remembered(self, name: str) -> Result | None:
+    def _cached_result(self, name: str) -> Result | None:
         apt = self._operation.store.fits.get(self._key(name))
         if apt is None or self._operation.settings.refresh:
             return None
         return Result(None, tuple(apt))
 
-    def _remember(self, name: str, result: Result) -> None:
-        # Even a crash or a loader's error may come of a moment when memory was short.
+    def _cache_result(self, name: str, result: Result) -> None:
+        # Even a crash or a loader's error may only mean that memory was short.
         if not result.failure:
             self._operation.store.fits.put(self._key(name), result.apt)
 

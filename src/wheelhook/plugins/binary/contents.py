@@ -1,4 +1,4 @@
-"""Finds a wheel's ELF files, and tells the code that will be loaded from mere data."""
+"""Finds a wheel's ELF files, and sorts them by whether an import will load them."""
 
 import re
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from wheelhook.toolkit import Binary, Device, Wheel, elf_machine, read_binary
 
 _LIBRARY = re.compile(r"\.so(\.\d[\w.]*)?$")
-# These are compiled at their first use, since a warm install has none.
+# These patterns are compiled when first used, since an install from the cache needs none.
 _MODULE = r"(?:^|/)(\w+)(?:\.(abi3t?|cpython-[\w-]+|pypy[\w-]+))?\.so$"
 _PROGRAM = r"\.data/scripts/|(^|/)bin/[^/.]+$"
 _NAMES_A_MACHINE = (

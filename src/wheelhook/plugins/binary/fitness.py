@@ -37,7 +37,7 @@ def wheelhook_inspect(wheel: Wheel, device: Device, settings: Settings) -> Verdi
     if not (wheel.file.is_native or code.optional):
         return None
     bundled = bundled_names(wheel)
-    for builds in _essentials(wheel, code, device):
+    for builds in _required_groups(wheel, code, device):
         rejections = [
             _rejection(member, builds[member], device, bundled, settings) for member in builds
         ]
@@ -69,17 +69,17 @@ def wheelhook_inspect_links(wheel: Wheel, device: Device, system: System) -> Ver
     return Verdict.needs_files("binary", message, *dropped)
 
 
-def _essentials(wheel: Wheel, code: Code, device: Device) -> Iterator[dict[str, Binary]]:
+def _required_groups(wheel: Wheel, code: Code, device: Device) -> Iterator[dict[str, Binary]]:
     """Groups of alternative files. The wheel works only if one file in every group can load."""
     # numpy marks the modules that choose their code at run time as ARMv8, beside plain ones.
-    chooses = any(
+    chooses_at_run_time = any(
         binary.arm_level != 8
         for member, binary in code.imported.items()
         if not basename(member).startswith("lib")
     )
     for member, binary in sorted(code.imported.items()):
-        is_excused = chooses and binary.arm_level == 8
-        yield {member: binary._replace(arm_level=None) if is_excused else binary}
+        is_optional = chooses_at_run_time and binary.arm_level == 8
+        yield {member: binary._replace(arm_level=None) if is_optional else binary}
 
     for name in sorted(set(map(basename, code.for_machine))):
         yield {path: binary for path, binary in code.for_machine.items() if basename(path) == name}

@@ -140,10 +140,10 @@ def added_sources(release: str, settings: Settings, reporter: Reporter) -> list[
         sources.append(AptSource(archive.url, suite, archive.components, keys, table, next_step))
     if settings.image and not settings.no_image_archives:
         sources += _sources_of_image(settings.image, reporter)
-    return merged(sources)
+    return _merged(sources)
 
 
-def merged(sources: Iterable[AptSource]) -> list[AptSource]:
+def _merged(sources: Iterable[AptSource]) -> list[AptSource]:
     """Each suite once, with its first keys and all its components. apt refuses two sets of keys."""
     found: dict[tuple[str, str], AptSource] = {}
     for source in sources:
@@ -154,14 +154,14 @@ def merged(sources: Iterable[AptSource]) -> list[AptSource]:
 
 
 def cache_name(release: str, architecture: str, added: Sequence[AptSource]) -> str:
-    """A name for what these archives serve. It depends on no path of this machine."""
+    """The cache folder's name for a release with these archives. It holds no local path."""
     if not added:
         return f"{release}-{architecture}"
     facts = [(source.url, source.suite, source.components, source.keys) for source in added]
     return f"{release}-{architecture}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:16]}"
 
 
-def inline(keys: bytes) -> str:
+def _inline_keys(keys: bytes) -> str:
     """Keys as the value of a Signed-By field. A path there could have no space in it."""
     return "\n ".join(["", _BEGIN, ".", *base64.encodebytes(keys).decode().split(), _END])
 
@@ -193,7 +193,7 @@ def _sources_of_image(image: Path, reporter: Reporter) -> Iterator[AptSource]:
             continue
         text = read_text(inside(image, path))
         for entry in _lines(text) if path.endswith(".list") else _stanzas(text):
-            if _is_the_base(entry):
+            if _is_debians_own(entry):
                 continue
             name, keys = f"the image's {path}", _keys_of(entry, image)
             if not _WEB_ADDRESS.fullmatch(entry.url):
@@ -210,7 +210,7 @@ def _sources_of_image(image: Path, reporter: Reporter) -> Iterator[AptSource]:
                 yield AptSource(url, entry.suite, entry.components, keys, name, next_step)
 
 
-def _is_the_base(entry: _Entry) -> bool:
+def _is_debians_own(entry: _Entry) -> bool:
     """Whether it is Debian's, which a root has anyway, or Raspbian's rebuild of that.
 
     Raspbian's packages have Debian's names and versions, so the two must not be mixed. Its mirrors
@@ -311,7 +311,9 @@ class Apt:
         try:
             self.run("update", options=options)
         except AptError as error:
-            has_left = _NO_RELEASE.search(error.output) and not self._at_fault(error.output).keys
+            has_left = (
+                _NO_RELEASE.search(error.output) and not self._source_at_fault(error.output).keys
+            )
             if not has_left or self._settings.debian_mirror or self.mirror == _OLD_RELEASES:
                 raise
             self._archived_mark.touch()
@@ -326,7 +328,7 @@ class Apt:
         subject = f"Debian {self._release}'s packages for {self._architecture}"
         if self._settings.offline and "--print-uris" not in arguments:
             raise SourceError(
-                f"{subject} are not all in the cache, and --offline is set. Run once without it."
+                f"{subject} are not all in the cache, and `offline` is set. Run once without it."
             )
         if obstacle := why_no_apt():
             raise SourceError(f"{subject} can't be fetched: {obstacle}")
@@ -341,7 +343,7 @@ class Apt:
         return text
 
     def _error(self, output: str) -> AptError:
-        source = self._at_fault(output)
+        source = self._source_at_fault(output)
         url, next_step = split_login(source.url)[0], source.next_step
         lacks_key = re.search(rf"{re.escape(url)} .*({_NO_KEY})", output)
         if lacks_key and source.keys:
@@ -354,8 +356,8 @@ class Apt:
         place = f"{source.name} for {self._architecture}, at {url}"
         return AptError(f"apt failed on {place}:\n{output}\n{next_step}", output)
 
-    def _at_fault(self, output: str) -> AptSource:
-        """The archive that a failure's first error names most exactly, or else the first."""
+    def _source_at_fault(self, output: str) -> AptSource:
+        """The archive that apt's first error names most exactly, or else the first one."""
         error = "".join(re.findall(r"E: .*", output)[:1])
 
         def longest_mention(source: AptSource) -> int:
@@ -374,7 +376,7 @@ class Apt:
         )
         name = f"Debian {self._release}"
         debian = AptSource(self.mirror, self._release, ("main",), b"", name, next_step)
-        return merged([debian, *self._added])
+        return _merged([debian, *self._added])
 
     def _stanza(self, source: AptSource) -> str:
         fields = {
@@ -382,7 +384,7 @@ class Apt:
             "URIs": source.url,
             "Suites": source.suite,
             "Components": " ".join(source.components),
-            "Signed-By": inline(source.keys) if source.keys else KEYRING,
+            "Signed-By": _inline_keys(source.keys) if source.keys else KEYRING,
         }
         if source.url.partition(":")[2] == _OLD_RELEASES.partition(":")[2]:
             fields["Check-Valid-Until"] = "no"

@@ -44,14 +44,14 @@ def install_packages(packages: Sequence[str], console: Console) -> None:
         _Installation(packages, console).run()
 
 
-class _Answer(NamedTuple):
+class _Result(NamedTuple):
     """The exit status of apt-get, and all that it printed."""
 
     status: int
     text: str
 
     @property
-    def blames_the_lists(self) -> bool:
+    def suggests_old_lists(self) -> bool:
         return bool(self.status and _OLD_LISTS.search(self.text))
 
     @property
@@ -60,9 +60,9 @@ class _Answer(NamedTuple):
         errors = [line for line in lines if re.match(r"E: |dpkg: |.* Depends: ", line)]
         return "".join(f"  {line.strip()}\n" for line in (errors or lines)[-6:])
 
-    def packages(self, fate: str) -> list[str]:
+    def packages(self, outcome: str) -> list[str]:
         """The packages that would be "installed", "upgraded" or "REMOVED"."""
-        heading = rf"The following (?:NEW )?packages will be {fate}:\n"
+        heading = rf"The following (?:NEW )?packages will be {outcome}:\n"
         return "".join(re.findall(rf"{heading}((?: .*\n)+)", self.text)).split()
 
     def summary(self) -> str:
@@ -90,11 +90,11 @@ class _Installation:
         for program in "apt-get", *self._sudo[:1]:
             if not shutil.which(program):
                 raise InstallError(
-                    f"--apt needs {program}, which is not here. "
+                    f"`install_apt` needs {program}, which is not here. "
                     f"Install these yourself: {' '.join(self._packages)}"
                 )
         preview = self._preview()
-        needs_new_lists = preview.blames_the_lists
+        needs_new_lists = preview.suggests_old_lists
         if needs_new_lists:
             preview = self._preview_with_new_lists()
         if preview.packages("REMOVED") or _UNKNOWN.search(preview.text):
@@ -109,27 +109,27 @@ class _Installation:
         if needs_new_lists and not self._has_updated:
             self._update()
         answer = self._install()
-        if answer.blames_the_lists and not self._has_updated:
+        if answer.suggests_old_lists and not self._has_updated:
             self._update()
             answer = self._install()
         if answer.status:
             raise self._failure(answer)
 
-    def _preview(self, *settings: str) -> _Answer:
+    def _preview(self, *settings: str) -> _Result:
         """What an install would do. It needs neither root nor a lock."""
         command = [*_APT_GET, *settings, *_INSTALL, "--print-uris", *self._packages]
-        return self._watch("Asking apt", command)
+        return self._run("Asking apt", command)
 
-    def _preview_with_new_lists(self) -> _Answer:
-        """If updating the system's lists takes a password, a copy of our own tells the size."""
-        if not (self._may_ask() and self._needs_password()):
+    def _preview_with_new_lists(self) -> _Result:
+        """Preview with fresh lists. If sudo would ask for a password, they are a private copy."""
+        if not (self._can_ask_for_password() and self._needs_password()):
             self._update()
             return self._preview()
         with temporary_folder() as folder:
             os.mkdir(f"{folder}/partial")
             own = [f"-oDir::State::Lists={folder}", f"-oDir::Cache::pkgcache={folder}/cache.bin"]
             own.append("-oDir::Cache::srcpkgcache=")  # or else apt tries to write the system's
-            update = self._watch("Fetching apt's lists", [*_APT_GET, *own, "update"])
+            update = self._run("Fetching apt's lists", [*_APT_GET, *own, "update"])
             self._keep_errors_of(update)
             return self._preview(*own)
 
@@ -137,20 +137,20 @@ class _Installation:
         self._keep_errors_of(self._as_root("Updating apt's lists", "update"))
         self._has_updated = True
 
-    def _keep_errors_of(self, update: _Answer) -> None:
+    def _keep_errors_of(self, update: _Result) -> None:
         """An archive that fails matters only if the packages can't be had without it."""
         errors = re.findall(r"(?m)^(?:E: |W: Failed).*\n", update.text)
         self._update_errors = "".join(f"  {line}" for line in errors[:3])
 
-    def _install(self) -> _Answer:
+    def _install(self) -> _Result:
         return self._as_root("Installing with apt", *_INSTALL, *self._packages)
 
-    def _as_root(self, doing: str, *arguments: str) -> _Answer:
+    def _as_root(self, doing: str, *arguments: str) -> _Result:
         """Run apt-get once it can have its locks. Its own option waits for only one of three."""
         self._authorise()
         deadline = time.monotonic() + _LOCK_MINUTES * 60
         for attempt in itertools.count():
-            answer = self._watch(doing, [*self._sudo, *_APT_GET, *arguments])
+            answer = self._run(doing, [*self._sudo, *_APT_GET, *arguments])
             locked = _LOCKED.search(answer.text)
             if not (answer.status and locked):
                 break
@@ -166,7 +166,7 @@ class _Installation:
             self._tick("Waiting for apt")
         return answer
 
-    def _may_ask(self) -> bool:
+    def _can_ask_for_password(self) -> bool:
         try:
             with open("/dev/tty", "rb"):  # where sudo asks, whatever is redirected
                 return self._console.may_ask
@@ -174,14 +174,14 @@ class _Installation:
             return False
 
     def _needs_password(self) -> bool:
-        return bool(self._sudo and self._watch("Asking sudo", [*self._sudo, "true"]).status)
+        return bool(self._sudo and self._run("Asking sudo", [*self._sudo, "true"]).status)
 
     def _authorise(self) -> None:
         """Have sudo ask for its password, with nothing drawn over the question."""
         if not self._needs_password():
             return
-        if not self._may_ask():
-            reason = "there is no terminal" if self._console.may_ask else "--no-input is set"
+        if not self._can_ask_for_password():
+            reason = "there is no terminal" if self._console.may_ask else "`no_input` is set"
             raise InstallError(
                 f"sudo needs a password to run apt, and {reason}. "
                 f"Run this first:\n  sudo apt update && {self._by_hand}"
@@ -191,14 +191,14 @@ class _Installation:
         if status:
             raise InstallError(f"sudo refused. Have an administrator run:\n  {self._by_hand}")
 
-    def _watch(self, doing: str, command: list[str]) -> _Answer:
+    def _run(self, doing: str, command: list[str]) -> _Result:
         """Run a command, and show its last line as progress.
 
         It writes to a file and is never killed, so that dpkg can finish even if we are stopped.
         """
         with tempfile.TemporaryFile() as log:
 
-            def said() -> str:
+            def printed() -> str:
                 size = os.fstat(log.fileno()).st_size
                 return os.pread(log.fileno(), size, 0).decode(errors="replace")
 
@@ -207,8 +207,8 @@ class _Installation:
                 try:
                     process.wait(1)
                 except subprocess.TimeoutExpired:
-                    self._tick(doing, *said().strip().splitlines()[-1:])
-            answer = _Answer(process.returncode, said())
+                    self._tick(doing, *printed().strip().splitlines()[-1:])
+            answer = _Result(process.returncode, printed())
         self._console.show_event(Event("detail", printable(f"{' '.join(command)}\n{answer.text}")))
         return answer
 
@@ -216,15 +216,15 @@ class _Installation:
         message = one_line(f"{doing} ({as_clock(time.monotonic() - self._start)}) {line}")
         self._console.show_event(Event("step", message, seconds=next(self._ticks)))
 
-    def _failure(self, answer: _Answer) -> InstallError:
+    def _failure(self, answer: _Result) -> InstallError:
         wanted = " ".join(self._packages)
         if removed := " ".join(answer.packages("REMOVED")):
             return InstallError(
                 f"apt would remove {removed} to install {wanted}, so nothing was installed. "
-                f"Run this again without --apt, or if you can do without {removed}, run:\n"
+                f"Run this again without `install_apt`, or if you can do without {removed}, run:\n"
                 f"  {self._by_hand}"
             )
         return InstallError(
             f"apt could not install {wanted}:\n{self._update_errors}{answer.errors}"
-            "Mend that and run this again, or drop --apt to go on without apt."
+            "Mend that and run this again, or drop `install_apt` to go on without apt."
         )

@@ -45,6 +45,7 @@ def is_debian_like(device: Device) -> bool:
         return False
     if device.family in ("debian", "ubuntu"):
         return True
-    if device.evidence:  # it was probed, and a derivative need not name its parent
+    # A derivative need not name its parent, so look at the files of one that was probed or mounted.
+    if device.family and (device.evidence or device.root not in (None, "/")):
         return os.path.exists(f"{device.root}/etc/debian_version")
     return not device.family and not _OTHER_SYSTEMS.match(device.os)

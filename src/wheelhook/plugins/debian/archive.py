@@ -67,10 +67,10 @@ class Archive:
         With `only`, the trees have just those paths, and dependencies are left out.
         """
         key = " ".join([*sorted(packages), *only])
-        if trees := self._known(key):
+        if trees := self._cached_trees(key):
             return trees
         with folder_lock(self.folder):
-            if trees := self._known(key):
+            if trees := self._cached_trees(key):
                 return trees
             needs_index = self._resolved.get("mirror") != self._apt.mirror
             if needs_index:
@@ -85,7 +85,7 @@ class Archive:
             self._resolved.put(key, names)
         return [self._tree(name) for name in names]
 
-    def _known(self, key: str) -> list[str]:
+    def _cached_trees(self, key: str) -> list[str]:
         trees = [self._tree(name) for name in self._resolved.get(key) or ()]
         return trees if all(map(os.path.isdir, trees)) else []
 
@@ -150,7 +150,7 @@ def _unpack(deb: str, folder: str, only: Sequence[str]) -> None:
     if done.returncode or reader.returncode:
         raise InstallError(
             f"{os.path.basename(deb)} can't be unpacked: {done.stderr.strip()[-300:]}\n"
-            "Free some space, or give --cache-dir a folder on a Linux file system."
+            "Free some space, or give `cache_dir` a folder on a Linux file system."
         )
 
 
@@ -227,7 +227,7 @@ class Contents:
         return [index for index in indexes if index]
 
     def _index(self, folder: str, apts: Sequence[Apt], title: str) -> str | None:
-        """The path of a file with the useful tenth of the first list that there is, or None."""
+        """The path of a file with the useful lines of the first list that can be had."""
         path = f"{folder}/index.gz"
         with folder_lock(folder):
             if os.path.exists(path):
@@ -277,7 +277,7 @@ _ALTERNATIVES = (
 
 
 class RootFileSystem:
-    """A root file system that costs a fraction of a second, and can be thrown away.
+    """A root file system made of hard links, which is quick to make and can be thrown away.
 
     Its files are the cache's own, so a command in it must see them read-only.
     """
@@ -312,12 +312,12 @@ class RootFileSystem:
         return any(package_in(tree) == name for tree in self._trees)
 
     def write(self, path: str, text: str, *, executable: bool = False) -> None:
-        place = Path(self.vacate(path))
+        place = Path(self.clear_path(path))
         place.write_text(text)
         place.chmod(0o755 if executable else 0o644)
 
     def link(self, path: str, target: str) -> None:
-        os.symlink(target, self.vacate(path))
+        os.symlink(target, self.clear_path(path))
 
     def package_with_library(self, soname: str, triplet: str) -> str | None:
         paths = f"usr/lib/{triplet}/{soname}", f"lib/{triplet}/{soname}"
@@ -326,7 +326,7 @@ class RootFileSystem:
                 return package_in(tree)
         return None
 
-    def vacate(self, path: str) -> str:
+    def clear_path(self, path: str) -> str:
         """Clear a path for a new file. Writing into the old one would change the cache."""
         place = self.folder + path
         os.makedirs(os.path.dirname(place), exist_ok=True)

@@ -64,25 +64,25 @@ def binfmt_rule(architecture: Architecture, emulator: str) -> str:
 
 @functools.cache
 def find_emulation(architecture: Architecture) -> Emulation:
-    """Look at this machine, before anything is downloaded."""
-    if obstacle := why_not_linux() or _no_compilers() or why_no_apt() or _no_namespaces():
+    """Find how this machine can run the architecture's programs. Nothing is downloaded."""
+    if obstacle := why_not_linux() or _why_no_compilers() or why_no_apt() or _why_no_namespaces():
         return Emulation(obstacle=obstacle)
     own = kernels_architecture()
     if own == architecture or ((own, architecture) == (ARM64, ARMHF) and _runs_32_bit_code()):
         return Emulation(Method.NATIVE)
-    if not _failure({"binfmt": binfmt_rule(architecture, "/bin/sh")}):
+    if not _entry_failure({"binfmt": binfmt_rule(architecture, "/bin/sh")}):
         return Emulation(Method.OWN_TABLE)
     return _by_system_table(architecture)
 
 
-def _no_compilers() -> str | None:
+def _why_no_compilers() -> str | None:
     if kernels_architecture() is None:
         return f"Debian has no compilers that run on {os.uname().machine}. Use a PC, or a newer Pi"
     return None
 
 
-def _no_namespaces() -> str | None:
-    failure = _failure({})
+def _why_no_namespaces() -> str | None:
+    failure = _entry_failure({})
     if not failure:
         return None
     if _read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
@@ -100,7 +100,7 @@ def _no_namespaces() -> str | None:
 
 def _runs_32_bit_code() -> bool:
     # Many 64-bit ARM servers can't, and Debian's armhf libraries won't load with 16 KiB pages.
-    return os.sysconf("SC_PAGE_SIZE") == 4096 and not _failure({"is_32_bit": True})
+    return os.sysconf("SC_PAGE_SIZE") == 4096 and not _entry_failure({"is_32_bit": True})
 
 
 def _by_system_table(architecture: Architecture) -> Emulation:
@@ -115,7 +115,8 @@ def _by_system_table(architecture: Architecture) -> Emulation:
     return Emulation(obstacle=obstacle)
 
 
-def _failure(plan: dict[str, Any]) -> str | None:
+def _entry_failure(plan: dict[str, Any]) -> str | None:
+    """Try to enter the namespaces, and return the error if that fails."""
     arguments, _, variables, *_ = enter_command(plan)
     done = subprocess.run(
         arguments, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True

@@ -204,7 +204,7 @@ class DebianRoot(Machine):
             if self.run(Command([*arguments, f"{folder}/made"], folder, {}, (), [folder]), log):
                 log.seek(0)
                 return log.read().decode(errors="replace")
-            shutil.move(f"{folder}/made", self.files.vacate(path))
+            shutil.move(f"{folder}/made", self.files.clear_path(path))
         return None
 
     def make_venv(self, folder: str) -> Environment:
@@ -225,15 +225,15 @@ class DebianRoot(Machine):
         if command.network:
             variables |= network_variables(self._settings)
         for name, value in command.variables.items():
-            variables[name] = _renamed(value, command)
+            variables[name] = _as_seen_inside(value, command)
         plan = {
             "root": self.files.folder,
             "proc_files": PROC_FILES,
             "network": command.network,
             "binfmt": self._binfmt,
             "is_32_bit": is_native and self.architecture.bits < self.native.bits,
-            "command": [_renamed(argument, command) for argument in command.arguments],
-            "cwd": _renamed(command.cwd, command),
+            "command": [_as_seen_inside(argument, command) for argument in command.arguments],
+            "cwd": _as_seen_inside(command.cwd, command),
             "variables": variables,
         }
         with self._store.scratch() as tmp:  # it is HOME too, and a build may fill it
@@ -250,7 +250,7 @@ class DebianRoot(Machine):
         mounts = [
             (path, name, path not in readable)
             for path in [*writable, *readable]
-            for name in dict.fromkeys([_renamed(path, command), path])
+            for name in dict.fromkeys([_as_seen_inside(path, command), path])
         ]
         if command.network:
             mounts += [(path, name, False) for name, path in network_files(self._settings).items()]
@@ -263,7 +263,7 @@ class DebianRoot(Machine):
         os.mkdir(self.files.folder + PROC_FILES)
         if self._target.is_arm:
             for path, data in self._hardware.files().items():
-                Path(self.files.vacate(path)).write_bytes(data)
+                Path(self.files.clear_path(path)).write_bytes(data)
         if self.files.has(DEVICE_TREE):
             self.files.link(f"{PROC_FILES}/device-tree", DEVICE_TREE)
 
@@ -304,7 +304,7 @@ class DebianRoot(Machine):
         return f"{folder}/qemu"
 
 
-def _renamed(text: str, command: Command) -> str:
+def _as_seen_inside(text: str, command: Command) -> str:
     """The text, with the command's build folder under its fixed name."""
     if not command.build_folder:
         return text

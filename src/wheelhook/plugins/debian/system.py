@@ -116,7 +116,7 @@ class Debian(System):
         return [package for package in listed if not tables.has_libraries_of(package, self.device)]
 
     def listed_package_with(self, soname: str, file: DistFile) -> str | None:
-        return tables.holder(soname, self.listed_packages(file))
+        return tables.package_among(soname, self.listed_packages(file))
 
     def _in_this_release(self, file: DistFile) -> Iterator[str]:
         for package in filter(is_debian_package, file.apt):

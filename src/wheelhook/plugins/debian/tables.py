@@ -138,18 +138,19 @@ def has_libraries_of(package: str, device: Device) -> bool:
 
 def renamed_for(package: str, device: Device) -> str:
     """A package's name on the device. piwheels gives the builder's, and trixie renamed many."""
-    column, plain = _column(device), _plain(package)
+    column, plain = _column(device), _base_name(package)
     ours = (names[column] for names in _rows_of(package).values())
-    return next((name for name in ours if _plain(name) == plain), package)
+    return next((name for name in ours if _base_name(name) == plain), package)
 
 
-def holder(soname: str, packages: Iterable[str]) -> str | None:
-    """The one of `packages` that holds it, by the table or by Debian's naming rule."""
+def package_among(soname: str, packages: Iterable[str]) -> str | None:
+    """The one of `packages` that holds a library, by the table or by Debian's naming rule."""
     by_rule = re.sub(r"[-_.]", "", soname.replace(".so", "").lower())
-    holders = [by_rule, *(_plain(name) for name in _packages_of(soname) if name != "-")]
-    holding = (package for package in packages if _plain(package).startswith(tuple(holders)))
+    holders = [by_rule, *(_base_name(name) for name in _packages_of(soname) if name != "-")]
+    holding = (package for package in packages if _base_name(package).startswith(tuple(holders)))
     return next(holding, None)
 
 
-def _plain(package: str) -> str:
+def _base_name(package: str) -> str:
+    """The name without the parts that change between releases."""
     return re.sub(r"t64|v5$|[-.]", "", package)

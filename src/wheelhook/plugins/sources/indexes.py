@@ -89,7 +89,7 @@ class Indexes:
 
 
 class Links(Source):
-    """One `--find-links` folder or page, read once for all projects."""
+    """One `find_links` folder or page, read once for all projects."""
 
     role = Role.ADDITIVE
 
@@ -114,7 +114,7 @@ class Links(Source):
             self._url, lambda page: simple.digest_page(page, None), accept="text/html"
         )
         if page is None:
-            message = f"--find-links {path or self._url} does not exist, and is ignored"
+            message = f"`find_links` {path or self._url} does not exist, and is ignored"
             self._web.warn("find-links", message)
         return page or {"base": self._url, "projects": {}}
 

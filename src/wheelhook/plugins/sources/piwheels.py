@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from wheelhook.plugins.sources.simple import cacheable, file_address, json_object, moment
+from wheelhook.plugins.sources.simple import cacheable, file_address, json_object, parse_time
 from wheelhook.toolkit import (
     PIWHEELS,
     Device,
@@ -34,7 +34,7 @@ NAME = "piwheels"
 class Piwheels(Source):
     name = NAME
     role = Role.SUPPLEMENT
-    outage_hint = "Try again later, or pass --no-piwheels to choose from the main index alone."
+    outage_hint = "Try again later, or pass `no_piwheels` to choose from the main index alone."
 
     def __init__(self, root: str, device: Device, web: Web) -> None:
         self._root, self._web, self.identity = root, web, root
@@ -109,7 +109,7 @@ def _row(filename: str, file: Any, default_url: str) -> list[Any]:
 def releases(document: dict[str, Any]) -> list[Release]:
     found = []
     for text, rows, yanked, released, skip_reason in document["releases"]:
-        version, time = parse_version(text), moment(released)
+        version, time = parse_version(text), parse_time(released)
         assert version
         files = LazyFiles(functools.partial(_file, document["base"], time), rows)
         found.append(Release(version, files, bool(yanked), "", time, skip_reason, unbuilt=not rows))

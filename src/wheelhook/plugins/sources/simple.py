@@ -44,7 +44,7 @@ def json_object(body: bytes) -> dict[str, Any]:
     return data
 
 
-def moment(text: str | None) -> datetime | None:
+def parse_time(text: str | None) -> datetime | None:
     try:
         parsed = datetime.fromisoformat(text or "")
         return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
@@ -53,6 +53,7 @@ def moment(text: str | None) -> datetime | None:
 
 
 def cacheable(link: str) -> str:
+    """The link without its login, which must not reach the cache."""
     return split_login(link)[0]
 
 
@@ -140,7 +141,7 @@ def releases(digested: dict[str, Any], project: str, source: str, role: Role) ->
 
 def _file(base: str, source: str, role: Role, row: Row) -> DistFile:
     filename, link, (sha256, other), size, requires_python, uploaded, yanked, has_metadata = row
-    url, time = file_address(base, link, source), moment(uploaded)
+    url, time = file_address(base, link, source), parse_time(uploaded)
     return DistFile(
         filename,
         url,
