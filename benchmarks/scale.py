@@ -31,9 +31,9 @@ from rig import (
 from wheelhook.testing import Built, Index, build_wheel
 
 CAP_BYTES = 150 * 10**6
-PACKAGES = 200, 2000
+PACKAGES = 50, 500
 #: Ten times the packages may cost this many times the CPU.
-MOST_GROWTH = 13
+MOST_GROWTH = 12
 
 #: By project, what it requires.
 Graph = dict[str, list[str]]
@@ -64,9 +64,12 @@ def every_verb(graph: Graph) -> Iterator[tuple[str, Run]]:
                 index.wheel(name, version, requires=requires)
 
         def run(*arguments: str) -> Run:
-            options = ["--python", home / "venv/bin/python", "--no-index", "--piwheels-url"]
-            command = [BIN / "wheelhook", *arguments, *options, index.url]
-            return measure(command, clean_variables(home))
+            variables = {
+                "VIRTUAL_ENV": str(home / "venv"),
+                "WHEELHOOK_NO_INDEX": "1",
+                "WHEELHOOK_PIWHEELS_URL": index.url,
+            }
+            return measure([BIN / "wheelhook", *arguments], clean_variables(home) | variables)
 
         publish("1.0")
         fresh_venv(home / "venv")

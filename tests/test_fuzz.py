@@ -29,6 +29,7 @@ from wheelhook import (
     WheelhookError,
     judge_document,
 )
+from wheelhook.api.goals import entries_for
 from wheelhook.devices.boards import parse_device
 from wheelhook.devices.image import device_in_image
 from wheelhook.environment.journal import read_journal, settle
@@ -36,10 +37,8 @@ from wheelhook.formats.inputs import read_inputs
 from wheelhook.formats.settings import configured_choices, merge
 from wheelhook.gateway.app import negotiate
 from wheelhook.gateway.arguments import CommandLine
-from wheelhook.model.dependencies import requirements_of
-from wheelhook.model.requirements import RequestedFile
+from wheelhook.model.requirements import RequestedFile, requirements_of
 from wheelhook.model.wheel import Shipped
-from wheelhook.planning.locked import entries_for
 from wheelhook.plugins.sources import simple
 from wheelhook.store import shipping
 from wheelhook.store.archive import examine, open_zip, refusing

@@ -285,7 +285,7 @@ def test_a_cached_file_that_is_replaced_as_it_is_linked_is_copied(
 @pytest.fixture
 def many_files(pypi, monkeypatch):
     """Four packages that share their folders, and are staged by as many threads."""
-    monkeypatch.setattr("wheelhook.environment.transaction.usable_cores", lambda: 4)
+    monkeypatch.setattr("wheelhook.environment.installation.usable_cores", lambda: 4)
     files = {name: {f"space/{n % 40}/{name}{n}.txt": name for n in range(400)} for name in "abcd"}
     for name in files:
         pypi.wheel(name, files=files[name])

@@ -26,8 +26,8 @@ from wheelhook.model.urls import file_url
 from wheelhook.model.verdict import Verdict
 from wheelhook.model.wheel import Shipped
 from wheelhook.planning.bytecode import BytecodeSupply
+from wheelhook.planning.draft import Outcome
 from wheelhook.planning.operation import Operation
-from wheelhook.planning.outcome import Outcome
 from wheelhook.store.disk import flush_file_system, replace_file
 from wheelhook.store.download import digest_of
 from wheelhook.store.shipping import pack

@@ -23,13 +23,12 @@ from wheelhook.environment.installed import (
 )
 from wheelhook.environment.location import Location
 from wheelhook.environment.venvs import moved_from, stranded_in
-from wheelhook.model.dependencies import unmet
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError
 from wheelhook.model.imports import SearchPath
 from wheelhook.model.plan import Plan
 from wheelhook.model.reports import Finding, Repair
-from wheelhook.model.requirements import Requirement, pin_of
+from wheelhook.model.requirements import Requirement, pin_of, unmet
 from wheelhook.model.text import counted, one_line
 from wheelhook.model.verdict import Effect, Verdict
 from wheelhook.planning.finder import Finder
@@ -180,14 +179,16 @@ class _Examination:
     def _missing_libraries(self, distribution: Distribution, found: Review) -> Iterator[Diagnosis]:
         """What the plugins have a fix for, and the Debian packages that it lacks."""
         name, reporter = distribution.name, self._operation.reporter
-        missing = [package for package in found.apt.get(name, ()) if package in found.missing_apt]
+        missing = [
+            package for package in found.apt.get(name, ()) if package in found.missing_packages
+        ]
         unmentioned = missing
         for verdict in found.verdicts:
             if verdict.project != name:
                 continue
             if verdict.hint:
                 finding = _finding(distribution, verdict.rule, verdict.message, verdict.hint)
-                unmentioned = [word for word in unmentioned if word not in verdict.hint.split()]
+                unmentioned = [each for each in unmentioned if each != verdict.system_package]
                 yield Diagnosis(finding, apt=missing)
             elif verdict.effect is Effect.REJECT:
                 yield self._reinstall(distribution, verdict.rule, verdict.message)

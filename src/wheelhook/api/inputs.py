@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
+from wheelhook.api.goals import pins_of
 from wheelhook.formats import uv_config
 from wheelhook.formats.inputs import read_inputs
 from wheelhook.formats.pylock import entries_for
@@ -14,7 +15,6 @@ from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.policy import Policy
 from wheelhook.model.requirements import Requirement, Requirements
 from wheelhook.model.settings import Choice, Settings
-from wheelhook.planning.locked import pins_of
 from wheelhook.store.pages import Pages
 from wheelhook.store.text import decode
 

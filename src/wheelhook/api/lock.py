@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from wheelhook.api.goals import completing_goal
 from wheelhook.api.inputs import Asked
 from wheelhook.formats.inputs import is_toml
 from wheelhook.formats.lock_text import (
@@ -31,11 +32,10 @@ from wheelhook.model.reports import LockResult
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import split_login
 from wheelhook.model.verdict import Verdict
+from wheelhook.planning.draft import Outcome
 from wheelhook.planning.finder import Finder
 from wheelhook.planning.goal import Goal, LockedVersion, preferences_of
-from wheelhook.planning.locked import completing_goal
 from wheelhook.planning.operation import Operation
-from wheelhook.planning.outcome import Outcome
 from wheelhook.planning.planner import finder_for, plan
 from wheelhook.planning.sources import plugins_sources
 from wheelhook.store.disk import replace_file

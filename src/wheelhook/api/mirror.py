@@ -15,7 +15,6 @@ from wheelhook.environment.installed import InstalledWheel, distributions
 from wheelhook.environment.location import Location
 from wheelhook.formats.requirements_file import Inputs
 from wheelhook.model.containers import frozen
-from wheelhook.model.dependencies import readable_requirements
 from wheelhook.model.errors import (
     BlockedError,
     Blocker,
@@ -35,7 +34,13 @@ from wheelhook.model.explanation import JudgedFile, JudgedRelease, refusal
 from wheelhook.model.plan import Package, Plan
 from wheelhook.model.policy import Policy
 from wheelhook.model.releases import DistFile, Release, Role
-from wheelhook.model.requirements import ANY_VERSION, Request, Requirement, by_project
+from wheelhook.model.requirements import (
+    ANY_VERSION,
+    Request,
+    Requirement,
+    by_project,
+    readable_requirements,
+)
 from wheelhook.model.urls import index_name, is_local
 from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel

@@ -24,9 +24,9 @@ from wheelhook.environment.history import (
     old_files,
     read_summary,
 )
+from wheelhook.environment.installation import commit
 from wheelhook.environment.installed import RECEIPT, Distribution, distributions
 from wheelhook.environment.placement import Layout, NewFile, with_request
-from wheelhook.environment.transaction import commit
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError, InstallError
 from wheelhook.model.names import normalise

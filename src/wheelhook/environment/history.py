@@ -18,9 +18,10 @@ from packaging.version import Version
 
 from wheelhook.environment.damage import first_of
 from wheelhook.environment.journal import HISTORY, discard, read_journal
+from wheelhook.formats.older_formats import changed_in_unhashed_history
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError
-from wheelhook.store.filesets import hash_of_bytes, hash_of_file, parse_record
+from wheelhook.store.filesets import hash_of_bytes, hash_of_file
 
 SUMMARY, HASHES = "change.json", "hashes.json"
 _FORMAT = 1
@@ -136,7 +137,9 @@ def old_files(entry: str, summary: Summary) -> dict[str, str]:
             hashes = _read_json(entry, HASHES)["hashes"]
             changed = [path for path in paths if _hash_of_any(kept[path]) != hashes[path]]
         else:
-            changed = _differing_from_records(kept, summary)
+            # With no hashes of it, bytecode counts as changed.
+            changed = changed_in_unhashed_history(kept, summary.size, _hash_of_any)
+            changed += filter(_is_bytecode, kept)
     lost = [path for path in changed if not _is_bytecode(path)]
     if lost:
         raise InstallError(
@@ -146,26 +149,6 @@ def old_files(entry: str, summary: Summary) -> dict[str, str]:
         )
     left_out = {*changed, *summary.amended}
     return {path: file for path, file in kept.items() if path not in left_out}
-
-
-def _differing_from_records(kept: Mapping[str, str], summary: Summary) -> list[str]:
-    """The changed files of an entry that has no hashes.json, as earlier releases wrote them.
-
-    Its old RECORDs give the hashes, except of bytecode, which therefore counts as changed.
-    """
-    claims: dict[str, set[str]] = {}
-    for record in kept:
-        if record.endswith(".dist-info/RECORD"):
-            site = os.path.dirname(os.path.dirname(record))
-            for row in parse_record(Path(kept[record]).read_text(errors="surrogateescape")):
-                if row.hash.startswith("sha256="):
-                    path = os.path.normpath(os.path.join(site, row.path))
-                    claims.setdefault(path, set()).add(row.hash)
-    vouched_for = sorted(claims.keys() & kept.keys())
-    differing = [path for path in vouched_for if _hash_of_any(kept[path]) not in claims[path]]
-    if not differing and sum(os.lstat(file).st_size for file in kept.values()) != summary.size:
-        raise ValueError
-    return [*differing, *filter(_is_bytecode, kept)]
 
 
 def _is_bytecode(path: str) -> bool:

@@ -1,10 +1,13 @@
 """Readers of what earlier releases stored, where this release stores it differently."""
 
 import contextlib
+import os
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from wheelhook.store.disk import replace_file
+from wheelhook.store.filesets import parse_record
 
 
 def restore_uv_lock_backup(lock: Path) -> None:
@@ -16,3 +19,25 @@ def restore_uv_lock_backup(lock: Path) -> None:
         if lock.is_file() and re.search(gateway_address, lock.read_bytes()):
             replace_file(lock, original)
         backup.unlink()
+
+
+def changed_in_unhashed_history(
+    kept: Mapping[str, str], size: int, hash_of: Callable[[str], str]
+) -> list[str]:
+    """The changed files of a history entry that has no hashes.json, by its old RECORDs.
+
+    `kept` says where each old file is. Raises ValueError if they don't add up to `size`.
+    """
+    claims: dict[str, set[str]] = {}
+    for record in kept:
+        if record.endswith(".dist-info/RECORD"):
+            site = os.path.dirname(os.path.dirname(record))
+            for row in parse_record(Path(kept[record]).read_text(errors="surrogateescape")):
+                if row.hash.startswith("sha256="):
+                    path = os.path.normpath(os.path.join(site, row.path))
+                    claims.setdefault(path, set()).add(row.hash)
+    vouched_for = sorted(claims.keys() & kept.keys())
+    differing = [path for path in vouched_for if hash_of(kept[path]) not in claims[path]]
+    if not differing and sum(os.lstat(file).st_size for file in kept.values()) != size:
+        raise ValueError
+    return differing

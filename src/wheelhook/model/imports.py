@@ -30,7 +30,7 @@ class SearchPath(NamedTuple):
 
     folders: Sequence[str] = ()
     #: How to make that Python see apt's modules, if it doesn't.
-    how_to_see_apt: str = ""
+    how_to_see_system: str = ""
     #: Whether that Python is known. A plain folder or a lock may be used with any.
     is_known: bool = False
 

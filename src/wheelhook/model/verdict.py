@@ -45,6 +45,8 @@ class Verdict:
     constraint: str = ""
     #: The names of files that other wheels have to bring, such as "libssl.so.1.1".
     filenames: tuple[str, ...] = ()
+    #: On a plan: the system package whose installation settles it.
+    system_package: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", one_line(self.message))

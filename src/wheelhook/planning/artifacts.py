@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from wheelhook.model.errors import InputError, SourceError, UnpinnedError, VerificationError
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.releases import DistFile, Role
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Requirement, readable_requirements
 from wheelhook.model.verdict import Verdict
 from wheelhook.model.wheel import Metadata
 from wheelhook.planning.finder import FileId, identity
@@ -120,6 +120,37 @@ class Artifacts:
         will_be_built = self._reach is Reach.WHEELS and not listed.rejected
         estimate = functools.partial(_estimated_metadata, listed.file, self.verifier, will_be_built)
         return self._estimates.get(key, estimate) or Metadata(())
+
+    def board_requirements(
+        self, wheel: StoredWheel, file: DistFile, *, ask: bool
+    ) -> list[Requirement]:
+        """What a pure wheel doesn't require, but the same version does when it is built on a Pi.
+
+        A setup.py may add requirements for the board that it runs on. The project's own wheel was
+        built on a PC and lacks them, while piwheels' has them. A source that is on demand is asked
+        only with `ask`.
+        """
+        device = self.finder.device
+        if (
+            not device.is_raspberry_pi
+            or file.is_native
+            or not file.is_wheel
+            or file.role is not Role.MAIN
+        ):
+            return []
+        with contextlib.suppress(SourceError, VerificationError):  # it is only a second opinion
+            project = self.finder.project(file.name, complete=ask, lenient=True)
+            for rebuilt in project.files_of(file.version):
+                # Under another Python, the difference may be backports that would do harm here.
+                is_alike = rebuilt.builder_abi == f"cp{device.python.major}{device.python.minor}"
+                if rebuilt.role is not Role.SUPPLEMENT or rebuilt.is_native or not is_alike:
+                    continue
+                declared = {line.name for line in readable_requirements(wheel.metadata, device)}
+                if declared.issuperset(rebuilt.likely_needs) and not ask:
+                    continue
+                theirs = readable_requirements(self.verifier.fetcher.metadata(rebuilt), device)
+                return [line for line in theirs if line.name not in declared and not line.url]
+        return []
 
     def expect(self, listed: JudgedFile) -> None:
         """Note that this file will probably be chosen."""

@@ -114,6 +114,15 @@ class Attempt(NamedTuple):
             if chosen and not is_the_systems:
                 message = f"{chosen} was chosen, not {newer}: {reason}"
                 remarks.append(Verdict("held-back", message, project=name))
+        for line in self.tried:
+            if line.name in resolution.chosen and line.extras - resolution.extras.get(
+                line.name, set()
+            ):
+                message = (
+                    f"{line} is in use, but what {resolution.chosen[line.name]} requires for that "
+                    f"can't be had. Name '{line}' to see why"
+                )
+                remarks.append(Verdict.warn("conflict", message))
         return resolution._replace(remarks=remarks)
 
 

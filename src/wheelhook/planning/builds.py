@@ -26,10 +26,10 @@ from wheelhook.model.verdict import Verdict
 from wheelhook.planning.artifacts import Learned
 from wheelhook.planning.building.failures import TooNewError
 from wheelhook.planning.bytecode import BytecodeSupply
+from wheelhook.planning.draft import Outcome
 from wheelhook.planning.finder import FileId, Finder, identity
 from wheelhook.planning.goal import Goal, preferences_of
 from wheelhook.planning.operation import Operation
-from wheelhook.planning.outcome import Outcome
 from wheelhook.planning.reasons import in_words, release_date, staleness
 from wheelhook.planning.verifier import Verifier
 from wheelhook.store.threads import affordable_workers, map_in_threads

@@ -8,25 +8,22 @@ from dataclasses import dataclass
 
 from wheelhook.environment.installed import Distribution, InstalledWheel
 from wheelhook.model import limits
-from wheelhook.model.dependencies import with_replacements
 from wheelhook.model.errors import InstallError
 from wheelhook.model.explanation import JudgedFile, refusal
 from wheelhook.model.plan import Plan
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Requirement, with_replacements
 from wheelhook.model.verdict import Verdict, refused
 from wheelhook.planning.artifacts import Artifacts, Learned, Owner
 from wheelhook.planning.builds import Builds, build_or_go_back
-from wheelhook.planning.dependents import with_effects
+from wheelhook.planning.draft import draft_plan, with_effects
 from wheelhook.planning.finder import identity
 from wheelhook.planning.goal import Goal
 from wheelhook.planning.installed import InstalledPackages
 from wheelhook.planning.operation import Operation
-from wheelhook.planning.outcome import draft_plan
 from wheelhook.planning.pipeline import Pipeline
 from wheelhook.planning.resolver.candidates import Candidate
 from wheelhook.planning.resolver.resolver import Resolution
 from wheelhook.planning.review import AllowedFixes, Inspected, PackageSet, Review, review
-from wheelhook.planning.twins import board_requirements
 from wheelhook.planning.undeclared import Lack
 from wheelhook.planning.verifier import Clash, unfit_build_error
 
@@ -101,7 +98,7 @@ class Proposal:
             self.kept,
             leaving=[InstalledWheel(self.installed.all[name]) for name in self.plan.removed],
             search_path=self.installed.search_path,
-            allowed=AllowedFixes(self._may_add, self._may_name_apt, self._board_requirements),
+            allowed=AllowedFixes(self._may_add, self._may_name_package, self._board_requirements),
         )
 
     @property
@@ -125,14 +122,15 @@ class Proposal:
         locked = self.goal.earlier_lock.get(needed.name)
         return locked is not None and needed.allows(locked.version)
 
-    def _may_name_apt(self, lack: Lack) -> bool:
+    def _may_name_package(self, lack: Lack) -> bool:
         name = lack.project
         return not self._is_locked(name) or lack.debian_package in self.goal.earlier_lock[name].apt
 
     def _board_requirements(self, name: str, ask: bool) -> list[Requirement]:
         if name not in self.inspected or not self._adds_requirements:
             return []
-        return board_requirements(self.inspected[name], self.artifacts, ask=ask)
+        judged, wheel = self.inspected[name]
+        return self.artifacts.board_requirements(wheel, judged.file, ask=ask)
 
     def _is_affected(self, distribution: Distribution) -> bool:
         """Whether the plan counts on an installed package, or may change what it depends on.

@@ -11,10 +11,9 @@ from typing import Any, TypeVar
 from packaging.version import Version
 
 from wheelhook.devices.system import System
-from wheelhook.environment.graph import PackageGraph
+from wheelhook.environment.graph import PackageGraph, Replacements
 from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import Distribution
-from wheelhook.environment.replacements import Replacements
 from wheelhook.model.device import Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.events import Reporter

@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from wheelhook.environment.graph import PackageGraph
+from wheelhook.environment.graph import PackageGraph, Replacements
 from wheelhook.environment.installed import Distribution
-from wheelhook.environment.replacements import Replacements
 from wheelhook.model import limits
-from wheelhook.model.dependencies import with_replacements
 from wheelhook.model.errors import (
     BlockedError,
     GoneError,
@@ -25,18 +23,18 @@ from wheelhook.model.errors import (
 )
 from wheelhook.model.imports import SearchPath
 from wheelhook.model.releases import Source
-from wheelhook.model.requirements import Requirement, pin_of
+from wheelhook.model.requirements import Requirement, pin_of, with_replacements
 from wheelhook.planning.artifacts import Artifacts, Direct, Learned
 from wheelhook.planning.attempts import Attempt, first_attempts
 from wheelhook.planning.blockers import blocked
 from wheelhook.planning.builds import Builds, Waiting
 from wheelhook.planning.checks import Proposal, first_failure
+from wheelhook.planning.draft import Outcome
 from wheelhook.planning.finder import Finder, identity
 from wheelhook.planning.goal import Goal, LockFacts
 from wheelhook.planning.installed import InstalledPackages
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.originals import original_wheels
-from wheelhook.planning.outcome import Outcome
 from wheelhook.planning.pipeline import Pipeline
 from wheelhook.planning.resolver.resolver import Resolution, UnresolvedError, resolve
 from wheelhook.planning.review import approved

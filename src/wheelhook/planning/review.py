@@ -1,4 +1,4 @@
-"""The only judgement of a set of packages: clashes, libraries, imports and apt packages.
+"""The only judgement of a set of packages: clashes, libraries, imports and system packages.
 
 install, lock, bundle, check and the gateway all call `review`, and so they agree.
 """
@@ -21,7 +21,7 @@ from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.imports.modules import Importable
 from wheelhook.planning.operation import Operation
-from wheelhook.planning.undeclared import Lack, Needs, in_words
+from wheelhook.planning.undeclared import Lack, LackFinder, in_words
 from wheelhook.planning.verifier import Clash, clashes, missing_file
 
 if TYPE_CHECKING:
@@ -49,8 +49,8 @@ class AllowedFixes(NamedTuple):
     """What a plan may do about a need that no metadata declares."""
 
     may_add: Callable[[Lack], bool] = lambda lack: False
-    may_name_apt: Callable[[Lack], bool] = lambda lack: True
-    #: See `Needs`.
+    may_name_package: Callable[[Lack], bool] = lambda lack: True
+    #: What a project's Pi-built wheel requires too. See `LackFinder`.
     board_requirements: Callable[[str, bool], list[Requirement]] = lambda name, ask: []
 
 
@@ -78,20 +78,20 @@ class Review(NamedTuple):
     additions: Sequence[Lack] = ()
     #: Those that are left, each with the words for it and for its fix.
     lacks: Sequence[tuple[Lack, Verdict]] = ()
-    #: Whether one of them is met by a module of apt's.
+    #: Whether one of them is met by a module that only the system's packages have.
     needs_system: bool = False
-    #: What `--try` showed.
+    #: What `try_imports` showed.
     trials: Mapping[str, Result] = {}
-    #: The Debian packages that each needs, and all of those that the device lacks.
+    #: The system packages that each needs, and all of those that the device lacks.
     apt: Mapping[str, tuple[str, ...]] = {}
-    missing_apt: tuple[str, ...] = ()
+    missing_packages: tuple[str, ...] = ()
     #: The warnings and notes on single packages.
     warnings: Sequence[Verdict] = ()
     #: What the plugins said of the whole.
     verdicts: Sequence[Verdict] = ()
 
     def completed(self, plan: Plan) -> Plan:
-        """The plan, with the apt packages and the warnings."""
+        """The plan, with the system packages and the warnings."""
         packages = [
             replace(package, apt=apt) if (apt := self.apt[package.name]) != package.apt else package
             for package in plan.packages
@@ -99,7 +99,7 @@ class Review(NamedTuple):
         said = [*plan.warnings, *self.warnings, *(_in_full(words) for _, words in self.lacks)]
         said += [_in_full(verdict) for verdict in self.verdicts if verdict.effect != Effect.REJECT]
         warnings = tuple(dict.fromkeys(said))
-        return replace(plan, packages=tuple(packages), apt=self.missing_apt, warnings=warnings)
+        return replace(plan, packages=tuple(packages), apt=self.missing_packages, warnings=warnings)
 
 
 def review(operation: Operation, packages: PackageSet, plan: Plan | None = None) -> Review:
@@ -129,10 +129,10 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
     allowed = packages.allowed
     if additions := [lack for lack in lacks if lack.requirement and allowed.may_add(lack)]:
         return Review(additions=additions)
-    apt = _apt_needs(operation, packages, sound)
-    by_apt = [lack for lack in lacks if lack.debian_package and not lack.is_doubtful]
-    by_apt = list(filter(allowed.may_name_apt, by_apt))
-    for lack in by_apt:
+    apt = _system_needs(operation, packages, sound)
+    from_system = [lack for lack in lacks if lack.debian_package and not lack.is_doubtful]
+    from_system = list(filter(allowed.may_name_package, from_system))
+    for lack in from_system:
         apt[lack.project] = tuple(sorted({*apt.get(lack.project, ()), lack.debian_package}))
     trials = _trials(operation, packages, apt) if operation.settings.try_imports else {}
     warnings = [
@@ -151,7 +151,8 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
     missing = tuple(system.missing({name for own in apt.values() for name in own}))
     search_path = packages.search_path or SearchPath()
     worded = [
-        (lack, in_words(lack, search_path, system, is_by_apt=lack in by_apt)) for lack in lacks
+        (lack, in_words(lack, search_path, system, is_from_system=lack in from_system))
+        for lack in lacks
     ]
     left = [(lack, words) for lack, words in worded if words.effect is not Effect.NOTE]
     warnings += [
@@ -160,7 +161,7 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
         if words.effect is Effect.NOTE
         and (lack.debian_package in missing or not search_path.is_known)
     ]
-    needs_system = any(lack.needs_system for lack in by_apt)
+    needs_system = any(lack.needs_system for lack in from_system)
     found = Review(broken, rejections, (), left, needs_system, trials, apt, missing, warnings)
     if plan and rejections:
         return found
@@ -170,8 +171,10 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
 def approved(operation: Operation, plan: Plan, found: Review) -> Plan:
     """The completed plan, whose warnings are now told. Raises VetoError if a plugin rejects it."""
     plan = found.completed(plan)
+    about_to_be_installed = plan.apt if operation.installs_system_packages else ()
     for warning in plan.warnings:
-        operation.reporter.tell(warning)
+        if warning.system_package not in about_to_be_installed:
+            operation.reporter.tell(warning)
     if vetoes := having(found.verdicts, Effect.REJECT):
         raise _vetoed(plan, vetoes)
     return replace(plan, warnings=operation.reporter.warnings)
@@ -190,7 +193,7 @@ def _vetoed(plan: Plan, vetoes: Sequence[Verdict]) -> VetoError:
     return VetoError("\n".join(lines), blockers=blockers, rejections=rejections)
 
 
-def _apt_needs(
+def _system_needs(
     operation: Operation, packages: PackageSet, inspected: Mapping[str, Wheel]
 ) -> dict[str, tuple[str, ...]]:
     """A package that is known to fit has its needs in its receipt. The plugins know the others'."""
@@ -223,7 +226,7 @@ def _lacks(operation: Operation, packages: PackageSet, wheels: Mapping[str, Whee
     installed = {name: present.distribution for name, present in staying.items()}
     in_force = operation.replacements.in_force(installed, packages.versions)
     board_requirements = packages.allowed.board_requirements
-    needs = Needs(operation, packages.versions, in_force, importable, board_requirements)
+    needs = LackFinder(operation, packages.versions, in_force, importable, board_requirements)
     return [lack for name, wheel in wheels.items() for lack in needs.lacks_of(name, wheel)]
 
 

@@ -7,11 +7,10 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from wheelhook.devices.system import System, has_typelib
-from wheelhook.model.dependencies import readable_requirements, with_replacements
 from wheelhook.model.imports import TYPELIB, Import, SearchPath
 from wheelhook.model.names import is_system_package, normalise, project_in
 from wheelhook.model.recipe import ModuleProvider
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Requirement, readable_requirements, with_replacements
 from wheelhook.model.verdict import Effect, Verdict
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.imports.modules import Importable, prefixes, standard_library
@@ -35,7 +34,7 @@ class Lack(NamedTuple):
     is_doubtful: bool = False
 
 
-class Needs:
+class LackFinder:
     """Compares packages with a device that has these `versions`, and these `importable` modules.
 
     `board_requirements` gives what another wheel of a project's version requires on this board.
@@ -156,21 +155,23 @@ def why_added(lack: Lack) -> str:
     return f"{lack.requirement} was added, because {lack.project} {lack.reason}"
 
 
-def in_words(lack: Lack, search_path: SearchPath, system: System, *, is_by_apt: bool) -> Verdict:
-    """A warning whose hint is the fix, or a note if installing its Debian package is enough."""
+def in_words(
+    lack: Lack, search_path: SearchPath, system: System, *, is_from_system: bool
+) -> Verdict:
+    """A warning whose hint is the fix, or a note if installing its system package is enough."""
     reason, package, manager = lack.reason, lack.debian_package, system.manager
-    if is_by_apt and not (lack.needs_system and search_path.how_to_see_apt):
+    if is_from_system and not (lack.needs_system and search_path.how_to_see_system):
         message = f"{reason}, which is in {manager}'s {package}"
         if lack.needs_system and not search_path.is_known:
             message += ". A venv sees that only with --system-site-packages"
-        return Verdict("import", message, project=lack.project)
+        return Verdict("import", message, project=lack.project, system_package=package)
 
     fix = system.install_command([package])
     if lack.requirement:
         fix = f"wheelhook install {shlex.quote(str(lack.requirement))}"
         message = f"{reason}. Add '{lack.requirement}' to what you install"
-    elif is_by_apt:
-        fix = search_path.how_to_see_apt
+    elif is_from_system:
+        fix = search_path.how_to_see_system
         message = f"{reason}, which is in {manager}'s {package}. To see {manager}'s modules, {fix}"
     elif lack.is_doubtful:
         message = (

@@ -9,10 +9,15 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from wheelhook.environment.installed import Distribution
-from wheelhook.model.dependencies import requirements_of, with_replacements
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.releases import DistFile
-from wheelhook.model.requirements import Request, Requirement, by_project
+from wheelhook.model.requirements import (
+    Request,
+    Requirement,
+    by_project,
+    requirements_of,
+    with_replacements,
+)
 from wheelhook.model.verdict import Effect, Verdict, having
 from wheelhook.model.wheel import Metadata
 from wheelhook.planning.artifacts import Artifacts, Direct

@@ -101,7 +101,9 @@ def _warning(wheel: Wheel, soname: str, system: System) -> Verdict | None:
         hint = system.install_command([package])
     else:
         return None
-    return Verdict("library", message, Effect.WARN, hint, project=wheel.file.name)
+    return Verdict(
+        "library", message, Effect.WARN, hint, project=wheel.file.name, system_package=package or ""
+    )
 
 
 _OPENERS = ("find_library", "CDLL", "LoadLibrary", "dlopen")
