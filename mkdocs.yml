@@ -28,6 +28,7 @@ nav:
       - Source builds: tasks/building.md
       - Rust: tasks/rust.md
       - apt archives: tasks/archives.md
+  - Your own installer: installer.md
   - A first plugin: first-plugin.md
   - Reference:
       - Hooks: reference/hooks.md

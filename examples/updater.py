@@ -28,6 +28,8 @@ class Screen:
     def show(self, event: Event) -> None:
         if event.kind == "warning":
             print(f"warning: {event.message}", file=sys.stderr)
+        if event.phase == "plan":
+            print(f"{event.total} to change", flush=True)
         if not event.package:
             return
         state = event.phase
@@ -49,7 +51,7 @@ def plan(session: Session, path: Path, requirements: list[str]) -> int:
     return 0
 
 
-def apply(session: Session, venv: Path, path: Path, health_check: list[str]) -> int:
+def apply(session: Session, path: Path, health_check: list[str]) -> int:
     """Install exactly what was saved, and undo that if the application is unwell."""
     proposal = read_plan(path)
     if proposal.apt:
@@ -60,9 +62,7 @@ def apply(session: Session, venv: Path, path: Path, health_check: list[str]) -> 
         print("updated")
         return 0
     if done.packages or done.removed:
-        # A session of its own, since a signal may have cancelled the other by now.
-        with Session(python=venv) as undoing:
-            undoing.rollback()
+        session.rollback()
     print("the health check failed, so the update was undone")
     return UNHEALTHY
 
@@ -96,7 +96,7 @@ def main() -> int:
                 signal.signal(number, lambda *_: session.cancel())
             if given.verb == "plan":
                 return plan(session, given.plan, given.words)
-            return apply(session, given.venv, given.plan, given.words)
+            return apply(session, given.plan, given.words)
     except CancelledError as error:
         print("cancelled; nothing has changed")
         return error.exit_status

@@ -9,6 +9,8 @@ import pytest
 from command_line import parse
 from support import (
     ROOT,
+    V6,
+    V7,
     ZERO,
     attempt,
     command_names,
@@ -19,7 +21,8 @@ from support import (
     write,
 )
 
-from wheelhook import Session
+import wheelhook
+from wheelhook import Session, testing, toolkit
 from wheelhook.model.settings import DECLARATIONS
 
 DOCS = ROOT / "plugin_docs"
@@ -36,6 +39,24 @@ def blocks(page, *languages):
 def test_an_api_sample_runs(sample, indexes, pypi):
     pypi.wheel("flask", "3.0", scripts=["flask"])
     run(sys.executable, write("sample.py", sample))
+
+
+def test_the_installer_page_goes_from_a_piwheels_document_to_an_install(indexes, pypi, piwheels):
+    fitting = piwheels.wheel("spidev", "3.5", V6, requires=["lib"])
+    piwheels.wheel("spidev", "3.6", V7)
+    pypi.wheel("spidev", "4.0")
+    pypi.wheel("lib")
+    (sample,) = blocks(DOCS / "installer.md", "python")
+    assert fitting.sha256 in run(sys.executable, write("sample.py", sample))
+    assert installed("libs") == {"spidev": "3.5 piwheels", "lib": "1.0 pypi"}
+
+
+def test_every_public_name_is_in_the_manual():
+    text = "\n".join(page.read_text() for page in PAGES)
+    in_code = " ".join(re.findall(r"(?ms)^```.*?^```|`[^`]+`|^## \w+$", text))
+    methods = [name for name in vars(Session) if not name.startswith("_")]
+    public = {*wheelhook.__all__, *toolkit.__all__, *testing.__all__, *methods} - {"__version__"}
+    assert sorted(public - set(re.findall(r"\w+", in_code))) == []
 
 
 def test_every_command_in_the_manual_parses():

@@ -185,7 +185,7 @@ def _compiled(
     if not (python := supply.python):
         message = (
             f"boards with Python {operation.device.python_minor} will compile their own bytecode, "
-            "as there is none here. Put one on PATH, or pass `fetch_python` for Debian's"
+            "as there is none here. Put one on PATH, or pass `fetch_python` to download one"
         )
         operation.reporter.tell(Verdict.note("bytecode", message))
         return []

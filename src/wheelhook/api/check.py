@@ -177,7 +177,7 @@ class _Examination:
                 yield Diagnosis(_finding(distribution, words.rule, words.message, words.hint))
 
     def _missing_libraries(self, distribution: Distribution, found: Review) -> Iterator[Diagnosis]:
-        """What the plugins have a fix for, and the Debian packages that it lacks."""
+        """What the plugins have a fix for, and the system packages that it lacks."""
         name, reporter = distribution.name, self._operation.reporter
         missing = [
             package for package in found.apt.get(name, ()) if package in found.missing_packages

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from wheelhook.api.inputs import Asked
 from wheelhook.environment.graph import PackageGraph
-from wheelhook.formats.pylock import Entry, Lock, entries_for, locked_device
+from wheelhook.formats.pylock import Entry, Lock, entries_for, locked_device, pins_of
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, InstallError, NoFitError
 from wheelhook.model.names import is_project_name, normalise
@@ -210,7 +209,7 @@ def locked_goal(operation: Operation, lock: Lock) -> Goal:
         # A lock that has no addresses leaves it to its hashes to choose among an index's files.
         may_look_elsewhere=any(not (entry.files or entry.requirement.url) for entry in entries),
         indexes=_private_indexes(operation, entries),
-        # wheelhook locks an sdist only under --build, so its own lock is that permission.
+        # wheelhook locks an sdist only under `build`, so its own lock is that permission.
         builds=source_only if lock.devices else (),
         bytecode=[shipped for entry in entries for shipped in entry.bytecode],
         is_foreign=is_foreign,
@@ -221,11 +220,6 @@ def locked_goal(operation: Operation, lock: Lock) -> Goal:
         message = f"exclude-newer can't be applied to the files that {lock.path} gives no date for"
         operation.reporter.warn("too-new", message)
     return Goal(requirements=pins_of(entries), no_deps=True, lock=facts)
-
-
-def pins_of(entries: Sequence[Entry]) -> list[Requirement]:
-    """The requirements of entries that are known to apply."""
-    return [entry.requirement._replace(marker=None) for entry in entries]
 
 
 def completing_goal(operation: Operation, lock: Lock) -> Goal:
@@ -263,11 +257,11 @@ def _private_indexes(operation: Operation, entries: Sequence[Entry]) -> list[tup
 
 def _how_to_complete(lock: Lock, device: Device) -> str:
     output = "pylock.pi.toml" if lock.path.name == "pylock.toml" else "pylock.toml"
-    words = ["wheelhook", "lock", "-r", str(lock.path), "-o", output, "--device", device.name]
-    words += ["--all-extras"] if ":all:" in lock.chosen_extras else []
-    words += [f"--extra={name}" for name in lock.chosen_extras if name != ":all:"]
-    words += [f"--group={name}" for name in lock.chosen_groups]
+    arguments = [("files", str(lock.path)), ("output", output), ("device", device.name)]
+    arguments += [("extras", name) for name in lock.chosen_extras]
+    arguments += [("groups", name) for name in lock.chosen_groups]
+    keywords = ", ".join(f'`{name}="{value}"`' for name, value in arguments)
     return (
         "To keep the lock's versions, and add the files that this device needs:\n"
-        f"  {shlex.join(words)}"
+        f"  `Session.lock()` with {keywords}"
     )

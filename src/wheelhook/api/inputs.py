@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from wheelhook.api.goals import pins_of
 from wheelhook.formats import uv_config
 from wheelhook.formats.inputs import read_inputs
-from wheelhook.formats.pylock import entries_for
+from wheelhook.formats.pylock import entries_for, pins_of
 from wheelhook.formats.requirements_file import Inputs, parse_requirement
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError

@@ -266,7 +266,7 @@ class Mirror:
         return settings.index_url
 
     def review(self, taken: Sequence[JudgedFile], *, is_installed: bool = False) -> Plan:
-        """The apt packages, warnings and notes for the files that the installer took.
+        """The system packages, warnings and notes for the files that the installer took.
 
         If they are now installed in the session's environment, their imports are checked too.
         """

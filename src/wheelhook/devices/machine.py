@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from wheelhook.devices.probe import Interpreter, probe
+from wheelhook.devices.venv import make_venv
 from wheelhook.model.build import Root
 from wheelhook.model.device import Device
 from wheelhook.model.environment import Environment
@@ -218,13 +219,7 @@ class ThisMachine(Machine):
         return bool(self._install_missing and self._install_missing(packages))
 
     def make_venv(self, folder: str) -> Environment:
-        command = [self.python, "-m", "venv", "--without-pip", folder]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            raise NoFitError(
-                f"{self.python} can't make a venv: {done.stdout}{done.stderr}"
-                "Install the system's package of its venv module, which on Debian is python3-venv."
-            )
+        make_venv(Path(folder), Path(self.python), with_system=False)
         return probe(Path(folder, "bin/python"), self._probes).environment
 
     def run(self, command: Command, output: Output) -> int:

@@ -75,7 +75,7 @@ class Replacements(NamedTuple):
         return tuple(sorted({*now, *(predecessor.replaces if predecessor else ())}))
 
 
-#: Debian's and venv's own tools, which nothing removes unless they are named.
+#: The tools that come with a venv, which nothing removes unless they are named.
 SEEDS = frozenset({"pip", "setuptools", "wheel"})
 
 

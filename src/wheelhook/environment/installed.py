@@ -136,7 +136,7 @@ class Distribution:
 
     @property
     def apt(self) -> tuple[str, ...]:
-        """The Debian packages that it was found to need."""
+        """The system packages that it was found to need."""
         return tuple(filter(is_system_package, self._listed("apt")))
 
     @property

@@ -11,14 +11,13 @@ from pathlib import Path
 
 from wheelhook.devices.image import device_in_image, is_raspberry_pi_os
 from wheelhook.devices.probe import Interpreter, probe
+from wheelhook.devices.venv import make_venv, read_configuration
 from wheelhook.environment.venvs import (
     add_pip,
     is_broken,
     make_bootable,
-    make_venv,
     moved_from,
     open_to_the_system,
-    read_configuration,
     sees_the_system,
     stranded_in,
     successor_python,

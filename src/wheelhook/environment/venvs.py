@@ -1,4 +1,4 @@
-"""Makes venvs, here or in a mounted image, and finds what an upgrade of the OS has stranded."""
+"""What venvs need: pip, a place in a mounted image, and help after a move or an OS upgrade."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from pathlib import Path
 
 from wheelhook.devices.image import inside, is_raspberry_pi_os
 from wheelhook.devices.probe import Interpreter
+from wheelhook.devices.venv import read_configuration, write_configuration, write_venv
 from wheelhook.environment.installed import Distribution, distributions
 from wheelhook.environment.journal import HISTORY, WORKSPACE
 from wheelhook.model.device import Device
 from wheelhook.model.environment import SCHEMES, Environment
-from wheelhook.model.errors import InputError, InstallError
+from wheelhook.model.errors import InputError
 from wheelhook.store.disk import let_all_read, replace_file
 
 _SCRIPT_HEAD_BYTES = 4096
@@ -23,25 +24,13 @@ _SHEBANG = r"""#!(?:/bin/sh\n'''exec' )?["']?(/.+?)/bin/python[\d.]*\b"""
 _ACTIVATED = r"""VIRTUAL_ENV=["']?(/[^"'\n]+)"""
 
 
-def read_configuration(venv: Path) -> dict[str, str]:
-    """The settings in a venv's pyvenv.cfg. Empty if that file is missing."""
-    try:
-        lines = (venv / "pyvenv.cfg").read_text(errors="replace").splitlines()
-    except OSError:
-        return {}
-    pairs = (line.partition("=") for line in lines)
-    return {key.strip().lower(): value.strip() for key, equals, value in pairs if equals}
-
-
 def sees_the_system(venv: Path) -> bool:
     return read_configuration(venv).get("include-system-site-packages", "").lower() == "true"
 
 
 def open_to_the_system(venv: Path) -> None:
     """Make a venv see the system's packages."""
-    settings = read_configuration(venv) | {"include-system-site-packages": "true"}
-    lines = [f"{key} = {value}\n" for key, value in settings.items()]
-    replace_file(venv / "pyvenv.cfg", "".join(lines).encode())
+    write_configuration(venv, read_configuration(venv) | {"include-system-site-packages": "true"})
 
 
 def is_broken(venv: Path) -> bool:
@@ -65,26 +54,6 @@ def system_python() -> Path | None:
         if os.access(python, os.X_OK) and not (python.parent.parent / "pyvenv.cfg").exists():
             return python
     return None
-
-
-def make_venv(venv: Path, python: Path, *, with_system: bool) -> None:
-    """Make a venv, or point one at another Python. `add_pip` gives it pip."""
-    import subprocess
-
-    command = [str(python), "-m", "venv", "--without-pip", str(venv)]
-    if with_system:
-        command.append("--system-site-packages")
-    if prompt := read_configuration(venv).get("prompt"):
-        command.append("--prompt=" + prompt.strip("'"))
-    for link in venv.glob("bin/python*"):
-        if link.is_symlink() and link.resolve() != python.resolve():
-            link.unlink()  # `venv` leaves a link that is there, even a dead one
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    if done.returncode:
-        raise InstallError(
-            f"{python} can't make a venv at {venv}: {done.stdout}{done.stderr}"
-            "If it lacks the module, install its package, which on Debian is python3-venv."
-        )
 
 
 def former_place(venv: Path, script: str | Path) -> str | None:
@@ -184,18 +153,10 @@ def make_bootable(environment: Environment, device: Device) -> None:
     new = [
         path for path in (scripts, scripts / "activate", venv / "pyvenv.cfg") if not path.exists()
     ]
-    scripts.mkdir(exist_ok=True)
-    for name in "python", "python3", f"python{device.python_minor}":
-        if not os.path.lexists(scripts / name):
-            (scripts / name).symlink_to("/usr/bin/python3")
+    with_system = _should_see_the_system(venv, environment.root)
+    write_venv(venv, "/usr/bin/python3", device, with_system=with_system)
     if not (scripts / "activate").exists():
         replace_file(scripts / "activate", _activation(os.path.dirname(environment.shebang)))
-    if not read_configuration(venv):
-        sees = str(_should_see_the_system(venv, environment.root)).lower()
-        text = (
-            f"home = /usr/bin\ninclude-system-site-packages = {sees}\nversion = {device.python}\n"
-        )
-        replace_file(venv / "pyvenv.cfg", text.encode())
     for path in new:
         let_all_read(path)
 

@@ -8,6 +8,7 @@ The library names no flags. It writes a setting or an argument as Python does, i
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +24,7 @@ _FLAGS = {
     "upgrade": "--upgrade-package",
     "extras": "--extra",
     "groups": "--group",
+    "output": "-o",
     "files": "-r",
     "output": "-o",
     "editables": "-e",
@@ -38,6 +40,7 @@ _COMMANDS = {
     "known_devices": "device --list",
 }
 _KEYWORD = re.compile(r'`(?P<name>[a-z_]+|Session\.make_venv\(\))(?:="(?P<value>[^"`]*)")?`')
+_CALL = re.compile(r'`Session\.([a-z_]+)\(\)` with ((?:`[a-z_]+="[^"`]*"`(?:, )?)+)')
 _VERB = re.compile(
     r'`Session\.(?P<name>[a-z_]+)\((?:"(?P<value>[^"`]*)"|(?P<upgrade>upgrade=True))?\)`'
 )
@@ -47,6 +50,7 @@ _SENTENCE_KEYS = ("message", "fix", "failure", "reasons")
 
 def with_flags(message: str) -> str:
     """The message, with flags and commands in place of keywords and methods."""
+    message = _CALL.sub(_as_command_line, message)
     return _VERB.sub(_as_command, _KEYWORD.sub(_as_flag, message))
 
 
@@ -60,7 +64,9 @@ def _as_flag(found: re.Match[str]) -> str:
         return found[0].replace(name, name.replace("_", "-"), 1)
     else:
         return found[0]
-    return f"{flag} {found['value']}" if found["value"] else flag
+    if (name, found["value"]) == ("extras", ":all:"):
+        return "--all-extras"
+    return f"{flag} {shlex.quote(found['value'])}" if found["value"] else flag
 
 
 def _as_command(found: re.Match[str]) -> str:
@@ -83,3 +89,9 @@ def _sentences_with_flags(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_sentences_with_flags, value))
     return with_flags(value) if isinstance(value, str) else value
+
+
+def _as_command_line(found: re.Match[str]) -> str:
+    """A verb with its arguments, as a line that can be pasted."""
+    flags = map(_as_flag, _KEYWORD.finditer(found[2]))
+    return " ".join(["wheelhook", _COMMANDS.get(found[1], found[1]), *flags])

@@ -312,3 +312,8 @@ def reading_lock(path: Path, tool: str) -> Iterator[None]:
     except _MALFORMED as error:
         what = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is not a valid lock: {what}. Run `{tool} lock` again.") from None
+
+
+def pins_of(entries: Sequence[Entry]) -> list[Requirement]:
+    """The requirements of entries that are known to apply."""
+    return [entry.requirement._replace(marker=None) for entry in entries]

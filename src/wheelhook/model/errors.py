@@ -87,7 +87,7 @@ class NoFitError(WheelhookError):
         self.builds = tuple(dict.fromkeys(builds))
         self.blockers = tuple(dict.fromkeys(blockers))
         self.rejections = tuple(dict.fromkeys(rejections))
-        #: The Debian packages that a build needs, and that this machine lacks.
+        #: The system packages that a build needs, and that this machine lacks.
         self.apt = tuple(sorted(set(apt)))
 
     def to_json(self) -> dict[str, Any]:

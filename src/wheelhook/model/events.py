@@ -16,8 +16,10 @@ class Event:
     """Something that an operation is doing, or has to say.
 
     `done` and `total` say how far the `package` is in its `phase`. For a "download" they count
-    bytes, and `message` is the file's name. A step that `is_slow` may take minutes, so it
-    deserves a line even where no progress is drawn.
+    bytes, and `message` is the file's name. In the phase "plan", `total` is how many packages will
+    change, and each of them ends with an event in the phase "done".
+
+    A step that `is_slow` may take minutes, so it deserves a line even where no progress is drawn.
     """
 
     kind: Literal["step", "download", "note", "warning", "detail"]

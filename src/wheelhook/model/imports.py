@@ -29,7 +29,7 @@ class SearchPath(NamedTuple):
     """The folders that a device's Python will search. The first is the environment's own."""
 
     folders: Sequence[str] = ()
-    #: How to make that Python see apt's modules, if it doesn't.
+    #: How to make that Python see the system's modules, if it doesn't.
     how_to_see_system: str = ""
     #: Whether that Python is known. A plain folder or a lock may be used with any.
     is_known: bool = False

@@ -27,9 +27,9 @@ REPLAY_FORMAT = 1
 class Package:
     """A chosen file.
 
-    `apt` is all that it needs from Debian, `direct_url` is PEP 610's record, and `required_by`
-    names the packages that depend on it. `replaces` are the projects that it replaces.
-    `built` says how wheelhook built it from source, if it did.
+    `apt` is all the system packages that it needs, `direct_url` is PEP 610's record, and
+    `required_by` names the packages that depend on it. `replaces` are the projects that it
+    replaces. `built` says how wheelhook built it from source, if it did.
     """
 
     file: DistFile
@@ -104,7 +104,7 @@ def versions_to_json(versions: Mapping[str, Version]) -> list[dict[str, str]]:
 
 
 def apt_needs(packages: Iterable[Package]) -> list[str]:
-    """All that they need from Debian, whatever the device has already."""
+    """All the system packages that they need, whatever the device has already."""
     return sorted({name for package in packages for name in package.apt})
 
 

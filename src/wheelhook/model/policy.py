@@ -19,7 +19,7 @@ from wheelhook.model.urls import last_segment
 from wheelhook.model.verdict import Verdict, refused
 
 _HASHES_ARE_REQUIRED = (
-    "hashes are being checked, so every package must be pinned with == and have a --hash"
+    "hashes are being checked, so every package must be pinned with == and have a hash"
 )
 _HOW_TO_PIN = "`Session.lock()` writes a file with every pin and hash."
 

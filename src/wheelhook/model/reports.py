@@ -70,7 +70,7 @@ class PluginInfo:
 class CacheInfo:
     """What the cache holds. Sizes are bytes, and `freed` is what the call removed.
 
-    `roots` are the Debian systems, by name. They don't count towards `size` or `limit`.
+    `roots` are the systems that builds run in, by name. They don't count towards `size` or `limit`.
     """
 
     path: Path
@@ -135,7 +135,7 @@ class Why:
 class Details:
     """An installed package in full. `files` are relative to `location`.
 
-    `wheel` is the file that wheelhook installed it from, and `apt` what it needs from Debian.
+    `wheel` is the file that wheelhook installed it from, and `apt` the system packages it needs.
     """
 
     package: Installed

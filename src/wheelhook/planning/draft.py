@@ -51,7 +51,7 @@ def draft_plan(
     artifacts: Artifacts,
     installed: InstalledPackages,
 ) -> Plan:
-    """The plan of a resolution. Its apt packages are left to the review."""
+    """The plan of a resolution. Its system packages are left to the review."""
     operation, learned, chosen = artifacts.operation, artifacts.learned, resolution.chosen
     policy, packages = operation.policy, []
     owners = {identity(judged.file): name for name, (judged, _) in inspected.items()}

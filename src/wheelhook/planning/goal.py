@@ -43,7 +43,7 @@ def preferences_of(lines: Iterable[Requirement]) -> dict[str, Preference]:
 
 
 class LockedVersion(NamedTuple):
-    """What the lock that is being renewed has for a project: its version, and apt packages."""
+    """What the lock that is being renewed has for a project: its version, and system packages."""
 
     version: Version
     apt: Container[str]

@@ -28,9 +28,9 @@ class Lack(NamedTuple):
     reason: str
     requirement: Requirement | None = None
     debian_package: str = ""
-    #: Whether that package is a module that only a Python which sees apt's packages finds.
+    #: Whether that package is a module that only a Python which sees the system's finds.
     needs_system: bool = False
-    #: Whether a dependency that is absent, as under --no-deps, may be what brings it.
+    #: Whether a dependency that is absent, as under `no_deps`, may be what brings it.
     is_doubtful: bool = False
 
 

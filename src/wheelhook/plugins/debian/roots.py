@@ -16,6 +16,7 @@ from pathlib import Path
 from wheelhook.devices.elf import read_binary
 from wheelhook.devices.machine import BUILD_FOLDER, BuildRoot, Command, Machine, Output, execute
 from wheelhook.devices.probe import Interpreter, local_python
+from wheelhook.devices.venv import write_venv
 from wheelhook.model.build import COMPILERS
 from wheelhook.model.device import Device
 from wheelhook.model.environment import Environment
@@ -212,11 +213,7 @@ class DebianRoot(Machine):
         minor = self.device.python_minor
         venv = replace(Environment.in_image("/", folder, minor), root=None)
         os.makedirs(venv.purelib)
-        os.makedirs(venv.scripts)
-        configuration = "home = /usr/bin\ninclude-system-site-packages = false\n"
-        Path(folder, "pyvenv.cfg").write_text(configuration)
-        for name in "python", "python3", f"python{minor}":
-            os.symlink(f"/usr/bin/python{minor}", venv.scripts / name)
+        write_venv(Path(folder), f"/usr/bin/python{minor}", self.device, with_system=False)
         return venv
 
     def run(self, command: Command, output: Output) -> int:
