@@ -218,6 +218,16 @@ def test_the_manuals_conditional_recipe_takes_the_first_choice_that_fits(
     assert "too slow" in cli("install", "my-hat", "--device", ZERO, "--dry-run").err
 
 
+def test_a_new_module_table_applies_to_what_is_installed(cli, pypi, site):
+    pypi.wheel("app", files={"app/__init__.py": "import acme_bus"})
+    pypi.wheel("acme-bus")
+    for _ in range(2):
+        cli("install", "app", "--target", site)
+    write("wheelhook.toml", '[module.acme_bus]\nrequirement = "acme-bus"')
+    cli("install", "app", "--target", site)
+    assert "acme_bus" in installed(site)
+
+
 def test_a_users_stand_in_meets_a_dependency(cli, pypi, site):
     write("wheelhook.toml", '[recipe.pillow]\nstand-in = "Pillow_SIMD"')
     pypi.wheel("app", requires=["pillow"])

@@ -65,14 +65,18 @@ def test_check_advises_apk_until_the_image_has_the_package(alpine_plugin, cli, p
     cli("check", *place)
 
 
-def test_the_apt_option_runs_the_systems_own_installer(make_session, alpine_plugin, monkeypatch):
+def test_the_apt_option_runs_the_systems_own_installer(
+    alpine_plugin, cli, pypi, python, monkeypatch
+):
     write("bin/apk", '#!/bin/sh\necho "$@" >apk.log\n').chmod(0o755)
     monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=":")
-    notes = []
-    console = type("Console", (), {"note": notes.append})()
-    make_session(ALPINE).system().install(["so:libfoo.so.1"], console)
-    assert Path("apk.log").read_text() == "add so:libfoo.so.1\n"
-    assert notes == ["running apk add so:libfoo.so.1"]
+    here = cli("device", "--json").json
+    write("here.json", json.dumps(here | {"os": "alpine", "os_family": "alpine"}))
+    write("wheelhook.toml", '[recipe.lib]\nrun-packages = ["sensor-tools"]')
+    pypi.wheel("lib")
+    done = cli("install", "lib", "--apt", "--device", "here.json", "--python", python)
+    assert "running apk add sensor-tools" in done.err
+    assert Path("apk.log").read_text() == "add sensor-tools\n"
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,8 @@ class VerifiedPackages:
         self._operation, self._records = operation, operation.store.fits
         self._is_usable = operation.plugins.others_hooks <= _HOOKS_THAT_DO_NOT_JUDGE
         disabled = sorted(operation.settings.disable_plugin)
-        self._key = f"{__version__} with imports {operation.device!r} {disabled}"
+        device, modules = operation.device, sorted(operation.settings.module.items())
+        self._key = f"{__version__} with imports {device!r} {device.family} {disabled} {modules}"
         self._sites: dict[str, dict[str, list[object]]] = {}
 
     def __contains__(self, distribution: Distribution) -> bool:
