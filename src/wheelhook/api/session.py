@@ -1,6 +1,6 @@
 """`Session`, the library's front door: what a program was set up with, and a method for each verb.
 
-The verbs that don't install import their own modules, so that a command pays only for its own.
+A verb imports its own modules, so that a command pays only for its own.
 """
 
 from __future__ import annotations
@@ -16,10 +16,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
-from wheelhook.api import goals
 from wheelhook.api.devices import DeviceFinder, DeviceLike
 from wheelhook.api.inputs import Asked, InputReader
-from wheelhook.api.install import download, install, uninstall
 from wheelhook.devices.system import System
 from wheelhook.environment.graph import PackageGraph
 from wheelhook.environment.location import Location, StrPath, find_python
@@ -47,7 +45,6 @@ from wheelhook.model.reports import (
 )
 from wheelhook.model.requirements import Requirements, as_requirements, as_tuple
 from wheelhook.model.settings import Choice, Settings
-from wheelhook.planning.goal import Goal
 from wheelhook.planning.operation import Operation
 from wheelhook.plugins.manager import Plugins
 from wheelhook.store.cache import Store
@@ -57,6 +54,7 @@ from wheelhook.store.pages import Pages
 from wheelhook.store.threads import Calls, callers_code
 
 if TYPE_CHECKING:
+    from wheelhook.planning.goal import Goal
     from wheelhook.api.mirror import Mirror
 
 Named = Requirements | Iterable[str]
@@ -179,6 +177,8 @@ class Session:
 
         Returns what was done, or with `dry_run` what would be.
         """
+        from wheelhook.api.install import install
+
         with self._goal_of(
             requirements, upgrade=_names(upgrade), reinstall=as_tuple(reinstall), no_deps=no_deps
         ) as (operation, make_goal):
@@ -210,6 +210,8 @@ class Session:
     @_verb
     def download(self, requirements: Installable, folder: StrPath) -> tuple[Path, ...]:
         """Copy into `folder` the verified wheels of a plan, or all that requirements need."""
+        from wheelhook.api.install import download
+
         device = None
         if isinstance(requirements, Plan):
             device, requirements = requirements.device, replace(requirements, unchanged={})
@@ -226,9 +228,12 @@ class Session:
         break_system_packages: bool = False,
     ) -> Plan:
         """Make the environment equal to a pylock.toml, a bundle or a pinned requirements file."""
+        from wheelhook.api.goals import sync_goal
+        from wheelhook.api.install import install
+
         asked = self._read(lock if isinstance(lock, Requirements) else Requirements(files=[lock]))
         with self._operation(asked) as operation:
-            goal = goals.sync_goal(operation, asked)
+            goal = sync_goal(operation, asked)
             return install(
                 operation,
                 self._location,
@@ -246,10 +251,13 @@ class Session:
 
         The bounds that a package was installed with hold until it is named.
         """
+        from wheelhook.api.goals import upgrade_goal
+        from wheelhook.api.install import install
+
         asked = self._read(names)
         with self._operation(asked) as operation:
             self._location.environment(operation.device)  # even a dry run needs one
-            make_goal = functools.partial(goals.upgrade_goal, operation, asked)
+            make_goal = functools.partial(upgrade_goal, operation, asked)
             return install(operation, self._location, make_goal, dry_run=dry_run, bytecode=bytecode)
 
     @_verb
@@ -265,6 +273,8 @@ class Session:
 
         With `unneeded`, those that nothing requested depends on go too.
         """
+        from wheelhook.api.install import uninstall
+
         with self._operation() as operation:
             environment = self._location.writable_environment(
                 operation.device, break_system_packages=break_system_packages or dry_run
@@ -460,15 +470,17 @@ class Session:
         self, wanted: Installable, device: Device | None = None, **how: Any
     ) -> Iterator[tuple[Operation, Callable[[PackageGraph], Goal]]]:
         """A running operation for whatever `install` takes, and the way to make its goal."""
+        from wheelhook.api.goals import install_goal, saved_plan_goal, under_pins_of
+
         if isinstance(wanted, Plan):
             with self._operation(device=device) as operation:
-                pinned = goals.under_pins_of(operation, wanted)
-                yield pinned, functools.partial(goals.saved_plan_goal, pinned, wanted)
+                pinned = under_pins_of(operation, wanted)
+                yield pinned, functools.partial(saved_plan_goal, pinned, wanted)
             return
         requirements, chosen = _requirements_and_packages(wanted)
         asked = self._read(requirements)
         with self._operation(asked) as operation:
-            goal = goals.install_goal(operation, asked, chosen, **how)
+            goal = install_goal(operation, asked, chosen, **how)
             yield operation, lambda installed: goal
 
     @contextlib.contextmanager
