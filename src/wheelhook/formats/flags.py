@@ -26,7 +26,6 @@ _FLAGS = {
     "groups": "--group",
     "output": "-o",
     "files": "-r",
-    "output": "-o",
     "editables": "-e",
     "constraints": "-c",
     "install_apt": "--apt",
