@@ -64,6 +64,13 @@ def test_each_device_gets_its_accepted_files_best_first_with_what_piwheels_lacks
     assert f"GET /{PI4}/simple/lib/ 200" in Path("log").read_text()
 
 
+def test_a_failure_is_served_and_logged_with_flags(request, monkeypatch):
+    monkeypatch.setenv("WHEELHOOK_OFFLINE", "1")
+    page = requests.get(f"{request.getfixturevalue('server')}/simple/lib/")
+    assert page.status_code == 502 and "--offline is set" in page.text
+    assert "--offline is set" in Path("log").read_text()
+
+
 def test_routes_and_negotiation(server, pypi):
     wheel = pypi.wheel("My.Lib")
     statuses = {

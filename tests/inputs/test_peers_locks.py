@@ -10,8 +10,8 @@ import pytest
 from support import DATA, PI5, V6, ZERO, attempt, installed, named_device, run, write
 
 from wheelhook import InputError, Requirements
-from wheelhook.api.goals import entries_for
 from wheelhook.formats.inputs import read_inputs
+from wheelhook.formats.pylock import entries_for
 
 PC = "cp311-cp311-manylinux_2_17_x86_64"
 PROJECT = """

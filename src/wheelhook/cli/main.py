@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -162,6 +163,8 @@ def main() -> NoReturn:
     threading.stack_size(_STACK_BYTES)
     try:
         handle_interrupts()
-        sys.exit(run(sys.argv[1:]))
+        status = run(sys.argv[1:])
+        gc.freeze()  # or else Python's last collection adds an eighth to a warm install
+        sys.exit(status)
     except KeyboardInterrupt:  # a second one, or one that came at the very end
         os._exit(INTERRUPTED)
