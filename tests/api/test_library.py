@@ -76,7 +76,11 @@ import sys, wheelhook
 document = open({str(DATA / "piwheels/pyverbs.json")!r}).read()
 wheelhook.judge_document(document, "pi5:trixie-64")  # imports are files too
 watched = ("open", "os.", "socket", "subprocess")
-sys.addaudithook(lambda event, _: print(event) if event.startswith(watched) else None)
+def watch(event, details):
+    is_our_own_table = event == "open" and str(details[0]).startswith(wheelhook.__path__[0])
+    if event.startswith(watched) and not is_our_own_table:
+        print(event)
+sys.addaudithook(watch)
 print(wheelhook.judge_document(document, "pi-zero:bookworm").chosen.version)
 """
     assert run(sys.executable, "-c", script) == "59.0\n"

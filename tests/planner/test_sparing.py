@@ -261,7 +261,7 @@ class TestStandIns:
     )
     def test_a_pi_5_or_a_recent_kernel_is_told(self, make_session, device, is_told):
         assert (
-            "--replace rpi-gpio=rpi-lgpio" in said(make_session(device).resolve("reader"))
+            '`replace="rpi-gpio=rpi-lgpio"`' in said(make_session(device).resolve("reader"))
         ) is is_told
 
     def test_a_saved_pi_5_is_told(self, cli):

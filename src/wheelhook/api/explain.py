@@ -123,8 +123,8 @@ def judge_document(
 ) -> Explanation:
     """Apply the built-in rules, and `plugins`, to one of piwheels' JSON documents.
 
-    No file, variable or network is touched. `requirement` defaults to any version of the
-    document's project.
+    It reads no variable, no network and no file but wheelhook's own. `requirement` defaults to any
+    version of the document's project.
     """
     text = json.dumps(dict(document)) if isinstance(document, Mapping) else document
     body = text.encode(errors="replace") if isinstance(text, str) else text
