@@ -54,8 +54,8 @@ from wheelhook.store.pages import Pages
 from wheelhook.store.threads import Calls, callers_code
 
 if TYPE_CHECKING:
-    from wheelhook.planning.goal import Goal
     from wheelhook.api.mirror import Mirror
+    from wheelhook.planning.goal import Goal
 
 Named = Requirements | Iterable[str]
 Installable = Requirements | Iterable[str | Package] | Package | Plan

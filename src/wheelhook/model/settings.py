@@ -101,7 +101,11 @@ class Settings:
     """Every setting, read-only. URLs here hold no credentials."""
 
     cache_dir: Path = setting(
-        MISSING, "path", _ASK_INDEXES | {"cache"}, metavar="DIR", help="Where to keep downloads."
+        MISSING,
+        "path",
+        _ASK_INDEXES | {"cache", "uninstall"},
+        metavar="DIR",
+        help="Where to keep downloads.",
     )
 
     # The device, and where to install.
@@ -339,8 +343,9 @@ class Settings:
     cache_limit: int = setting(
         2 * 10**9, "size", {"cache"}, metavar="SIZE", help="The size to prune to.  [default: 2GB]"
     )
+    # `uninstall` may fetch a wheel, to restore a file that the package had overwritten.
     offline: bool = setting(
-        False, "switch", _ASK_INDEXES, help="Use only the cache.", from_wrapped=True
+        False, "switch", _ASK_INDEXES | {"uninstall"}, help="Use only the cache.", from_wrapped=True
     )
     refresh: bool = setting(
         False,
