@@ -24,8 +24,8 @@ from wheelhook import (
     Metadata,
     Page,
     Requirements,
-    Role,
     Session,
+    Source,
     WheelhookError,
     judge_document,
 )
@@ -102,7 +102,7 @@ def simple_page(data):
         digested = simple.digest_page(Page("https://index.example/simple/lib/", "", data), "lib")
     except (ValueError, RecursionError):  # `Pages` words these
         return None
-    releases = simple.releases(json.loads(json.dumps(digested)), "lib", "x", Role.MAIN)
+    releases = simple.releases(json.loads(json.dumps(digested)), "lib", Source())
     return [list(release.files) for release in releases]
 
 

@@ -42,6 +42,8 @@ class DistFile:
     role: Role = Role.MAIN
     #: A hash of another kind that its source lists, such as "sha512:…". It is checked too.
     other_hash: str = ""
+    #: The whole address of the index, folder or page that listed it, if that is known.
+    index: str = field(default="", compare=False, kw_only=True)
     #: Only the builder sets it, so no listing and no lock can.
     _is_built: bool = field(default=False, repr=False, kw_only=True)
     _parsed: FileName = field(init=False, repr=False, compare=False)
@@ -141,6 +143,8 @@ class Source:
 
     name: str = "unnamed"
     role: Role = Role.ADDITIVE
+    #: Where it is, with no login. A package that it supplies is looked up there ever after.
+    address: str = ""
     #: Ask it only when the other sources have no accepted file for the version at hand.
     on_demand: bool = False
     #: If it can't be reached, warn and go on for as long as that holds no version back.

@@ -58,7 +58,9 @@ class Project:
             parts = self._parts[version]
             releases = [release for _, release in parts]
             files = tuple(
-                file if file.source else replace(file, source=source.name, role=source.role)
+                file
+                if file.source
+                else replace(file, source=source.name, role=source.role, index=source.address)
                 for source, release in parts
                 for file in release.files
                 if (file.name, file.version) == (self.name, version)

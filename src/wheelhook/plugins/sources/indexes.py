@@ -43,7 +43,8 @@ class SimpleIndex(Source):
         if login := login or login_in_url:
             web.log_in(url, login)
         self._url, self._web = url.rstrip("/"), web
-        self.name, self.role, self.identity = name, role, self._url
+        self.name, self.role = name, role
+        self.address = self.identity = self._url
 
     def releases(self, project: str) -> list[Release] | None:
         page = self._web.read(
@@ -51,7 +52,7 @@ class SimpleIndex(Source):
             lambda page: simple.digest_page(page, project),
             accept=simple.ACCEPT,
         )
-        return None if page is None else simple.releases(page, project, self.name, self.role)
+        return None if page is None else simple.releases(page, project, self)
 
 
 class _ProjectIndex(SimpleIndex):
@@ -94,7 +95,7 @@ class Links(Source):
     role = Role.ADDITIVE
 
     def __init__(self, url: str, web: Web) -> None:
-        self.name, self.identity = index_name(url), url
+        self.name, self.address, self.identity = index_name(url), url, url
         self._url, self._web = url, web
         self._lock = threading.Lock()
         self._listing: dict[str, Any] | None = None
@@ -102,7 +103,7 @@ class Links(Source):
     def releases(self, project: str) -> list[Release] | None:
         with self._lock:
             self._listing = self._listing or self._list()
-        return simple.releases(self._listing, project, self.name, self.role) or None
+        return simple.releases(self._listing, project, self) or None
 
     def _list(self) -> dict[str, Any]:
         path = local_path(self._url) if is_local(self._url) else ""

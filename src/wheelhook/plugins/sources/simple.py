@@ -18,7 +18,7 @@ from wheelhook.toolkit import (
     NoFitError,
     Page,
     Release,
-    Role,
+    Source,
     SourceError,
     is_hash,
     is_local,
@@ -116,18 +116,18 @@ def _hashes_to_check(filename: str, listed: dict[str, Any]) -> tuple[str | None,
     return sha256, other
 
 
-def releases(digested: dict[str, Any], project: str, source: str, role: Role) -> list[Release]:
+def releases(digested: dict[str, Any], project: str, source: Source) -> list[Release]:
     status, why = digested.get("status", ("", ""))
     reason = f": {' '.join(why.split()).rstrip('.')[:300]}" if why else ""
     notice = ""
     if status in _STATUSES:
-        notice = f"{source} marks {project} as {status}, so {_STATUSES[status]}{reason}"
+        notice = f"{source.name} marks {project} as {status}, so {_STATUSES[status]}{reason}"
     if status == "quarantined":  # another source's copy is no safer
         raise NoFitError(
-            f"{source} has quarantined {project}, as it does a project that may be malware{reason}."
+            f"{source.name} has quarantined {project}, as it does a project that may be malware{reason}."
             " Do without it, and check any machine that has it."
         )
-    make = functools.partial(_file, digested["base"], source, role)
+    make = functools.partial(_file, digested["base"], source)
     found = []
     for text, rows in digested["projects"].get(project, {}).items():
         version = parse_version(text)
@@ -139,9 +139,9 @@ def releases(digested: dict[str, Any], project: str, source: str, role: Role) ->
     return found
 
 
-def _file(base: str, source: str, role: Role, row: Row) -> DistFile:
+def _file(base: str, source: Source, row: Row) -> DistFile:
     filename, link, (sha256, other), size, requires_python, uploaded, yanked, has_metadata = row
-    url, time = file_address(base, link, source), parse_time(uploaded)
+    url, time = file_address(base, link, source.name), parse_time(uploaded)
     return DistFile(
         filename,
         url,
@@ -151,8 +151,9 @@ def _file(base: str, source: str, role: Role, row: Row) -> DistFile:
         time,
         bool(yanked),
         has_metadata,
-        source=source,
-        role=role,
+        source=source.name,
+        role=source.role,
+        index=source.address,
         other_hash=other,
     )
 
