@@ -54,7 +54,7 @@ class InputReader:
         return read_inputs(Requirements(), files, self._read_url, strict=strict)[0]
 
     def _read_url(self, url: str) -> str:
-        text: str | None = self._pages.read(url, lambda page: decode(page.body, url))
+        text: str | None = self._pages.read(url, lambda page: decode(page.body, url), is_users=True)
         if text is None:
             raise InputError(f"{url} does not exist (HTTP 404). Check the address.")
         return text

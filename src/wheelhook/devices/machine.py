@@ -21,6 +21,7 @@ from wheelhook.model.device import Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError, NoFitError
 from wheelhook.store.cache import Store
+from wheelhook.store.secrets import without_credentials
 from wheelhook.store.threads import on_cancel, raise_if_cancelled
 
 #: Where a root shows a command's `build_folder`.
@@ -181,6 +182,7 @@ class Machine(Protocol):
 class ThisMachine(Machine):
     """The machine that wheelhook runs on. Commands run unconfined, with the user's variables.
 
+    A build doesn't get those that hold credentials.
     `install_missing` is its `add_packages`. Without that, it adds none.
     """
 
@@ -223,7 +225,7 @@ class ThisMachine(Machine):
         return probe(Path(folder, "bin/python"), self._probes).environment
 
     def run(self, command: Command, output: Output) -> int:
-        inherited = dict(os.environ)
+        inherited = without_credentials(os.environ) if command.build_folder else dict(os.environ)
         for name in "PYTHONPATH", "PYTHONHOME":
             inherited.pop(name, None)
         command = command._replace(variables={**inherited, **command.variables})

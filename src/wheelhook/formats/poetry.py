@@ -32,7 +32,7 @@ from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import normalise, project_in
 from wheelhook.model.requirements import Requirement, holds, parse_specifier
 from wheelhook.model.settings import Choice
-from wheelhook.model.urls import PYPI, file_url, with_login
+from wheelhook.model.urls import PYPI, file_url, with_login, without_variables
 from wheelhook.store.text import locate, parse_toml, read_text, table
 
 
@@ -200,7 +200,7 @@ _MAIN = "main"
 
 
 def parse_poetry_lock(text: str, path: Path) -> Lock:
-    data = parse_toml(text, str(path))
+    data = parse_toml(without_variables(text), str(path))
     with reading_lock(path, "poetry"):
         # It comes last, so a lock that was cut short lacks it.
         version = str(data["metadata"].get("lock-version", "1"))

@@ -25,7 +25,7 @@ from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import is_sha256
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement, check_numbers
-from wheelhook.model.urls import file_url, index_name, split_login
+from wheelhook.model.urls import file_url, index_name, split_login, without_variables
 from wheelhook.model.wheel import BYTECODE_FORMAT, Shipped
 from wheelhook.store.text import locate, parse_toml, table
 
@@ -77,6 +77,8 @@ class Lock(NamedTuple):
 def parse_lock(text: str, path: Path) -> Lock:
     """Parse and validate the lock at `path`. Raises an InputError that gives the line."""
     data = parse_toml(text, str(path))
+    if "${" in text and data.get("created-by") != "wheelhook":  # an index may have written that
+        data = parse_toml(without_variables(text), str(path))
     tool = table(data, "tool", "wheelhook")
     version = tool.get("format")
     if tool and version != FORMAT:

@@ -20,7 +20,8 @@ from wheelhook.model.names import is_project_name, normalise, project_and_versio
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.settings import DECLARATIONS, Choice
 from wheelhook.model.text import did_you_mean
-from wheelhook.model.urls import file_url, is_local, is_web, last_segment, local_path
+from wheelhook.model.urls import VARIABLE, file_url, is_local, is_web, last_segment, local_path
+from wheelhook.store.secrets import UnsetVariableError, note_variable
 from wheelhook.store.text import read_text
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|file:", re.IGNORECASE)
@@ -150,7 +151,7 @@ def _advice(text: str, error: ValueError) -> str:
 
 
 COMMENT = re.compile(r"(^|\s)#.*")
-_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+_REMOTE = re.compile(r"(git\+)?(?:https?|ssh)://([^/?#]*)(.*)", re.IGNORECASE)
 _SHORT = {
     "-r": "--requirement",
     "-c": "--constraint",
@@ -183,10 +184,6 @@ _MAY_FOLLOW = ("--no-binary", "--only-binary")
 _OPTIONS = list(
     dict.fromkeys([*_SETTINGS, *_WITHOUT_EFFECT, *_REFUSED, *_SHORT.values(), "--hash"])
 )
-
-
-class UnsetVariableError(InputError):
-    """A line names a variable that the environment lacks."""
 
 
 class Line(NamedTuple):
@@ -274,16 +271,46 @@ def _full_name(flag: str, origin: str) -> str:
 
 
 def expand_variables(text: str, origin: str) -> str:
-    """Replace each `${NAME}` from the environment. Unlike in pip, an unset one is an error."""
+    """Replace each `${NAME}` from the environment, except where an address may hold a secret.
 
-    def value(found: re.Match[str]) -> str:
+    Unlike in pip, an unset one is an error.
+    """
+    if "${" not in text:
+        return text
+    words = re.split(r"(\s+)", text)
+    return "".join(_expanded_word(word, origin) if "${" in word else word for word in words)
+
+
+def _expanded_word(word: str, origin: str) -> str:
+    done, end = "", 0
+    for found in VARIABLE.finditer(word):
         if found[1] not in os.environ:
             raise UnsetVariableError(
                 f"{origin}: the environment variable {found[1]} is not set. Set it."
             )
-        return os.environ[found[1]]
+        done, end = done + word[end : found.start()], found.end()
+        value = os.environ[found[1]]
+        if _may_be_secret(done, value, word[end:]):
+            note_variable(found[1])
+            value = found[0]
+        done += value
+    return done + word[end:]
 
-    return _VARIABLE.sub(value, text)
+
+def _may_be_secret(before: str, value: str, after: str) -> bool:
+    """Whether it is in a login, a folder or a query. A host, file name or revision must be read."""
+    address = _REMOTE.search(before)
+    if not address or "#" in address[3]:
+        return False
+    is_git, _, path = address.groups()
+    if not path:
+        return "@" in after.partition("/")[0]
+    if "?" in path:
+        return True
+    rest = VARIABLE.sub(lambda found: os.environ.get(found[1], ""), after)
+    rest = re.split(r"[?#\[;'\"]", rest)[0]
+    is_filename = "/" not in rest and (value + rest).lower().endswith(_ARCHIVES)
+    return not (is_filename or (is_git and "@" in path + value))
 
 
 def included_location(name: str, parent: str) -> str:

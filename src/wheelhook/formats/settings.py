@@ -19,6 +19,7 @@ from wheelhook.model.urls import (
     origin,
     split_login,
 )
+from wheelhook.store.secrets import take_login, take_tokens
 from wheelhook.store.text import locate, parse_toml, read_text, table
 
 #: The settings that can be given to wheelhook by name.
@@ -74,11 +75,12 @@ def merge(choices: Iterable[Choice]) -> Settings:
     merged: dict[str, Any] = {name: {} for name, declared in _OWN.items() if declared.is_table}
     merged["cache_dir"] = user_folder("XDG_CACHE_HOME", ".cache") / "wheelhook"
     logins: dict[str, Login] = {}
+    tokens: dict[str, str] = {}
     lists: dict[str, dict[str, list[Any]]] = {}  # by key, then by file or variable
     for choice, given in converted:
         key, declared = choice.key, _declaration_of(choice)
         if not declared.is_secret:
-            given = [_without_login(value, logins) for value in given]
+            given = [_without_secrets(value, logins, tokens) for value in given]
         if key in _NOT_SETTINGS:
             continue
         if key == "index_url" and is_piwheels(given[0], piwheels_root):
@@ -107,7 +109,7 @@ def merge(choices: Iterable[Choice]) -> Settings:
         "no_cache_dir" in keys or not _can_be_made(merged["cache_dir"])
     ):
         merged.setdefault("no_cache", True)
-    return Settings(**merged, _logins=logins)
+    return Settings(**merged, _logins=logins, _tokens=tokens)
 
 
 def _merge_binary_choice(merged: dict[str, Any], key: str, names: list[str]) -> None:
@@ -123,16 +125,16 @@ def _merge_binary_choice(merged: dict[str, Any], key: str, names: list[str]) -> 
             merged[opposite] = tuple(other for other in merged.get(opposite, ()) if other != name)
 
 
-def _without_login(value: Any, logins: dict[str, Login]) -> Any:
-    """The value with the credentials of any URL in it moved to `logins`."""
+def _without_secrets(value: Any, logins: dict[str, Login], tokens: dict[str, str]) -> Any:
+    """The value with the credentials of any URL in it moved to `logins` and `tokens`."""
     if isinstance(value, tuple):
-        return tuple(_without_login(part, logins) for part in value)
+        return tuple(_without_secrets(part, logins, tokens) for part in value)
     if not isinstance(value, str) or not is_web(value):
         return value
-    url, login = split_login(value)
+    url, login = take_login(value)
     if login:
         logins[origin(url)] = login
-    return url
+    return take_tokens(url, tokens)
 
 
 def describe(choice: Choice) -> str:

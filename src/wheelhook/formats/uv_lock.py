@@ -25,7 +25,14 @@ from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import normalise, parse_filename
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement, holds, parse_specifier
-from wheelhook.model.urls import file_url, index_name, is_web, last_segment, split_login
+from wheelhook.model.urls import (
+    file_url,
+    index_name,
+    is_web,
+    last_segment,
+    split_login,
+    without_variables,
+)
 from wheelhook.store.text import parse_toml, table
 
 _VERSION = 1
@@ -33,7 +40,7 @@ _FOLDERS = ("editable", "directory", "virtual")
 
 
 def parse_uv_lock(text: str, path: Path) -> Lock:
-    data = parse_toml(text, str(path))
+    data = parse_toml(without_variables(text), str(path))
     if str(data.get("version", _VERSION)) != str(_VERSION):
         raise InputError(
             f"{path} has uv's lock format {data['version']!r}, and wheelhook reads {_VERSION}. "

@@ -20,6 +20,7 @@ from wheelhook.model.containers import grouped_by
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
+from wheelhook.model.urls import without_variables
 from wheelhook.model.wheel import Metadata
 
 # Each is a mistake that is found in published wheels, and what its author meant.
@@ -239,6 +240,7 @@ _ONLY_UNDER_EXTRA = re.compile(
 @functools.lru_cache(maxsize=8192)
 def _parsed(line: str) -> Requirement:
     """A line that had to be repaired keeps its text in `origin`, for the warning."""
+    line = without_variables(line)
     try:
         return Requirement.parse(line)
     except ValueError:

@@ -415,6 +415,8 @@ class Settings:
     ignore_error_codes: tuple[tuple[str, int], ...] = setting((), "error_code", _ASK_INDEXES)
     #: The credentials that were taken out of URLs, by origin.
     _logins: Mapping[str, Login] = field(default_factory=dict, repr=False)
+    #: The tokens that were taken out of their queries.
+    _tokens: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     # Plugins, and wheelhook itself. A plugin that fails to load stops every command.
     disable_plugin: tuple[str, ...] = setting(
@@ -437,7 +439,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         tables = [name for name, declared in DECLARATIONS.items() if declared.is_table]
-        settle(self, **{name: frozen(getattr(self, name)) for name in [*tables, "_logins"]})
+        tables += ["_logins", "_tokens"]
+        settle(self, **{name: frozen(getattr(self, name)) for name in tables})
 
     def may_build(self, project: str) -> bool:
         """Naming the project in `build` beats `only_binary`, which may be a machine's default."""

@@ -2,15 +2,18 @@
 
 import re
 
+from wheelhook.model.urls import QUERY_TOKEN, USERINFO
+
 # C0 and C1 controls but newline, then the marks that reorder or split a line, then lone surrogates.
 _CONTROLS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-_USERINFO = re.compile(r"://(?!git@)[^/\s]*@")
 
 
 def printable(text: str) -> str:
-    """`text` with its line breaks, but nothing that a terminal obeys and no URL's password."""
+    """`text` with its line breaks, but nothing that a terminal obeys and no URL's secret."""
     if "@" in text:
-        text = _USERINFO.sub("://****@", text)
+        text = USERINFO.sub("://****@", text)
+    if "?" in text:
+        text = QUERY_TOKEN.sub(r"\1****", text)
     if text.replace("\n", "").isprintable():
         return text
     return re.sub(_CONTROLS, lambda found: repr(found[0])[1:-1], text)

@@ -1,12 +1,27 @@
 """Takes URLs apart: credentials, origins, local paths and whose index one is."""
 
 import os
+import re
 from urllib.parse import quote, unquote, urlsplit
 
 PYPI = "https://pypi.org/simple"
 PIWHEELS = "https://www.piwheels.org"
 
 Login = tuple[str, str]
+
+VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+USERINFO = re.compile(r"://(?!git@)[^/\s]*@")
+#: A parameter that is named like a credential, and its value, unless that is a variable.
+QUERY_TOKEN = re.compile(
+    r"([?&](?ai:[\w-]{0,40}(?:token|secret|password|signature|credential|(?:api|access)[_-]?key)"
+    r"|(?:aws)?accesskeyid|key|sig|auth|authorization|jwt|pass|passwd|pwd)=)"
+    r"""(?!\$\{[A-Z0-9_]+\})([^&#\s'"]+)"""
+)
+
+
+def without_variables(text: str) -> str:
+    """Someone else's text, in which no address can name one of the user's variables."""
+    return re.sub(r"\$[\t\r\n]*\{(?=[A-Z0-9_\t\r\n]+\})", "$%7B", text)  # URLs lose line breaks
 
 
 def split_login(url: str) -> tuple[str, Login | None]:

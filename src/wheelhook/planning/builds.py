@@ -22,6 +22,7 @@ from wheelhook.model.names import parse_version
 from wheelhook.model.plan import Plan
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Request, Requirement
+from wheelhook.model.urls import without_variables
 from wheelhook.model.verdict import Verdict
 from wheelhook.planning.artifacts import Learned
 from wheelhook.planning.building.failures import TooNewError
@@ -176,7 +177,9 @@ class Builds:
     def _provide(self, attempt: Attempt, lines: Collection[str], source: SourceCode) -> None:
         """Install a build's requirements. Wheels come first, whatever may be built."""
         origin = f"the build requirements of {source.label}"
-        requirements = [parse_requirement(line, origin) for line in sorted(lines)]
+        requirements = [
+            parse_requirement(without_variables(line), origin) for line in sorted(lines)
+        ]
         attempt.asked += requirements
         to_build: list[str] = []
         while requirements:

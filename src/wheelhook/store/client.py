@@ -18,6 +18,7 @@ from wheelhook.model import limits
 from wheelhook.model.errors import InputError, SourceError, UnreachableError
 from wheelhook.model.settings import Settings
 from wheelhook.model.urls import Login, host_of, is_web, origin, split_login
+from wheelhook.store.secrets import Secrets, take_login, take_tokens
 from wheelhook.store.threads import Once, on_cancel, raise_if_cancelled, sleep
 
 if TYPE_CHECKING:
@@ -41,11 +42,11 @@ def describe_status(url: str, status: int) -> str:
     return f"{host_of(url)} answered HTTP {status} for {url}. {advice}"
 
 
-def describe_failure(url: str, error: Exception) -> SourceError:
+def describe_failure(url: str, error: Exception, secrets: Secrets) -> SourceError:
     """Our error for a request that got no response. An UnreachableError is worth another try."""
     import requests
 
-    host, text = host_of(url), str(error)
+    host, text = host_of(url), secrets.mask(str(error))
     if re.search("malloc failure|annot allocate memory|MemoryError", text):
         raise MemoryError
     if isinstance(error, requests.exceptions.SSLError) and "EOF" not in text:
@@ -158,6 +159,7 @@ class Client:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._logins: dict[str, Login | str] = dict(settings._logins)
+        self.secrets = Secrets(settings._tokens)
         self._lock = threading.Lock()
         self._session: requests.Session | None = None
         self._options: dict[str, dict[str, Any]] = {}
@@ -167,10 +169,10 @@ class Client:
 
     def learn(self, url: str) -> str:
         """Remember the URL's credentials for its host, and return the URL without them."""
-        url, login = split_login(url)
+        url, login = take_login(url)
         if login:
             self._logins[origin(url)] = login
-        return url
+        return take_tokens(url, self.secrets.tokens)
 
     def log_in(self, url: str, login: Login | str) -> None:
         """Keep a user and a password, or a token, for the URL's origin. No error repeats them."""
@@ -256,7 +258,7 @@ class Client:
             )
         raise_if_cancelled()
         impatient = impatient and origin(url) not in self._answered
-        url = self.learn(url)
+        url = split_login(self.learn(url))[0]
         with (
             self._send_logged_in(url, headers, impatient) as response,
             on_cancel(lambda: _hang_up(response)),
@@ -265,8 +267,11 @@ class Client:
             if is_page and (host_of(url), response.status_code) in codes:
                 response.status_code = 404
             if response.status_code >= 300 and response.status_code not in (304, 404, 416):
-                raise SourceError(describe_status(response.url, response.status_code))
+                raise SourceError(self._describe(response))
             yield response
+
+    def _describe(self, response: requests.Response) -> str:
+        return describe_status(self.secrets.mask(response.url), response.status_code)
 
     def _send_logged_in(
         self, url: str, headers: Mapping[str, str], impatient: bool
@@ -299,7 +304,7 @@ class Client:
         import requests
         import urllib3
 
-        server = origin(url)
+        server, revealed = origin(url), self.secrets.reveal(url)
         since, reason = self._down.get(server, (None, ""))
         if impatient and since is not None and time.monotonic() - since < _OUTAGE_SECONDS:
             raise UnreachableError(reason)
@@ -309,9 +314,9 @@ class Client:
         while True:
             pause = back_off(attempt)
             try:
-                response = session.get(url, headers=headers, stream=True, timeout=timeout)
+                response = session.get(revealed, headers=headers, stream=True, timeout=timeout)
             except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
-                failure = describe_failure(url, error)
+                failure = describe_failure(url, error, self.secrets)
                 if not isinstance(failure, UnreachableError):
                     raise failure from None
             else:
@@ -319,7 +324,7 @@ class Client:
                     self._answered.add(server)
                     return response
                 response.close()
-                failure = BusyError(describe_status(response.url, response.status_code))
+                failure = BusyError(self._describe(response))
                 pause = max(pause, retry_after(response.headers.get("Retry-After")))
                 if pause > limits.RETRY_AFTER_SECONDS:
                     failure = BusyError(
@@ -355,7 +360,8 @@ class Client:
     def body(self, response: requests.Response, limit: int) -> bytes:
         """The whole body, decoded. Raises SourceError if it is more than `limit` bytes."""
         too_large = SourceError(
-            f"{response.url} is larger than the limit of {limit // 2**20} MiB. Check the address."
+            f"{self.secrets.mask(response.url)} is larger than the limit of {limit // 2**20} MiB. "
+            "Check the address."
         )
         if (content_length(response) or 0) > limit:
             raise too_large

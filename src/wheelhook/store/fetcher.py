@@ -12,13 +12,14 @@ from wheelhook.model import limits
 from wheelhook.model.errors import GoneError, UnreachableError, WheelhookError
 from wheelhook.model.events import Reporter
 from wheelhook.model.releases import DistFile
-from wheelhook.model.urls import is_local, is_web, local_path, origin
+from wheelhook.model.urls import is_local, is_web, local_path, origin, split_login
 from wheelhook.model.wheel import Metadata, check_limits
 from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusing
 from wheelhook.store.cache import Store
 from wheelhook.store.client import BusyError, Client
 from wheelhook.store.disk import folder_lock
 from wheelhook.store.download import Download, PluginFetch, RemoteFile, check_other_hash, digest_of
+from wheelhook.store.secrets import UnsetVariableError
 from wheelhook.store.threads import Latch, Once
 from wheelhook.store.wheels import StoredWheel
 
@@ -126,6 +127,10 @@ class Fetcher:
                 raise
             self._reporter.detail(f"{file.filename} has moved to {moved.url}")
             sha256 = self._receive(replace(file, url=moved.url), partial)
+        except UnsetVariableError:
+            # If its index signs its links, a fresh listing has the token.
+            self._find_moved(file)
+            sha256 = self._receive(file, partial)
         entry = self.store.entry(sha256)
         self.store.touch(entry)
         os.makedirs(entry, exist_ok=True)
@@ -154,8 +159,16 @@ class Fetcher:
 
     def _known_hash(self, file: DistFile) -> str | None:
         """The SHA-256 from an earlier download. A match by URL alone counts only offline."""
-        is_reliable = _alias(file) == file.other_hash or self._client.settings.offline
-        return self.store.aliases.get(_alias(file)) if is_reliable else None
+        is_reliable = _has_strong_hash(file) or self._client.settings.offline
+        return self.store.aliases.get(self._alias(file)) if is_reliable else None
+
+    def _alias(self, file: DistFile) -> str:
+        """The key under which the SHA-256 of a file that was listed without one is kept."""
+        if _has_strong_hash(file):
+            return file.other_hash
+        # A variable in the path may choose among files. A token in the query may be new each time.
+        path, mark, query = split_login(file.url)[0].partition("?")
+        return f"{self._client.secrets.reveal(path)}{mark}{query}{file.other_hash}"
 
     def _find_hash(self, file: DistFile) -> str:
         if is_local(file.url):
@@ -166,7 +179,7 @@ class Fetcher:
             return known
         with self.store.scratch() as folder:
             sha256 = self._download(file, f"{folder}/partial")
-        self.store.aliases.put(_alias(file), sha256)
+        self.store.aliases.put(self._alias(file), sha256)
         return sha256
 
     def _cached_metadata(self, file: DistFile) -> Metadata | None:
@@ -219,10 +232,8 @@ def _key(file: DistFile) -> _Listed:
     return file.filename, file.url, file.sha256
 
 
-def _alias(file: DistFile) -> str:
-    """The key under which the SHA-256 of a file that was listed without one is kept."""
-    is_strong = file.other_hash and not file.other_hash.startswith(("md5", "sha1"))
-    return file.other_hash if is_strong else f"{file.url}{file.other_hash}"
+def _has_strong_hash(file: DistFile) -> bool:
+    return bool(file.other_hash) and not file.other_hash.startswith(("md5", "sha1"))
 
 
 def _signature(path: str) -> tuple[int, int]:

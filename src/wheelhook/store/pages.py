@@ -13,7 +13,7 @@ from typing import Any
 from wheelhook.model import limits
 from wheelhook.model.errors import SourceError, UnreachableError
 from wheelhook.model.events import Reporter
-from wheelhook.model.urls import Login, file_url, index_name, is_local, local_path
+from wheelhook.model.urls import Login, file_url, index_name, is_local, local_path, split_login
 from wheelhook.model.web import Page
 from wheelhook.store.client import Client, CutError, back_off
 from wheelhook.store.disk import Records
@@ -52,12 +52,20 @@ class Pages:
         *,
         accept: str = "*/*",
         impatient: bool = False,
+        is_users: bool = False,
     ) -> Any:
+        """As `Web.read`. Only a page that `is_users` own may name variables in its addresses."""
+        secrets = self._client.secrets
+
+        def read(page: Page) -> tuple[Any, bool]:
+            return (parse(page), False) if is_users else secrets.taken_from(parse(page), page.url)
+
         if is_local(url):
-            return _read_local(url, parse)
+            return _read_local(url, lambda page: read(page)[0])
         url = self._client.learn(url)
         # What is cached is the parser's result, so two readers of one page can't share it.
-        key = f"{_describe_parser(parse)} {accept} {url}"
+        # Only a hash of the key is stored.
+        key = f"{_describe_parser(parse)} {accept} {secrets.reveal(split_login(url)[0])}"
         cached = self._cache.get(key)
         if cached and (self._is_fresh(cached) or self._client.settings.offline):
             return cached["value"]
@@ -65,7 +73,7 @@ class Pages:
         attempt = 0
         while True:
             try:
-                record = self._fetch(url, parse, accept, impatient, cached)
+                record = self._fetch(url, read, accept, impatient, cached)
             except CutError as error:
                 if attempt >= self._client.settings.retries:
                     raise UnreachableError(
@@ -74,7 +82,8 @@ class Pages:
                 sleep(back_off(attempt))
                 attempt += 1
             else:
-                self._cache.put(key, record)
+                if not (is_users and secrets.are_in(record["value"] or "")):
+                    self._cache.put(key, record)
                 return record["value"]
 
     def _is_fresh(self, record: Mapping[str, Any]) -> bool:
@@ -82,7 +91,7 @@ class Pages:
         return not self._refresh and bool(0 <= age < record["lifetime"])
 
     def _fetch(
-        self, url: str, parse: Callable[[Page], Any], accept: str, impatient: bool, cached: Any
+        self, url: str, read: Callable[[Page], Any], accept: str, impatient: bool, cached: Any
     ) -> Any:
         headers = {"Accept": accept, **(cached["validators"] if cached else {})}
         if self._refresh:
@@ -98,7 +107,10 @@ class Pages:
         given = response.headers
         validators = {ask: given[name] for name, ask in _VALIDATORS.items() if name in given}
         page = Page(response.url, response.headers.get("Content-Type", ""), body)
-        return {**now, "validators": validators, "value": _parsed(url, page, parse)}
+        value, has_tokens = _parsed(url, page, read)
+        if has_tokens:  # only this process has them, so the copy is for `offline` alone
+            return {**now, "lifetime": 0, "validators": {}, "value": value}
+        return {**now, "validators": validators, "value": value}
 
 
 def _describe_parser(parse: object) -> str:

@@ -27,10 +27,11 @@ from wheelhook.model import limits
 from wheelhook.model.errors import InputError, SourceError, VerificationError
 from wheelhook.model.names import normalise, parse_version
 from wheelhook.model.releases import DistFile
-from wheelhook.model.urls import split_login
+from wheelhook.model.urls import USERINFO, split_login, with_login
 from wheelhook.model.wheel import Metadata, egg_requirements
 from wheelhook.store.disk import read_record, write_record
 from wheelhook.store.fetcher import Fetcher
+from wheelhook.store.secrets import Secrets, take_login
 from wheelhook.store.text import table
 from wheelhook.store.threads import raise_if_cancelled
 
@@ -165,25 +166,36 @@ def clone(url: str, folder: str) -> DirectUrl:
     """Check out `URL[@REVISION]`, and return its PEP 610 record."""
     parts = urlsplit(url)
     path, at, revision = parts.path.rpartition("@") if "@" in parts.path else (parts.path, "", "")
-    address = f"{parts.scheme}://{parts.netloc}{path}"
+    address, secrets = f"{parts.scheme}://{parts.netloc}{path}", Secrets({})
+    public, login = (address, None) if parts.netloc.startswith("git@") else take_login(address)
+    real = secrets.reveal(split_login(address)[0] if "${" in parts.netloc else address)
+    real = with_login(real, *login).replace(":@", "@", 1) if login else real
+
+    def git(*arguments: str) -> str:
+        return _git(public, secrets, *arguments)
+
     if revision.startswith("-") or (at and not revision):
         raise InputError(f"{url} names no revision after its @. Give a branch, a tag or a commit.")
-    _git(address, "clone", "--quiet", "--no-checkout", "--", address, folder)
+    git("clone", "--quiet", "--no-checkout", "--", real, folder)
     checkout = revision or "HEAD"
     if revision.startswith("refs/"):
-        _git(address, "-C", folder, "fetch", "--quiet", "origin", revision)
+        git("-C", folder, "fetch", "--quiet", "origin", revision)
         checkout = "FETCH_HEAD"
-    _git(address, "-C", folder, "checkout", "--quiet", checkout, "--")
-    _git(address, "-C", folder, "submodule", "update", "--quiet", "--init", "--recursive")
-    commit = _git(address, "-C", folder, "rev-parse", "HEAD")
-    public = address if parts.netloc.startswith("git@") else split_login(address)[0]
+    git("-C", folder, "checkout", "--quiet", checkout, "--")
+    git("-C", folder, "submodule", "update", "--quiet", "--init", "--recursive")
+    commit = git("-C", folder, "rev-parse", "HEAD")
+    if real != public:  # git notes the address in these, where the build could read it
+        for pattern in "config", "FETCH_HEAD", "logs/**/*":
+            for note in filter(Path.is_file, Path(folder, ".git").rglob(pattern)):
+                text = secrets.mask(USERINFO.sub("://", note.read_text(errors="surrogateescape")))
+                note.write_text(text, errors="surrogateescape")
     return DirectUrl(
         url=public,
         vcs_info=VcsInfo(vcs="git", commit_id=commit, requested_revision=revision or None),
     )
 
 
-def _git(address: str, *arguments: str) -> str:
+def _git(address: str, secrets: Secrets, *arguments: str) -> str:
     environment = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
     pipe = subprocess.PIPE
     try:
@@ -201,7 +213,8 @@ def _git(address: str, *arguments: str) -> str:
             git.terminate()
     if git.returncode:
         raise SourceError(
-            f"git failed on {address}:\n  {errors.strip()}\nCheck the address and the revision."
+            f"git failed on {address}:\n  {secrets.mask(errors.strip())}\n"
+            "Check the address and the revision."
         )
     return output.strip()
 

@@ -39,8 +39,10 @@ class SimpleIndex(Source):
         role: Role = Role.EXCLUSIVE,
         login: tuple[str, str] | str | None = None,
     ) -> None:
-        url, login_in_url = split_login(url)
-        if login := login or login_in_url:
+        if "${" not in url.rpartition("@")[0]:  # a variable is no secret, and `web` reads it
+            url, login_in_url = split_login(url)
+            login = login or login_in_url
+        if login:
             web.log_in(url, login)
         self._url, self._web = url.rstrip("/"), web
         self.name, self.role = name, role

@@ -87,6 +87,10 @@ def digest_page(page: Page, project: str | None) -> dict[str, Any]:
     """A page in the form that is cached. `project` is whose page it should be, if anyone's."""
     is_json = "json" in page.content_type.lower() or page.body.lstrip()[:1] == b"{"
     base, rows, status = _json_page(page) if is_json else _html_page(page, project)
+    for row in rows:
+        # Later, one variable may stand for several of the base's folders.
+        if row[1].startswith("../") and is_web(base):
+            row[1] = urljoin(base, row[1])
     return {"base": base, "projects": grouped(rows, project), "status": status}
 
 
@@ -124,8 +128,8 @@ def releases(digested: dict[str, Any], project: str, source: Source) -> list[Rel
         notice = f"{source.name} marks {project} as {status}, so {_STATUSES[status]}{reason}"
     if status == "quarantined":  # another source's copy is no safer
         raise NoFitError(
-            f"{source.name} has quarantined {project}, as it does a project that may be malware{reason}."
-            " Do without it, and check any machine that has it."
+            f"{source.name} has quarantined {project}, as it does a project that may be "
+            f"malware{reason}. Do without it, and check any machine that has it."
         )
     make = functools.partial(_file, digested["base"], source)
     found = []
