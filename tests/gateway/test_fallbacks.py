@@ -51,12 +51,22 @@ def test_a_local_projects_dependencies_count_as_asked_for(site):
     assert "display==1.0" in done.stdout
 
 
-@pytest.mark.rest
-def test_run_only_warns(site):
-    done = attempt("wheelhook", "run", "--", "sh", "-c", f"pip install --target {site} display")
-    assert done.returncode == 0
-    assert "warning: wheelhook: display 1.0 was taken" in done.stderr
-    assert "wheelhook run --build bus --" in done.stderr
+@pytest.mark.matrix(step=3)
+@pytest.mark.parametrize("pip", ["pip", "python -m pip", "uv pip"])
+@pytest.mark.parametrize(("name", "blocker"), [("display", "bus"), ("pins", "pins")])
+def test_a_script_is_stopped_too_unless_it_pins_the_version(pip, name, blocker, site):
+    script = ["wheelhook", "run", "--", "sh", "-c", f'{pip} install --target {site} "$@"', "sh"]
+    done = attempt(*script, name)
+    assert done.returncode and installed(site) == {}
+    assert done.stderr.count(f"wheelhook run --build {blocker} --") == 1
+    run(*script, "display==1.0", "pins==0.0.0.2")
+    assert installed(site) == {"display": "1.0 pypi", "pins": "0.0.0.2 pypi"}
+
+
+def test_requirements_that_only_the_installer_reads_get_no_stale_version(site):
+    write("pyproject.toml", PROJECT.format([]) + '[dependency-groups]\ndev = ["pins"]\n')
+    done = attempt("wheelhook", "uv", "pip", "install", "--target", site, "--group", "dev")
+    assert "WHEELHOOK_BUILD=pins" in done.stderr and installed(site) == {}
 
 
 @pytest.mark.rest

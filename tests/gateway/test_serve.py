@@ -143,7 +143,6 @@ def test_enable_points_plain_installers_at_the_server(
     piwheels.wheel("lib", "2.0")
     piwheels.release("lib", "2.0", skip_reason="deleted")
     write("etc/pip/pip.conf", f"[global]\nextra-index-url = {piwheels.simple}\n")
-    write("etc/uv/uv.toml", f'[[index]]\nurl = "{piwheels.simple}"\n')
     monkeypatch.setenv("VIRTUAL_ENV", str(python.parent.parent))
     cli("enable", server, *scope)
     monkeypatch.delenv("PIP_CONFIG_FILE")
@@ -199,11 +198,3 @@ def test_an_enabled_configuration_is_not_wheelhooks_own_upstream(
         "wheelhook.formats.pip_config._files", lambda venv: [Path("home/.config/pip/pip.conf")]
     )
     assert cli("explain", "secret", "--json").json["chosen"] and server.requests == []
-
-
-def test_a_stale_file_is_served_with_a_warning_in_the_log(server, pypi):
-    pypi.wheel("lib", "0.1")
-    pypi.release("lib", "0.1", released="2020-01-01 00:00:00")
-    pypi.sdist("lib", "2.0")
-    assert requests.get(files(server, PI5)[0]["url"]).ok
-    assert "warning: lib 0.1 was taken" in Path("log").read_text()

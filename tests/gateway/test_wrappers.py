@@ -391,3 +391,26 @@ def test_uvs_cache_never_stands_in_for_a_namesake_from_elsewhere(pypi, make_inde
         installed_by("uv", folder, "lib", "-f", "links")
     found = [installed(str(number))["lib"] for number in range(4)]
     assert found == ["1.0 pypi", "1.0 private", "2.0 2", "2.0 3"]
+
+
+def test_a_lock_tells_two_indexes_of_one_host_apart(make_index):
+    host = make_index("private")
+    host.wheel("lib")
+    moved = {"/b/simple/lib/": Response(status=302, headers={"Location": "/simple/lib/"})}
+    missing = Response(status=404)
+    host.intercept = lambda request: missing if "/a/" in request.path else moved.get(request.path)
+    indexes = "".join(f'[[tool.uv.index]]\nurl = "{host.url}/{name}/simple"\n' for name in "ab")
+    write("pyproject.toml", PROJECT.format(["lib"]) + indexes)
+    run("wheelhook", "uv", "lock")
+    assert f'registry = "{host.url}/b/simple"' in Path("uv.lock").read_text()
+
+
+@pytest.mark.parametrize("folder", ["my wheels #1", "it's#1"])
+def test_a_copied_requirements_file_keeps_awkward_paths_whole(install, pypi, folder):
+    pypi.wheel("lib")
+    pypi.wheel("lib", "2.0")
+    write(f"{folder}/limits.txt", "lib<2")
+    write(f"{folder}/more.txt", "lib")
+    write(f"{folder}/all.txt", f"-i {pypi.simple}\n-r more.txt\n-c limits.txt\n")
+    done = install("-r", f"{folder}/all.txt", WHEELHOOK_CONSTRAINT=f"{folder}/limits.txt")
+    assert installed("venv") == {"lib": "1.0 pypi"}, done.stderr

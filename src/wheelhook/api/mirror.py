@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
+from urllib.parse import unquote
 
 from packaging.version import Version
 
@@ -14,6 +16,7 @@ from wheelhook.api.inputs import Asked
 from wheelhook.environment.installed import InstalledWheel, distributions
 from wheelhook.environment.location import Location
 from wheelhook.formats.requirements_file import Inputs
+from wheelhook.model import limits
 from wheelhook.model.containers import frozen
 from wheelhook.model.errors import (
     BlockedError,
@@ -41,7 +44,7 @@ from wheelhook.model.requirements import (
     by_project,
     readable_requirements,
 )
-from wheelhook.model.urls import index_name, is_local
+from wheelhook.model.urls import index_above, is_local, is_piwheels, is_pypi, is_web, origin
 from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.artifacts import Artifacts
@@ -55,6 +58,7 @@ from wheelhook.planning.resolver.candidates import Search
 from wheelhook.planning.resolver.resolver import UnresolvedError, resolve
 from wheelhook.planning.review import Inspected, PackageSet, Present, approved, review
 from wheelhook.planning.verifier import UNPINNED, Verifier, missing_file, unfit_build_error
+from wheelhook.store.client import Client
 from wheelhook.store.disk import disk_errors
 from wheelhook.store.threads import Calls, Latch, Once
 
@@ -261,9 +265,47 @@ class Mirror:
             return home
         if file and file.role is Role.EXCLUSIVE:
             for url in settings.extra_index_url:
-                if index_name(url) == file.source:
+                if url.rstrip("/") == file.index:
                     return url
         return settings.index_url
+
+    @property
+    def indexes(self) -> list[str]:
+        """The addresses of the indexes behind it."""
+        settings = self._operation.settings
+        named = [settings.index_url, *settings.extra_index_url, *settings.folder_index]
+        return [] if settings.no_index else [url.rstrip("/") for url in named]
+
+    def needs_login(self, releases: Sequence[JudgedRelease]) -> bool:
+        """Whether any file of a listing may have been listed, or be fetched, only with a login.
+
+        Where a login is sent, the source is asked again without one. So no cache has a say.
+        """
+        client, by_place = self._operation.client, collections.defaultdict(list)
+        for file in (listed.file for judged in releases for listed in judged.files):
+            if not (is_local(file.url) or is_piwheels(file.url) or is_pypi(file.index)):
+                index = file.index or index_above(file.url, file.name) or ""
+                by_place[index, origin(file.url)].append(file)
+        # Such a plugin has logins that we can't see.
+        may_be_plugins = "wheelhook_fetch" in self._operation.plugins.others_hooks
+        for (index, _), files in by_place.items():
+            has_login = any(map(client.has_login, filter(is_web, [index, files[0].url])))
+            if "?" in index or (
+                (has_login or may_be_plugins) and not self._is_open_to_all(index, files)
+            ):
+                return True
+        return False
+
+    def _is_open_to_all(self, index: str, files: Sequence[DistFile]) -> bool:
+        stranger = Client(replace(self._operation.settings, retries=0), anonymous=True)
+        page = f"{index}/{files[0].name}/" if files[0].role is not Role.ADDITIVE else index
+        with contextlib.closing(stranger), contextlib.suppress(WheelhookError):
+            with stranger.get(page, {}) as response:
+                text = unquote(stranger.body(response, limits.DOCUMENT_BYTES).decode("latin-1"))
+            with stranger.get(files[0].url, {}) as response:
+                is_file = response.ok and "html" not in response.headers.get("Content-Type", "")
+            return is_file and all(file.filename in text for file in files)
+        return False
 
     def review(self, taken: Sequence[JudgedFile], *, is_installed: bool = False) -> Plan:
         """The system packages, warnings and notes for the files that the installer took.
@@ -336,6 +378,30 @@ class Mirror:
             except (NoFitError, UnresolvedError):
                 pass  # the installer will meet that too
         return None
+
+    def stale_among(
+        self, name: str, versions: Sequence[Version]
+    ) -> tuple[list[Version], BlockedError | None]:
+        """The versions that an install of this project alone would stop at, and its error."""
+        request = self._request(name)
+        own = [line for line in self._goal.requirements if line.name == name]
+        goal = replace(self._goal, requirements=own or [Requirement(name)]).on(self.device)
+        with self._verifier() as verifier:
+            finder = verifier.finder
+            newest = next(finder.choices(request, with_source=True), None)
+            stale = [
+                version
+                for version in versions
+                if newest and staleness(finder, name, version, newest.file.version)
+            ]
+            try:
+                if stale:
+                    choose_versions(goal, Artifacts(verifier))
+            except BlockedError as error:
+                return stale, error
+            except (NoFitError, InputError, VerificationError):
+                pass  # the installer will meet that too, if it goes that way
+        return [], None
 
     def _whole_goal(self, also_asked: Sequence[str], default: str) -> Goal:
         requirements = list(self._goal.requirements)

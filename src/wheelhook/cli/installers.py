@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -103,7 +104,7 @@ def _note_other_venv(command: WrappedCommand, python: str | None) -> None:
         Output().tell(
             "note",
             f"this pip works on {python}, not on {venv}, which `wheelhook install` would use. "
-            f"For that one, run `wheelhook pip --python {venv} …`",
+            f"For that one, run `wheelhook pip --python {shlex.quote(str(venv))} …`",
         )
 
 

@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import os
+import shlex
 import sys
 import threading
 import time
@@ -280,7 +281,7 @@ class Output:
 
     def new_venv(self, venv: Path | None) -> None:
         if venv:
-            self.note(f"made {venv}. Use it with: . {venv.name}/bin/activate")
+            self.note(f"made {venv}. Use it with: . {shlex.quote(f'{venv.name}/bin/activate')}")
 
     def apt(
         self, packages: tuple[str, ...], device: Device | None = None, *, to_stderr: bool = False

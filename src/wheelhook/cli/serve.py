@@ -6,9 +6,12 @@ import collections
 import contextlib
 import io
 import os
+import shlex
 import signal
+import socket
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -19,9 +22,18 @@ from wheelhook.cli import options
 from wheelhook.formats.config_files import NO_HOME, user_folder
 from wheelhook.formats.flags import with_flags
 from wheelhook.gateway import enabling
-from wheelhook.gateway.server import Server, allow_more_files, fleet_gateway, listen
+from wheelhook.gateway.server import (
+    KEY_BYTES,
+    Server,
+    allow_more_files,
+    fleet_gateway,
+    kept_key,
+    listen,
+)
+from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.text import printable
+from wheelhook.model.urls import with_login
 from wheelhook.store.threads import Pool
 
 if TYPE_CHECKING:
@@ -29,6 +41,8 @@ if TYPE_CHECKING:
     from wheelhook.cli.output import Output
 
 DEFAULT_PORT = 8314
+_ANY = ("0.0.0.0", "::")
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _STOP = {signal.SIGINT, signal.SIGTERM}
 
 
@@ -37,7 +51,7 @@ _STOP = {signal.SIGINT, signal.SIGTERM}
     "--host",
     default="127.0.0.1",
     show_default=True,
-    help="The address to listen on. There is no login.",
+    help="The address to listen on.",
 )
 @click.option(
     "--port",
@@ -64,19 +78,26 @@ def serve(host: str, port: int, **given: Any) -> None:
             if not session.settings.quiet or line.startswith(("error", "warning")):
                 click.echo(printable(with_flags(line)), err=True)
 
-        app = fleet_gateway(session, log)
+        key_file = session.settings.cache_dir / "serve-secret"
+        if not (key := kept_key(key_file)):
+            log(f"warning: {key_file} can't be kept private, so a restart changes the secret")
+        secret = (key or os.urandom(KEY_BYTES))[:16].hex()
+        app = fleet_gateway(session, log, secret)
         listener = listen(host, port)
         url_host = f"[{host}]" if ":" in host else host
         root = f"http://{url_host}:{listener.getsockname()[1]}"
+        for_boards = root.replace(url_host, socket.gethostname(), 1) if host in _ANY else root
         # Before any thread starts, so that only this one receives them.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP)
         with contextlib.redirect_stderr(_LossyLog()), Server(lambda: app, listener):
             lines = [
                 f"Serving {root}/simple/ for {session.device}",
                 f"and {root}/DEVICE/simple/ for any named device",
+                "For packages that need your login, run this on a board:",
+                f"  wheelhook enable {shlex.quote(for_boards)} --secret {secret}",
             ]
             with contextlib.suppress(OSError):  # it goes to the same log
-                output.result({"format": 1, "url": root}, lines)
+                output.result({"format": 1, "url": root, "secret": secret}, lines)
             signal.sigwait(_STOP)
             log("Stopped")
 
@@ -129,10 +150,11 @@ _user = click.option(
 
 @click.command()
 @click.argument("url", default=f"http://127.0.0.1:{DEFAULT_PORT}")
+@click.option("--secret", help="What the server printed, for packages that need its login.")
 @_user
 @options.python
 @options.settings_of("enable")
-def enable(url: str, user: bool, **given: Any) -> None:
+def enable(url: str, secret: str | None, user: bool, **given: Any) -> None:
     """Point plain pip and `uv pip` at the `wheelhook serve` at URL.
 
     It changes the configuration of the active venv or ./.venv; with none, or with --user, your own.
@@ -140,18 +162,15 @@ def enable(url: str, user: bool, **given: Any) -> None:
     \b
     Examples:
       wheelhook enable
-      wheelhook enable http://fleet.lan:8314 --device pi-zero:bookworm --user
+      wheelhook enable http://fleet.lan:8314 --user
     """
     with options.session(given) as (session, output):
-        index = _index_url(url, session)
-        changes = enabling.enable(index, _venv(given["python"], user))
-        _show(output, changes, f"pip and uv now ask {index}")
-        if enabling.uv_has_own_indexes():
-            output.tell(
-                "warning",
-                "uv has an [[index]] of its own, so plain `uv lock` will record the server. "
-                "Use `wheelhook uv lock`.",
-            )
+        venv = _venv(given["python"], user)
+        index = with_login(_index_url(url, session), "wheelhook" if secret else "", secret or "")
+        enabling.require_own_indexes_served(index, venv, session.settings)
+        _show(output, enabling.enable(index, venv), f"pip and uv now ask {index}")
+        for choice in enabling.indexes_before_ours():
+            output.note(f"uv still asks the index in {choice.origin} first")
 
 
 @click.command()
@@ -177,18 +196,30 @@ def _index_url(url: str, session: Session) -> str:
         raise InputError(
             f"{url!r} is not a server's address. Write it like http://fleet.lan:{DEFAULT_PORT}."
         )
-    root = url.rstrip("/")
-    if root.endswith("/simple"):
-        return f"{root}/"
+    root = url.rstrip("/").removesuffix("/simple")
     if urlsplit(root).path:
         return f"{root}/simple/"
-    if session.settings.device:
-        return f"{root}/{session.device.name}/simple/"
-    if urlsplit(root).hostname not in ("127.0.0.1", "localhost", "::1"):
+    device = session.device
+    named = _known_device(device, session.known_devices())
+    if not named and device.name == THIS_MACHINE and urlsplit(root).hostname in _LOOPBACK:
+        return f"{root}/{THIS_MACHINE}@{device.python_minor}/simple/"
+    if not named:
         raise InputError(
-            "another machine's server must be told which board this is. Pass --device BOARD:OS."
+            f"the server has no name for {device}. "
+            "Pass --device with the nearest that `wheelhook device --list` shows."
         )
-    return f"{root}/simple/"
+    python = "" if named.python_minor == device.python_minor else f"@{device.python_minor}"
+    return f"{root}/{named.name}{python}/simple/"
+
+
+def _known_device(device: Device, known: Sequence[Device]) -> Device | None:
+    """The named device that is this one, but perhaps for its Python."""
+
+    def traits(of: Device) -> tuple[object, ...]:
+        return of.board, of.os, of.machine, of.arm_level, of.libc, of.hard_float
+
+    same = [other for other in known if traits(other) == traits(device)]
+    return min(same, key=lambda other: other.name != device.name, default=None)
 
 
 def _venv(python: str | None, user: bool) -> Path | None:

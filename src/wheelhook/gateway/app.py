@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import base64
+import contextlib
+import hmac
 import json
 import os
 import re
 from collections.abc import Callable, Iterable
 from html import escape
 from http import HTTPStatus
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 from wheelhook.formats.flags import with_flags
 from wheelhook.formats.index_page import Link, html_page, project_html, project_json
-from wheelhook.gateway.offers import Listings, Offer
+from wheelhook.gateway.offers import Listings, Offer, key_of_url
 from wheelhook.model.errors import InputError, NoFitError, WheelhookError
 from wheelhook.model.explanation import JudgedRelease
 from wheelhook.model.names import is_project_name, normalise
 from wheelhook.model.text import one_line
 from wheelhook.version import __version__
+
+if TYPE_CHECKING:
+    from wheelhook.api.mirror import Mirror
 
 JSON = "application/vnd.pypi.simple.v1+json"
 HTML = "application/vnd.pypi.simple.v1+html"
@@ -51,11 +57,15 @@ def negotiate(accept: str) -> str | None:
     return form if weight > 0 else None
 
 
-def _root_page(form: str, device: str) -> bytes:
-    """The index's own page. No source can list every project, so it lists none."""
+def _root_page(form: str, mirror: Mirror) -> bytes:
+    """The index's own page. No source can list every project, so it lists none.
+
+    `enable` reads which indexes are behind it, as digests, since an address may be a secret.
+    """
     if form == JSON:
-        return json.dumps({"meta": {"api-version": "1.1"}, "projects": []}).encode()
-    text = f"<p>Packages for {escape(device)}. Add a project's name to the address.</p>"
+        meta = {"api-version": "1.1", "_indexes": list(map(key_of_url, mirror.indexes))}
+        return json.dumps({"meta": meta, "projects": []}).encode()
+    text = f"<p>Packages for {escape(str(mirror.device))}. Add a project's name to the address.</p>"
     return html_page("wheelhook", [text]).encode()
 
 
@@ -91,7 +101,7 @@ _SAFETY = [
     ("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'"),
 ]
 _USAGE = b"wheelhook serves /DEVICE/simple/, as in /pi-zero:bookworm/simple/\n"
-_FOR_EVER = ("Cache-Control", "max-age=31536000, immutable")
+_FOR_EVER = "max-age=31536000, immutable"
 
 
 class Reply(NamedTuple):
@@ -99,6 +109,14 @@ class Reply(NamedTuple):
     body: bytes | IO[bytes]
     content_type: str = _TEXT
     headers: tuple[tuple[str, str], ...] = (("Cache-Control", "no-cache"), ("Vary", "Accept"))
+
+
+_NEEDS_SECRET = Reply(
+    401,
+    b"this package comes from an index that needs a login, so it needs the server's secret. "
+    b"Run the `wheelhook enable` line that `wheelhook serve` printed.\n",
+    headers=(("WWW-Authenticate", 'Basic realm="wheelhook"'), ("Cache-Control", "no-store")),
+)
 
 
 def _body_for(error: WheelhookError) -> bytes:
@@ -112,7 +130,7 @@ class Observer:
 
     def failed(self, error: WheelhookError) -> None: ...
 
-    def admit(self, listings: Listings, offer: Offer, *, whole: bool) -> None:
+    def admit(self, listings: Listings, offer: Offer) -> None:
         """Called before a file or its metadata is served. It may raise, to refuse."""
 
     def served(
@@ -125,7 +143,8 @@ class Gateway:
 
     `listings_for` is given the path's first part, or "", and the User-Agent. It raises InputError
     for a wrong one. With `revalidate`, a client must ask before it uses a file from its own cache,
-    so that the observer learns of that too.
+    so that the observer learns of that too. A private offer is only for clients whose password is
+    the `secret`.
     """
 
     def __init__(
@@ -134,9 +153,16 @@ class Gateway:
         observer: Observer,
         *,
         revalidate: bool = False,
+        secret: str = "",
     ) -> None:
-        self._caching = ("Cache-Control", "no-cache") if revalidate else _FOR_EVER
-        self._listings_for, self._observer = listings_for, observer
+        self._caching = "no-cache" if revalidate else _FOR_EVER
+        self._listings_for, self._observer, self._secret = listings_for, observer, secret
+
+    def _holds_secret(self, environ: dict[str, Any]) -> bool:
+        with contextlib.suppress(ValueError):
+            login = base64.b64decode(environ.get("HTTP_AUTHORIZATION", "").partition(" ")[2])
+            return hmac.compare_digest(login.partition(b":")[2], self._secret.encode())
+        return False
 
     def __call__(
         self, environ: dict[str, Any], start_response: Callable[..., object]
@@ -193,18 +219,22 @@ class Gateway:
         if not form:
             return Reply(406, f"ask for {JSON} or text/html\n".encode())
         if not name:
-            return Reply(200, _root_page(form, str(listings.mirror.device)), form)
-        return self._project(listings, name, form, "xhtml" in accept or "Mozilla" in agent)
+            return Reply(200, _root_page(form, listings.mirror), form)
+        return self._project(listings, environ, name, form)
 
-    def _project(self, listings: Listings, name: str, form: str, is_browser: bool) -> Reply:
+    def _project(self, listings: Listings, environ: dict[str, Any], name: str, form: str) -> Reply:
         offers, mirror = listings.offers(name), listings.mirror
         if offers is None:
             return Reply(404, f"no source has {name}\n".encode())
+        # Not 404, after which an installer might take a namesake from another index.
+        if name in listings.private and not self._holds_secret(environ):
+            return _NEEDS_SECRET
         links = list(map(_link_to, offers))
         if form == JSON:
             return Reply(200, project_json(name, links).encode(), form)
         table = ""
-        if is_browser:
+        accept, agent = environ.get("HTTP_ACCEPT", ""), environ.get("HTTP_USER_AGENT", "")
+        if "xhtml" in accept or "Mozilla" in agent:
             table = _verdict_table(mirror.listing(name) or (), str(mirror.device))
         return Reply(200, project_html(name, links, table).encode(), form)
 
@@ -215,15 +245,18 @@ class Gateway:
         offer = listings.find(normalise(name), key, filename) if is_project_name(name) else None
         if offer is None or (filename != requested and not offer.file.is_wheel):
             return Reply(404, b"no source lists that file for this device\n")
+        if offer.is_private and not self._holds_secret(environ):
+            return _NEEDS_SECRET
         is_whole = filename == requested
-        self._observer.admit(listings, offer, whole=is_whole)
+        self._observer.admit(listings, offer)
         body = listings.open(offer) if is_whole else listings.metadata(offer)
         tag = f'"{key}"'
         has_a_copy = environ.get("HTTP_IF_NONE_MATCH") == tag
         self._observer.served(listings, offer, whole=is_whole, had_a_copy=has_a_copy)
         if not offer.file.sha256:  # it may change under the same address
             return Reply(200, body, _BYTES, (("Cache-Control", "no-store"),))
-        caching = self._caching, ("ETag", tag)
+        control = f"private, {self._caching}" if offer.is_private else self._caching
+        caching = ("Cache-Control", control), ("ETag", tag)
         if not has_a_copy:
             return Reply(200, body, _BYTES, caching)
         if not isinstance(body, bytes):

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import hashlib
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from packaging.version import Version
 
 from wheelhook.model.errors import (
-    BlockedError,
     Cause,
     InputError,
     NoFitError,
     RelistedError,
-    reworded,
 )
 from wheelhook.model.explanation import JudgedFile, JudgedRelease
 from wheelhook.model.releases import DistFile
@@ -35,6 +34,8 @@ if TYPE_CHECKING:
 _MOST_FOUND = 4096
 # The first files on a page, which its reader is about to ask for.
 _FIRST_FILES = 3
+# Finding stale versions takes a resolve, so the answer lasts longer than a listing.
+_STALE_SECONDS, _MOST_STALE = 600, 256
 
 
 class Offer(NamedTuple):
@@ -43,6 +44,7 @@ class Offer(NamedTuple):
     judged: JudgedFile
     yanked: bool | str
     released: datetime | None = None
+    is_private: bool = False
 
     @property
     def file(self) -> DistFile:
@@ -72,6 +74,10 @@ class ListingRules(NamedTuple):
     every_platform: bool = False
     #: Mark as yanked the versions that the device can't have, so that uv prefers those it can.
     yank_unfit: bool = False
+    #: Mark stale versions as yanked, so that only a pin gets one. For requirements we can't see.
+    yank_stale: bool = False
+    #: Mark as private what the server's owner needs a login for.
+    mark_private: bool = False
 
 
 class _Lookup:
@@ -95,6 +101,11 @@ class Listings:
         self._lock = threading.Lock()
         self._needed_here: dict[str, bool] = {}
         self._found: collections.OrderedDict[tuple[str, str], Offer] = collections.OrderedDict()
+        self._stale = functools.lru_cache(_MOST_STALE)(self._find_stale)
+        #: The projects whose pages are private.
+        self.private: set[str] = set()
+        #: By project, the error that explains why its old versions are yanked.
+        self.stale_errors: dict[str, NoFitError] = {}
 
     @property
     def asked(self) -> list[str]:
@@ -223,14 +234,42 @@ class Listings:
             return None
         has_any = any(judged.accepted for judged in releases)
         yank_unfit = self._rules.yank_unfit and has_any and self._needed_here.get(name, True)
-        return [offer for judged in releases for offer in self._offers_of(judged, yank_unfit)]
+        stale: Mapping[Version, str] = {}
+        if self._rules.yank_stale:
+            versions = tuple(judged.release.version for judged in releases if judged.accepted)
+            newest = releases[0].release.version if releases else None
+            stale = self._stale(name, versions, newest, time.monotonic() // _STALE_SECONDS)
+        is_private = self._rules.mark_private and self.mirror.needs_login(releases)
+        (self.private.add if is_private else self.private.discard)(name)
+        return [
+            offer._replace(is_private=is_private)
+            for judged in releases
+            for offer in self._offers_of(judged, yank_unfit, stale.get(judged.release.version))
+        ]
 
-    def _offers_of(self, judged: JudgedRelease, yank_unfit: bool) -> Iterator[Offer]:
+    def _find_stale(
+        self, name: str, versions: Sequence[Version], *rest_of_key: object
+    ) -> Mapping[Version, str]:
+        """The reason to give for each of the versions that is stale."""
+        stale, error = self.mirror.stale_among(name, versions)
+        if not error:
+            self.stale_errors.pop(name, None)
+            return {}
+        self.stale_errors[name] = error
+        cause = f"a newer {name} needs a build of {' and '.join(error.builds)}"
+        return {
+            version: f"wheelhook: it is stale, and {cause}. To take it, pin {name}=={version}"
+            for version in stale
+        }
+
+    def _offers_of(
+        self, judged: JudgedRelease, yank_unfit: bool, why_stale: str | None
+    ) -> Iterator[Offer]:
         release, shown = judged.release, self._shown(judged)
         # uv itself keeps a version from a Python that is too old for it.
         is_left_to_uv = all(Cause.PYTHON_VERSION in listed.causes for listed in shown)
         for listed in shown:
-            yanked: bool | str = False
+            yanked: bool | str = why_stale or False
             if listed.file.yanked or release.yanked:
                 yanked = release.yank_reason or True
             elif yank_unfit and not judged.accepted and not is_left_to_uv:
@@ -245,14 +284,3 @@ class Listings:
             if listed.causes.isdisjoint({Cause.UNFIT, Cause.FORBIDDEN}):
                 by_filename.setdefault(listed.file.filename, listed)
         return list(by_filename.values())
-
-
-def stale_warning(offer: Offer, stop: NoFitError) -> NoFitError:
-    """A warning that a stale file was taken, when we can't see whether it was asked for."""
-    taken = f"{offer.file.name} {offer.file.version}"
-    headline = (
-        f"{taken} was taken, which is far from the newest. Unless you asked for it, the cause is:"
-    )
-    if isinstance(stop, BlockedError):
-        return stop.amended(cause=f"{headline}\n{stop.cause}")
-    return reworded(f"{headline}\n{stop}", stop)

@@ -17,11 +17,10 @@ from packaging.version import Version
 
 from wheelhook.gateway.app import Gateway, Observer
 from wheelhook.gateway.command import WrappedCommand, static_dependencies
-from wheelhook.gateway.offers import ListingRules, Listings, Offer, stale_warning
-from wheelhook.gateway.server import listen
+from wheelhook.gateway.offers import ListingRules, Listings, Offer
+from wheelhook.gateway.server import KEY_BYTES, kept_key, listen
 from wheelhook.model.errors import (
     InputError,
-    NoFitError,
     RelistedError,
     VetoError,
     WheelhookError,
@@ -34,6 +33,7 @@ from wheelhook.model.urls import is_local, local_path
 from wheelhook.store.text import read_text
 
 if TYPE_CHECKING:
+    from wheelhook.api.mirror import Mirror
     from wheelhook.api.session import Session
 
 
@@ -79,31 +79,26 @@ _PIN = re.compile(r'(?m)^name = "(.+)"\nversion = "(.+)"$|^([\w.-]+)(?:\[.*\])?=
 class FallbackGuard:
     """Stops an installer from falling back to a stale version.
 
-    It can only warn if it can't see all of the installer's requirements. Old versions stay listed,
-    since a requirement may call for one.
-
-    Make it before the installer
+    Old versions stay listed, since a requirement may call for one. Make it before the installer
     runs, while its lock is still as the user left it.
     """
 
     def __init__(self, command: WrappedCommand) -> None:
         self._command = command
         self._locked = _locked_versions(command)
-        self.warnings: dict[str, NoFitError] = {}
 
-    def admit(self, listings: Listings, offer: Offer, *, whole: bool) -> None:
-        file = offer.file
-        if (file.name, file.version) in self._locked:
+    def sees_all(self, mirror: Mirror) -> bool:
+        """Whether it can tell a fallback from a version that was asked for."""
+        return self._project_requirements(mirror) is not None
+
+    def admit(self, listings: Listings, offer: Offer) -> None:
+        if (offer.file.name, offer.file.version) in self._locked:
             return
-        also_asked = self._project_requirements(listings)
-        stop = listings.stop_for(offer, also_asked or ())
-        if stop and also_asked is not None:
+        also_asked = self._project_requirements(listings.mirror)
+        if also_asked is not None and (stop := listings.stop_for(offer, also_asked)):
             raise stop
-        # An installer that only locks downloads no whole file.
-        if stop and (whole or self._command.is_project_command):
-            self.warnings[file.name] = stale_warning(offer, stop)
 
-    def _project_requirements(self, listings: Listings) -> list[str] | None:
+    def _project_requirements(self, mirror: Mirror) -> list[str] | None:
         """The requirements of the projects that were given. None if some can't be seen."""
         command, line, project = self._command, self._command.line, self._command.project
         if not command.is_installer or line.command == ("tool", "run"):
@@ -118,7 +113,7 @@ class FallbackGuard:
                 return None
             return project.requirements()
         lines: list[str] = []
-        for requirement in listings.mirror.unread:
+        for requirement in mirror.unread:
             if not (requirement.url and is_local(requirement.url)):
                 return None
             declared = static_dependencies(Path(local_path(requirement.url)), requirement.extras)
@@ -191,7 +186,8 @@ class PrivateIndex(Observer):
                     device=self._device.with_python(python),
                     build=self._command.takes_built_wheels,
                 )
-                listings = Listings(mirror, self._rules)
+                rules = self._rules._replace(yank_stale=not self._fallbacks.sees_all(mirror))
+                listings = Listings(mirror, rules)
                 if self._rules.yank_unfit:
                     listings.note_requirements(self._command.project.requirements())
                 self._by_python[python.major, python.minor] = listings
@@ -223,8 +219,8 @@ class PrivateIndex(Observer):
         if isinstance(error, RelistedError):
             self.was_relisted = True
 
-    def admit(self, listings: Listings, offer: Offer, *, whole: bool) -> None:
-        self._fallbacks.admit(listings, offer, whole=whole)
+    def admit(self, listings: Listings, offer: Offer) -> None:
+        self._fallbacks.admit(listings, offer)
 
     def served(self, listings: Listings, offer: Offer, *, whole: bool, had_a_copy: bool) -> None:
         if not offer.judged.rejected:
@@ -246,7 +242,6 @@ class PrivateIndex(Observer):
         problems = list(self.errors.values())
         if status:
             return Report(status, problems or self._diagnosis())
-        problems += self._fallbacks.warnings.values()
         apt: set[str] = set()
         is_installed = self._command.installs_to_known_place
         for listings, downloads in self._downloads.items():
@@ -262,12 +257,13 @@ class PrivateIndex(Observer):
         """Why nothing fits, for each project that the installer asked about."""
         failures: list[WheelhookError] = []
         for listings in self._by_python.values():
-            if listings.asked:
+            if listings.stale_errors:
+                failures += list(listings.stale_errors.values())[:1]  # the rest follow from it
+            elif listings.asked:
                 failures += listings.mirror.failures(listings.asked)
         return failures
 
 
-_KEY_BYTES = 32
 # Below the ports that the kernel hands out by itself.
 _PORTS = range(20000, 32000)
 # Up to this many commands can run at once, each on a port that it will get again.
@@ -302,7 +298,8 @@ def open_port(session: Session, requirements_files: Iterable[str]) -> Port:
     """
     facts = repr(list(_deciding_facts(session, requirements_files))).encode(errors="replace")
     settings = session.settings
-    key = os.urandom(_KEY_BYTES) if settings.no_cache else _users_key(settings.cache_dir)
+    path = settings.cache_dir / f"gateway-key-{os.geteuid()}"
+    key = (not settings.no_cache and kept_key(path)) or os.urandom(KEY_BYTES)
     digest = hmac.digest(key, facts, "sha256")
     first, secret = int.from_bytes(digest[-4:]), f"wheelhook-{digest[:8].hex()}"
     for number in range(first, first + _PORTS_TO_TRY):
@@ -324,20 +321,3 @@ def _deciding_facts(session: Session, requirements_files: Iterable[str]) -> Iter
     for folder in [*folders, *(re.split(r"[\s=]", line.strip())[-1] for line in lines)]:
         with contextlib.suppress(OSError, ValueError), os.scandir(folder) as entries:
             yield sorted((entry.name, entry.stat().st_mtime_ns) for entry in entries)
-
-
-def _users_key(cache: Path) -> bytes:
-    """Random bytes that only this user can read, and that last as long as the cache's folder."""
-    path, key = cache / f"gateway-key-{os.geteuid()}", os.urandom(_KEY_BYTES)
-    with contextlib.suppress(OSError):
-        cache.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        with open(descriptor, "r+b") as stream:
-            status = os.fstat(descriptor)
-            if status.st_uid == os.geteuid() and not status.st_mode & 0o077:
-                kept = stream.read(_KEY_BYTES)
-                if len(kept) == _KEY_BYTES:
-                    return kept
-                stream.seek(0)
-                stream.write(key)
-    return key

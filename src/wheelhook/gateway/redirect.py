@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,14 @@ _UV_INDEX_KEYS = (
 )
 # The gateway answers only once it has the whole file, and does its own retrying.
 INSTALLER_TIMEOUT_SECONDS = 3600
+
+
+def empty_index(index: str) -> str:
+    """The gateway's index that has no project, to put in place of a configured extra one.
+
+    The gateway itself would stay in use beside the user's `-i`, and could outbid it.
+    """
+    return f"{index.rstrip('/').removesuffix('/simple')}/empty/"
 
 
 def variables_for(
@@ -90,7 +99,7 @@ def _redirect_pip(
     # An empty variable doesn't override pip's configuration, so each gets a harmless value.
     configured = pip_config.effective(venv, command.group, read_text)
     if not command.is_installer or "extra-index-url" in configured:
-        variables["PIP_EXTRA_INDEX_URL"] = index
+        variables["PIP_EXTRA_INDEX_URL"] = empty_index(index)
     if not command.is_installer or "find-links" in configured:
         (scratch / "no-links").mkdir()
         variables["PIP_FIND_LINKS"] = (scratch / "no-links").as_uri()
@@ -100,19 +109,18 @@ def _redirect_uv(
     variables: dict[str, str], command: WrappedCommand, index: str, scratch: Path
 ) -> None:
     variables["UV_INDEX_STRATEGY"] = "first-index"
-    if command.is_uv:
-        _write_uv_config(command.uv_files(), index, scratch / "uv.toml")
+    files = command.uv_files()
+    keys = (choice.key for file in files for choice in uv_config.file_choices(file))
+    # A variable that went before a configured extra index would go before the user's `-i` too.
+    if command.is_uv or "extra_index_url" in keys:
+        _write_uv_config(files, index, scratch / "uv.toml")
         variables["UV_CONFIG_FILE"] = str(scratch / "uv.toml")
         variables.pop("UV_NO_CONFIG", None)
-        if names := pinned_indexes(command):
-            variables["UV_INDEX"] = " ".join(f"{name}={index}" for name in names)
-        return
-    # Another program may start uv in folders that we can't foresee, so only variables will do.
-    # Not UV_DEFAULT_INDEX, which `uv add` would save in the project.
-    variables |= {"UV_INDEX_URL": index, "UV_EXTRA_INDEX_URL": index}
-    keys = (choice.key for file in uv_config.files() for choice in uv_config.file_choices(file))
-    if "extra_index_url" in keys:
-        variables["UV_INDEX"] = index
+    if not command.is_uv:
+        # Not UV_DEFAULT_INDEX, which `uv add` would save in the project.
+        variables["UV_INDEX_URL"] = index
+    elif names := pinned_indexes(command):
+        variables["UV_INDEX"] = " ".join(f"{name}={index}" for name in names)
 
 
 def pinned_indexes(command: WrappedCommand) -> list[str]:
@@ -194,13 +202,13 @@ class RequirementCopies:
                 differs |= given != included
                 kept.append(f"{name} {_as_reference(given)}")
             else:
-                kept.append(f"{name} {value}".strip())
+                kept.append(f"{name} {shlex.quote(value)}" if value else name)
         return " ".join(kept), differs
 
 
 def _as_reference(location: str) -> str:
-    """A form that pip and uv both read from another folder, spaces and all."""
+    """A form that pip and uv both read from another folder, whatever characters it has."""
     if "://" in location:
         return location
     path = Path(location).absolute()
-    return path.as_uri() if " " in str(path) else str(path)
+    return str(path) if shlex.quote(str(path)) == str(path) else path.as_uri()

@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import logging
+import os
+import re
 import resource
 import socket
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from packaging.version import Version
+
 from wheelhook.gateway.app import Gateway, Observer
-from wheelhook.gateway.offers import ListingRules, Listings, Offer, stale_warning
+from wheelhook.gateway.offers import ListingRules, Listings
 from wheelhook.model.errors import InputError, InstallError, WheelhookError
 from wheelhook.store.threads import Pool, start_thread
 
 if TYPE_CHECKING:
+    from wheelhook.api.mirror import Mirror
     from wheelhook.api.session import Session
 
 # Lets the caller start its installer before our imports compete with it.
@@ -157,49 +164,65 @@ def allow_more_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
 
 
+KEY_BYTES = 32
+
+
+def kept_key(path: Path) -> bytes | None:
+    """Random bytes, the same every time, from a file that only this user can read.
+
+    None if there can be no such file.
+    """
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        with open(descriptor, "r+b") as stream:
+            status = os.fstat(descriptor)
+            if status.st_uid == os.geteuid() and not status.st_mode & 0o077:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                key = stream.read(KEY_BYTES)
+                if len(key) != KEY_BYTES:
+                    stream.seek(0)
+                    stream.write(key := os.urandom(KEY_BYTES))
+                return key
+    return None
+
+
 # Long enough for a fleet that starts together to share one lookup.
-_FLEET_RULES = ListingRules(seconds=3, most_projects=64)
-_STALE_CHECK_THREADS, _STALE_CHECK_SECONDS = 4, 0.3
+_FLEET_RULES = ListingRules(seconds=3, most_projects=64, yank_stale=True, mark_private=True)
+_DEVICE_WITH_PYTHON = re.compile(r"([^@]+)@(3\.\d{1,2})")
 
 
 class _Log(Observer):
-    """Writes a line for each request, error and stale file."""
+    """Writes a line for each request and error."""
 
     def __init__(self, write: Callable[[str], object]) -> None:
         self._write = write
-        self._stale_checks = Pool(_STALE_CHECK_THREADS)
 
     def answered(self, client: str, request: str, status: int) -> None:
         self._write(f"{client} {request} {status}")
-
-    def admit(self, listings: Listings, offer: Offer, *, whole: bool) -> None:
-        """Warn of a stale file. That asks upstream, which must not hold up a cached file."""
-        done = threading.Event()
-
-        def warn_if_stale() -> None:
-            with contextlib.suppress(Exception):
-                if stop := listings.stop_for(offer):
-                    self._write(f"warning: {stale_warning(offer, stop)}")
-            done.set()
-
-        if whole:
-            self._stale_checks.submit(warn_if_stale)
-            done.wait(_STALE_CHECK_SECONDS)
 
     def failed(self, error: WheelhookError) -> None:
         self._write(f"error: {error}")
 
 
-def fleet_gateway(session: Session, log: Callable[[str], object]) -> Gateway:
-    """The app of `wheelhook serve`. A path that names no device is for the session's own."""
+def fleet_gateway(session: Session, log: Callable[[str], object], secret: str) -> Gateway:
+    """The app of `wheelhook serve`. A path that names no device is for the session's own.
+
+    A device's name may end in another Python's version, as in pi5:trixie-64@3.14.
+    """
     by_device = {"": Listings(session.mirror(), _FLEET_RULES)}
     lock = threading.Lock()
+
+    def mirror_for(name: str) -> Mirror:
+        if not (found := _DEVICE_WITH_PYTHON.fullmatch(name)):
+            return session.mirror(device=name)
+        return session.mirror(device=mirror_for(found[1]).device.with_python(Version(found[2])))
 
     def listings_for(prefix: str, user_agent: str) -> Listings:
         name = prefix.strip().lower()
         with lock:
             if name not in by_device:
-                by_device[name] = Listings(session.mirror(device=name), _FLEET_RULES)
+                by_device[name] = Listings(mirror_for(name), _FLEET_RULES)
             return by_device[name]
 
-    return Gateway(listings_for, _Log(log))
+    return Gateway(listings_for, _Log(log), secret=secret)

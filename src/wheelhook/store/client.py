@@ -156,8 +156,8 @@ class Client:
     `requests` is imported on first use: a warm install never needs it.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, *, anonymous: bool = False) -> None:
+        self.settings, self._is_anonymous = settings, anonymous
         self._logins: dict[str, Login | str] = dict(settings._logins)
         self.secrets = Secrets(settings._tokens)
         self._lock = threading.Lock()
@@ -187,6 +187,12 @@ class Client:
                     "nor a token of one ASCII word. Check what its plugin was given."
                 )
 
+    def has_login(self, url: str) -> bool:
+        """Whether a request for the URL may carry a login, or a certificate of ours."""
+        options = self._options_for(url)
+        may_ask = self.settings.keyring_provider != "disabled"
+        return bool(options["login"] or options["cert"] or may_ask)
+
     def close(self) -> None:
         if self._session:
             self._session.close()
@@ -206,6 +212,8 @@ class Client:
             self._options[key] = self._configured_options(url)
         options = dict(self._options[key])
         netrc = options.pop("netrc")
+        if self._is_anonymous:
+            return {**options, "login": None, "cert": None}
         # A host that moves us from http to https still gets its credentials; never the reverse.
         login = self._logins.get(key) or self._logins.get(key.replace("https:", "http:", 1))
         return {**options, "login": login or netrc}
