@@ -290,9 +290,9 @@ class Mirror:
         may_be_plugins = "wheelhook_fetch" in self._operation.plugins.others_hooks
         for (index, _), files in by_place.items():
             has_login = any(map(client.has_login, filter(is_web, [index, files[0].url])))
-            if "?" in index or (
-                (has_login or may_be_plugins) and not self._is_open_to_all(index, files)
-            ):
+            if "?" in index or "${" in index:  # the address itself is the login
+                return True
+            if (has_login or may_be_plugins) and not self._is_open_to_all(index, files):
                 return True
         return False
 
