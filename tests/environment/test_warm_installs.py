@@ -22,10 +22,11 @@ def cold(make_session, pypi, site):
     return files
 
 
-def test_the_same_files_are_linked_from_the_cache(cold, make_session, site):
-    make_session().install(NAMES)
+@pytest.mark.parametrize(("link_mode", "links"), [("clone", 1), ("hardlink", 2)])
+def test_the_same_files_come_from_the_cache(cold, make_session, site, link_mode, links):
+    make_session(link_mode=link_mode).install(NAMES)
     assert snapshot(site) == cold
-    assert (site / "share/lib3").stat().st_nlink == 2
+    assert (site / "share/lib3").stat().st_nlink == links
 
 
 @pytest.mark.usefixtures("cold")

@@ -37,7 +37,7 @@ def test_what_a_power_cut_took_comes_back_at_the_same_version(cli, venv, harm, i
         if is_removed:
             path.unlink()
         else:
-            path.write_bytes(b"")  # through the hard link, so the cache is hit too
+            path.write_bytes(b"")
     assert "lib: " in cli("check", status=1).out
     before = packages_in("venv")
     assert " + lib 1.0" in cli("check", "--fix", "--dry-run", status=1).out

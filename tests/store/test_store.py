@@ -1,3 +1,4 @@
+import errno
 import io
 import os
 import random
@@ -172,19 +173,24 @@ def test_an_unusual_wheel_file_is_understood(make_session, pypi, site, text):
     assert installed(site) == {"lib": "1.0 pypi"}
 
 
-def test_a_warm_install_downloads_nothing_and_shares_files(make_session, pypi, site):
+def test_a_warm_install_downloads_nothing_and_shares_files_only_on_request(make_session, pypi):
     pypi.wheel("lib")
-    make_session().install("lib")
-    make_session(target="linked").install("lib")
-    make_session(target="copied", link_mode="copy").install("lib")
+    for target in "first", "second":
+        make_session(target=target).install("lib")
+        make_session(target=f"linked-{target}", link_mode="hardlink").install("lib")
     assert len(downloads(pypi)) == 1
-    assert [
-        os.path.samefile(site / "lib/__init__.py", f"{f}/lib/__init__.py")
-        for f in ("linked", "copied")
-    ] == [
-        True,
-        False,
-    ]
+    assert os.path.samefile("linked-first/lib/__init__.py", "linked-second/lib/__init__.py")
+    assert os.stat("first/lib/__init__.py").st_nlink == 1
+
+
+def test_files_are_copied_where_the_kernel_will_not_do_it(make_session, pypi, site, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.EXDEV, "another file system")
+
+    pypi.wheel("lib")
+    monkeypatch.setattr(os, "copy_file_range", refuse)
+    make_session().install("lib")
+    assert installed(site) == {"lib": "1.0 pypi"}
 
 
 def test_copied_bytecode_is_still_valid(make_session, pypi, python):
@@ -201,7 +207,7 @@ def test_copied_bytecode_is_still_valid(make_session, pypi, python):
 
 def test_an_edit_through_a_link_does_not_spread(make_session, pypi, site):
     pypi.wheel("lib")
-    make_session().install("lib")
+    make_session(link_mode="hardlink").install("lib")
     with (site / "lib/__init__.py").open("r+") as linked:
         linked.write("VERSION = '6")
     make_session(target="second").install("lib")
@@ -218,7 +224,7 @@ def edit_and_keep_the_time(path):
 
 def test_an_edit_that_keeps_the_size_and_the_time_does_not_spread(make_session, pypi, site):
     pypi.wheel("lib")
-    make_session().install("lib")
+    make_session(link_mode="hardlink").install("lib")
     edit_and_keep_the_time(site / "lib/__init__.py")
     make_session(target="second").install("lib")
     assert installed("second") == {"lib": "1.0 pypi"}
@@ -234,7 +240,7 @@ def test_files_that_nobody_has_touched_are_not_hashed_again(make_session, pypi, 
 
 def test_with_hashes_an_edit_is_noticed_after_its_environment_has_gone(make_session, pypi, site):
     pin = pypi.wheel("lib").sha256
-    make_session().install("lib")
+    make_session(link_mode="hardlink").install("lib")
     edit_and_keep_the_time(site / "lib/__init__.py")
     shutil.rmtree(site)
     make_session(target="second").install(

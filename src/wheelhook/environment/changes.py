@@ -68,6 +68,11 @@ class Changes:
         #: The new files that are in no new package's RECORD, and those that `amend` changes.
         self.unrecorded: set[str] = set()
         self.amended: set[str] = set()
+        #: The files that go and that someone has edited, and the folder that gets their copies.
+        self.edited: set[str] = set()
+        self.edits_folder = ""
+        #: The hashes of the files that go, as far as they have been read.
+        self.hashes: dict[str, str] = {}
 
         self.files: dict[str, NewFile] = {}
         for files in packages:
@@ -86,6 +91,10 @@ class Changes:
         gone = self.take_out.union(self.empty)
         merged = self._move_in_folders(gone)
         self._move_in_files(merged, gone)
+        self.only_removes = bool(self.take_out) and not self.files
+        self._find_edits(leaving)
+        if self.edited:
+            self._keep_edits()
         self._report_clashes()
         self._report_saved()
 
@@ -96,6 +105,7 @@ class Changes:
             if not path:
                 continue
             self.amended.add(path)
+            self.only_removes = False
             if os.path.lexists(absolute):
                 self.take_out.add(path)
             if file:
@@ -110,6 +120,38 @@ class Changes:
             if earlier.hash != later.hash:
                 self._clashes[earlier.owner, later.owner].append(path)
         self.files.update(files)
+
+    def _find_edits(self, leaving: Sequence[Distribution]) -> None:
+        """Find the files to take out whose bytes are in no RECORD, old or new."""
+        claims: dict[str | None, set[str]] = defaultdict(set)
+        for distribution in leaving:
+            for recorded in distribution.files or ():
+                if recorded.hash.startswith("sha256=") and not recorded.path.endswith(".pyc"):
+                    claims[self._relative(recorded.path)].add(recorded.hash)
+        for path in self.take_out:
+            if path in claims and _has_content(self._top + path):
+                with contextlib.suppress(PermissionError):
+                    self.hashes[path] = actual = hash_of_file(self._top + path)
+                    is_coming = path in self.files and self.files[path].hash == actual
+                    if actual not in claims[path] and not is_coming:
+                        self.edited.add(path)
+
+    def _keep_edits(self) -> None:
+        """Copy the edited files to a new folder, where Python won't import them."""
+        site = self._layout.prefixes("")["purelib"]
+        top = site + _SAVED_SUFFIX
+        folders = (f"{top}/{number}" for number in itertools.count(1))
+        self.edits_folder = next(name for name in folders if _kind(self._top + name) == _ABSENT)
+        copies = {f"{self.edits_folder}/{path.removeprefix(site)}": path for path in self.edited}
+        for copy, path in copies.items():
+            self._add_copy(path, copy)
+        self.folders = sorted(with_parents([*self.folders, *map(os.path.dirname, copies)]))
+        self.move_in.append(top if _kind(self._top + top) == _ABSENT else self.edits_folder)
+
+    def _add_copy(self, path: str, copy: str) -> None:
+        size = os.path.getsize(self._top + path)
+        self.files[copy] = NewFile("", self._top + path, "", size, keeps_mode=True)
+        self.unrecorded.add(copy)
 
     def _report_clashes(self) -> None:
         for (loser, winner), paths in self._clashes.items():
@@ -326,22 +368,24 @@ class Changes:
                 f"{target} is in the way of {file.owner}'s file, and belongs to no package. "
                 "Move it and try again."
             )
-        if file.hash and kind == stat.S_IFREG and hash_of_file(target) != file.hash:
+        if file.hash and kind == stat.S_IFREG and (actual := hash_of_file(target)) != file.hash:
             self.take_out.update(self._bytecode_of(path))
             if owner:
                 self._clashes[owner.distribution.name, file.owner].append(path)
+                if owner.hash.startswith("sha256=") and owner.hash != actual:
+                    self.edited.add(path)
             elif ".dist-info/" not in path and file.owner not in self._unlisted:
                 self._save(path)
+            elif ".dist-info/" not in path and _has_content(target):
+                self.edited.add(path)
         self.take_out.add(path)
 
     def _save(self, path: str) -> None:
         """Keep a file that is nobody's under another name, as part of the same change."""
         names = (f"{path}{_SAVED_SUFFIX}{number or ''}" for number in itertools.count())
         saved = next(name for name in names if _kind(self._top + name) == _ABSENT)
-        size = os.path.getsize(self._top + path)
-        self.files[saved] = NewFile("", self._top + path, "", size, keeps_mode=True)
+        self._add_copy(path, saved)
         self.move_in.append(saved)
-        self.unrecorded.add(saved)
         self._saved.append(path)
 
     def _is_reserved_file(self, path: str) -> bool:
@@ -358,6 +402,12 @@ def _kind(path: str) -> int:
         return stat.S_IFMT(os.lstat(path).st_mode)
     except (FileNotFoundError, NotADirectoryError):
         return _ABSENT
+
+
+def _has_content(path: str) -> bool:
+    """Whether it is a plain file that isn't empty, as a power cut may leave one."""
+    status = os.lstat(path)
+    return stat.S_ISREG(status.st_mode) and status.st_size > 0
 
 
 def _with_slash(folder: str) -> str:

@@ -80,9 +80,14 @@ class History:
         """The folders of the entries, newest first."""
         return [entry for entry in self._numbered() if os.path.exists(f"{entry}/done")]
 
-    def new_entry(self, summary: Summary, base: str, old: Iterable[str]) -> HistoryUpdate:
-        """The entry for a change that is about to take out the files `old`, under `base`."""
-        hashes = {path: _hash_of_any(f"{base}/{path}") for path in old}
+    def new_entry(
+        self, summary: Summary, base: str, old: Iterable[str], known: Mapping[str, str]
+    ) -> HistoryUpdate:
+        """The entry for a change that is about to take out the files `old`, under `base`.
+
+        Some of their hashes are `known`.
+        """
+        hashes = {path: known.get(path) or _hash_of_any(f"{base}/{path}") for path in old}
         files = {
             SUMMARY: json.dumps({"format": _FORMAT, **summary._asdict()}, indent=1),
             HASHES: json.dumps({"format": _FORMAT, "hashes": hashes}),

@@ -6,11 +6,11 @@ import contextlib
 import errno
 import functools
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from wheelhook.environment.changes import Changes
+from wheelhook.environment.damage import first_of
 from wheelhook.environment.history import History, HistoryUpdate, Summary, fingerprint
 from wheelhook.environment.installed import Distribution, all_distributions, nameless
 from wheelhook.environment.journal import Journal, Notes, settle
@@ -34,9 +34,12 @@ from wheelhook.store.bytecode import Bytecode
 from wheelhook.store.cache import Store
 from wheelhook.store.disk import (
     NO_LINKS,
+    clone_or_copy,
     describe_disk_error,
     flush_file_system,
+    free_bytes,
     hand_over,
+    has_space,
     let_all_read,
     other_owner,
     require_space,
@@ -108,16 +111,23 @@ class Installation:
 
         history = History(environment)
         is_kept = self._is_undoable and history.is_kept and bool(plan.packages or plan.removed)
-        update = HistoryUpdate()
-        if is_kept:
-            summary = _summary(plan, changes, layout, amended)
-            # What is too large to keep is pruned at once, and isn't worth hashing.
-            fits = summary.size <= self._settings.history_limit
-            update = history.new_entry(summary, layout.base, changes.take_out if fits else ())
+        limit, update = self._settings.history_limit, HistoryUpdate()
         link = self._settings.link_mode == "hardlink" and self._is_one_disk
-        commit(changes, layout, reporter, update, link=link)
+        site = str(environment.purelib)
+        if not plan.packages:  # on a disk that is nearly full, a removal is meant to free space
+            limit = int(min(limit, free_bytes(site)))
+        if changes.only_removes and not has_space(site, _space_needed(changes, link)):
+            _remove_in_place(changes, layout, reporter)
+            limit = 0
+        else:
+            if is_kept:
+                summary = _summary(plan, changes, layout, amended)
+                # What is too large to keep is pruned at once, and isn't worth hashing.
+                old = changes.take_out if summary.size <= limit else ()
+                update = history.new_entry(summary, layout.base, old, changes.hashes)
+            commit(changes, layout, reporter, update, link=link)
         if is_kept:
-            self._prune(history)
+            self._prune(history, limit)
         sources = [wheel.unpacked() for wheel in wheels.values()]
         self._seal([*sources, *(compiled.files for compiled in bytecode.values())])
 
@@ -132,11 +142,10 @@ class Installation:
             compiled = bytecode_files(name, bytecode[name], layout) if name in bytecode else {}
             yield with_metadata(package, wheel, files | compiled, layout)
 
-    def _prune(self, history: History) -> None:
-        limit = self._settings.history_limit
+    def _prune(self, history: History, limit: int) -> None:
         with contextlib.suppress(OSError):  # the change is made, and the next one prunes again
             history.prune(limit)
-        if limit and not history.entries():
+        if self._settings.history_limit and not history.entries():
             message = "this change can't be rolled back: history-limit or the disk is too small"
             self._reporter.warn("history", message)
 
@@ -232,6 +241,29 @@ def commit(
                 journal.apply(workspace)
             with contextlib.suppress(OSError):  # it is committed; the next command can clear up
                 settle(workspace)
+    if changes.edited:
+        reporter.warn(
+            "edited",
+            f"your changes to {first_of(sorted(changes.edited))} are kept in "
+            f"{layout.base}/{changes.edits_folder}",
+        )
+
+
+def _remove_in_place(changes: Changes, layout: Layout, reporter: Reporter) -> None:
+    """Remove packages from a disk that has no room for a journal. Edited files stay.
+
+    Their records go last, so that the same command finishes the job if it is killed.
+    """
+    going = changes.take_out - changes.edited
+    with uninterrupted():
+        for path in sorted(going, key=lambda path: ("-info/" in path, path.endswith("/RECORD"))):
+            os.unlink(f"{layout.base}/{path}")
+        for folder in changes.empty:
+            with contextlib.suppress(OSError):
+                os.rmdir(f"{layout.base}/{folder}")
+    if changes.edited:
+        edited = first_of(sorted(changes.edited))
+        reporter.warn("edited", f"your changes to {edited} are left in {layout.base}")
 
 
 @contextlib.contextmanager
@@ -311,14 +343,18 @@ def _try_to_link(file: NewFile, target: str) -> bool:
 def _write(path: str, file: NewFile) -> None:
     """Make a new file, with this run's owner and umask."""
     mode = 0o777 if file.executable else 0o666
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
         if isinstance(file.content, bytes):
-            stream.write(file.content)
+            with open(descriptor, "wb", closefd=False) as stream:
+                stream.write(file.content)
             return
-    shutil.copyfile(file.content, path)
-    status = os.stat(file.content)
-    # FAT keeps no owners, and only an owner may set a time.
-    with contextlib.suppress(PermissionError):
-        if file.keeps_mode:
-            os.chmod(path, status.st_mode & 0o777)
-        os.utime(path, ns=(status.st_mtime_ns, status.st_mtime_ns))  # the bytecode holds this time
+        status = clone_or_copy(file.content, descriptor)
+        # FAT keeps no owners, and only an owner may set a time.
+        with contextlib.suppress(PermissionError):
+            if file.keeps_mode:
+                os.fchmod(descriptor, status.st_mode & 0o777)
+            # The bytecode holds this time.
+            os.utime(descriptor, ns=(status.st_mtime_ns, status.st_mtime_ns))
+    finally:
+        os.close(descriptor)

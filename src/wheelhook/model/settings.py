@@ -320,7 +320,7 @@ class Settings:
     no_image_archives: bool = setting(False, "switch")
 
     # Installing.
-    link_mode: str = setting("hardlink", "link_mode", _INSTALL)
+    link_mode: str = setting("copy", "link_mode", _INSTALL)
     fetch_python: bool = setting(
         False,
         "switch",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from wheelhook.planning.finder import FileId, identity
 from wheelhook.planning.imports.reading import certain_imports
 from wheelhook.planning.review import Inspected
 from wheelhook.planning.verifier import Verifier
+from wheelhook.store.disk import require_space
 from wheelhook.store.threads import Once, Pool, affordable_workers, raise_if_cancelled
 from wheelhook.store.wheels import StoredWheel
 
@@ -66,6 +68,10 @@ class Pipeline:
         if files:
             reporter.step(f"Fetching {counted(len(files), 'wheel')}", phase="download")
         remote = [listed for listed in files if not store.has(listed.file.sha256)]
+        # A wheel unpacks to at least its own size. Each one's true size is checked in its turn.
+        size = sum(listed.file.size or 0 for listed in remote) * (2 if self._will_install else 1)
+        if size and os.path.isdir(store.root):
+            require_space(store.root, size, counted(len(remote), "download"))
         remote_names = {listed.file.name for listed in remote}
         done: queue.SimpleQueue[JudgedFile] = queue.SimpleQueue()
         # Largest first, so that the longest download isn't left for last.

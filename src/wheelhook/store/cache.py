@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from wheelhook.store.disk import (
     Records,
     folder_lock,
     give_up,
+    is_lack_of_space,
     read_record,
     write_record,
 )
@@ -186,6 +187,8 @@ class Store:
         self.fits = Records(f"{self.root}/fits")
         #: The archives that this process has hashed, with their size and time then.
         self.verified: dict[str, tuple[int, int]] = {}
+        #: The hashes of the wheels that this process has built.
+        self.built: set[str] = set()
         self.has_grown = False
         #: A gateway's requests lock this folder. Everything else that uses the cache locks `root`.
         self.files = f"{self.root}/files"
@@ -223,20 +226,52 @@ class Store:
     def in_use(self, limit: int | None, *, keep_used: bool = False) -> Iterator[None]:
         """Stop others from pruning. Afterwards, if it grew and is idle, prune to `limit`.
 
-        `keep_used` spares the entries that were used meanwhile, until the next pruning.
+        `keep_used` spares the entries that were used meanwhile, until the next pruning. If the
+        block fails for lack of space, what it added to the cache is removed.
         """
         start = time.time_ns() - _CLOCK_TICK_NANOSECONDS
-        with folder_lock(self.root, shared=True):
-            yield
+        try:
+            with contextlib.ExitStack() as held:
+                try:
+                    held.enter_context(folder_lock(self.root, shared=True))
+                except OSError as error:
+                    if not is_lack_of_space(error):  # an uninstall needs no cache
+                        raise
+                yield
+        except Exception as error:
+            if is_lack_of_space(error):
+                self._if_idle(lambda: self._remove_added_since(start))
+            raise
+
+        def evict(limit: int) -> None:
+            size = self.tally.evict(limit, used_before=start if keep_used else math.inf)
+            self.has_grown = size > limit
+
         if self.has_grown and limit is not None:
-            with (
-                contextlib.suppress(InUseError, OSError),
-                folder_lock(self.root, on_wait=give_up),
-                folder_lock(self.files, on_wait=give_up),
-            ):
-                remove(self._scratch)
-                size = self.tally.evict(limit, used_before=start if keep_used else math.inf)
-                self.has_grown = size > limit
+            self._if_idle(lambda: evict(limit))
+
+    def _if_idle(self, tidy: Callable[[], None]) -> None:
+        with (
+            contextlib.suppress(InUseError, OSError),
+            folder_lock(self.root, on_wait=give_up),
+            folder_lock(self.files, on_wait=give_up),
+        ):
+            remove(self._scratch)
+            tidy()
+
+    def _remove_added_since(self, start: int) -> None:
+        """Remove new downloads and trees. A wheel that was built here may have taken hours."""
+        for entry in list(os.scandir(self.files)):
+            if entry.stat().st_mtime_ns < start:
+                continue
+            for part in list(os.scandir(entry.path)):
+                is_built = part.name == "archive" and entry.name in self.built
+                if part.stat().st_ctime_ns >= start and not is_built:
+                    (remove if part.is_dir() else os.unlink)(part.path)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{entry.path}/size")
+            if not os.listdir(entry.path):
+                os.rmdir(entry.path)
 
     def info(self, limit: int, freed: int = 0) -> CacheInfo:
         entries = entries_in(self.files)

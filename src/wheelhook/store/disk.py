@@ -97,18 +97,52 @@ def link_or_copy(source: str, target: str) -> None:
         shutil.copy2(source, target, follow_symlinks=False)
 
 
+def clone_or_copy(source: str, target: int) -> os.stat_result:
+    """Fill an empty, open file, sharing blocks if the file system can. Returns `source`'s stat."""
+    descriptor = os.open(source, os.O_RDONLY)
+    try:
+        status = os.fstat(descriptor)
+        left = status.st_size
+        # The kernel clones on Btrfs, XFS and ZFS. It may refuse, as between two file systems.
+        with contextlib.suppress(OSError, AttributeError):
+            while left and (copied := os.copy_file_range(descriptor, target, left)):
+                left -= copied
+        if left:
+            with (
+                open(descriptor, "rb", closefd=False) as old,
+                open(target, "wb", closefd=False) as new,
+            ):
+                shutil.copyfileobj(old, new)
+        return status
+    finally:
+        os.close(descriptor)
+
+
+def has_space(folder: str, size: int) -> bool:
+    """Whether `size` bytes, and some to spare, are free at `folder`."""
+    return free_bytes(folder) >= size + _SPARE_BYTES
+
+
 def require_space(folder: str, size: int, purpose: str) -> None:
-    """Raise InstallError unless `size` bytes, and some to spare, are free at `folder`."""
-    free, needed = _free_bytes(folder), size + _SPARE_BYTES
-    if free < needed:
+    """Raise InstallError unless the folder `has_space`."""
+    if not has_space(folder, size):
         raise InstallError(
-            f"not enough free space for {purpose}: it needs {in_megabytes(needed)}, "
-            f"and {folder} has {in_megabytes(int(free))}. {_how_to_free(folder)}"
-        )
+            f"not enough free space for {purpose}: it needs {in_megabytes(size + _SPARE_BYTES)}, "
+            f"and {folder} has {in_megabytes(int(free_bytes(folder)))}. {_how_to_free(folder)}"
+        ) from OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def _free_bytes(folder: str) -> float:
+def is_lack_of_space(error: BaseException | None) -> bool:
+    """Whether the error comes from a disk that is full, or would be."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return error is not None and is_lack_of_space(error.__cause__)
+
+
+def free_bytes(folder: str) -> float:
     usage = os.statvfs(folder)
+    if usage.f_files and not usage.f_ffree:
+        return 0  # it can hold no more files
     blocks = usage.f_bfree if os.geteuid() == 0 else usage.f_bavail
     return blocks * usage.f_frsize if usage.f_blocks else math.inf
 
@@ -121,7 +155,7 @@ def _how_to_free(path: object) -> str:
             is_temporary = path.startswith(os.path.join(temporary, "wheelhook-"))
         else:
             is_apart = os.stat(temporary).st_dev != os.stat(".").st_dev
-            is_temporary = is_apart and _free_bytes(temporary) < _SPARE_BYTES
+            is_temporary = is_apart and free_bytes(temporary) < _SPARE_BYTES
         if is_temporary:
             return f"Free some in the temporary folder, {temporary}, or set TMPDIR to another."
     return "Free some (`Session.prune_cache()` may help) and try again."
@@ -129,7 +163,7 @@ def _how_to_free(path: object) -> str:
 
 def describe_disk_error(error: OSError) -> str:
     """Describe a failed read or write: its cause, and what to do next."""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_lack_of_space(error):
         return f"no space is left on the disk. {_how_to_free(error.filename)}"
     place = f" ({error.filename})" if isinstance(error.filename, str) else ""
     if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):

@@ -3,7 +3,7 @@
 `installer` can write a RECORD too. Importing it would add 30 ms to a warm install on a PC, and it
 can't write back another tool's RECORD that has a file name which isn't UTF-8.
 
-Environments share the cache's files by hard link, so editing an installed file edits the cache.
+An environment may share the cache's files by hard link, and then an edit there edits the cache.
 Every file is given one modification time, a little in the past, and any write moves it. A tool can
 set that time back, but not the inode's change time. So a shared file is hashed if its change time
 is later than the last install, as is any file that may not have reached the disk.

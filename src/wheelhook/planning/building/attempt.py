@@ -95,7 +95,7 @@ class Attempt(Build):
             **self.recipe.variables,
             **command.variables,
         }
-        # The venv's files are hard links to the cache's.
+        # The venv's files may be hard links to the cache's.
         readable = [*command.readable, str(self.venv.data)]
         readable += self.root.readable if self.root else []
         log = self._place.log

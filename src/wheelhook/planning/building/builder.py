@@ -279,6 +279,7 @@ class Builder:
             raise NoFitError(message) from None
         wheel = self._fetcher.with_hash(wheel)
         wheel = replace(wheel, url=file_url(self._fetcher.archive(wheel)))
+        self._operation.store.built.add(str(wheel.sha256))
         built = (wheel.name, wheel.version) if wheel.is_wheel else None
         if sdist and built != (sdist.name, sdist.version):
             raise VerificationError(
