@@ -303,7 +303,7 @@ def test_a_failure_in_any_staging_thread_changes_nothing(
     make_session, many_files, pypi, site, monkeypatch, failing
 ):
     pypi.wheel("small")
-    make_session().install("small")
+    make_session(link_mode="hardlink").install("small")
     before, link = snapshot(site), os.link
 
     def faulty_link(source, *arguments, **options):
@@ -313,7 +313,7 @@ def test_a_failure_in_any_staging_thread_changes_nothing(
 
     with monkeypatch.context() as patch, pytest.raises(InstallError, match="as it was"):
         patch.setattr(os, "link", faulty_link)
-        make_session().install(list(many_files))
+        make_session(link_mode="hardlink").install(list(many_files))
     assert snapshot(site) == before
-    make_session().install(list(many_files))
+    make_session(link_mode="hardlink").install(list(many_files))
     assert len(list(site.glob("space/*/*.txt"))) == 1600

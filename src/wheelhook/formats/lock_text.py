@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import tomli_w
 from packaging import pylock
@@ -21,8 +23,16 @@ from packaging.version import Version
 from wheelhook.devices.boards import board_in_name
 from wheelhook.devices.system import System
 from wheelhook.formats.inputs import is_toml
+from wheelhook.formats.older_formats import requirements_as_format_1
 from wheelhook.formats.pylock import FORMAT, Lock, parse_lock
-from wheelhook.formats.requirements_file import COMMENT, Inputs, RequirementsReader, logical_lines
+from wheelhook.formats.requirements_file import (
+    COMMENT,
+    LOCK_END,
+    LOCK_START,
+    Inputs,
+    RequirementsReader,
+    logical_lines,
+)
 from wheelhook.model.containers import grouped_by
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
@@ -246,7 +256,6 @@ def _location(url: str, folder: Path) -> dict[str, Any]:
 
 
 APT_LINE = "# System libraries: "
-HEADER = "# Locked by wheelhook (format 1) for "
 _HEAD_STARTS = ("#", "-i", "--index-url")
 
 
@@ -258,7 +267,7 @@ def requirements_text(
     system_of: Callable[[Device], System],
 ) -> str:
     """The text of a hashed requirements file. It keeps `earlier`'s hashes for the same versions."""
-    lines = [HEADER + ", ".join(device.name for device in devices)]
+    lines = [f"{LOCK_START}2) for {', '.join(device.name for device in devices)}"]
     for alike in grouped_by(lambda device: system_of(device).name, devices).values():
         packages = (entry.packages.get(device.name) for entry in entries for device in alike)
         if needed := apt_needs(filter(None, packages)):
@@ -269,7 +278,7 @@ def requirements_text(
         own = earlier_of.get(entry.first.name, ())
         kept = {pin for pinned in own if _pins(pinned, entry) for pin in pinned.hashes}
         lines.append(_requirement(entry, _hashes(entry) | kept))
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, LOCK_END]) + "\n"
 
 
 def amended_text(
@@ -299,7 +308,8 @@ def amended_text(
     links = [line for line in options if line.startswith("--find-links") and line not in present]
     head = list(itertools.takewhile(lambda line: line.startswith(_HEAD_STARTS), lines))
     added = [_requirement(entry, _hashes(entry)) for entry in unplaced.values()]
-    return "\n".join([*head, *links, *lines[len(head) :], *added]) + "\n"
+    end = lines.index(LOCK_END) if LOCK_END in lines[len(head) :] else len(lines)
+    return "\n".join([*head, *links, *lines[len(head) : end], *added, *lines[end:]]) + "\n"
 
 
 def _append_hashes(lines: list[str], last: int, hashes: set[str]) -> None:
@@ -331,10 +341,16 @@ def source_options(
     used = {file.source for file in files}
     for url in settings.find_links:
         if index_name(url) in used:
-            location = os.path.relpath(local_path(url), folder) if is_local(url) else url
-            options.append(f"--find-links {shlex.quote(location)}")
+            options.append(f"--find-links {_as_word(url, folder)}")
     by_project = sorted({(file.name, page) for file, page in pages.items() if page})
     return options + [f"--find-links {page}" for _, page in by_project]
+
+
+def _as_word(url: str, folder: Path) -> str:
+    """An address, or a path from `folder`, as pip, uv and wheelhook all read it."""
+    path = os.path.relpath(local_path(url), folder) if is_local(url) else url
+    # Quotes don't stop a comment or a variable, and only a whole `file:` address can escape them.
+    return shlex.quote(url if re.search(r"[#$\\\r\n]", path) else path)
 
 
 def _links_page(file: DistFile, sources: Mapping[str, Source]) -> str | None:
@@ -367,7 +383,7 @@ def _requirement(entry: Locked, hashes: set[str]) -> str:
     first, record = entry.first, entry.first.direct_url
     line = f"{first.name} @ {record['url']}" if record else f"{first.name}=={first.version}"
     if record and "subdirectory" in record:
-        line += f"#subdirectory={record['subdirectory']}"
+        line += f"#subdirectory={quote(record['subdirectory'])}"
     if entry.marker:
         line += f" ; {entry.marker}"
     return line + _hash_lines(hashes)
@@ -407,7 +423,7 @@ class EarlierLock:
         """Whether `text` says something else. In a pylock.toml, layout doesn't count."""
         if self.pylock and text != self.text:
             return parse_lock(text, self.path).document != self.pylock.document
-        return text != self.text
+        return self.text not in (text, requirements_as_format_1(text))
 
     def pins(self, device: Device, locked: Device | None) -> list[Requirement]:
         """The pins to keep for a device. `locked` is the lock's own device that it matches.
@@ -453,7 +469,7 @@ def _pinned_lines(text: str, path: Path) -> list[Requirement]:
     inputs = Inputs()
     RequirementsReader(inputs, lambda url: "", strict=False).parse(text, str(path))
     is_all_pinned = all(line.is_pinned or line.url for line in inputs.requirements)
-    if not (text.startswith(HEADER) or is_all_pinned):
+    if not (text.startswith(LOCK_START) or is_all_pinned):
         raise InputError(
             f"{path} holds unpinned requirements, which would be lost. Name another output."
         )

@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from wheelhook.formats.requirements_file import LOCK_END, LOCK_START
+from wheelhook.model.urls import USERINFO
 from wheelhook.store.disk import replace_file
 from wheelhook.store.filesets import parse_record
 
@@ -19,6 +21,12 @@ def restore_uv_lock_backup(lock: Path) -> None:
         if lock.is_file() and re.search(gateway_address, lock.read_bytes()):
             replace_file(lock, original)
         backup.unlink()
+
+
+def requirements_as_format_1(text: str) -> str:
+    """A hashed requirements file as format 1 had it: with no last line, and no login's variable."""
+    text = text.replace(f"{LOCK_START}2)", f"{LOCK_START}1)", 1).replace(f"{LOCK_END}\n", "")
+    return USERINFO.sub("://", text)
 
 
 def changed_in_unhashed_history(

@@ -19,7 +19,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_wheel_filename
 
 from wheelhook.devices.boards import device_from_json
-from wheelhook.formats.requirements_file import strong_hashes
+from wheelhook.formats.requirements_file import CUT_SHORT, strong_hashes
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import is_sha256
@@ -95,6 +95,11 @@ def parse_lock(text: str, path: Path) -> Lock:
     except (pylock.PylockValidationError, ValueError, TypeError, AttributeError) as error:
         where = _where(error, text, path)
         raise InputError(f"{where}: not a valid lock: {error}. Write it again.") from None
+    # The devices come after the packages.
+    named = {name for entry in entries for name in entry.devices}
+    is_whole = devices and named <= {device.name for device in devices}
+    if lock.created_by == "wheelhook" and not is_whole:
+        raise InputError(f"{path} {CUT_SHORT}")
     return Lock(
         path,
         entries,

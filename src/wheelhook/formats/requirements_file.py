@@ -150,6 +150,9 @@ def _advice(text: str, error: ValueError) -> str:
     return f"{str(error).splitlines()[0].rstrip('.')}. Write it as in `name[extra]>=1.0 ; marker`."
 
 
+#: The first and the last line of a lock that wheelhook writes. Format 1 has no such last line.
+LOCK_START, LOCK_END = "# Locked by wheelhook (format ", "# End of the lock"
+CUT_SHORT = "is cut short. Copy it again, or delete it and lock again."
 COMMENT = re.compile(r"(^|\s)#.*")
 _REMOTE = re.compile(r"(git\+)?(?:https?|ssh)://([^/?#]*)(.*)", re.IGNORECASE)
 _SHORT = {
@@ -355,6 +358,8 @@ class RequirementsReader:
 
     def parse(self, text: str, location: str, *, constraints: bool = False) -> None:
         """Add a file's text, as if it had been read from `location`."""
+        if _is_cut_short(text):
+            raise InputError(f"{location} {CUT_SHORT}")
         base = None if is_web(location) else Path(location).parent
         for line in logical_lines(text):
             self._parse_line(line, location, base, constraints)
@@ -422,6 +427,12 @@ class RequirementsReader:
                 "Move it to `files`."
             )
         self._inputs.constraints.append(requirement)
+
+
+def _is_cut_short(text: str) -> bool:
+    if text.startswith(f"{LOCK_START}1)"):
+        return text.rstrip().endswith("\\")
+    return text.startswith(LOCK_START) and f"\n{LOCK_END}" not in text
 
 
 def _with_unset_variable(text: str, origin: str, error: InputError) -> Requirement:
