@@ -379,6 +379,7 @@ def test_uvs_dates_are_followed(cli, pypi, settings, version):
 def test_a_table_for_an_absent_plugin_is_named_and_a_disabled_plugin_is_missed(cli, pypi):
     pypi.wheel("lib")
     write("wheelhook.toml", 'require-plugin = ["yanked"]\n[plugin.blocklist]\nlib = ["1.0"]\n')
-    assert "[plugin.blocklist] has no effect" in cli("install", "lib", "--target", "out").err
+    assert "[plugin.blocklist] is set" in cli("install", "lib", "--target", "out", status=2).err
+    cli("install", "lib", "--target", "out", "--disable-plugin", "blocklist")
     said = cli("install", "lib", "--target", "out", "--disable-plugin", "yanked", status=2).err
     assert "yanked is required, but it is disabled" in said

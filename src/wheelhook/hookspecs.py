@@ -163,8 +163,13 @@ def wheelhook_recipe(
 
 
 @hookspec
-def wheelhook_stand_ins(device: Device, settings: Settings) -> Mapping[str, str] | None:
-    """Return, by project, another that takes its place whenever it is installed or asked for."""
+def wheelhook_stand_ins(
+    device: Device, settings: Settings
+) -> Mapping[str, str | Sequence[str]] | None:
+    """Return, by project, another that takes its place whenever it is installed or asked for.
+
+    A list names fuller builds of the same project, least first, which share its version numbers.
+    """
 
 
 @hookspec(firstresult=True)

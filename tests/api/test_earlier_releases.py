@@ -151,5 +151,5 @@ def test_a_lock_is_not_stale_because_of_its_layout(cli):
     command = ["lock", "app[x]", *OFFLINE, "--device", ZERO, "--device", PI5]
     before = Path("pylock.toml").read_bytes()
     cli(*command, "--check")
-    assert cli(*command, "--json").json["changed"] is False
     assert Path("pylock.toml").read_bytes() == before
+    assert cli(*command, "--json").json["changed"] is False

@@ -40,8 +40,9 @@ def test_every_verb_on_an_environment_from_the_first_release(cli, pypi):
     assert "app needs fast" in cli("why", "fast", *here).out
     assert "Nothing to remove" in cli("uninstall", "--unneeded", *here).out
     pypi.wheel("app", "2.0", requires=["fast"])
-    assert "-> 2.0" in cli("list", "--outdated", *here).out
-    cli("upgrade", *here)
+    assert "app came from local" in cli("upgrade", *here, status=2).err
+    assert "-> 2.0" in cli("list", "--outdated", "--change-source", ":all:", *here).out
+    cli("upgrade", "--change-source", ":all:", *here)
     Path("site/fast/__init__.py").write_bytes(b"")
     cli("check", "--fix", "-f", STORED / "bundle", *here)
     assert installed("site") == {"app": "2.0 pypi", "fast": "1.0"}

@@ -72,9 +72,9 @@ def test_find_links_adds_files_and_their_own_requires_python_counts(make_session
     pypi.wheel("lib", "1.0")
     build_wheel("lib", "2.0", marker="folder").save("links")
     build_wheel("lib", "3.0", requires_python=">=4").save("links")
-    plan = make_session(find_links=["links", "absent"]).install("lib")
+    plan = make_session(find_links=["links"]).install("lib")
     assert installed(site) == {"lib": "2.0 folder"}
-    assert [warning.rule for warning in plan.warnings] == ["find-links", "held-back"]
+    assert [warning.rule for warning in plan.warnings] == ["held-back"]
 
 
 def test_find_links_may_be_a_page(make_session, piwheels, site):
@@ -141,16 +141,21 @@ def outage(cli, monkeypatch):
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{closed.getsockname()[1]}")
         monkeypatch.setenv("WHEELHOOK_PIWHEELS_URL", "https://www.piwheels.org")
-        yield lambda *arguments, status=0: cli(
-            "install", *arguments, "--device", PI4, "--target", "site", status=status
+        yield lambda *arguments, device=PI5, status=0: cli(
+            "install", *arguments, "--device", device, "--target", "site", status=status
         )
 
 
-def test_an_outage_warns_once_while_the_main_index_suffices(outage, pypi):
-    pypi.wheel("app", requires=["lib"])
-    pypi.wheel("lib")
-    pypi.wheel("lib", "2.0", requires_python=">=4")
-    assert outage("app").err.count("can't be reached") == 1
+def test_an_outage_stops_a_board_that_depends_on_piwheels(outage, pypi):
+    pypi.wheel("app")
+    assert "--no-piwheels" in outage("app", device=PI4, status=3).err
+    outage("app", "--no-piwheels", device=PI4)
+
+
+def test_an_outage_stops_a_64_bit_board_only_where_piwheels_may_know_what_is_missing(outage, pypi):
+    pypi.wheel("app"), pypi.wheel("lib", files={"lib/__init__.py": "import pin_driver"})
+    assert outage("app").err == ""
+    assert "--no-piwheels" in outage("lib", status=3).err
 
 
 def test_an_outage_never_holds_a_version_back_silently(outage, pypi, site):
@@ -172,7 +177,7 @@ def troubled(cli, piwheels, monkeypatch):
     """The loopback piwheels is treated as the public one, which an install can do without."""
     monkeypatch.setattr("wheelhook.plugins.sources.piwheels.is_piwheels", piwheels.url.__eq__)
 
-    def install(*arguments, trouble, times, device=PI4, status=0):
+    def install(*arguments, trouble, times, device=PI5, status=0):
         left = iter(range(times))
         piwheels.intercept = lambda request: None if next(left, None) is None else trouble()
         return cli("install", *arguments, "--device", device, "--target", "site", status=status)
@@ -190,7 +195,7 @@ def test_a_busy_piwheels_does_not_end_an_install_that_can_do_without(
     pypi.wheel("app", requires=["lib"])
     pypi.wheel("lib")
     troubled("app", trouble=busy, times=99)
-    assert installed(site).keys() == {"app", "lib"} and len(piwheels.requests) == 1
+    assert installed(site).keys() == {"app", "lib"} and not piwheels.requests
 
 
 @pytest.mark.parametrize("device", [PI4, PI5])
@@ -200,7 +205,7 @@ def test_piwheels_gets_every_retry_where_it_has_the_only_wheel(
 ):
     pypi.sdist("lib")
     piwheels.wheel("lib")
-    troubled("lib", "--retries", 5, *flags, trouble=busy, times=6, device=device)
+    troubled("lib", "--retries", 5, *flags, trouble=busy, times=5 + (device == PI5), device=device)
     assert installed(site) == {"lib": "1.0 piwheels"}
 
 
@@ -211,7 +216,7 @@ def test_piwheels_gets_no_more_retries_than_were_asked_for(troubled, pypi, piwhe
 
 
 def test_piwheels_gets_the_whole_timeout_where_it_matters(troubled, piwheels, site, monkeypatch):
-    piwheels.wheel("lib", tag=V7)
+    piwheels.wheel("lib")
     send, waits = requests.Session.get, []
 
     def slow_line(session, url, *, timeout, **options):

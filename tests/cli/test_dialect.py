@@ -105,6 +105,7 @@ def test_an_upgrade_goes_as_far_as_it_is_told(cli, pypi, site, flags, moved):
         pypi.wheel("app", version, requires=["lib"])
         pypi.wheel("lib", version)
     cli("install", "app==1.0", "-c", write("old.txt", "lib==1.0"), "--target", site)
+    cli("install", "app", "-c", os.devnull, "--target", site)  # it forgets the constraint
     cli("install", "app", *flags.split(), "--target", site)
     assert {name for name, found in installed(site).items() if found == "2.0 pypi"} == moved
 

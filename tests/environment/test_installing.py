@@ -199,10 +199,10 @@ def test_removal_spares_whatever_is_not_the_packages_own(make_session, pypi, pyt
 )
 def test_two_wheels_with_different_bytes_at_one_path_are_both_named(make_session, pypi, batches):
     for name in "one", "two":
-        pypi.wheel(name, files={"common.py": name, "same.py": ""})
+        pypi.wheel(name, files={"common.txt": name, "same.py": ""})
     plans = [make_session().install(batch) for batch in batches]
     assert [warning.message for warning in plans[-1].warnings] == [
-        "one and two write different bytes to common.py; two wins"
+        "one and two write different bytes to common.txt; two wins"
     ]
 
 

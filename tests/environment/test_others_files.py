@@ -10,7 +10,8 @@ SHARED = "gpio/__init__.py"
 
 
 @pytest.fixture
-def rivals(pypi):
+def rivals(pypi, monkeypatch):
+    monkeypatch.setenv("WHEELHOOK_ALLOW_BROKEN", "1")
     for name in "first", "later":
         pypi.wheel(name, files={SHARED: f"print({name!r})"})
 

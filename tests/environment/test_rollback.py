@@ -70,7 +70,8 @@ def test_it_refuses_if_someone_else_has_changed_those_packages(
 def test_what_someone_else_added_stays_and_its_needs_are_named(cli, upgraded, pypi, python):
     pypi.wheel("addon", requires=["new"])
     run("pip", "--python", python, "install", "-i", pypi.simple, "addon")
-    assert "addon still requires new" in cli("rollback").err
+    assert "addon: still requires new" in cli("rollback", status=1).err
+    cli("rollback", "--allow-broken")
     assert installed(site_of(python)).keys() == {"addon", "app", "old"}
 
 

@@ -173,13 +173,3 @@ def test_an_upgrade_that_cannot_be_had_changes_nothing(make_session, release, si
     with pytest.raises(InputError, match="not installed"):
         make_session(PI4).upgrade("numbers")
     assert snapshot(site) == before
-
-
-def test_replacing_a_package_from_a_path_with_an_indexs_gets_a_warning(cli, pypi):
-    pypi.wheel("mine", "2.0")
-    pypi.wheel("app", requires=["mine>=2"])
-    own = build_wheel("mine").save("wheels")
-    cli("install", own, "--target", "out")
-    assert "warning" not in cli("install", own, "--force-reinstall", "--target", "out").err
-    said = cli("install", "app", "--target", "out").err
-    assert f"mine came from {own.absolute().as_uri()}, and is replaced by version 2.0" in said

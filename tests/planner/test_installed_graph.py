@@ -5,6 +5,8 @@ import shutil
 import pytest
 from support import installed, write
 
+from wheelhook import NoFitError
+
 MORE = ["Provides-Extra: more"]
 
 
@@ -36,7 +38,8 @@ def test_every_verb_knows_what_an_extra_requires(session, site, asked):
     session.install(asked)
     assert session.why("lib").package.required_by == ("app",)
     assert session.uninstall([], unneeded=True).removed == {}
-    assert "app 1.0 requires lib<2" in str(session.resolve("lib==2.0").warnings)
+    with pytest.raises(NoFitError, match="app: requires lib<2"):
+        session.resolve("lib==2.0")
     assert "app still requires lib<2" in str(session.uninstall("lib").warnings)
     assert [(found.package, found.rule) for found in session.check()] == [("app", "requirement")]
     assert session.fix().remaining == ()

@@ -73,17 +73,6 @@ def test_an_installed_package_whose_dependency_is_gone_gets_it_back(make_session
     assert versions(make_session().install("app")) == {"lib": "1.0"}
 
 
-def test_breaking_another_installed_package_is_a_warning(make_session, pypi):
-    pypi.wheel("app", requires=["lib<2"])
-    pypi.wheel("lib", "1.0")
-    pypi.wheel("lib", "2.0")
-    make_session().install("app")
-    assert (
-        "app 1.0 requires lib<2, but lib becomes 2.0"
-        in make_session().install("lib>=2").warnings[0].message
-    )
-
-
 def test_a_failure_gives_cause_groups_chain_and_only_steps_that_work(make_session, pypi, piwheels):
     pypi.wheel("app", requires=["camera"])
     pypi.wheel("camera", requires=["vision"])

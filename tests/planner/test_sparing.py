@@ -86,7 +86,8 @@ def test_an_upgrade_goes_as_far_as_installed_packages_allow(make_session, pypi, 
     )
     assert "client 1.0 requires lib<2" in said(session.install("lib", upgrade=True))
     assert versions(site)["lib"] == "1.5"
-    assert "but lib becomes 2.0" in said(session.install("lib==2.0"))
+    with pytest.raises(NoFitError, match=r"but lib would become 2\.0"):
+        session.install("lib==2.0")
 
 
 class TestNumpy:

@@ -145,7 +145,9 @@ def test_the_owner_of_a_closed_venv_is_told_and_apts_own_module_is_enough(sessio
     pypi.wheel("lib", files={"lib/__init__.py": "import lens"})
     closed = Environment.in_image(tmp_path / "image", "/venv", "3.11")
     write(closed.data / "pyvenv.cfg", "home = /usr/bin\ninclude-system-site-packages = false")
-    assert "include-system-site-packages = true" in said(session(environment=closed).install("lib"))
+    with pytest.raises(NoFitError, match="include-system-site-packages = true"):
+        session(environment=closed).install("lib")
+    session(environment=closed, allow_broken=True).install("lib")
     assert {finding.rule for finding in session(environment=closed).check()} == {"import", "apt"}
 
     system = write(tmp_path / "dist-packages/lens.cpython-311-arm-linux-gnueabihf.so", "").parent
@@ -158,7 +160,7 @@ def test_the_owner_of_a_closed_venv_is_told_and_apts_own_module_is_enough(sessio
 @pytest.mark.parametrize(("module", "sees"), [("lens", "true"), ("os", "false")])
 def test_a_new_venv_sees_the_system_if_it_has_to(session, pypi, module, sees):
     pypi.wheel("lib", files={"lib/__init__.py": f"import {module}"})
-    here = session(None, python=None)
+    here = session(None, python=None, allow_broken=True)
     venv = here.make_venv()
     here.install("lib")
     assert f"include-system-site-packages = {sees}" in (venv / "pyvenv.cfg").read_text()
@@ -177,7 +179,7 @@ def test_a_part_of_a_namespace_package_is_told_from_the_rest(session, pypi):
 def test_a_plugin_is_given_no_application_and_an_unloaded_one_is_left_alone(session, pypi):
     pypi.wheel("lens-filter", files={"lens_filter/__init__.py": "import lens"})
     plan = session().resolve("lens-filter")
-    assert not plan.apt and "If it is a plugin" in said(plan)
+    assert (plan.apt, plan.warnings) == ((), ())
 
     points = {"lib-1.0.dist-info/entry_points.txt": "[tester11]\nlib = lib.plugin\n"}
     pypi.wheel("lib", files={**points, "lib/plugin.py": "import tester, stray"})

@@ -111,7 +111,7 @@ def test_a_device_that_cannot_be_read_names_its_plugin(make_session, python):
 
 
 def test_frozen_values_hold_nothing_mutable_and_still_serialise(make_session):
-    session = make_session(plugin={"mine": {"allow": ["a"]}})
+    session = make_session(disable_plugin=["mine"], plugin={"mine": {"allow": ["a"]}})
     plan = session.resolve(str(build_wheel("lib").save("wheels")))
     record, own = plan.packages[0].direct_url, session.settings.plugin["mine"]
     device = plan.device

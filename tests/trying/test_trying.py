@@ -63,7 +63,10 @@ def test_a_wheel_that_cannot_be_imported_is_passed_over(cli, publish, site, code
 def test_any_other_failure_is_quoted(cli, publish, site, monkeypatch, code, said):
     monkeypatch.setattr("wheelhook.planning.imports.trial.SECONDS", 1 if "sleep" in code else 60)
     publish("lib", "1.0", code)
-    warning = cli("install", "lib", "--try", "--target", site).err
+    command = "install", "lib", "--try", "--target", site
+    if "sleep" not in code:  # a slow import is only suspect
+        assert said in cli(*command, status=1).err and installed(site) == {}
+    warning = cli(*command, *([] if "sleep" in code else ["--allow-broken"])).err
     assert said in warning
     assert "\x1b" not in warning
     assert installed(site) == {"lib": "1.0 pypi"}
@@ -175,7 +178,7 @@ if not is_found:
 
     publish("lib", "1.0", code)
     options = {"try_imports": True, "plugins": [Shelf()]}
-    named = make_session(None, **options).resolve("lib")
+    named = make_session(None, allow_broken=True, **options).resolve("lib")
     assert named.apt == ("librare7",)
     assert "Rare was not found" in named.warnings[0].message
     assert log.read_text() == "failed\n"

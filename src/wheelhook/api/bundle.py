@@ -40,17 +40,17 @@ def bundle(
     operation: Operation,
     asked: Asked,
     devices: Sequence[Device],
-    folder: Path,
+    earlier: EarlierLock,
     *,
-    upgrade: bool | Collection[str],
     bytecode: bool,
 ) -> LockResult:
     """Write a bundle into a new folder, or bring an earlier one up to date."""
-    _refuse_other_folder(folder)
-    earlier = EarlierLock(folder / LOCK_NAME, upgrade)
+    folder = earlier.path.parent
     # A bundle hands files over, so unlike a lock it can be held to require-hashes.
     may_add_hashes = not operation.settings.require_hashes
-    outcomes = plan_each(operation, asked, devices, earlier, may_add_hashes=may_add_hashes)
+    outcomes = plan_each(
+        operation, asked, devices, earlier, may_add_hashes=may_add_hashes, is_for_a_bundle=True
+    )
     wheels = _by_filename(wheel for outcome in outcomes for wheel in outcome.wheels.values())
 
     folder = Path(os.path.abspath(folder))
@@ -70,7 +70,7 @@ def bundle(
         "requirements.txt": requirements_text(
             entries, devices, ["--find-links ."], (), operation.system_of
         ),
-        LOCK_NAME: pylock_text(entries, devices, folder, shipped),
+        LOCK_NAME: pylock_text(entries, devices, folder, asked.made_with, shipped),
     }
     for name, text in texts.items():
         replace_file(folder / name, text.encode())
@@ -82,11 +82,12 @@ def bundle(
     return LockResult(folder / LOCK_NAME, tuple(plans), changed, operation.reporter.warnings)
 
 
-def _refuse_other_folder(folder: Path) -> None:
-    if not folder.exists() or (folder / _MARK).exists():
-        return
-    if not folder.is_dir() or any(folder.iterdir()):
+def lock_of_bundle(folder: Path) -> Path:
+    """Where a bundle's lock is, or will be. Refuses a folder that holds something else."""
+    is_ours = not folder.exists() or (folder / _MARK).exists()
+    if not is_ours and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not a bundle. Name a new or empty folder.")
+    return folder / LOCK_NAME
 
 
 def _by_filename(wheels: Iterable[StoredWheel]) -> dict[str, StoredWheel]:
@@ -136,15 +137,14 @@ def _remove_unused(earlier: Lock, folder: Path, in_use: Collection[str]) -> None
 
 
 def _moved(outcome: Outcome, files: dict[str, DistFile]) -> Plan:
-    """The plan, with the bundle's own wheels in place of its files, sources and URLs."""
-    plan, wheels = outcome.plan, outcome.wheels
-    return replace(
-        plan,
-        packages=tuple(
-            Package(files[wheels[package.name].file.filename], package.apt)
-            for package in plan.packages
-        ),
-    )
+    """The plan, with the bundle's own wheels in place of its files. Each keeps its source."""
+
+    def bundled(package: Package) -> Package:
+        wheel, listed = files[outcome.wheels[package.name].file.filename], package.file
+        file = replace(wheel, source=listed.source, role=listed.role, index=listed.index)
+        return Package(file, package.apt)
+
+    return replace(outcome.plan, packages=tuple(map(bundled, outcome.plan.packages)))
 
 
 def write_bytecode(

@@ -31,6 +31,7 @@ from wheelhook.model.reports import Finding, Repair
 from wheelhook.model.requirements import Requirement, pin_of, unmet
 from wheelhook.model.text import counted, one_line
 from wheelhook.model.verdict import Effect, Verdict
+from wheelhook.planning.faults import is_failed_import
 from wheelhook.planning.finder import Finder
 from wheelhook.planning.goal import Goal, Preference
 from wheelhook.planning.operation import Operation
@@ -107,8 +108,18 @@ class _Examination:
             if distribution.name not in self._visible or self._visible[distribution.name].inherited:
                 yield self._reinstall(distribution, "record", next(self._damage.of(distribution)))
         found = self._review()
+        failed = {
+            name: result
+            for name, result in found.trials.items()
+            if not result.apt
+            and is_failed_import(self._operation, InstalledWheel(self._visible[name]), result)
+        }
         for warning in found.warnings:
-            self._operation.reporter.tell(warning)
+            if not any(warning.message.endswith(str(each.failure)) for each in failed.values()):
+                self._operation.reporter.tell(warning)
+        for name, result in failed.items():
+            fix = "install a version of it, or of the package that it fails in, that works"
+            yield Diagnosis(_finding(self._visible[name], "try", str(result.failure), fix))
         for distribution in self._own:
             visible = self._visible[distribution.name]
             if distribution.info != visible.info:

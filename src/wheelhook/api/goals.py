@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from wheelhook.api.inputs import Asked
 from wheelhook.environment.graph import PackageGraph
 from wheelhook.formats.pylock import Entry, Lock, entries_for, locked_device, pins_of
+from wheelhook.formats.requirements_file import parse_requirement
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, InstallError, NoFitError
 from wheelhook.model.names import is_project_name, normalise
@@ -16,6 +17,7 @@ from wheelhook.model.policy import without_hashes
 from wheelhook.model.requirements import RequestedFile, Requirement, pin_of
 from wheelhook.model.urls import index_above, is_piwheels, is_pypi, origin, split_login
 from wheelhook.model.verdict import Verdict
+from wheelhook.planning.faults import fault, stop_for
 from wheelhook.planning.goal import ALL, Goal, LockFacts, preferences_of
 from wheelhook.planning.operation import Operation
 from wheelhook.store.cache import Store
@@ -52,6 +54,7 @@ def install_goal(
         upgrade=moving,
         upgrade_all=bool(upgrade) and operation.settings.upgrade_strategy == "eager",
         no_deps=no_deps,
+        constraints_to_keep=asked.constraints_to_keep(operation.device),
     )
 
 
@@ -94,11 +97,11 @@ def sync_goal(operation: Operation, asked: Asked) -> Goal:
 
 def upgrade_goal(operation: Operation, asked: Asked, installed: PackageGraph) -> Goal:
     """The goal of having the newest of what is named, or of everything if nothing is."""
-    direct = [name for name in installed.own if installed.packages[name].origin]
+    direct = [name for name in installed.own if _stays_direct(operation, installed, name)]
     # An index's project of the same name is no upgrade for the user's own code.
     pins = [pin_of(name, installed.versions[name]) for name in direct]
     if asked.inputs.requirements:
-        named = [_with_its_extras(line, installed) for line in asked.inputs.requirements]
+        named = [_with_its_extras(operation, line, installed) for line in asked.inputs.requirements]
         return Goal(
             requirements=named,
             constraints=pins,
@@ -120,12 +123,47 @@ def upgrade_goal(operation: Operation, asked: Asked, installed: PackageGraph) ->
     )
 
 
-def _with_its_extras(requirement: Requirement, installed: PackageGraph) -> Requirement:
+def _stays_direct(operation: Operation, installed: PackageGraph, name: str) -> bool:
+    return installed.packages[name].is_direct and not operation.settings.may_change_source(name)
+
+
+def _with_its_extras(
+    operation: Operation, requirement: Requirement, installed: PackageGraph
+) -> Requirement:
     name = requirement.name
     installed.require_installed(name or str(requirement))
-    if origin := installed.packages[name].origin:
-        raise InputError(f"{name} came from {origin.url}. Install that again to upgrade it.")
+    if _stays_direct(operation, installed, name):
+        place = installed.packages[name].place
+        raise InputError(f"{name} came from {place}. Install that again to upgrade it.")
     return requirement._replace(extras=requirement.extras | installed.as_requested(name).extras)
+
+
+def with_kept_constraints(operation: Operation, goal: Goal, installed: PackageGraph) -> Goal:
+    """The goal, under the constraints that the requested packages were installed with.
+
+    One is lifted by naming a version of its project, or by another constraint on that.
+    """
+    if goal.lock:
+        return goal
+    named = {line.name for line in goal.requirements if line.specifier or line.url}
+    lifted = named.difference(goal.implied) | {line.name for line in operation.policy.constraints}
+    renewed = goal.names - set(goal.implied) if goal.constraints_to_keep is not None else ()
+    owners = {
+        text: name
+        for name in installed.own
+        if name not in renewed
+        for text in (installed.packages[name].request or RequestedFile()).constraints
+    }
+    kept = []
+    for text, owner in owners.items():
+        line = parse_requirement(text, f"{owner} was installed under that")
+        version = installed.versions.get(line.name)
+        if line.name not in lifted and (version is None or line.allows(version)):
+            kept.append(line)
+    if kept and goal.upgrade:
+        message = "keeping to the constraints of an earlier install. Name a version to lift one"
+        operation.reporter.tell(Verdict.note("upgrade", message))
+    return replace(goal, constraints=[*goal.constraints, *kept])
 
 
 def _is_capped(requirement: Requirement) -> bool:
@@ -143,6 +181,7 @@ def saved_plan_goal(operation: Operation, plan: Plan, installed: PackageGraph) -
             raise InstallError(
                 f"the plan counts on {name} {version}, which is no longer installed. Resolve again."
             )
+    stop_for(operation, list(_moved_since(plan, installed)), installed.versions)
     for package in plan.packages:
         _require_still_cached(package, operation.store)
     files = {package.name: package.file for package in plan.packages}
@@ -154,6 +193,17 @@ def saved_plan_goal(operation: Operation, plan: Plan, installed: PackageGraph) -
         lock=LockFacts(files={}, advice="Nothing was installed. Resolve again."),
         saved_plan=plan,
     )
+
+
+def _moved_since(plan: Plan, installed: PackageGraph) -> Iterator[Verdict]:
+    """A fault for each package that is neither as the plan found it nor as it leaves it."""
+    after = {package.name: package.version for package in plan.packages}
+    for name in sorted({*plan.removed, *after}):
+        before = plan.removed.get(name)
+        now = installed.versions[name] if name in installed.own else None
+        if now not in (before, after.get(name)):
+            message = f"the plan was made for {before or 'none'}, but {now or 'none'} is installed"
+            yield fault(name, "plan", message, "Resolve again.")
 
 
 def _require_still_cached(package: Package, store: Store) -> None:
@@ -197,9 +247,17 @@ def locked_goal(operation: Operation, lock: Lock) -> Goal:
             f"{lock.path} was made for {names}, not for {device}. "
             "Lock again with this `device` too."
         )
+    private = _private_indexes(operation, entries)
+    # What is installed from another tool's lock must remember its index too.
+    indexes = {} if lock.devices else dict(private)
     files = {
         entry.requirement.name: [
-            replace(file, url=operation.client.learn(file.url)) for file in entry.files
+            replace(
+                file,
+                url=operation.client.learn(file.url),
+                index=file.index or indexes.get(file.name, ""),
+            )
+            for file in entry.files
         ]
         for entry in entries
     }
@@ -208,11 +266,11 @@ def locked_goal(operation: Operation, lock: Lock) -> Goal:
         files,
         # A lock that has no addresses leaves it to its hashes to choose among an index's files.
         may_look_elsewhere=any(not (entry.files or entry.requirement.url) for entry in entries),
-        indexes=_private_indexes(operation, entries),
+        indexes=private,
         # wheelhook locks an sdist only under `build`, so its own lock is that permission.
         builds=source_only if lock.devices else (),
         bytecode=[shipped for entry in entries for shipped in entry.bytecode],
-        is_foreign=is_foreign,
+        is_complete=device in lock.devices,
         advice="" if is_for_device else _how_to_complete(lock, device),
     )
     is_undated = any(not file.upload_time for own in files.values() for file in own)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from wheelhook.formats import uv_config
@@ -18,6 +19,7 @@ from wheelhook.store.pages import Pages
 from wheelhook.store.text import decode
 
 if TYPE_CHECKING:
+    from wheelhook.formats.lock_text import EarlierLock
     from wheelhook.formats.pylock import Lock
 
 
@@ -30,6 +32,19 @@ class Asked(NamedTuple):
     inputs: Inputs
     lock: Lock | None
     configured: Inputs
+    #: Whether any file was named that holds constraints, or could.
+    names_files: bool = False
+    #: What a lock that is made from it must record. See `Lock.made_with`.
+    made_with: Mapping[str, Sequence[str]] = {}
+
+    def constraints_to_keep(self, device: Device) -> tuple[str, ...] | None:
+        """Its own constraints, for later verbs. None if it has no say, so earlier ones stay."""
+        if not self.names_files:
+            return None
+        lines = [
+            line for line in self.inputs.constraints if line.specifier and line.applies(device)
+        ]
+        return tuple(f"{line.name}{line.specifier}" for line in lines)
 
     @property
     def choices(self) -> list[Choice]:
@@ -48,7 +63,40 @@ class InputReader:
         # uv's variables may hold logins for the indexes that the lock's own project names.
         if lock and (project := lock.path.with_name("pyproject.toml")).is_file():
             inputs.choices += uv_config.login_choices(project)
-        return Asked(inputs, lock, self._constraints(self._settings.constraint, strict=strict))
+        configured = self._constraints(self._settings.constraint, strict=strict)
+        return Asked(inputs, lock, configured, bool(requirements.files or requirements.constraints))
+
+    def read_to_renew(self, requirements: Requirements, earlier: EarlierLock) -> Asked:
+        """As `read`, with an earlier lock's sources, extras, groups and constraints.
+
+        Naming an extra or a group replaces those, and ":none:" clears them. Naming a file of
+        constraints replaces those.
+        """
+        before, extras, groups = earlier.made_with, requirements.extras, requirements.groups
+        if not (extras or groups):
+            has_project = any(
+                str(file).lower().endswith((".toml", ".lock")) for file in requirements.files
+            )
+            extras = before.get("extras", ()) if has_project else ()
+            groups = before.get("groups", ())
+        extras, groups = (
+            [name for name in names if name != ":none:"] for names in (extras, groups)
+        )
+        asked = self.read(replace(requirements, extras=extras, groups=groups))
+
+        if requirements.constraints:
+            lines = [line for line in asked.inputs.constraints if line.specifier]
+            constraints = [
+                f"{line.name}{line.specifier}" + (f"; {line.marker}" if line.marker else "")
+                for line in lines
+            ]
+        else:
+            constraints = [] if asked.lock else list(before.get("constraints", ()))
+            origin = f"{earlier.path} was made under that"
+            asked.inputs.constraints += [parse_requirement(line, origin) for line in constraints]
+        asked.inputs.choices[:0] = earlier.sources(self._settings)
+        made_with = {"extras": extras, "groups": groups, "constraints": constraints}
+        return asked._replace(made_with=made_with)
 
     def _constraints(self, files: Iterable[str], *, strict: bool = True) -> Inputs:
         return read_inputs(Requirements(), files, self._read_url, strict=strict)[0]
@@ -62,7 +110,7 @@ class InputReader:
     def policy(self, asked: Asked | None, device: Device) -> Policy:
         """The hashes and constraints that hold on a device. With no inputs, the settings' do."""
         asked = asked or self.read(Requirements())
-        inputs, lock, configured = asked
+        inputs, lock, configured = asked.inputs, asked.lock, asked.configured
         for origin, versions in inputs.pythons.items():
             if not versions.contains(device.python, prereleases=True):
                 raise NoFitError(

@@ -10,6 +10,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from wheelhook.api.goals import with_kept_constraints
 from wheelhook.environment.graph import PackageGraph
 from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import Distribution, distributions, nameless
@@ -61,7 +62,9 @@ def install(
         if environment and not dry_run:
             held.enter_context(locked(environment, operation.reporter))
         installed = operation.graph(distributions(environment) if environment else {})
-        goal = make_goal(installed)
+        goal = with_kept_constraints(operation, make_goal(installed), installed)
+        homes = {package.name: package.home for package in stranded} | installed.homes
+        operation = operation.keeping(homes, {*goal.names, *goal.upgrade})
         supply = None
         if environment and bytecode and not dry_run:
             supply = held.enter_context(_bytecode_supply(operation, goal, location, environment))
@@ -187,7 +190,7 @@ def uninstall(
         _report_plan(operation, plan)
         if dry_run:
             return plan
-        originals = original_wheels(operation, None, installed, removed)
+        originals = original_wheels(operation.keeping(installed.homes), None, installed, removed)
         installation = Installation(
             environment, operation.store, operation.settings, reporter, is_undoable=True
         )

@@ -35,7 +35,9 @@ def list_packages(
     if not outdated:
         return tuple(packages)
     # The OS looks after its own, and no index has what came from a path or URL.
-    due = [package for package in packages if not (package.inherited or package.url)]
+    due = [package for package in packages if not package.inherited]
+    due = [package for package in due if not graph.packages[package.name].is_direct]
+    operation = operation.keeping(graph.homes)
     return tuple(package for package in _with_latest(operation, due) if package.latest)
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,10 +25,10 @@ from wheelhook.formats.pylock import Entry, Lock, locked_device
 from wheelhook.formats.requirements_file import Inputs
 from wheelhook.model.containers import grouped_by
 from wheelhook.model.device import Device
-from wheelhook.model.errors import InputError, VerificationError
+from wheelhook.model.errors import VerificationError
 from wheelhook.model.plan import Package, Plan
 from wheelhook.model.policy import Policy, without_hashes
-from wheelhook.model.releases import DistFile, Role
+from wheelhook.model.releases import DIRECT, DistFile, Role
 from wheelhook.model.reports import LockResult
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import split_login
@@ -48,21 +49,16 @@ def lock(
     operation: Operation,
     asked: Asked,
     devices: Sequence[Device],
-    output: Path,
+    earlier: EarlierLock,
     *,
-    upgrade: bool | Collection[str],
     check: bool,
 ) -> LockResult:
     """Write the lock, or with `check` only see whether it would change."""
-    if asked.lock and asked.lock.walk and output.exists() and output.samefile(asked.lock.path):
-        raise InputError(
-            f"{output} is another tool's lock, and would be lost. Write to pylock.toml."
-        )
-    earlier = EarlierLock(output, upgrade)
+    output = earlier.path
     plans = [outcome.plan for outcome in plan_each(operation, asked, devices, earlier)]
     text = _text(operation, asked, plans, earlier)
     changed = earlier.differs_from(text)
-    if changed and not check:
+    if not check and earlier.differs_from(text, in_goal=True):
         replace_file(output, text.encode())
     return LockResult(output, tuple(plans), changed, operation.reporter.warnings)
 
@@ -74,6 +70,7 @@ def plan_each(
     earlier: EarlierLock,
     *,
     may_add_hashes: bool = True,
+    is_for_a_bundle: bool = False,
 ) -> list[Outcome]:
     """An outcome for each device, as if nothing were installed."""
     outcomes = []
@@ -88,11 +85,18 @@ def plan_each(
             goal = completing_goal(on_device, asked.lock)
         else:
             goal = _goal(asked.inputs, on_device.policy, device, earlier)
-        outcome = plan(on_device, replace(goal, earlier_lock=_locked_versions(device, earlier)))
+        goal = replace(goal, earlier_lock=_locked_versions(device, earlier))
+        if is_for_a_bundle:  # an editable's wheel only points at a folder on this machine
+            lines = [line._replace(editable=False) for line in goal.requirements]
+            goal = replace(goal, requirements=lines)
+
+        # Building runs an sdist's code, so it is compared before that, and wheels afterwards.
+        refuse = functools.partial(_refuse_if_replaced, on_device, goal, asked, earlier)
+        outcome = plan(on_device.under(replace(on_device.policy, vet_source=refuse)), goal)
         for package in outcome.plan.packages:
-            if not asked.lock:
-                _compare_with_earlier(operation, package.file, goal, earlier)
-            _compare_with_pins(on_device, package, goal, asked)
+            if not package.direct_url:
+                refuse(package.file)
+            _note_changes(on_device, package, goal, asked)
         outcomes.append(outcome)
     return outcomes
 
@@ -102,7 +106,10 @@ def _goal(asked: Inputs, policy: Policy, device: Device, earlier: EarlierLock) -
     hashed = [line for line in [*policy.pins, *policy.constraints] if line.hashes]
     locked = locked_device(earlier.pylock, device) if earlier.pylock else None
     return Goal(
-        requirements=list(map(without_hashes, asked.requirements)),
+        requirements=[
+            line._replace(hashes=line.hashes or earlier.archive_hashes(line))
+            for line in map(without_hashes, asked.requirements)
+        ],
         preferred=preferences_of([*earlier.pins(device, locked), *hashed]),
     )
 
@@ -118,47 +125,56 @@ def _locked_versions(device: Device, earlier: EarlierLock) -> dict[str, LockedVe
     }
 
 
-def _compare_with_earlier(
-    operation: Operation, file: DistFile, goal: Goal, earlier: EarlierLock
+def _refuse_if_replaced(
+    operation: Operation, goal: Goal, asked: Asked, earlier: EarlierLock, file: DistFile
 ) -> None:
-    """Refuse a file that was rebuilt since it was locked, and note what else has moved."""
-    locked = earlier.namesake_of(file)
+    """Refuse a file that has taken the place of one that the earlier lock or the input pinned."""
+    locked = None if asked.lock else earlier.namesake_of(file)
     if locked and locked.sha256 != file.sha256:
         raise VerificationError(
             f"{file.filename} was rebuilt upstream since {earlier.path} pinned it\n"
             f"  locked sha256:{locked.sha256}\n  now    sha256:{file.sha256}\n"
             f'If you trust the new build, run this again with `upgrade="{file.name}"`.'
         )
-    before = goal.preferred.get(file.name)
+    pinned = _pinned_hashes(operation, file) or {
+        pin
+        for line in earlier.standing_lines
+        if line.name == file.name and line.allows(file.version)
+        for pin in line.hashes
+    }
+    # piwheels' builds share their names with PyPI's files, and are rebuilt now and then.
+    if not pinned or f"sha256:{file.sha256}" in pinned or file.role is Role.SUPPLEMENT:
+        return
+    if asked.lock:
+        is_replaced = any(file.filename in own.filenames for own in _entries_like(asked.lock, file))
+        where, advice = str(asked.lock.path), "write that lock afresh"
+    else:
+        is_replaced = _has_replaced_a_pin(finder_for(operation, goal), file, pinned)
+        where, advice = "your requirements", "remove its old hash, and run this again"
+    if is_replaced:
+        raise VerificationError(
+            f"{file.filename} from {file.source} is not the file that {where} pinned\n"
+            f"  now sha256:{file.sha256}\nIf you trust it, {advice}."
+        )
+
+
+def _pinned_hashes(operation: Operation, file: DistFile) -> set[str]:
+    hashes = operation.policy.hashes(file.name, file.version)
+    return {pin for pin in hashes if pin.startswith("sha256:")}
+
+
+def _note_changes(operation: Operation, package: Package, goal: Goal, asked: Asked) -> None:
+    """Note a version that has moved, or a file that the lock or the input had no hash for."""
+    file = package.file
+    before = None if asked.lock else goal.preferred.get(file.name)
+    known = _pinned_hashes(operation, file) or (before.hashes if before else ())
     if before and before.version != file.version:
         message = f"{file.name} moves from {before.version} to {file.version}"
-        operation.reporter.tell(Verdict.note("lock", message))
-    elif before and before.hashes and f"sha256:{file.sha256}" not in before.hashes:
-        _note_added(operation, file)
-
-
-def _compare_with_pins(operation: Operation, package: Package, goal: Goal, asked: Asked) -> None:
-    """Note a file that the input has no hash for. Refuse it if it replaces one that was pinned."""
-    file = package.file
-    hashes = operation.policy.hashes(file.name, file.version)
-    pinned = {pin for pin in hashes if pin.startswith("sha256:")}
-    if package.direct_url or not pinned or f"sha256:{file.sha256}" in pinned:
+    elif known and f"sha256:{file.sha256}" not in known and not package.direct_url:
+        message = f"added the hash of {file.filename} from {file.source}"
+    else:
         return
-    # piwheels' builds share their names with PyPI's files, and are rebuilt now and then.
-    if file.role is not Role.SUPPLEMENT:
-        if asked.lock:
-            alike = _entries_like(asked.lock, package)
-            is_replaced = any(file.filename in own.filenames for own in alike)
-            where, advice = str(asked.lock.path), "write that lock afresh"
-        else:
-            is_replaced = _has_replaced_a_pin(finder_for(operation, goal), file, pinned)
-            where, advice = "your requirements", "remove its old hash, and run this again"
-        if is_replaced:
-            raise VerificationError(
-                f"{file.filename} from {file.source} is not the file that {where} pinned\n"
-                f"  now sha256:{file.sha256}\nIf you trust it, {advice}."
-            )
-    _note_added(operation, file)
+    operation.reporter.tell(Verdict.note("lock", message))
 
 
 def _has_replaced_a_pin(finder: Finder, file: DistFile, pinned: set[str]) -> bool:
@@ -178,25 +194,20 @@ def _has_replaced_a_pin(finder: Finder, file: DistFile, pinned: set[str]) -> boo
     )
 
 
-def _note_added(operation: Operation, file: DistFile) -> None:
-    message = f"added the hash of {file.filename} from {file.source}"
-    operation.reporter.tell(Verdict.note("lock", message))
-
-
-def _entries_like(lock: Lock, package: Package) -> list[Entry]:
+def _entries_like(lock: Lock, file: DistFile) -> list[Entry]:
     return [
         entry
         for entry in lock.entries
-        if entry.requirement.name == package.name
-        and not (entry.requirement.url or package.direct_url)
-        and entry.requirement.allows(package.version)
+        if entry.requirement.name == file.name
+        and not (entry.requirement.url or file.source == DIRECT)
+        and entry.requirement.allows(file.version)
     ]
 
 
 def _with_its_other_files(operation: Operation, lock: Lock, locked: Locked) -> Locked:
     """Carry over the files that the input has for other machines, such as the PC."""
     first = locked.first
-    alike = _entries_like(lock, first)
+    alike = _entries_like(lock, first.file)
     files = [file for entry in alike for file in entry.files]
     hashes = {pin for entry in alike for pin in entry.requirement.hashes}
     if hashes and not files:  # only the index knows their addresses
@@ -216,7 +227,9 @@ def _text(operation: Operation, asked: Asked, plans: Sequence[Plan], earlier: Ea
         if not re.fullmatch(r"pylock(\.[^.]+)?\.toml", output.name):
             message = "pip and uv read a lock only if it is called pylock.toml or pylock.NAME.toml"
             operation.reporter.warn("lock", message)
-        return pylock_text(entries, list(map(earlier.as_recorded, devices)), folder)
+        return pylock_text(
+            entries, list(map(earlier.as_recorded, devices)), folder, asked.made_with
+        )
 
     sources = {
         source.name: source

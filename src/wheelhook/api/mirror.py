@@ -125,7 +125,7 @@ class Mirror:
         always_requires_hashes: bool = False,
         location: Location | None = None,
     ) -> None:
-        inputs, _, configured = asked
+        inputs, configured = asked.inputs, asked.configured
         self._built = BuiltOffers() if build and not operation.settings.no_binary else None
         self.device = operation.device
         #: The text of each requirements file that was read, by its location.

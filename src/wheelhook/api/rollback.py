@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 from packaging.version import Version
 
@@ -25,13 +23,18 @@ from wheelhook.environment.history import (
     read_summary,
 )
 from wheelhook.environment.installation import commit
-from wheelhook.environment.installed import RECEIPT, Distribution, distributions
+from wheelhook.environment.installed import Distribution, InstalledWheel, distributions
 from wheelhook.environment.placement import Layout, NewFile, with_request
 from wheelhook.model.environment import Environment
-from wheelhook.model.errors import InputError, InstallError
+from wheelhook.model.errors import Cause, InputError, InstallError
+from wheelhook.model.explanation import refusal
 from wheelhook.model.names import normalise
 from wheelhook.model.reports import Change
+from wheelhook.model.verdict import refused
+from wheelhook.planning.faults import fault, stop_for
+from wheelhook.planning.finder import Finder
 from wheelhook.planning.operation import Operation
+from wheelhook.planning.verifier import Verifier
 
 
 def history(operation: Operation, environment: Environment) -> tuple[Change, ...]:
@@ -63,9 +66,7 @@ def rollback(operation: Operation, environment: Environment, *, dry_run: bool) -
             )
         layout = Layout(environment)
         files = old_files(entry, summary)
-        receipts = _receipts_among(files)
-        for name, version in change.removed.items():
-            operation.policy.readmit(name, version, receipts.get(name, {}))
+        _readmit(operation, change, files)
         restored = {path: _restored(file) for path, file in files.items()}
         leaving = [package for name, package in own.items() if name in summary.added]
         staying = [package for name, package in own.items() if name not in summary.added]
@@ -76,8 +77,13 @@ def rollback(operation: Operation, environment: Environment, *, dry_run: bool) -
                 changes.amend(with_request(distribution, summary.requests[distribution.name]))
         # Another installer may have added a package that needs what is about to go.
         broken = operation.graph(installed).broken_by(change.removed, change.added)
-        for dependent, requirement in broken:
-            operation.reporter.warn("conflict", f"{dependent.name} still requires {requirement}")
+        hint = "Uninstall that first, or install the versions by name."
+        faults = [
+            fault(dependent.name, "conflict", f"still requires {requirement}", hint)
+            for dependent, requirement in broken
+            if not dependent.inherited and requirement.allows(installed[requirement.name].version)
+        ]
+        stop_for(operation, faults, {name: installed[name].version for name in installed})
         if not dry_run:
             commit(changes, layout, operation.reporter, HistoryUpdate(undoes=entry), link=True)
     return change
@@ -121,12 +127,51 @@ def _restored(kept: str) -> NewFile:
     return NewFile("the earlier state", kept, "", size, may_link=True, keeps_mode=True)
 
 
-def _receipts_among(files: Mapping[str, str]) -> dict[str, Any]:
-    """The receipts of the packages that are coming back, by project."""
-    receipts = {}
-    for path, kept in files.items():
-        if path.endswith(f".dist-info/{RECEIPT}"):
-            name = normalise(Path(path).parent.name.partition("-")[0])
-            with contextlib.suppress(ValueError):
-                receipts[name] = dict(json.loads(Path(kept).read_bytes()))
-    return receipts
+def _readmit(operation: Operation, change: Change, files: Mapping[str, str]) -> None:
+    """Hold the packages that would come back to the policy and the plugins' rules."""
+    folders = {path.rpartition("/")[0] for path in files if path.endswith(".dist-info/METADATA")}
+    infos = {normalise(os.path.basename(info).partition("-")[0]): info for info in folders}
+    verifier, misfits = Verifier(operation, Finder(operation, sources=[])), []
+    for name, version in change.removed.items():
+        package = _KeptPackage(name, infos.get(name, ""), version, files)
+        operation.policy.readmit(name, version, package.receipt)
+        for rejection in verifier.verify_installed(_KeptWheel(package)).rejected[:1]:
+            why = refusal([rejection], operation.device)
+            if rejection.cause is Cause.FORBIDDEN:
+                message = (
+                    f"the earlier {name} {version} {why}\nNothing was touched. {rejection.hint}"
+                )
+                raise refused(message.strip(), name, version, [rejection])
+            misfits.append(
+                fault(name, rejection.rule, f"{version} {why}", "Install another version by name.")
+            )
+    stop_for(operation, misfits, change.removed)
+
+
+class _KeptPackage(Distribution):
+    """A package in the history. `kept` says where each file is, by its path in the venv."""
+
+    def __init__(self, name: str, info: str, version: Version, kept: Mapping[str, str]) -> None:
+        self.kept = kept
+        super().__init__(name, info, version, inherited=False)
+
+    def read(self, filename: str) -> str | None:
+        path = self.kept.get(f"{self.info}/{filename}")
+        return Path(path).read_text(errors="surrogateescape") if path else None
+
+
+class _KeptWheel(InstalledWheel):
+    """Such a package, as hooks see it."""
+
+    def __init__(self, package: _KeptPackage) -> None:
+        super().__init__(package)
+        paths = [
+            file.path
+            for file in package.files or ()
+            if os.path.isfile(package.kept.get(file.path, ""))
+        ]
+        self._kept = {os.path.relpath(path, package.site): package.kept[path] for path in paths}
+        self.members = tuple(self._kept)
+
+    def open(self, member: str) -> IO[bytes]:
+        return open(self._kept[member], "rb")

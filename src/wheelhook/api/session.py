@@ -55,6 +55,7 @@ from wheelhook.store.threads import Calls, callers_code
 
 if TYPE_CHECKING:
     from wheelhook.api.mirror import Mirror
+    from wheelhook.formats.lock_text import EarlierLock
     from wheelhook.planning.goal import Goal
 
 Named = Requirements | Iterable[str]
@@ -85,6 +86,7 @@ class Session:
     Other keywords are settings, such as `index_url` or `offline`; they beat the configuration
     files and variables, which `read_config=False` ignores. `install_apt` is called with the system
     packages that this machine lacks, before a build and before a plan is committed.
+    `application` names the project that the environment is for, whose main command must then work.
     """
 
     def __init__(
@@ -99,11 +101,12 @@ class Session:
         read_config: bool = True,
         install_apt: Callable[[Sequence[str]], object] | None = None,
         use_own_venv: bool = True,
+        application: str = "",
         **settings: object,
     ) -> None:
         devices = [device] if isinstance(device, Device | str | os.PathLike) else list(device or ())
         self._on_event = on_event and callers_code()(on_event)
-        self._install_apt, self._calls = install_apt, Calls()
+        self._install_apt, self._application, self._calls = install_apt, application, Calls()
         active = os.environ.get("VIRTUAL_ENV")
         if not active and use_own_venv and target is None and sys.prefix != sys.base_prefix:
             active = sys.prefix
@@ -406,13 +409,11 @@ class Session:
         Its pins stay, unless `upgrade` is True or names them. With `check`, nothing is written.
         """
         from wheelhook.api.lock import lock
+        from wheelhook.formats.lock_text import EarlierLock
 
-        asked = self._read(requirements)
-        devices = self._devices_to_lock(asked)
-        with self._operation(asked, devices[0]) as operation:
-            return lock(
-                operation, asked, devices, Path(output), upgrade=_names(upgrade), check=check
-            )
+        earlier = EarlierLock(Path(output), _names(upgrade))
+        with self._locking(requirements, earlier) as (operation, asked, devices):
+            return lock(operation, asked, devices, earlier, check=check)
 
     @_verb
     def bundle(
@@ -424,14 +425,12 @@ class Session:
         bytecode: bool = True,
     ) -> LockResult:
         """Write a folder that `sync`, pip and any web server can install from, with no index."""
-        from wheelhook.api.bundle import bundle
+        from wheelhook.api.bundle import bundle, lock_of_bundle
+        from wheelhook.formats.lock_text import EarlierLock
 
-        asked = self._read(requirements)
-        devices = self._devices_to_lock(asked)
-        with self._operation(asked, devices[0]) as operation:
-            return bundle(
-                operation, asked, devices, Path(folder), upgrade=_names(upgrade), bytecode=bytecode
-            )
+        earlier = EarlierLock(lock_of_bundle(Path(folder)), _names(upgrade))
+        with self._locking(requirements, earlier) as (operation, asked, devices):
+            return bundle(operation, asked, devices, earlier, bytecode=bytecode)
 
     @_verb
     def mirror(
@@ -506,10 +505,10 @@ class Session:
             else:
                 reporter.detail(describe(choice))
         settings = merge([*self._choices, *added]) if added else self.settings
-        self._plugins.check_tables(settings, reporter)
+        self._plugins.check_tables(settings)
 
         def policy_for(device: Device) -> Policy:
-            self._plugins.require(self.settings.require_plugin)
+            self._plugins.require(self.settings)
             return self._reader().policy(asked, device)
 
         python = None
@@ -525,6 +524,7 @@ class Session:
             python=python or Path(sys.executable),
             policy_for=policy_for,
             install_apt=self._install_apt,
+            application=normalise(self._application),
         )
 
     def _environment(self) -> Environment:
@@ -534,11 +534,20 @@ class Session:
         for environment in self._location.all_at_hand():
             recover_if_interrupted(environment, reporter)
 
-    def _devices_to_lock(self, asked: Asked) -> Sequence[Device]:
-        """A lock that is the input brings its own devices, unless some are named."""
-        if asked.lock and asked.lock.devices and not self._named_devices:
-            return asked.lock.devices
-        return self._devices
+    @contextlib.contextmanager
+    def _locking(
+        self, requirements: Named, earlier: EarlierLock
+    ) -> Iterator[tuple[Operation, Asked, Sequence[Device]]]:
+        """A running operation for a lock. What isn't named now stays as the earlier lock has it."""
+        asked = self._reader().read_to_renew(as_requirements(requirements), earlier)
+        if self._named_devices:
+            devices: Sequence[Device] = self._devices
+        elif asked.lock and asked.lock.devices:
+            devices = asked.lock.devices
+        else:
+            devices = self._device_finder.find_all(earlier.devices) or self._devices
+        with self._operation(asked, devices[0]) as operation:
+            yield operation.keeping(earlier.homes, earlier.homes), asked, devices
 
     def _flags(self) -> str:
         """The options that point the command in a `Finding` at the same environment and device."""

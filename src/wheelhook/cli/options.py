@@ -12,7 +12,13 @@ import click
 
 from wheelhook.cli import suggestion
 from wheelhook.cli.output import Output
-from wheelhook.model.errors import BlockedError, InputError, NoEnvironmentError, WheelhookError
+from wheelhook.model.errors import (
+    BlockedError,
+    BrokenError,
+    InputError,
+    NoEnvironmentError,
+    WheelhookError,
+)
 from wheelhook.model.requirements import Requirements
 from wheelhook.model.settings import DECLARATIONS, flag_of
 from wheelhook.store.disk import disk_errors
@@ -186,6 +192,8 @@ def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
         output.fail(error)
         if isinstance(error, NoEnvironmentError) and output.may_offer:
             suggestion.offer_venv(typed_arguments())
+        if isinstance(error, BrokenError) and error.apt and output.may_offer:
+            suggestion.offer_apt(typed_arguments())
         raise click.exceptions.Exit(error.exit_status) from None
 
 

@@ -70,5 +70,13 @@ def offer_venv(typed: Sequence[str]) -> None:
         raise RunInsteadError([command, "--venv", *rest])
 
 
+def offer_apt(typed: Sequence[str]) -> None:
+    """As `offer`, for a command that stopped because this machine lacks system packages."""
+    length = 2 if typed[0] == "tool" else 1
+    is_possible = typed[length - 1] in _TAKE_APT and not {"--apt", "--dry-run"} & set(typed)
+    if is_possible and _is_agreed("Install those system packages, and go on?"):
+        raise RunInsteadError([*typed[:length], "--apt", *typed[length:]])
+
+
 def _is_agreed(question: str) -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty() and click.confirm(question, err=True)

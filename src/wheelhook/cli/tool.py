@@ -61,13 +61,13 @@ def install(
     requirement: str, others: Sequence[str], upgrade: bool, force: bool, apt: bool, **given: Any
 ) -> None:
     """Install an application. Name it again to change its version, or to add plugins."""
-    asked = Requirements(packages=[requirement, *others])
+    asked = Requirements(packages=[requirement, *others], constraints=given.pop("constraint"))
     name = _name_of(requirement, given)
     venv = _tools_folder() / name
     is_new = name not in _installed_tools()
     if given["python"] and not is_new:
         raise click.UsageError(f"{name} has a Python already. Uninstall it to choose another.")
-    place = {"python": given["python"] if is_new else venv, "user": False}
+    place = {"python": given["python"] if is_new else venv, "user": False, "application": name}
     # The system's own copy would satisfy the requirement, but has no commands in the venv.
     how: dict[str, Any] = {"upgrade": upgrade, "reinstall": [name] if is_new else []}
     with (
@@ -175,7 +175,7 @@ def _upgraded(
     venv: Path, given: dict[str, Any], *, dry_run: bool, apt: bool
 ) -> tuple[dict[str, Any], list[str]]:
     """Upgrade one tool, and return its result as JSON and as lines."""
-    place = {"python": venv, "user": False}
+    place = {"python": venv, "user": False, "application": venv.name}
     with session_with_apt(given | place, wanted=apt) as (session, output):
         plan = session.upgrade(dry_run=dry_run)
         if not dry_run:

@@ -9,9 +9,11 @@ from packaging.version import Version
 from wheelhook.environment.installed import Distribution
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
+from wheelhook.model.releases import Home
 from wheelhook.model.requirements import (
     RequestedFile,
     Requirement,
+    SameVersions,
     readable_requirements,
     unmet,
     with_replacements,
@@ -22,7 +24,7 @@ from wheelhook.model.text import did_you_mean
 class Replacements(NamedTuple):
     """The pairs of a project and its replacement that the plugins know, and that the user set."""
 
-    from_plugins: Mapping[str, str]
+    from_plugins: Mapping[str, str | Sequence[str]]
     from_user: Sequence[tuple[str, str]]
 
     def in_force(
@@ -37,12 +39,11 @@ class Replacements(NamedTuple):
         and goes on holding for as long as the replacement stays installed. A `direct` project,
         which was named by its path or URL, is never replaced: it takes its replacement's place.
         """
-        pairs = {
-            old: new
-            for old, new in self.from_plugins.items()
-            if new in coming
-            or (new in installed and not (old in installed and installed[old].origin))
-        }
+        pairs = self._within_families({*coming, *installed})
+        for old, new in self.from_plugins.items():
+            is_own_code = old in installed and installed[old].origin
+            if isinstance(new, str) and (new in coming or (new in installed and not is_own_code)):
+                pairs[old] = new
         for distribution in installed.values():
             if not distribution.inherited:
                 pairs.update(dict.fromkeys(distribution.replaces, distribution.name))
@@ -53,6 +54,22 @@ class Replacements(NamedTuple):
             new = pairs.pop(old)
             if new not in direct:  # the two have files of the same names
                 pairs[new] = old
+        return pairs
+
+    def _within_families(self, present: Collection[str]) -> dict[str, str]:
+        """Where a project's builds are there or coming, the least one that does for them all."""
+        fuller = {old: new for old, new in self.from_plugins.items() if not isinstance(new, str)}
+        pairs: dict[str, str] = {}
+        for old, options in fuller.items():
+            does_for = {name: {name, *fuller.get(name, ())} for name in {*fuller, *options}}
+            family = [
+                name for name in does_for if name in present and does_for[name] & does_for[old]
+            ]
+            enough = (
+                new for new in (old, *options) if all(new in does_for[name] for name in family)
+            )
+            if (new := next(enough, old)) != old and (old in present or new in present):
+                pairs[old] = SameVersions(new)
         return pairs
 
     def to_reinstall(
@@ -90,7 +107,9 @@ class PackageGraph:
     ) -> None:
         self.packages, self._device = packages, device
         self.versions = {name: package.version for name, package in packages.items()}
-        self.own = sorted(name for name in packages if not packages[name].inherited)
+        self.own = dict.fromkeys(
+            sorted(name for name in packages if not packages[name].inherited)
+        ).keys()
         self.replacements = replacements
         self._declared = functools.cache(self._read_requirements)
 
@@ -98,6 +117,10 @@ class PackageGraph:
         if name not in self.packages:
             hint = did_you_mean(name, list(self.packages)) or " `Session.list()` shows what is."
             raise InputError(f"{name} is not installed.{hint}")
+
+    @property
+    def homes(self) -> dict[str, Home | None]:
+        return {name: self.packages[name].home for name in self.own}
 
     @functools.cached_property
     def requested(self) -> set[str]:

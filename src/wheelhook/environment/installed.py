@@ -22,7 +22,7 @@ from wheelhook.model.names import (
     parse_filename,
     parse_version,
 )
-from wheelhook.model.releases import DistFile
+from wheelhook.model.releases import DIRECT, DistFile, Home, Role
 from wheelhook.model.requirements import RequestedFile, Requirement
 from wheelhook.model.urls import file_url
 from wheelhook.model.wheel import Metadata, egg_requirements
@@ -118,6 +118,27 @@ class Distribution:
         return Requirement(self.name, url=url, editable=editable)
 
     @property
+    def is_direct(self) -> bool:
+        """Whether it came from a path or URL, or from a bundle that was made from one."""
+        return self.origin is not None or self.receipt.get("source") == DIRECT
+
+    @property
+    def place(self) -> str:
+        """Where a package that `is_direct` came from, in words."""
+        return (self.origin and self.origin.url) or "a bundle, which had it from a path or URL"
+
+    @property
+    def home(self) -> Home | None:
+        """The source that wheelhook took it from. None if another installer did, or no source."""
+        name, address = (str(self.receipt.get(key) or "") for key in ("source", "index"))
+        if not name or self.is_direct:
+            return None
+        if not address and name.startswith("/"):  # an earlier release's word for a folder
+            return Home(name, role=Role.ADDITIVE, guess=file_url(name))
+        role = next((role for role in Role if role.value == self.receipt.get("role")), Role.MAIN)
+        return Home(name, address, role)
+
+    @property
     def lost_records(self) -> list[str]:
         """The files that a .dist-info folder must have, and that are missing or empty."""
         if not self.info.endswith(".dist-info"):
@@ -131,8 +152,11 @@ class Distribution:
         is_sound = filename.endswith(".whl") and parse_filename(filename) and is_sha256(sha256)
         path = f"{store.entry(sha256)}/archive"
         if is_sound and os.path.exists(path):
-            source = str(self.receipt.get("source", ""))
-            yield DistFile(filename, file_url(path), sha256, apt=self.apt, source=source)
+            name, address, role, _ = self.home or Home(str(self.receipt.get("source", "")))
+            url = file_url(path)
+            yield DistFile(
+                filename, url, sha256, apt=self.apt, source=name, role=role, index=address
+            )
 
     @property
     def apt(self) -> tuple[str, ...]:

@@ -137,6 +137,8 @@ def _metadata_files(package: Package) -> dict[str, bytes]:
         "source": file.source,
         "apt": package.apt,
     }
+    if file.index:
+        receipt |= {"index": file.index, "role": file.role.value}
     if package.replaces:
         receipt["replaces"] = package.replaces
     if package._added:

@@ -23,7 +23,7 @@ from packaging.version import Version
 from wheelhook.devices.boards import board_in_name
 from wheelhook.devices.system import System
 from wheelhook.formats.inputs import is_toml
-from wheelhook.formats.older_formats import requirements_as_format_1
+from wheelhook.formats.older_formats import requirements_as_format_1, without_goal
 from wheelhook.formats.pylock import FORMAT, Lock, parse_lock
 from wheelhook.formats.requirements_file import (
     COMMENT,
@@ -39,10 +39,10 @@ from wheelhook.model.errors import InputError
 from wheelhook.model.events import Reporter
 from wheelhook.model.facts import BOARDS
 from wheelhook.model.plan import Package, Plan, apt_needs
-from wheelhook.model.releases import DistFile, Role, Source
+from wheelhook.model.releases import DIRECT, DistFile, Home, Role, Source
 from wheelhook.model.requirements import Requirement, by_project
-from wheelhook.model.settings import Settings
-from wheelhook.model.urls import PYPI, index_above, index_name, is_local, local_path
+from wheelhook.model.settings import Choice, Settings
+from wheelhook.model.urls import PYPI, index_above, index_name, is_local, is_web, local_path
 from wheelhook.model.wheel import BYTECODE_FORMAT, Shipped
 from wheelhook.store.text import read_text
 
@@ -140,16 +140,25 @@ def pylock_text(
     entries: Sequence[Locked],
     devices: Sequence[Device],
     folder: Path,
+    made_with: Mapping[str, Sequence[str]],
     bytecode: Sequence[Shipped] = (),
 ) -> str:
     """The text of a pylock.toml. Local paths are relative to `folder`, where it will be kept."""
     apt = apt_needs(package for entry in entries for package in entry.packages.values())
     by_wheel = grouped_by(lambda shipped: shipped.wheel, bytecode)
+    asked = {key: list(values) for key, values in made_with.items() if values}
     lock = pylock.Pylock(
         lock_version=Version("1.0"),
         created_by="wheelhook",
         packages=[_package(entry, folder, by_wheel) for entry in entries],
-        tool={"wheelhook": {"format": FORMAT, "apt": apt, "devices": list(map(_device, devices))}},
+        tool={
+            "wheelhook": {
+                "format": FORMAT,
+                "apt": apt,
+                "devices": list(map(_device, devices)),
+                **({"asked": asked} if asked else {}),
+            }
+        },
     )
     try:
         lock.validate()
@@ -187,6 +196,11 @@ def _package(entry: Locked, folder: Path, bytecode: dict[str, list[Shipped]]) ->
         "devices": chosen,
         "sources": {
             file.filename: "local" if file.source.startswith("/") else file.source for file in files
+        },
+        "homes": {
+            file.filename: {**_location(file.index, folder), "role": file.role.value}
+            for file in files
+            if file.index and not Home.of(file).is_public
         },
         "apt": {device: package.apt for device, package in entry.packages.items() if package.apt},
         "bytecode": [_bytecode(archive, folder) for archive in archives],
@@ -405,6 +419,11 @@ class EarlierLock:
         self.pylock: Lock | None = None
         #: The lines of a requirements file whose pins are kept.
         self.standing_lines: list[Requirement] = []
+        self._choices: list[Choice] = []
+        if self.text and path.name.lower() in ("uv.lock", "poetry.lock"):
+            raise InputError(
+                f"{path} is another tool's lock, and would be lost. Write to pylock.toml."
+            )
         if self.text and is_toml(path):
             if "lock-version" not in self.text:
                 raise InputError(
@@ -412,17 +431,63 @@ class EarlierLock:
                 )
             self.pylock = parse_lock(self.text, path)
         elif self.text:
-            lines = _pinned_lines(self.text, path)
+            inputs = _pinned_inputs(self.text, path)
+            lines, self._choices = inputs.requirements, inputs.choices
             self.standing_lines = [line for line in lines if self._is_kept(line.name)]
         entries = self.pylock.entries if self.pylock else ()
         self._entries = grouped_by(lambda entry: entry.requirement.name, entries)
         files = [file for entry in entries for file in entry.files]
         self._files = {(file.filename, file.source): file for file in files}
 
-    def differs_from(self, text: str) -> bool:
-        """Whether `text` says something else. In a pylock.toml, layout doesn't count."""
+    @property
+    def devices(self) -> Sequence[Device | str]:
+        """The devices that it was made for. A requirements file has only their names."""
+        if self.pylock:
+            return self.pylock.devices
+        header = (self.text or "").partition("\n")[0]
+        return header.partition(") for ")[2].split(", ") if header.startswith(LOCK_START) else ()
+
+    @property
+    def made_with(self) -> Mapping[str, Sequence[str]]:
+        return self.pylock.made_with if self.pylock else {}
+
+    @property
+    def homes(self) -> dict[str, Home]:
+        """By project, the source that it was locked from. A requirements file has `sources`."""
+        files = [file for file in self._files.values() if file.source != DIRECT]
+        homes = [(file.name, Home.of(file)) for file in files]
+        # If one device's file is private, the project is.
+        return dict(sorted(homes, key=lambda pair: not pair[1].is_public))
+
+    def sources(self, settings: Settings) -> list[Choice]:
+        """The sources that a requirements file names. Its main index yields to one that is set."""
+        keys = {"extra_index_url", "find_links"}
+        if settings.index_url == PYPI:
+            keys.add("index_url")
+        is_free = ":all:" in settings.change_source
+        return [choice for choice in self._choices if choice.key in keys and not is_free]
+
+    def archive_hashes(self, requirement: Requirement) -> frozenset[str]:
+        """The hashes that it has for a file on the web, which mustn't change unnoticed."""
+        url = (requirement.url or "").partition("#")[0]
+        entries = [entry.requirement for own in self._entries.values() for entry in own]
+        for line in [*entries, *self.standing_lines]:
+            if (
+                is_web(url)
+                and (line.url or "").partition("#")[0] == url
+                and self._is_kept(line.name)
+            ):
+                return line.hashes
+        return frozenset()
+
+    def differs_from(self, text: str, *, in_goal: bool = False) -> bool:
+        """Whether `text` says something else. In a pylock.toml, layout doesn't count.
+
+        Nor does a record of what was asked for, where it has none, unless `in_goal`.
+        """
         if self.pylock and text != self.text:
-            return parse_lock(text, self.path).document != self.pylock.document
+            new = parse_lock(text, self.path).document
+            return self.pylock.document not in ([new] if in_goal else [new, without_goal(new)])
         return self.text not in (text, requirements_as_format_1(text))
 
     def pins(self, device: Device, locked: Device | None) -> list[Requirement]:
@@ -465,7 +530,7 @@ class EarlierLock:
         return name not in self._upgrade
 
 
-def _pinned_lines(text: str, path: Path) -> list[Requirement]:
+def _pinned_inputs(text: str, path: Path) -> Inputs:
     inputs = Inputs()
     RequirementsReader(inputs, lambda url: "", strict=False).parse(text, str(path))
     is_all_pinned = all(line.is_pinned or line.url for line in inputs.requirements)
@@ -473,4 +538,4 @@ def _pinned_lines(text: str, path: Path) -> list[Requirement]:
         raise InputError(
             f"{path} holds unpinned requirements, which would be lost. Name another output."
         )
-    return inputs.requirements
+    return inputs

@@ -4,7 +4,11 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+from packaging.pylock import Pylock
 
 from wheelhook.formats.requirements_file import LOCK_END, LOCK_START
 from wheelhook.model.urls import USERINFO
@@ -49,3 +53,16 @@ def changed_in_unhashed_history(
     if not differing and sum(os.lstat(file).st_size for file in kept.values()) != size:
         raise ValueError
     return differing
+
+
+def without_goal(lock: Pylock | None) -> Pylock | None:
+    """One of our locks as releases before 0.3 wrote it: with no word of what was asked for."""
+
+    def less(tool: Mapping[str, Any] | None, key: str) -> dict[str, Any]:
+        own = (tool or {}).get("wheelhook", {})
+        return {"wheelhook": {name: value for name, value in own.items() if name != key}}
+
+    if lock is None:
+        return None
+    packages = [replace(package, tool=less(package.tool, "homes")) for package in lock.packages]
+    return replace(lock, packages=packages, tool=less(lock.tool, "asked"))

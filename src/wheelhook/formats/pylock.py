@@ -22,8 +22,9 @@ from wheelhook.devices.boards import device_from_json
 from wheelhook.formats.requirements_file import CUT_SHORT, strong_hashes
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
+from wheelhook.model.json_fields import required, required_list, typed
 from wheelhook.model.names import is_sha256
-from wheelhook.model.releases import DistFile
+from wheelhook.model.releases import DistFile, Role
 from wheelhook.model.requirements import Requirement, check_numbers
 from wheelhook.model.urls import file_url, index_name, split_login, without_variables
 from wheelhook.model.wheel import BYTECODE_FORMAT, Shipped
@@ -72,6 +73,8 @@ class Lock(NamedTuple):
     walk: Callable[[Device, Collection[str], Collection[str]], list[Entry]] | None = None
     chosen_extras: tuple[str, ...] = ()
     chosen_groups: tuple[str, ...] = ()
+    #: The "extras", "groups" and "constraints" that wheelhook made it with.
+    made_with: Mapping[str, Sequence[str]] = MappingProxyType({})
 
 
 def parse_lock(text: str, path: Path) -> Lock:
@@ -92,6 +95,8 @@ def parse_lock(text: str, path: Path) -> Lock:
         check_numbers(str(lock.requires_python))
         entries = tuple(_entry(package, path, next(lines)) for package in lock.packages)
         devices = tuple(device_from_json(device, str(path)) for device in tool.get("devices", []))
+        asked = table(tool, "asked")
+        made_with = {key: required_list(asked, key, str) for key in asked}
     except (pylock.PylockValidationError, ValueError, TypeError, AttributeError) as error:
         where = _where(error, text, path)
         raise InputError(f"{where}: not a valid lock: {error}. Write it again.") from None
@@ -108,6 +113,7 @@ def parse_lock(text: str, path: Path) -> Lock:
         tuple(lock.extras or ()),
         tuple(lock.dependency_groups or ()),
         tuple(lock.default_groups or ()),
+        made_with=made_with,
     )
 
 
@@ -144,10 +150,19 @@ def _entry(package: pylock.Package, path: Path, origin: str) -> Entry:
     else:
         files, hashes = _files(package, table(tool, "sources"), path)
         requirement = requirement._replace(hashes=hashes)
+        files = [_with_home(file, table(tool, "homes", file.filename), path) for file in files]
     devices = {name: str(filename) for name, filename in table(tool, "devices").items()}
     apt = {name: tuple(map(str, packages)) for name, packages in table(tool, "apt").items()}
     bytecode = tuple(_bytecode_archives(tool.get("bytecode", []), path))
     return Entry(requirement, tuple(files), devices, apt, package.index or "", bytecode=bytecode)
+
+
+def _with_home(file: DistFile, home: Mapping[str, Any], lock: Path) -> DistFile:
+    """The file, with the address of its source if the lock has that."""
+    if not home:
+        return file
+    address = typed(home, "url", str) or file_url(lock.parent / required(home, "path", str))
+    return replace(file, index=address, role=Role(required(home, "role", str)))
 
 
 def _bytecode_archives(listed: Any, lock: Path) -> Iterator[Shipped]:

@@ -97,6 +97,7 @@ def _package(entry: dict[str, Any], facts: dict[str, Any]) -> Package:
         apt=required_list(facts, "apt", str),
         likely_needs=required_list(facts, "likely_needs", str),
         role=Role(required(facts, "role", str)),
+        index=typed(facts, "index", str, ""),
         other_hash=required(facts, "other_hash", str),
     )
     name, version = required(entry, "name", str), Version(required(entry, "version", str))

@@ -39,7 +39,13 @@ class Blocker(NamedTuple):
     #: The names of the packages that need it.
     required_by: tuple[str, ...] = ()
     kind: Literal[
-        "no-such-project", "no-such-version", "conflict", "needs-build", "build-failed", "rejected"
+        "no-such-project",
+        "no-such-version",
+        "conflict",
+        "needs-build",
+        "build-failed",
+        "broken",
+        "rejected",
     ] = "rejected"
 
 
@@ -87,7 +93,7 @@ class NoFitError(WheelhookError):
         self.builds = tuple(dict.fromkeys(builds))
         self.blockers = tuple(dict.fromkeys(blockers))
         self.rejections = tuple(dict.fromkeys(rejections))
-        #: The system packages that a build needs, and that this machine lacks.
+        #: The system packages that a build or an import needs, and that this machine lacks.
         self.apt = tuple(sorted(set(apt)))
 
     def to_json(self) -> dict[str, Any]:
@@ -224,8 +230,10 @@ class UnpinnedError(VerificationError):
 class VetoError(NoFitError):
     """A plugin rejected a whole plan. `reasons` is the message without its first line."""
 
+    headline = "the plan was vetoed; nothing was installed"
+
     def __init__(self, reasons: str, **fields: Any) -> None:
-        super().__init__(f"the plan was vetoed; nothing was installed\n{reasons}", **fields)
+        super().__init__(f"{self.headline}\n{reasons}", **fields)
         self.reasons = printable(reasons)
 
 
@@ -267,3 +275,9 @@ class BlockedError(NoFitError):
             rejections=self.rejections,
             apt=self.apt,
         )
+
+
+class BrokenError(VetoError):
+    """There is proof that something would not work afterwards. Its `apt` would cure some of it."""
+
+    headline = "the result would not work, so nothing was changed"

@@ -23,6 +23,8 @@ class Import(NamedTuple):
     start: str = ""
     #: The application that loads it as a plugin, if nothing else does.
     loader: str = ""
+    #: "main" or "side", if `start` is the module of the project's main command or of another.
+    command: str = ""
 
 
 class SearchPath(NamedTuple):

@@ -89,6 +89,7 @@ class Package:
             "apt": list(file.apt),
             "likely_needs": list(file.likely_needs),
             "role": file.role.value,
+            "index": file.index,
             "other_hash": file.other_hash,
             "requested": self.requested,
             "direct_url": self.direct_url,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -41,6 +41,8 @@ class Policy:
     adds_source: bool = False
     #: The constraints on what a build requires.
     build_constraints: Sequence[Requirement] = ()
+    #: Is shown each sdist, with its hash, before any of its code runs. It raises to refuse one.
+    vet_source: Callable[[DistFile], object] | None = None
 
     @functools.cached_property
     def _lines(self) -> dict[str, list[Requirement]]:

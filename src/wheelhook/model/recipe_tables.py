@@ -37,7 +37,14 @@ _RECIPE_FACTS: dict[str, type] = {
     "warning": str,
     "evidence": list,
 }
-_RECIPE_KEYS = {**_RECIPE_FACTS, "stand-in": str, "rule": str, "when": object, "boards": dict}
+_RECIPE_KEYS = {
+    **_RECIPE_FACTS,
+    "stand-in": str,
+    "fuller-builds": list,
+    "rule": str,
+    "when": object,
+    "boards": dict,
+}
 _MODULE_FACTS = {"requirement": str, "debian-package": str, "evidence": list}
 _MODULE_KEYS = {**_MODULE_FACTS, "aliases": list, "when": object}
 
@@ -106,6 +113,8 @@ class RecipeTable(Recipe):
     rule: str = "recipes"
     #: The project that takes its place whenever that one is installed or asked for.
     stand_in: str = ""
+    #: Its other builds that can do all that it does, least first. Only one is ever installed.
+    fuller_builds: tuple[str, ...] = ()
 
     @property
     def named_boards(self) -> list[str]:
@@ -153,7 +162,10 @@ def read_recipe(name: str, table: object) -> RecipeTable:
         raise ValueError("stand-in must be a project's name")
     if normalise(recipe.stand_in) == normalise(name):
         raise ValueError("a project can't stand in for itself")
-    return replace(recipe, stand_in=normalise(recipe.stand_in))
+    if not all(isinstance(each, str) and is_project_name(each) for each in recipe.fuller_builds):
+        raise ValueError("fuller-builds must be a list of projects' names")
+    fuller_builds = tuple(map(normalise, recipe.fuller_builds))
+    return replace(recipe, stand_in=normalise(recipe.stand_in), fuller_builds=fuller_builds)
 
 
 def read_module(name: str, table: object) -> ModuleTable:

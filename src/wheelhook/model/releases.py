@@ -6,12 +6,13 @@ import enum
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from packaging.version import Version
 
 from wheelhook.model.containers import settle
 from wheelhook.model.names import FileName, is_hash, is_sha256, parse_filename
+from wheelhook.model.urls import index_above, is_pypi, is_web
 
 
 class Role(enum.Enum):
@@ -171,3 +172,33 @@ class Source:
         A hashed requirements file names it with `--find-links`.
         """
         return None
+
+
+#: The source of a file that was named by its path or URL.
+DIRECT = "direct"
+# These say that nothing private was involved, or that nothing is known.
+_PUBLIC_NAMES = ("", "PyPI", "piwheels", "the lock")
+
+
+class Home(NamedTuple):
+    """The source that a package came from, where alone it is looked up again.
+
+    Earlier releases recorded only its `name`. The address is then at best a `guess`.
+    """
+
+    name: str
+    address: str = ""
+    role: Role = Role.MAIN
+    guess: str = ""
+
+    @classmethod
+    def of(cls, file: DistFile) -> Home:
+        guess = "" if file.index else index_above(file.url, file.name) or ""
+        return cls(file.source, file.index, file.role, guess)
+
+    @property
+    def is_public(self) -> bool:
+        return is_pypi(self.address) if self.address else self.name in _PUBLIC_NAMES
+
+    def __str__(self) -> str:
+        return self.address if is_web(self.address) else self.name

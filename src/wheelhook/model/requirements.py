@@ -184,6 +184,8 @@ class RequestedFile(NamedTuple):
 
     extras: frozenset[str] | None = None
     specifier: SpecifierSet = ANY_VERSION
+    #: The constraints, on any project, that it was installed under.
+    constraints: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> RequestedFile:
@@ -192,7 +194,8 @@ class RequestedFile(NamedTuple):
             if text.startswith(_MARK) and (data := json.loads(text[len(_MARK) :]))["format"] == 1:
                 extras = data["extras"]
                 known = None if extras is None else frozenset(map(normalise, extras))
-                return cls(known, parse_specifier(str(data["specifier"])))
+                constraints = tuple(map(str, data.get("constraints", ())))
+                return cls(known, parse_specifier(str(data["specifier"])), constraints)
         return cls()
 
     def to_text(self) -> str:
@@ -200,6 +203,8 @@ class RequestedFile(NamedTuple):
             return ""
         extras = None if self.extras is None else sorted(self.extras)
         data = {"format": 1, "extras": extras, "specifier": str(self.specifier)}
+        if self.constraints:
+            data["constraints"] = list(self.constraints)
         return f"{_MARK}{json.dumps(data)}\n"
 
     def on(self, name: str) -> Requirement:
@@ -274,6 +279,10 @@ def readable_requirements(metadata: Metadata, device: Device, extra: str = "") -
         return []
 
 
+class SameVersions(str):
+    """The name of a replacement that is another build of a project, with the same versions."""
+
+
 def with_replacements(
     requirements: Iterable[Requirement], replacements: Mapping[str, str], of: str = ""
 ) -> list[Requirement]:
@@ -287,7 +296,8 @@ def with_replacements(
         if new is None or requirement.url:
             result.append(requirement)
         elif new != of:
-            result.append(Requirement(new))
+            bounds = requirement.specifier if isinstance(new, SameVersions) else ANY_VERSION
+            result.append(Requirement(str(new), bounds))
     return result
 
 

@@ -173,6 +173,13 @@ class Settings:
         in_requirements=True,
         from_wrapped=True,
     )
+    change_source: tuple[str, ...] = setting(
+        (),
+        "project",
+        _PLAN | {"list"},
+        metavar="NAME",
+        help="Let NAME, or :all:, come from another source than before.",
+    )
     #: pip's extra indexes that are folders.
     folder_index: tuple[str, ...] = setting((), "index", is_borrowed=True)
     #: Pairs of a project and the one index that it comes from.
@@ -264,6 +271,12 @@ class Settings:
     )
     no_undeclared_deps: bool = setting(
         False, "switch", _BUILD, help="Add no package for an import that isn't declared."
+    )
+    allow_broken: bool = setting(
+        False,
+        "switch",
+        _BUILD | {"rollback"},
+        help="Go on, though something is certain not to work afterwards.",
     )
     try_imports: bool = setting(
         False,
@@ -441,6 +454,9 @@ class Settings:
         tables = [name for name, declared in DECLARATIONS.items() if declared.is_table]
         tables += ["_logins", "_tokens"]
         settle(self, **{name: frozen(getattr(self, name)) for name in tables})
+
+    def may_change_source(self, project: str) -> bool:
+        return project in self.change_source or ":all:" in self.change_source
 
     def may_build(self, project: str) -> bool:
         """Naming the project in `build` beats `only_binary`, which may be a machine's default."""

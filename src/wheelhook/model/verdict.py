@@ -43,7 +43,8 @@ class Verdict:
     project: str = ""
     #: The versions of another project that a wheel can run beside, such as "numpy<2".
     constraint: str = ""
-    #: The names of files that other wheels have to bring, such as "libssl.so.1.1".
+    #: The names of files that other wheels have to bring, such as "libssl.so.1.1". On a plan: the
+    #: project's own files that can't be loaded.
     filenames: tuple[str, ...] = ()
     #: On a plan: the system package whose installation settles it.
     system_package: str = ""

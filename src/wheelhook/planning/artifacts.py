@@ -15,7 +15,7 @@ from wheelhook.model.releases import DistFile, Role
 from wheelhook.model.requirements import Requirement, readable_requirements
 from wheelhook.model.verdict import Verdict
 from wheelhook.model.wheel import Metadata
-from wheelhook.planning.finder import FileId, identity
+from wheelhook.planning.finder import FileId, identity, outage_error
 from wheelhook.planning.pipeline import Pipeline
 from wheelhook.planning.undeclared import Lack
 from wheelhook.planning.verifier import Clash, Verifier
@@ -138,18 +138,20 @@ class Artifacts:
             or file.role is not Role.MAIN
         ):
             return []
-        with contextlib.suppress(SourceError, VerificationError):  # it is only a second opinion
-            project = self.finder.project(file.name, complete=ask, lenient=True)
-            for rebuilt in project.files_of(file.version):
-                # Under another Python, the difference may be backports that would do harm here.
-                is_alike = rebuilt.builder_abi == f"cp{device.python.major}{device.python.minor}"
-                if rebuilt.role is not Role.SUPPLEMENT or rebuilt.is_native or not is_alike:
-                    continue
-                declared = {line.name for line in readable_requirements(wheel.metadata, device)}
-                if declared.issuperset(rebuilt.likely_needs) and not ask:
-                    continue
-                theirs = readable_requirements(self.verifier.fetcher.metadata(rebuilt), device)
-                return [line for line in theirs if line.name not in declared and not line.url]
+        # It is a second opinion, which only matters where an import is missing.
+        project = self.finder.project(file.name, complete=ask, lenient=not ask)
+        if ask and project.outage:
+            raise outage_error(project, f"only it can say what {file.name} needs on a Pi")
+        for rebuilt in project.files_of(file.version):
+            # Under another Python, the difference may be backports that would do harm here.
+            is_alike = rebuilt.builder_abi == f"cp{device.python.major}{device.python.minor}"
+            if rebuilt.role is not Role.SUPPLEMENT or rebuilt.is_native or not is_alike:
+                continue
+            declared = {line.name for line in readable_requirements(wheel.metadata, device)}
+            if declared.issuperset(rebuilt.likely_needs) and not ask:
+                continue
+            theirs = readable_requirements(self.verifier.fetcher.metadata(rebuilt), device)
+            return [line for line in theirs if line.name not in declared and not line.url]
         return []
 
     def expect(self, listed: JudgedFile) -> None:

@@ -16,6 +16,7 @@ from wheelhook.environment.graph import PackageGraph
 from wheelhook.environment.installed import Distribution
 from wheelhook.model.names import normalise
 from wheelhook.model.requirements import Requirement, pin_of
+from wheelhook.model.settings import Settings
 from wheelhook.model.verdict import Verdict
 from wheelhook.planning.artifacts import Learned
 from wheelhook.planning.goal import Goal
@@ -56,11 +57,13 @@ class Attempt(NamedTuple):
             return [self._with(self.search._replace(unbuilt=Unbuilt.NOWHERE))]
         return []
 
-    def improvements(self, resolution: Resolution, installed: PackageGraph) -> list[Attempt]:
+    def improvements(
+        self, resolution: Resolution, installed: PackageGraph, settings: Settings
+    ) -> list[Attempt]:
         """The attempts that might do better, then the one to fall back to. Empty if it is final."""
         if resolution.blockers:
             return self._without_builds(resolution)
-        risks = () if self.goal.no_deps else _at_risk(resolution, self.goal, installed)
+        risks = () if self.goal.no_deps else _at_risk(resolution, self.goal, installed, settings)
         protection = next((risk for risk in risks if risk.constraint not in self.tried), None)
         return self._sparing(protection, resolution) if protection else []
 
@@ -151,9 +154,11 @@ def first_attempts(
     return [Attempt(goal), Attempt(wider)]
 
 
-def _at_risk(resolution: Resolution, goal: Goal, installed: PackageGraph) -> Iterator[Protection]:
+def _at_risk(
+    resolution: Resolution, goal: Goal, installed: PackageGraph, settings: Settings
+) -> Iterator[Protection]:
     """A protection for each thing that the resolution would hide, break or leave out."""
-    packages = installed.packages
+    packages, free = installed.packages, settings.may_change_source
     replaced = {
         name: candidate.version
         for name, candidate in resolution.chosen.items()
@@ -173,6 +178,10 @@ def _at_risk(resolution: Resolution, goal: Goal, installed: PackageGraph) -> Ite
     for name, version in replaced.items():
         if packages[name].inherited:
             continue
+        if packages[name].is_direct and not (resolution.chosen[name].direct or free(name)):
+            yield Protection(
+                pin_of(name, packages[name].version), f"it came from {packages[name].place}"
+            )
         request = packages[name].request
         is_named = (name in goal.names or name in goal.upgrade) and name not in goal.implied
         if request and not (is_named or request.on(name).allows(version)):

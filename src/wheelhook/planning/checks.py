@@ -10,12 +10,19 @@ from wheelhook.environment.installed import Distribution, InstalledWheel
 from wheelhook.model import limits
 from wheelhook.model.errors import InstallError
 from wheelhook.model.explanation import JudgedFile, refusal
+from wheelhook.model.names import project_in
 from wheelhook.model.plan import Plan
 from wheelhook.model.requirements import Requirement, with_replacements
 from wheelhook.model.verdict import Verdict, refused
 from wheelhook.planning.artifacts import Artifacts, Learned, Owner
 from wheelhook.planning.builds import Builds, build_or_go_back
-from wheelhook.planning.draft import draft_plan, with_effects
+from wheelhook.planning.draft import draft_plan, refuse_namesakes, with_effects
+from wheelhook.planning.faults import (
+    broken_dependents,
+    clashing_modules,
+    import_faults,
+    unmet_by_lock,
+)
 from wheelhook.planning.finder import identity
 from wheelhook.planning.goal import Goal
 from wheelhook.planning.installed import InstalledPackages
@@ -81,6 +88,7 @@ class Proposal:
         plan = self.goal.saved_plan or draft_plan(
             self.goal, self.resolution, self.inspected, self.artifacts, self.installed
         )
+        refuse_namesakes(self.operation.settings, self.goal, plan, self.installed.graph)
         return with_effects(self.operation, plan, self.installed.graph)
 
     @functools.cached_property
@@ -151,6 +159,29 @@ class Proposal:
     @functools.cached_property
     def review(self) -> Review:
         return review(self.operation, self.packages, self.plan)
+
+    def faults(self) -> list[Verdict]:
+        """The proof that something would not work afterwards. A build's tools are exempt."""
+        operation, goal, packages = self.operation, self.goal, self.packages
+        if packages.search_path is None:
+            return []
+        faults = [*broken_dependents(self.plan, self.installed.graph), *clashing_modules(packages)]
+        if goal.lock and not (goal.saved_plan or goal.lock.is_complete):
+            faults += unmet_by_lock(operation, packages)
+        if goal.lock or not goal.no_deps:  # without dependencies, the user expects gaps
+            faults += import_faults(operation, packages, self.review, self._requested())
+        return faults
+
+    def _requested(self) -> set[str]:
+        """The packages that the user wants to use. A lock's are those that no other requires."""
+        names = {package.name for package in self.plan.packages if package.requested}
+        if self.goal.saved_plan:
+            return names
+        names |= self.goal.names - set(self.goal.implied)
+        if self.goal.lock:
+            lines = [each.get_all("Requires-Dist") for each in self.resolution.metadata.values()]
+            names -= {project_in(line) for own in lines for line in own if "extra" not in line}
+        return names
 
 
 def check_replacements(proposal: Proposal) -> Learned | None:

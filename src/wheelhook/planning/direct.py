@@ -19,15 +19,13 @@ from wheelhook.model.errors import (
 )
 from wheelhook.model.names import is_sha256, parse_filename
 from wheelhook.model.policy import Policy, hashes_in_url
-from wheelhook.model.releases import DistFile, Role
+from wheelhook.model.releases import DIRECT, DistFile, Role
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import is_local, is_web, last_segment, local_path
 from wheelhook.planning.artifacts import Direct
 from wheelhook.planning.building.sources import SourceCode, clone
 from wheelhook.planning.builds import Builds
 from wheelhook.planning.verifier import Verifier, explained_mismatch
-
-_SOURCE = "direct"
 
 
 def open_direct(requirement: Requirement, verifier: Verifier, builds: Builds) -> Direct:
@@ -43,7 +41,7 @@ def open_direct(requirement: Requirement, verifier: Verifier, builds: Builds) ->
 
     # The wheel goes by the address that the user gave, for it or for its source.
     url = f"git+{record.url}" if record.vcs_info else record.url
-    file = replace(content, url=url, source=_SOURCE, role=Role.ADDITIVE)
+    file = replace(content, url=url, source=DIRECT, role=Role.ADDITIVE, index="")
     return Direct(file, record.to_dict(generate_legacy_hash=True))
 
 
@@ -101,7 +99,7 @@ def _checked_file(url: str, requirement: Requirement, verifier: Verifier) -> Dis
     """The file at `url`, held to the hashes in its address and in the user's files."""
     in_url = hashes_in_url(requirement.url or "")
     pinned = requirement.hashes or verifier.operation.policy.hashes(requirement.name)
-    file = DistFile(_filename(url), url, _sole_sha256(in_url or pinned), source=_SOURCE)
+    file = DistFile(_filename(url), url, _sole_sha256(in_url or pinned), source=DIRECT)
     file = verifier.fetcher.with_hash(file)
     try:
         verifier.check_hashes(file, in_url)

@@ -12,12 +12,11 @@ from wheelhook.environment.installed import Distribution
 from wheelhook.model import limits
 from wheelhook.model.errors import Blocker, NoFitError
 from wheelhook.model.plan import BUILD_RECORD, Package, Plan
+from wheelhook.model.releases import DIRECT
 from wheelhook.model.requirements import (
     RequestedFile,
-    readable_requirements,
-    unmet,
-    with_replacements,
 )
+from wheelhook.model.settings import Settings
 from wheelhook.model.verdict import Verdict
 from wheelhook.planning.artifacts import Artifacts, Learned
 from wheelhook.planning.finder import identity
@@ -89,7 +88,7 @@ def draft_plan(
     if goal.exact:
         unwanted |= installed.all.keys() - chosen.keys() - SEEDS
     in_use = [name for name in chosen if name in inspected or resolution.required_by[name]]
-    plan = Plan(
+    return Plan(
         operation.device,
         tuple(packages),
         unchanged={name: chosen[name].version for name in kept},
@@ -106,9 +105,6 @@ def draft_plan(
         ),
         _requests=changed_requests(goal, kept),
     )
-    if goal.lock and goal.lock.is_foreign:
-        _require_complete(operation, plan, installed.all, inspected)
-    return plan
 
 
 def _held_back_by_clashes(resolution: Resolution, learned: Learned) -> Iterator[Verdict]:
@@ -130,26 +126,6 @@ def _build_record(wheel: StoredWheel) -> dict[str, Any] | None:
     return record if isinstance(record, dict) else None
 
 
-def _require_complete(
-    operation: Operation,
-    plan: Plan,
-    installed: Mapping[str, Distribution],
-    inspected: Mapping[str, Inspected],
-) -> None:
-    """Refuse a lock that was made for other devices, if it leaves a requirement unmet here."""
-    versions = {name: installed[name].version for name in installed if name not in plan.removed}
-    versions |= {package.name: package.version for package in plan.packages}
-    in_force = operation.replacements.in_force(installed, versions)
-    for name, (_, wheel) in sorted(inspected.items()):
-        declared = readable_requirements(wheel.metadata, plan.device)
-        if missing := unmet(with_replacements(declared, in_force), versions):
-            raise NoFitError(
-                f"the lock was not made for {plan.device}, where {name} requires {missing[0]}. "
-                "Lock again with this `device`.",
-                blockers=[Blocker(missing[0].name, None, (name,))],
-            )
-
-
 def with_effects(operation: Operation, plan: Plan, installed: PackageGraph) -> Plan:
     """The plan for this environment: with all that it removes, and warnings of what that does."""
     added = {package.name: package.version for package in plan.packages}
@@ -157,9 +133,10 @@ def with_effects(operation: Operation, plan: Plan, installed: PackageGraph) -> P
     removed = {name: installed.versions[name] for name in installed.own if name in going}
     plan = replace(plan, device=operation.device, removed=removed)
 
-    effects = [*_hiding(operation, plan, installed), *_namesakes(plan, installed.packages)]
+    effects = list(_hiding(operation, plan, installed))
     for dependent, requirement in installed.broken_by(added, removed):
-        if requirement.name in added:
+        # The system's packages may never be used from here. The others' are faults.
+        if requirement.name in added and dependent.inherited:
             message = (
                 f"{dependent.name} {dependent.version} requires {requirement}, "
                 f"but {requirement.name} becomes {added[requirement.name]}; "
@@ -169,17 +146,24 @@ def with_effects(operation: Operation, plan: Plan, installed: PackageGraph) -> P
     return replace(plan, warnings=(*operation.reporter.warnings, *plan.warnings, *effects))
 
 
-def _namesakes(plan: Plan, installed: Mapping[str, Distribution]) -> Iterator[Verdict]:
-    """An index's project may only share its name with the user's own code, which it replaces."""
+def refuse_namesakes(settings: Settings, goal: Goal, plan: Plan, installed: PackageGraph) -> None:
+    """An index's project may only share its name with the user's own code, so it can't replace it.
+
+    A lock that has its files, or a file that was chosen, is the user's word for where it is from.
+    """
     for package in plan.packages:
-        if package.name not in plan.removed or package.direct_url:
+        name, present = package.name, installed.packages.get(package.name)
+        is_named = package.direct_url or name in goal.files or package.file.source == DIRECT
+        is_locked = goal.lock and (goal.lock.files or {}).get(name)
+        if not present or present.inherited or is_named or is_locked:
             continue
-        if origin := installed[package.name].origin:
-            message = (
-                f"{package.name} came from {origin.url}, and is replaced by version "
-                f"{package.version} from {package.file.source}"
+        if present.is_direct and not settings.may_change_source(name):
+            raise NoFitError(
+                f"{name} came from {present.place}, and would be replaced by version "
+                f"{package.version} from {package.file.source}, which may only share its name.\n"
+                f'Install it from there again or, to replace it, pass `change_source="{name}"`.',
+                blockers=[Blocker(name, package.version, package.required_by)],
             )
-            yield Verdict.warn("origin", message)
 
 
 def _hiding(operation: Operation, plan: Plan, installed: PackageGraph) -> Iterator[Verdict]:

@@ -22,7 +22,7 @@ from wheelhook.model.settings import Settings
 from wheelhook.model.urls import index_above
 from wheelhook.model.verdict import Effect, Verdict, having
 from wheelhook.planning.operation import Operation
-from wheelhook.planning.sources import Project, Sources, plugins_sources, shared_sources
+from wheelhook.planning.sources import Project, Sources, plugins_sources, usual_sources
 from wheelhook.store.threads import raise_if_cancelled
 
 #: Tells one file from another, wherever it is listed.
@@ -57,8 +57,9 @@ class Finder:
         self._hook, self._fixed = operation.hook, sources is not None
         self._rejections = {} if rejections is None else rejections
         if sources is None:
-            sources = plugins_sources(operation, self.settings)
-        self._sources = shared_sources(operation, sources)
+            self._sources = usual_sources(operation, self.settings)
+        else:
+            self._sources = Sources(operation, sources)
         self._chosen_earlier = chosen_earlier
         self._relisted: set[str] = set()
         self._judged: dict[int, JudgedRelease] = {}  # each value keeps its key's release alive
@@ -135,9 +136,7 @@ class Finder:
 
     @functools.cached_property
     def _fresh_sources(self) -> Sources:
-        return Sources(
-            self._operation, plugins_sources(self._operation, self.settings, refresh=True)
-        )
+        return usual_sources(self._operation, self.settings, refresh=True)
 
     # Judging
 
@@ -269,7 +268,7 @@ class Finder:
                         break
                     # A build that is allowed holds no version back.
                     if best is None or best.rejected:
-                        raise _outage(
+                        raise outage_error(
                             project, f"{request.name} {version} has no other wheel that fits"
                         )
                 if best and having(best.verdicts, Effect.LAST_RESORT):
@@ -284,7 +283,9 @@ class Finder:
             project, last_resorts = self._sources_of(request.name).patiently(request.name), []
         if last is None:
             if project.outage and not last_resorts:
-                raise _outage(project, f"no other source has a wheel of {request.name} that fits")
+                raise outage_error(
+                    project, f"no other source has a wheel of {request.name} that fits"
+                )
             yield from last_resorts
 
     def _best(self, release: Release, request: Request, with_source: bool) -> JudgedFile | None:
@@ -312,7 +313,7 @@ def is_ruled_out(judged: JudgedRelease) -> bool:
     )
 
 
-def _outage(project: Project, consequence: str) -> SourceError:
+def outage_error(project: Project, consequence: str) -> SourceError:
     assert project.outage
     source, cause = project.outage
     headline = f"{source.name} can't be reached, and {consequence}"

@@ -62,8 +62,8 @@ class LockFacts(NamedTuple):
     builds: Sequence[str] = ()
     #: What a bundle has beside its wheels.
     bytecode: Sequence[Shipped] = ()
-    #: It was made for other devices, so a requirement that it leaves unmet is an error.
-    is_foreign: bool = False
+    #: It was resolved for this very device, perhaps with replacements that aren't set here.
+    is_complete: bool = False
     #: A last line for an error that says that nothing fits.
     advice: str = ""
 
@@ -76,6 +76,8 @@ class Goal:
     requirements: Sequence[Requirement]
     #: Bounds of this goal's own. The user's constraints are in the policy.
     constraints: Sequence[Requirement] = ()
+    #: The user's constraints, to be recorded for later verbs. With None, the earlier record stays.
+    constraints_to_keep: tuple[str, ...] | None = None
     preferred: Mapping[str, Preference] = field(default_factory=dict)
     #: By project, a file that is chosen already. It is verified, and no other will do.
     files: Mapping[str, DistFile] = field(default_factory=dict)
@@ -136,11 +138,14 @@ def request_after(
     lines = [line._replace(hashes=frozenset()) for line in goal.required[name]]
     extras = frozenset(extra for line in lines for extra in line.extras)
     specifier = Request.of(name, lines).specifier
+    constraints = goal.constraints_to_keep
     if before is None:
-        return RequestedFile(extras, specifier)
+        return RequestedFile(extras, specifier, constraints or ())
     if not (specifier or name in goal.upgrade):
         specifier = before.specifier
-    return RequestedFile(None if before.extras is None else before.extras | extras, specifier)
+    all_extras = None if before.extras is None else before.extras | extras
+    constraints = before.constraints if constraints is None else constraints
+    return RequestedFile(all_extras, specifier, constraints)
 
 
 def changed_requests(goal: Goal, kept: Mapping[str, Distribution]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from wheelhook.model.environment import Environment
 from wheelhook.model.events import Reporter
 from wheelhook.model.policy import Policy
 from wheelhook.model.recipe import Recipe
+from wheelhook.model.releases import Home
 from wheelhook.model.settings import Settings
 from wheelhook.plugins.manager import Plugins
 from wheelhook.store.cache import Store
@@ -47,6 +48,12 @@ class Operation:
     policy_for: Callable[[Device], Policy]
     #: Installs system packages on this machine, if the user has allowed that.
     install_apt: Callable[[Sequence[str]], object] | None = None
+    #: By project, the source that it came from in the environment or lock that is being changed.
+    homes: Mapping[str, Home] = field(default_factory=dict)
+    #: The projects that this call is for. See `keeping`.
+    asked_for: Collection[str] = ()
+    #: The project whose main command has to work, if the environment is an application's own.
+    application: str = ""
     #: Released by the first request. Threads pay off only when there is a network to wait for.
     went_online: Latch = field(default_factory=Latch)
     #: The listings and wheels that the devices share, in a call that has several.
@@ -76,6 +83,15 @@ class Operation:
     def under(self, policy: Policy) -> Operation:
         """The same call, under a policy that was made from its own."""
         return replace(self, policy_for=lambda device: policy)
+
+    def keeping(
+        self, homes: Mapping[str, Home | None], asked_for: Collection[str] = ()
+    ) -> Operation:
+        """The same call, in which these projects keep their sources unless the user frees them."""
+        free = self.settings.may_change_source
+        kept = {name: home for name, home in homes.items() if home and not free(name)}
+        is_all_public = all(home.is_public for home in kept.values())
+        return self if is_all_public else replace(self, homes=kept, asked_for=asked_for)
 
     def recipe(self, name: str, version: Version) -> Recipe:
         """What the user and the plugins say that a project needs on the device."""

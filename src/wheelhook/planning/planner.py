@@ -30,6 +30,7 @@ from wheelhook.planning.blockers import blocked
 from wheelhook.planning.builds import Builds, Waiting
 from wheelhook.planning.checks import Proposal, first_failure
 from wheelhook.planning.draft import Outcome
+from wheelhook.planning.faults import stop_for
 from wheelhook.planning.finder import Finder, identity
 from wheelhook.planning.goal import Goal, LockFacts
 from wheelhook.planning.installed import InstalledPackages
@@ -112,7 +113,9 @@ def _search(
         attempt = attempts.pop(0)
         try:
             found = attempt.resolution or resolve(attempt.goal, artifacts, reusable, attempt.search)
-            if improvements := attempt.improvements(found, installed.graph):
+            if improvements := attempt.improvements(
+                found, installed.graph, artifacts.operation.settings
+            ):
                 attempts[:0] = improvements
                 continue
             if found.blockers:
@@ -200,12 +203,13 @@ def _naming_parents(resolution: Resolution) -> Iterator[None]:
 
 
 def _outcome(proposal: Proposal) -> Outcome:
-    """The outcome of a proposal that has passed every check. Raises if a plugin vetoes it."""
+    """The outcome of a proposal that has passed every check. Raises if it is vetoed or broken."""
     operation, review, installed = proposal.operation, proposal.review, proposal.installed
     judged = {name: present.judged for name, present in proposal.packages.staying.items()}
     judged |= {name: inspected.judged for name, inspected in proposal.inspected.items()}
     sound = {name for name, file in judged.items() if file and not depends_on_others(file)}
-    sound -= {lack.project for lack, _ in review.lacks}
+    sound -= {lack.project for lack, _ in [*review.lacks, *review.system_lacks]}
+    sound -= {verdict.project for verdict in review.verdicts if verdict.filenames}
     # A package needs no second inspection only if its receipt says all that it needs.
     installed.verified.add(
         installed.all[name]
@@ -213,7 +217,10 @@ def _outcome(proposal: Proposal) -> Outcome:
         if set(review.apt[name]) <= set(installed.all[name].apt)
     )
 
-    plan = approved(operation, proposal.plan, review)
+    faults = proposal.faults()
+    plan = approved(operation, proposal.plan, review, faults)
+    stop_for(operation, faults, proposal.packages.versions)
+    plan = replace(plan, warnings=operation.reporter.warnings)
     wheels = {name: wheel for name, (_, wheel) in sorted(proposal.inspected.items())}
     finder = proposal.artifacts.finder
     originals = original_wheels(operation, finder, installed.graph, plan.removed, wheels.values())

@@ -117,11 +117,14 @@ def no_fit(
     name, asked = request.name, f"{request.name}{request.specifier}"
     project = finder.project(name, complete=True)
     blocker = Blocker(name, None, tuple(required_by))
+    chain = [*chain, project.kept_to] if project.kept_to else chain
     if not project.versions:
         sources = ", ".join(finder.source_names) or "none is configured"
         state = "lists no files" if project.sources else "was not found"
         advice = "Check its spelling, and the index that it should come from."
         lines = [f"{name} {state} (sources: {sources})", *chain, advice]
+        if project.kept_to:
+            lines = [f"{name} {state}", *chain]
         blocker = blocker._replace(kind="no-such-version" if project.sources else "no-such-project")
         return NoFitError("\n".join(lines), blockers=[blocker])
 

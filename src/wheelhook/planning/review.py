@@ -89,6 +89,8 @@ class Review(NamedTuple):
     warnings: Sequence[Verdict] = ()
     #: What the plugins said of the whole.
     verdicts: Sequence[Verdict] = ()
+    #: The needs that a missing system package meets, each with the note that says so.
+    system_lacks: Sequence[tuple[Lack, Verdict]] = ()
 
     def completed(self, plan: Plan) -> Plan:
         """The plan, with the system packages and the warnings."""
@@ -155,25 +157,34 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
         for lack in lacks
     ]
     left = [(lack, words) for lack, words in worded if words.effect is not Effect.NOTE]
-    warnings += [
-        _in_full(words)
+    system_lacks = [
+        (lack, words)
         for lack, words in worded
         if words.effect is Effect.NOTE
         and (lack.debian_package in missing or not search_path.is_known)
     ]
+    warnings += [_in_full(words) for _, words in system_lacks]
     needs_system = any(lack.needs_system for lack in from_system)
-    found = Review(broken, rejections, (), left, needs_system, trials, apt, missing, warnings)
+    found = Review(
+        broken, rejections, (), left, needs_system, trials, apt, missing, warnings, (), system_lacks
+    )
     if plan and rejections:
         return found
     return found._replace(verdicts=_plugins_verdicts(operation, packages, sound, found, plan))
 
 
-def approved(operation: Operation, plan: Plan, found: Review) -> Plan:
-    """The completed plan, whose warnings are now told. Raises VetoError if a plugin rejects it."""
+def approved(
+    operation: Operation, plan: Plan, found: Review, proven: Collection[Verdict] = ()
+) -> Plan:
+    """The completed plan, whose warnings are now told. Raises VetoError if a plugin rejects it.
+
+    The warnings that are `proven` faults are left out, since the caller will stop for those.
+    """
     plan = found.completed(plan)
     about_to_be_installed = plan.apt if operation.installs_system_packages else ()
     for warning in plan.warnings:
-        if warning.system_package not in about_to_be_installed:
+        is_proven = any(warning.message.endswith(fault.message) for fault in proven)
+        if not is_proven and warning.system_package not in about_to_be_installed:
             operation.reporter.tell(warning)
     if vetoes := having(found.verdicts, Effect.REJECT):
         raise _vetoed(plan, vetoes)

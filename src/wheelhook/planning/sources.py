@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from packaging.version import Version
 
-from wheelhook.model.errors import UnreachableError, WheelhookError
-from wheelhook.model.releases import DistFile, Release, Role, Source
+from wheelhook.model.errors import InputError, SourceError, UnreachableError, WheelhookError
+from wheelhook.model.releases import DistFile, Home, Release, Role, Source
 from wheelhook.model.settings import Settings
+from wheelhook.model.urls import is_local, is_pypi, local_path
 from wheelhook.planning.operation import Operation
 from wheelhook.store.pages import Pages
 from wheelhook.store.threads import Once
 
 Listing = tuple[Source, list[Release]]
+_ALL_SOURCES = '`change_source=":all:"`'
 
 
 class Project:
@@ -22,7 +25,8 @@ class Project:
 
     `is_complete` is false while an on-demand source is yet to be asked. `outage` is an optional
     source that is down, with the cause. `timed_out` says that such a source was given only a
-    short time to answer. `notice` is what an index says of the project itself.
+    short time to answer. `notice` is what an index says of the project itself, and `kept_to` says
+    why only one source was asked.
     """
 
     def __init__(
@@ -33,8 +37,9 @@ class Project:
         is_complete: bool = True,
         outage: tuple[Source, str] | None = None,
         timed_out: bool = False,
+        kept_to: str = "",
     ) -> None:
-        self.name, self.is_complete = name, is_complete
+        self.name, self.is_complete, self.kept_to = name, is_complete, kept_to
         self.outage, self.timed_out = outage, timed_out
         notices = (release.notice for _, releases in listings for release in releases)
         self.notice = next(filter(None, notices), "")
@@ -98,7 +103,7 @@ class UsualSources(Source):
     on_demand = True
 
     def __init__(self, operation: Operation, settings: Settings) -> None:
-        self._sources = Sources(operation, plugins_sources(operation, settings))
+        self._sources = usual_sources(operation, settings)
 
     def releases(self, project: str) -> list[Release] | None:
         found = self._sources.patiently(project)
@@ -120,23 +125,108 @@ def plugins_sources(
     return [source for answer in answers for source in answer]
 
 
-def shared_sources(operation: Operation, sources: Sequence[Source]) -> Sources:
-    """The `Sources` for this list. Devices that have the same list share one."""
-    if not all(source.identity for source in sources):
-        return Sources(operation, sources)
+def usual_sources(operation: Operation, settings: Settings, *, refresh: bool = False) -> Sources:
+    """The plugins' sources, and those that packages came from. Devices may share the result."""
+    sources = plugins_sources(operation, settings, refresh=refresh)
+
+    def made() -> Sources:
+        return Sources(operation, sources, _Homes(operation, settings, sources, refresh))
+
+    if refresh or not all(source.identity for source in sources):
+        return made()
     key: tuple[object, ...] = tuple(
         (type(source), source.identity, source.name, source.role, source.on_demand, source.optional)
         for source in sources
     )
-    return operation.shared(key, lambda: Sources(operation, sources))
+    return operation.shared(key, made)
+
+
+class _Homes:
+    """Keeps each project at the source that it came from, whether or not the settings name that.
+
+    A private index is also asked first about projects that are new, since a private package's
+    dependencies may be private too.
+    """
+
+    def __init__(
+        self, operation: Operation, settings: Settings, named: Sequence[Source], refresh: bool
+    ) -> None:
+        self._operation, self._settings, self._refresh = operation, settings, refresh
+        self._named = named
+        given_a_home = dict(settings.package_index)
+        self._homes = {
+            name: home for name, home in operation.homes.items() if name not in given_a_home
+        }
+        private = dict.fromkeys(home for home in self._homes.values() if not home.is_public)
+        self._sources = {home: self._find(home) or self._make(home) for home in private}
+
+    def _find(self, home: Home) -> Source | None:
+        for source in self._named:
+            is_same = source.address == home.address if home.address else source.name == home.name
+            if not home.address and home.name == "local":  # an earlier lock's word for a folder
+                is_same = is_local(source.address)
+            # One that serves a single project has more than its address in its identity.
+            if is_same and source.identity in ("", source.address or source.identity):
+                return source
+        return None
+
+    def _make(self, home: Home) -> Source | None:
+        if not (address := home.address or home.guess):
+            return None
+        if home.role is Role.ADDITIVE:
+            settings = replace(self._settings, find_links=(address,))
+        else:
+            settings = replace(self._settings, extra_index_url=(address,), package_index=())
+        made = plugins_sources(self._operation, settings, refresh=self._refresh)
+        return next((source for source in made if source.address == address), None)
+
+    def sources_of(self, project: str) -> tuple[Sequence[Source], str]:
+        """The sources to ask about a project and, if they are not the named ones, why."""
+        home = self._homes.get(project)
+        if home is None:
+            remembered = [
+                source
+                for home, source in self._sources.items()
+                if source and source not in self._named and self._serves_new_projects(home)
+            ]
+            if not remembered or project in dict(self._settings.package_index):
+                return self._named, ""
+            places = ", ".join(source.name for source in remembered)
+            why = f"Other packages here came from {places}. To forget that, pass {_ALL_SOURCES}."
+            return [*remembered, *self._named], why
+
+        source = self._sources.get(home)
+        if home.is_public or (source in self._named and source and source.role is Role.MAIN):
+            return self._named, ""
+        folders = [each for each in self._named if each.role is Role.ADDITIVE]
+        if self._settings.no_index and folders:
+            return folders, ""  # the user has named the very files, and no stranger can add to them
+        way_on = f'pass `change_source="{project}"`.'
+        if source is None:
+            raise InputError(
+                f"{project} came from {home}, which is not among the sources now. Name that "
+                f"source again or, to take the package from another, {way_on}"
+            )
+        return [source], f"{project} came from {home}. To take it from another source, {way_on}"
+
+    def _serves_new_projects(self, home: Home) -> bool:
+        """All do, but a folder that has gone, and a main index that the user has replaced."""
+        address = home.address or home.guess
+        if self._settings.no_index:
+            return False
+        if home.role is Role.MAIN and not is_pypi(self._settings.index_url):
+            return any(self._homes.get(name) == home for name in self._operation.asked_for)
+        return not is_local(address) or os.path.exists(local_path(address))
 
 
 class Sources:
     """A set of sources, each asked once per project. Safe to share between threads."""
 
-    def __init__(self, operation: Operation, sources: Sequence[Source]) -> None:
+    def __init__(
+        self, operation: Operation, sources: Sequence[Source], homes: _Homes | None = None
+    ) -> None:
         self.names = list(dict.fromkeys(source.name for source in sources))
-        self._operation, self._sources = operation, sources
+        self._operation, self._sources, self._homes = operation, sources, homes
         self._answers: Once[tuple[int, str, bool], list[Release] | None] = Once()
         self._projects: Once[tuple[str, bool, bool], Project] = Once()
         self._is_lenient: dict[tuple[str, bool], bool] = {}
@@ -166,6 +256,7 @@ class Sources:
         reporter = self._operation.reporter
         listings: list[Listing] = []
         outage, timed_out = None, False
+        sources, kept_to = self._homes.sources_of(name) if self._homes else (self._sources, "")
 
         def ask(source: Source) -> bool:
             nonlocal outage, timed_out
@@ -182,6 +273,11 @@ class Sources:
                     message = "can't be reached at once; going on without it where it isn't needed"
                     reporter.warn("outage", f"{source.name} {message}")
                     outage = (source, str(error))
+                elif isinstance(error, SourceError):
+                    hint = source.outage_hint if source in self._sources else kept_to
+                    if not hint:
+                        raise
+                    raise SourceError(f"{error}\n{hint}") from None
                 else:
                     raise
                 return False
@@ -190,14 +286,21 @@ class Sources:
             return releases is not None
 
         # Exclusive sources go first and alone, so a private name is never sent to a public index.
-        is_private = any(ask(source) for source in self._sources if source.role is Role.EXCLUSIVE)
+        is_private = any(ask(source) for source in sources if source.role is Role.EXCLUSIVE)
         roles = [Role.ADDITIVE] if is_private else [Role.MAIN, Role.ADDITIVE, Role.SUPPLEMENT]
-        due = [source for role in roles for source in self._sources if source.role is role]
+        due = [source for role in roles for source in sources if source.role is role]
         for source in due:
             if complete or not source.on_demand:
                 ask(source)
         is_complete = complete or not any(source.on_demand for source in due)
-        return Project(name, listings, is_complete=is_complete, outage=outage, timed_out=timed_out)
+        return Project(
+            name,
+            listings,
+            is_complete=is_complete,
+            outage=outage,
+            timed_out=timed_out,
+            kept_to=kept_to if len(sources) == 1 else "",
+        )
 
     def _answer(self, source: Source, name: str, patient: bool) -> list[Release] | None:
         try:

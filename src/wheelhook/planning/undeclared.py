@@ -14,7 +14,7 @@ from wheelhook.model.requirements import Requirement, readable_requirements, wit
 from wheelhook.model.verdict import Effect, Verdict
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.imports.modules import Importable, prefixes, standard_library
-from wheelhook.planning.imports.reading import certain_imports
+from wheelhook.planning.imports.reading import certain_imports, entry_points, loader_of
 from wheelhook.planning.operation import Operation
 
 
@@ -32,6 +32,8 @@ class Lack(NamedTuple):
     needs_system: bool = False
     #: Whether a dependency that is absent, as under `no_deps`, may be what brings it.
     is_doubtful: bool = False
+    #: It stops the project's "import", its "main command", a "side command" or a "part".
+    stops: str = "part"
 
 
 class LackFinder:
@@ -61,8 +63,14 @@ class LackFinder:
         by_module: dict[str, Lack] = {}
         for start, own in by_start.items():
             # A command or a second module that needs one of the extras is an optional part.
-            if not (start and any(_is_for_an_extra(wheel, module) for module in own)):
-                by_module = own | by_module
+            is_optional = start and any(_is_for_an_extra(wheel, module) for module in own)
+            for module, lack in own.items():
+                has_a_cure = lack.requirement or lack.debian_package
+                is_needed = lack.stops == "main command" and name == self._operation.application
+                # A side command may be meant for use beside some other project.
+                is_for_elsewhere = lack.stops == "side command" and not has_a_cure
+                if is_needed or not (is_optional or is_for_elsewhere):
+                    by_module.setdefault(module, lack)
         lacks = list(self._less_absent_dependencies(wheel, by_module))
 
         lines = self._operation.recipe(name, self._versions[name]).requirements
@@ -102,12 +110,13 @@ class LackFinder:
         missing_part = self._importable.missing_part
         if item.loader and (item.loader in self._standard or missing_part(item.loader)):
             return {}
+        stops = f"{item.command} command" if item.command else "part" if item.start else "import"
         choices = []
         for modules in item.choices:
             pairs = (self._lack(name, wheel, item, module) for module in modules)
             if not (lacks := dict(filter(None, pairs))):
                 return {}
-            choices.append(lacks)
+            choices.append({module: lack._replace(stops=stops) for module, lack in lacks.items()})
         for lacks in choices:
             if all(lack.requirement or lack.debian_package for lack in lacks.values()):
                 return lacks
@@ -132,7 +141,9 @@ class LackFinder:
             provider = self._provider(top, top)
             package = provider.debian_package if provider else ""
             return (top, lack._replace(debian_package=package)) if package else None
-        if not _is_plugin_for(wheel, top) and (provider := self._provider(missing, module)):
+        if missing == top and is_plugin_for(wheel, top):
+            return None
+        if provider := self._provider(missing, module):
             requirement = Requirement.parse(provider.requirement) if provider.requirement else None
             lack = Lack(name, lack.reason, requirement, provider.debian_package, needs_system=True)
         return missing, lack
@@ -183,10 +194,7 @@ def in_words(
         )
     else:
         fix = "install the package that has it"
-        message = (
-            f"{reason}, and nothing provides that. If it is a plugin, that is usually "
-            "the application that it belongs to, and no fault"
-        )
+        message = f"{reason}, and nothing provides that"
     return Verdict("import", message, Effect.WARN, fix, project=lack.project)
 
 
@@ -197,9 +205,7 @@ def _is_for_an_extra(wheel: Wheel, module: str) -> bool:
     return not names.isdisjoint([normalise(module), f"py{module}", f"python-{module}"])
 
 
-def _is_plugin_for(wheel: Wheel, module: str) -> bool:
-    """Whether its name or an entry point says so. Installing the application is no cure then."""
-    from wheelhook.planning.imports.reading import entry_points, loader_of
-
+def is_plugin_for(wheel: Wheel, module: str) -> bool:
+    """Whether its name or an entry point says so. Its application will bring the module then."""
     loaders = set(map(loader_of, entry_points(wheel))) - {"distutils", "setuptools"}
     return module in loaders or wheel.file.name.startswith(f"{normalise(module)}-")

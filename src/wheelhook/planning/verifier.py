@@ -63,6 +63,8 @@ class Verifier:
         policy = self.operation.policy
         policy.require_allowed(file.name, file.version)
         self.check_hashes(file, policy.hashes_for(file))
+        if policy.vet_source and not file.is_wheel:
+            policy.vet_source(self.fetcher.with_hash(file))
 
     def fetch(self, file: DistFile) -> StoredWheel:
         """A listed wheel that is admitted, and whose bytes match its listing."""

@@ -1,5 +1,7 @@
 """The plugins that answer from tables: wheelhook's own data files, and the user's configuration."""
 
+from collections.abc import Sequence
+
 from packaging.version import Version
 
 from wheelhook.hookspecs import hookimpl
@@ -28,9 +30,12 @@ class _Warnings:
         raise NotImplementedError
 
     @hookimpl
-    def wheelhook_stand_ins(self, settings: Settings) -> dict[str, str]:
+    def wheelhook_stand_ins(self, settings: Settings) -> dict[str, str | Sequence[str]]:
         tables = [*RECIPES.items(), *settings.recipe.items()]
-        return {name: own.stand_in for name, own in tables if own.stand_in and self._is_mine(own)}
+        pairs = [
+            (name, own.stand_in or own.fuller_builds) for name, own in tables if self._is_mine(own)
+        ]
+        return {name: new for name, new in pairs if new}
 
     @hookimpl
     def wheelhook_judge_release(

@@ -58,8 +58,11 @@ def _wheel_path(value: Any) -> str:
     return path
 
 
-def _names_by_name(value: Any) -> dict[str, str]:
-    return {normalise(name): normalise(other) for name, other in _one(Mapping)(value).items()}
+def _names_by_name(value: Any) -> dict[str, str | list[str]]:
+    return {
+        normalise(name): normalise(other) if isinstance(other, str) else list(map(normalise, other))
+        for name, other in _one(Mapping)(value).items()
+    }
 
 
 _RESULTS: dict[str, Callable[[Any], Any]] = {

@@ -20,7 +20,6 @@ from wheelhook.devices.probe import Interpreter
 from wheelhook.devices.system import System
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, PluginError
-from wheelhook.model.events import Reporter
 from wheelhook.model.names import normalise
 from wheelhook.model.recipe import Recipe, combined
 from wheelhook.model.recipe_tables import Subject
@@ -30,7 +29,7 @@ from wheelhook.plugins.guards import blame, guarded
 from wheelhook.store.threads import Once
 
 _GROUP = "wheelhook"
-_BUILT_IN_ORIGIN = "built in"
+_BUILT_IN_ORIGIN, _PASSED_ORIGIN = "built in", "passed to Session"
 #: By name, the module or class of each, below this package. pluggy calls the last one first.
 BUILT_IN = {
     "find-links": "sources.indexes:FindLinks",
@@ -130,18 +129,28 @@ class Plugins:
         described.sort(key=lambda plugin: (plugin.origin != _BUILT_IN_ORIGIN, plugin.name))
         return tuple(described)
 
-    def require(self, names: Iterable[str]) -> None:
-        """Raise PluginError unless these plugins are all present and enabled."""
-        for name in names:
+    def require(self, settings: Settings) -> None:
+        """Raise PluginError unless the required plugins, and those with settings, are present."""
+        for name in settings.require_plugin:
             if name in self._disabled or name not in self._names:
                 state = "disabled" if name in self._disabled else "not installed"
                 raise PluginError(
                     f"the plugin {name} is required, but it is {state}, so nothing was done. "
                     "Install and enable it where wheelhook runs, or take it out of require-plugin."
                 )
+        accounted_for = set(map(normalise, [*self._names, *self._disabled]))
+        # A plugin that a program passes in has no name by which to tell its table.
+        is_any_passed = _PASSED_ORIGIN in self._origins.values()
+        for name in settings.plugin:
+            if normalise(name) not in accounted_for and not is_any_passed:
+                raise PluginError(
+                    f"[plugin.{name}] is set, but no plugin of that name is installed, so nothing "
+                    "was done. Install it where wheelhook runs or, to go on without it, pass "
+                    f'`disable_plugin="{name}"`.'
+                )
 
-    def check_tables(self, settings: Settings, reporter: Reporter) -> None:
-        """Refuse a table that names an unknown board, and warn of one for an unknown plugin."""
+    def check_tables(self, settings: Settings) -> None:
+        """Refuse a table that names an unknown board."""
         for key, tables in ("recipe", settings.recipe), ("module", settings.module):
             for name, table in tables.items():
                 for board in table.named_boards:
@@ -150,15 +159,6 @@ class Plugins:
                             f"in [{key}.{name}], {board!r} is not a board, such as pi5 or "
                             "pi-zero-2. Correct it, or describe it in a [board.NAME] table."
                         )
-        known = set(map(normalise, self._names))
-        for name in settings.plugin:
-            if normalise(name) in known:
-                continue
-            reporter.warn(
-                "settings",
-                f"[plugin.{name}] has no effect, because no plugin of that name is installed. "
-                f'Set require-plugin = ["{name}"] to make this an error',
-            )
 
     @property
     def _names(self) -> set[str]:
@@ -187,7 +187,7 @@ class Plugins:
         name = str(own_name or getattr(plugin, "__name__", type(plugin).__name__))
         while name in self._names:
             name += "+"
-        self._others.append(_ThirdParty(name, "passed to Session", lambda: plugin))
+        self._others.append(_ThirdParty(name, _PASSED_ORIGIN, lambda: plugin))
 
     def _manager(self) -> pluggy.PluginManager:
         return self._loaded.get(None, self._load)

@@ -40,17 +40,18 @@ _MOST_PARTS = 3
 def read_imports(wheel: Wheel, device: Device) -> list[Import]:
     """The imports that are neither optional, lazy nor for another platform."""
     reader = _Reader(wheel, device)
-    packages = [name for name in outermost(reader.modules) if reader.is_importable_alone(name)]
-    named = [name for name in packages if normalise(name) == wheel.file.name and "._" not in name]
-    tops = [name for name in packages if not any(map(_STRAY.fullmatch, name.split(".")))]
-    main = named or (tops if len(tops) == 1 else [])
+    main, tops = reader.top_modules()
     groups = entry_points(wheel)
     commands = [module for group in _COMMANDS for module in groups.pop(group, ())]
 
     seen: set[str] = set()
     found = reader.follow(main, seen)
-    for start in [*tops, *commands]:
-        found += [item._replace(start=start) for item in reader.follow([start], seen)]
+    main_command = _main_command(wheel)
+    for start in [*main_command, *tops, *commands]:
+        command = "main" if start in main_command else "" if start in tops else "side"
+        found += [
+            item._replace(start=start, command=command) for item in reader.follow([start], seen)
+        ]
     for group, modules in groups.items():
         loader = loader_of(group)
         if loader in reader.modules:  # its own backends, among which it chooses at run time
@@ -63,16 +64,50 @@ def read_imports(wheel: Wheel, device: Device) -> list[Import]:
     return [item for item in unique.values() if not reader.is_provided_at_run_time(item)]
 
 
+def main_modules(wheel: Wheel, device: Device) -> list[str]:
+    """The modules that someone who installs the project imports."""
+    return _Reader(wheel, device).top_modules()[0]
+
+
+def loaded_files(wheel: Wheel, device: Device, *, with_command: bool) -> set[str]:
+    """The wheel's own files that importing it certainly loads, or starting its main command."""
+    reader, seen = _Reader(wheel, device), set[str]()
+    reader.follow([*reader.top_modules()[0], *(_main_command(wheel) if with_command else ())], seen)
+    return {reader.modules[module] for module in seen}
+
+
+def _main_command(wheel: Wheel) -> list[str]:
+    """The module of the command that has the project's name, or else of its only one."""
+    groups = _named_entry_points(wheel)
+    commands = {
+        normalise(name): module for group in _COMMANDS for name, module in groups.get(group, ())
+    }
+    if wheel.file.name in commands:
+        return [commands[wheel.file.name]]
+    return list(commands.values()) if len(commands) == 1 else []
+
+
 def entry_points(wheel: Wheel) -> dict[str, list[str]]:
     """By group, the modules behind a wheel's entry points, less those that need an extra."""
-    groups: dict[str, list[str]] = {}
+    groups = _named_entry_points(wheel)
+    return {group: [module for _, module in points] for group, points in groups.items()}
+
+
+def _named_entry_points(wheel: Wheel) -> dict[str, list[tuple[str, str]]]:
+    groups: dict[str, list[tuple[str, str]]] = {}
     for member in wheel.members:
         if not re.fullmatch(r"[^/]+-info/entry_points\.txt", member):
             continue
         text = wheel.head(member, _SOURCE_BYTES).decode(errors="replace")
         for group, lines in re.findall(r"(?ms)^\[(.+?)\]\s*$(.*?)(?=^\[|\Z)", text):
-            groups[group] = re.findall(r"(?m)=\s*([\w.]+)[^\[\n]*$", lines)
+            points = re.findall(r"(?m)^([^=\n]*)=\s*([\w.]+)[^\[\n]*$", lines)
+            groups[group] = [(name.strip(), module) for name, module in points]
     return groups
+
+
+def is_stray(module: str) -> bool:
+    """Whether a module's name suggests that it was packaged by mistake, or is private."""
+    return any(map(_STRAY.fullmatch, module.split(".")))
 
 
 def loader_of(group: str) -> str:
@@ -91,6 +126,14 @@ class _Reader:
         self._choices: dict[ast.stmt, list[Import]] = {}
         self._changes_the_path = False
         self._made: set[str] = set()
+
+    def top_modules(self) -> tuple[list[str], list[str]]:
+        """The project's main modules, and all those at its top that don't look stray."""
+        packages = [name for name in outermost(self.modules) if self.is_importable_alone(name)]
+        project = self._wheel.file.name
+        named = [name for name in packages if normalise(name) == project and "._" not in name]
+        tops = [name for name in packages if not is_stray(name)]
+        return named or (tops if len(tops) == 1 else []), tops
 
     def is_importable_alone(self, name: str) -> bool:
         """Whether users may import it. A file in a folder that is no package is usually data."""
@@ -247,5 +290,5 @@ def certain_imports(wheel: Wheel, device: Device) -> list[Import]:
         except RecursionError:  # no real package nests its conditions so deep
             return []
 
-    key = f"imports-4-{device.implementation}-{device.python}-{device.machine}"
+    key = f"imports-5-{device.implementation}-{device.python}-{device.machine}"
     return [Import(*row) for row in wheel.remember(key, read)]

@@ -115,6 +115,8 @@ class Failure(NamedTuple):
     message: str
     is_fatal: bool = False
     libraries: tuple[str, ...] = ()
+    #: The exception's last line, as in "ImportError: …". Empty if the import raised none.
+    error: str = ""
 
     def __str__(self) -> str:
         return f"`import {self.module}` {self.message}"
@@ -138,7 +140,7 @@ def failure_in(report: Mapping[str, Any], folder: str) -> Failure:
     # With a library missing, other errors, such as numpy's failing to import, prove nothing.
     if not linked and (fatal := _FATAL_WORDS.search(f"{error}\n{output}")):
         return Failure(module, f"fails: {_quoted(fatal[0])}", is_fatal=True)
-    return Failure(module, f"fails: {_quoted(error)}", libraries=libraries)
+    return Failure(module, f"fails: {_quoted(error)}", libraries=libraries, error=error)
 
 
 def _quoted(text: str) -> str:

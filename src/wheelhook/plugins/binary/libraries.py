@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from wheelhook.plugins.binary.contents import basename, bundled_names, code_in, used_binaries
 from wheelhook.toolkit import (
@@ -84,7 +85,22 @@ def wheelhook_planned(
     for wheel, sonames in _missing(wheels, beside, plan.device):
         for soname in sonames:
             if warning := _warning(wheel, soname, system):
-                yield warning
+                yield replace(warning, filenames=_files_that_link(wheel, soname, plan.device))
+
+
+def _files_that_link(wheel: Wheel, soname: str, device: Device) -> tuple[str, ...]:
+    """The imported files that can't be loaded without a library, if only through one another."""
+    binaries = code_in(wheel, device).imported
+    missing = set() if soname.startswith("libpython") else {soname}  # Python itself has that
+    files: list[str] = []
+    while more := [
+        path for path in binaries if path not in files and missing & set(binaries[path].needed)
+    ]:
+        files += more
+        missing = {
+            name for path in more for name in (basename(path), binaries[path].soname) if name
+        }
+    return tuple(files)
 
 
 def _warning(wheel: Wheel, soname: str, system: System) -> Verdict | None:

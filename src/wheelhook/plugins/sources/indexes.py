@@ -117,9 +117,10 @@ class Links(Source):
             self._url, lambda page: simple.digest_page(page, None), accept="text/html"
         )
         if page is None:
-            message = f"`find_links` {path or self._url} does not exist, and is ignored"
-            self._web.warn("find-links", message)
-        return page or {"base": self._url, "projects": {}}
+            raise SourceError(
+                f"`find_links` {path or self._url} does not exist. Mount it, correct it or drop it."
+            )
+        return page
 
 
 def _paths_in(path: str) -> list[str]:

@@ -39,7 +39,8 @@ class Piwheels(Source):
     def __init__(self, root: str, device: Device, web: Web) -> None:
         self._root, self._web, self.identity = root, web, root
         self.on_demand = not device.is_32_bit_arm  # it has only pure wheels for the others
-        self.optional = is_piwheels(root)
+        # A 32-bit board gets most of its compiled wheels here, and what they need from the system.
+        self.optional = self.on_demand and is_piwheels(root)
 
     def releases(self, project: str) -> list[Release] | None:
         return self._releases(project, impatient=self.optional)
@@ -55,7 +56,7 @@ class Piwheels(Source):
         # The document is a folder's index, so the slash saves a redirect. A mirror may keep it as a
         # plain file.
         document = read(f"{self._root}/project/{project}/json/")
-        if document is None and not self.optional:
+        if document is None and not is_piwheels(self._root):
             document = read(f"{self._root}/project/{project}/json")
         return None if document is None else releases(document)
 
