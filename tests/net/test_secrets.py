@@ -67,6 +67,15 @@ def test_a_variable_is_stored_by_its_name_and_works_later(cli, private, monkeypa
     assert not leaks(*outcomes)
 
 
+def test_a_token_in_the_address_of_a_page_of_links_is_sent_but_not_stored(cli, pypi, private):
+    pypi.wheel("lib")
+    page = Response(f'<a href="{pypi.simple}/lib/{WHEEL}">lib</a>')
+    private.intercept = lambda request: page if request.args.get("token") == TOKEN else None
+    asked = "lib", "--no-index", "--find-links", f"{private.url}/links?token={TOKEN}", "-v"
+    outcomes = [cli("lock", *asked, "-o", name) for name in ("pylock.toml", "locked.txt")]
+    assert not leaks(cli("install", *asked, "--target", "site", "--json"), *outcomes)
+
+
 def test_a_token_typed_into_a_query_becomes_a_variable(cli, private, monkeypatch):
     line = f"lib @ {private.simple}/lib/{WHEEL}?token={TOKEN}"
     outcomes = [cli("install", line, "--target", "site", "--json", "-v"), cli("lock", line)]

@@ -17,7 +17,7 @@ from wheelhook.formats.requirements_file import (
 )
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
-from wheelhook.model.requirements import Requirements
+from wheelhook.model.requirements import Requirements, check_repeats
 from wheelhook.model.urls import is_web
 from wheelhook.store.text import read_text
 
@@ -81,6 +81,10 @@ def read_inputs(
         Pyproject(read_text(path), path, inputs).add_group(name)
     for location in [*configured_constraints, *map(str, asked.constraints)]:
         reader.read(included_location(location, ""), constraints=True)
+    try:
+        check_repeats([*inputs.requirements, *inputs.constraints])
+    except ValueError as error:
+        raise InputError(f"{error}. Remove the repeats.") from None
     return inputs, None
 
 
@@ -97,10 +101,10 @@ def _read_uv_or_poetry_lock(path: Path) -> Lock | None:
     if ".lock" not in name or not path.is_file():
         return None
     text = read_text(path)
-    has_tables = re.search(r"(?m)^\s*\[(\[package\]|metadata)\]", text)
+    has_tables = re.search(r"(?m)^[ \t]*\[(\[package\]|metadata)\]", text)
     if not has_tables and name not in ("uv.lock", "poetry.lock"):
         return None
-    if re.search(r"(?m)^\s*(python-versions|content-hash)\s*=", text) or name == "poetry.lock":
+    if re.search(r"(?m)^[ \t]*(python-versions|content-hash)\s*=", text) or name == "poetry.lock":
         from wheelhook.formats.poetry import parse_poetry_lock
 
         return parse_poetry_lock(text, path)
@@ -117,7 +121,7 @@ def _read_toml(location: str, extras: Iterable[str], inputs: Inputs) -> Lock | N
         )
     path = Path(location)
     text = read_text(path)
-    if path.name.startswith("pylock") or re.search(r"(?m)^\s*lock-version\s*=", text):
+    if path.name.startswith("pylock") or re.search(r"(?m)^[ \t]*lock-version\s*=", text):
         from wheelhook.formats.pylock import parse_lock
 
         return parse_lock(text, path)

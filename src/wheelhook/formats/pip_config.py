@@ -10,7 +10,7 @@ from wheelhook.formats.setting_values import is_on
 from wheelhook.model.errors import InputError
 from wheelhook.model.settings import DECLARATIONS, Choice
 from wheelhook.model.urls import is_web
-from wheelhook.store.text import locate
+from wheelhook.store.text import check_ini, locate
 
 #: Our setting for each of pip's options that has one.
 _SETTINGS = {option: name for name, declared in DECLARATIONS.items() for option in declared.pip}
@@ -53,7 +53,9 @@ def parse_sections(text: str, where: str) -> dict[str, dict[str, str]]:
     """Each section's options, under the names that pip gives them."""
     parser = configparser.RawConfigParser(strict=False)
     try:
-        parser.read_string(text, where)
+        parser.read_string(check_ini(text), where)
+    except ValueError as error:
+        raise InputError(f"{where} can't be read: {error}. Correct it.") from None
     except (configparser.Error, AttributeError) as error:
         raise InputError(
             f"{where}:{_line_of(error)}: not a `[section]` or a `name = value` under one. "

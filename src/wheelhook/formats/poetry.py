@@ -30,7 +30,7 @@ from wheelhook.model.containers import reachable
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import normalise, project_in
-from wheelhook.model.requirements import Requirement, holds, parse_specifier
+from wheelhook.model.requirements import Requirement, check_length, holds, parse_specifier
 from wheelhook.model.settings import Choice
 from wheelhook.model.urls import PYPI, file_url, with_login, without_variables
 from wheelhook.store.text import locate, parse_toml, read_text, table
@@ -57,11 +57,13 @@ def declared_in(dependencies: Any, folder: Path) -> Iterator[Declared]:
         for form in written if isinstance(written, list) else [written]:
             if not isinstance(form, str | dict):
                 raise ValueError(f"the version of {name} must be text in quotes")
+            check_length(str(form))
             yield _declared(Factory.create_dependency(name, form, root_dir=folder.absolute()))
 
 
 def declared_as(text: str, folder: Path) -> Declared:
     """The dependency that a PEP 508 requirement states. Raises ValueError."""
+    check_length(text)
     return _declared(Dependency.create_from_pep_508(text, relative_to=folder.absolute()))
 
 
@@ -111,6 +113,7 @@ def _series_between(start: Version, stop: Version, union: object) -> list[str]:
 
 
 def python_allowed(constraint: str) -> Callable[[Version], bool]:
+    check_length(constraint)
     parsed = parse_constraint(constraint)
     return lambda version: parsed.allows(PoetryVersion.parse(str(version)))
 
@@ -157,7 +160,7 @@ class PoetryProject:
                 for declared in declared_in(table(self._poetry, "dependencies"), self._folder):
                     if not declared.is_optional or declared.name in map(normalise, names):
                         found.append(declared)
-            found += [declared_as(text, self._folder) for text in texts]
+            found += [declared_as(text, self._folder) for text in dict.fromkeys(texts)]
         return [need._replace(marker=with_extras_decided(need.marker, extras)) for need in found]
 
     def group(self, name: str, seen: Collection[str] = ()) -> list[Declared]:

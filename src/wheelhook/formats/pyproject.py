@@ -10,6 +10,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from wheelhook.formats.project_table import ProjectTable, by_normal_name
 from wheelhook.formats.requirements_file import Inputs, parse_requirement
+from wheelhook.model import limits
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
 from wheelhook.model.requirements import Requirement
@@ -88,7 +89,7 @@ class Pyproject:
         self._require(name, self._groups, "dependency group")
         if not isinstance(self._groups[name], list):
             raise self._not_strings(name)
-        for entry in self._groups[name]:
+        for entry in self._within_limit(self._groups[name], name):
             if isinstance(entry, str):
                 self._add(entry, None)
             elif isinstance(entry, dict) and isinstance(entry.get("include-group"), str):
@@ -145,7 +146,15 @@ class Pyproject:
             return []
         if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
             raise self._not_strings(key)
-        return value
+        return self._within_limit(value, key)
+
+    def _within_limit(self, entries: list[Any], key: str) -> list[Any]:
+        if len(entries) + len(self._inputs.requirements) > limits.REQUIREMENTS:
+            raise InputError(
+                f"{self._at(key)}: this is past the limit of {limits.REQUIREMENTS:,} requirements. "
+                "Check that this is the right file."
+            )
+        return entries
 
     def _not_strings(self, key: str) -> InputError:
         return InputError(f'{self._at(key)}: {key} must be a list of strings, as in ["flask>=3"].')

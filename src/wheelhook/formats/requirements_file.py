@@ -17,7 +17,7 @@ from wheelhook.formats.options import take_option, unabbreviated
 from wheelhook.model import limits
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import is_project_name, normalise, project_and_version
-from wheelhook.model.requirements import Requirement
+from wheelhook.model.requirements import Requirement, check_length
 from wheelhook.model.settings import DECLARATIONS, Choice
 from wheelhook.model.text import did_you_mean
 from wheelhook.model.urls import VARIABLE, file_url, is_local, is_web, last_segment, local_path
@@ -42,6 +42,7 @@ def parse_requirement(
     text = text.strip()
     is_bare_folder = editable and re.match(r"[\w.-]+(\[|$)", text)
     try:
+        check_length(text)
         requirement = _parse(f"./{text}" if is_bare_folder else text, base)
     except ValueError as error:
         where = f"{origin}: " if origin else ""
@@ -141,6 +142,8 @@ def _as_url(location: str, base: Path | None) -> str:
 
 
 def _advice(text: str, error: ValueError) -> str:
+    if len(text) > limits.REQUIREMENT_CHARACTERS:
+        return f"{error}. Check that this is the right file."
     if re.match(r"[\w.\[\], -]+=[^=]", text):
         return "a single = is no operator. Use == to pin a version."
     if re.fullmatch(r"[\w.-]+\s+v?\d[\w.]*", text):
@@ -285,6 +288,8 @@ def expand_variables(text: str, origin: str) -> str:
 
 
 def _expanded_word(word: str, origin: str) -> str:
+    if len(word) > limits.REQUIREMENT_CHARACTERS:
+        return word  # it is no address or path, as its reader will say
     done, end = "", 0
     for found in VARIABLE.finditer(word):
         if found[1] not in os.environ:
@@ -335,7 +340,7 @@ class RequirementsReader:
     ) -> None:
         self._inputs, self._read_url, self._strict = inputs, read_url, strict
         self._open: list[str] = []
-        self._count = 0
+        self._count = self._lines = 0
 
     def read(self, location: str, *, constraints: bool = False, named_in: str = "") -> None:
         """Add the file at a path or URL. `named_in` is the line that includes it, for errors."""
@@ -366,6 +371,12 @@ class RequirementsReader:
 
     def _parse_line(self, line: Line, location: str, base: Path | None, constraints: bool) -> None:
         origin = f"{location}:{line.first}"
+        self._lines += 1
+        if len(line.text) > limits.LINE_CHARACTERS or self._lines > limits.REQUIREMENTS:
+            raise InputError(
+                f"{origin}: this is past the limit of {limits.REQUIREMENTS:,} lines, each of "
+                f"{limits.LINE_CHARACTERS:,} characters. Check that this is the right file."
+            )
         try:
             written, options = split_line(expand_variables(line.text, origin), origin)
         except UnsetVariableError as error:

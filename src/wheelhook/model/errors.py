@@ -6,7 +6,7 @@ import enum
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from wheelhook.model.text import printable
+from wheelhook.model.text import printable, shortened
 
 if TYPE_CHECKING:
     from packaging.version import Version
@@ -66,7 +66,7 @@ class WheelhookError(Exception):
     exit_status: ClassVar[int] = 1
 
     def __init__(self, message: str) -> None:
-        super().__init__(printable(message))
+        super().__init__(shortened(printable(message)))
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints under "error"."""

@@ -5,6 +5,16 @@ METADATA_BYTES = 16 * 2**20
 # Each parsed line costs far more memory than its bytes.
 METADATA_LINES = 50_000
 REQUIREMENTS_CHARACTERS = 500_000
+#: One requirement, and a line of a requirements file, which also has its hashes.
+REQUIREMENT_CHARACTERS = 10_000
+LINE_CHARACTERS = 200_000
+#: What one command is asked for, and how many of those may be on the same project.
+REQUIREMENTS = 10_000
+REQUIREMENTS_ON_A_PROJECT = 500
+# The standard library's parsers take the square of these in time or memory.
+TOML_KEY_PARTS = 100
+INI_LINES = 10_000
+INI_SPACES = 200
 ARCHIVE_BYTES = 8 * 2**30
 UNPACKED_BYTES = 16 * 2**30
 # Real wheels unpack to less than 20 times their size; deflate can reach 1,000.

@@ -16,6 +16,7 @@ from packaging.requirements import Requirement as Pep508Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from wheelhook.model import limits
 from wheelhook.model.containers import grouped_by
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
@@ -37,6 +38,8 @@ _REPAIRS = [
 
 def repaired_specifiers(text: str) -> str:
     """A requirement or a Requires-Python, with its known mistakes put right. Markers stay."""
+    if len(text) > limits.REQUIREMENT_CHARACTERS:
+        return text
     specifiers, semicolon, marker = text.partition(";")
     for pattern, replacement in _REPAIRS:
         # A project's name may end in a digit too, so begin at the first operator.
@@ -58,8 +61,17 @@ def check_numbers(text: str) -> None:
         raise ValueError("a version has a number that is too long")
 
 
+def check_length(text: str) -> None:
+    """Raise ValueError if the text is too long to be one requirement."""
+    if len(text) > limits.REQUIREMENT_CHARACTERS:
+        raise ValueError(
+            f"it is longer than the limit of {limits.REQUIREMENT_CHARACTERS:,} characters"
+        )
+
+
 def parse_specifier(text: str) -> SpecifierSet:
     """A specifier that is safe to compare with. Raises ValueError."""
+    check_length(text)
     check_numbers(text)
     return SpecifierSet(text)
 
@@ -81,6 +93,7 @@ class Requirement(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Requirement:
         """From PEP 508 text. Raises ValueError."""
+        check_length(text)
         try:
             parsed = Pep508Requirement(text)
         except (RecursionError, SyntaxError) as error:
@@ -122,6 +135,15 @@ def pin_of(name: str, version: Version, sha256: str | None = None) -> Requiremen
 
 def by_project(requirements: Iterable[Requirement]) -> dict[str, list[Requirement]]:
     return grouped_by(lambda requirement: requirement.name, requirements)
+
+
+def check_repeats(requirements: Sequence[Requirement]) -> None:
+    """Raise ValueError if so many name one project that merging them would take too long."""
+    most = limits.REQUIREMENTS_ON_A_PROJECT
+    if len(requirements) > most:
+        for name, own in by_project(requirements).items():
+            if name and len(own) > most:
+                raise ValueError(f"{name} is required more often than the limit of {most} times")
 
 
 def holds(marker: Marker, environment: Mapping[str, str], where: str) -> bool:
@@ -237,6 +259,7 @@ def as_requirements(value: Requirements | Iterable[str]) -> Requirements:
     return value if isinstance(value, Requirements) else Requirements(packages=as_tuple(value))
 
 
+_SHORT_LINE = 500
 _ONLY_UNDER_EXTRA = re.compile(
     r""";(?:\s*\([^()]*\)\s*and|(?:(?!\bor\b)[^()])*)\s*extra\s*==\s*['"]([\w.-]+)['"]\s*$"""
 )
@@ -258,9 +281,10 @@ def requirements_of(metadata: Metadata, device: Device, extra: str = "") -> list
     Raises ValueError for a line that can't be read.
     """
     requirements = []
-    for line in metadata.get_all("Requires-Dist"):
+    for line in dict.fromkeys(metadata.get_all("Requires-Dist")):
         # Most lines belong to extras that nobody asked for, and parsing is the costly part.
-        if (guard := _ONLY_UNDER_EXTRA.search(line)) and normalise(guard[1]) != extra:
+        guard = len(line) < _SHORT_LINE and _ONLY_UNDER_EXTRA.search(line)
+        if guard and normalise(guard[1]) != extra:
             continue
         try:
             requirement = _parsed(line)
@@ -268,6 +292,7 @@ def requirements_of(metadata: Metadata, device: Device, extra: str = "") -> list
                 requirements.append(requirement)
         except (ValueError, InputError):
             raise ValueError(f"its requirement {line!r} can't be read") from None
+    check_repeats(requirements)
     return requirements
 
 

@@ -6,6 +6,7 @@ from wheelhook.model.urls import QUERY_TOKEN, USERINFO
 
 # C0 and C1 controls but newline, then the marks that reorder or split a line, then lone surrogates.
 _CONTROLS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+_LONGEST_LINE = 1500
 
 
 def printable(text: str) -> str:
@@ -17,6 +18,14 @@ def printable(text: str) -> str:
     if text.replace("\n", "").isprintable():
         return text
     return re.sub(_CONTROLS, lambda found: repr(found[0])[1:-1], text)
+
+
+def shortened(text: str) -> str:
+    """`text` with the middle cut from any line that is too long to read. Its end has the advice."""
+    return "\n".join(
+        f"{line[:300]} [...] {line[-300:]}" if len(line) > _LONGEST_LINE else line
+        for line in text.split("\n")
+    )
 
 
 def one_line(text: str) -> str:

@@ -23,6 +23,7 @@ from wheelhook.model.errors import VerificationError
 from wheelhook.model.names import normalise
 from wheelhook.model.text import in_megabytes
 from wheelhook.model.wheel import Metadata, check_limits
+from wheelhook.store.text import check_ini
 
 _UNSAFE = re.compile(r"(^|/)\.{0,2}(/|$)|[\\\x00-\x1f\x7f]|^[A-Za-z]:")
 _ENTRY_POINT = re.compile(r"([\w.]+)\s*:\s*([\w.]+)\s*(\[.*\])?")
@@ -237,7 +238,7 @@ def _scripts(text: str) -> list[tuple[str, str, str]]:
     # Not `installer.utils.parse_entrypoints`: it passes the name `../a`, fails an assertion on
     # `a = module` and on uneven indentation, and refuses a name repeated in any section.
     parser = _EntryPointsParser(delimiters="=", strict=False)
-    parser.read_string("\n".join(line.strip() for line in text.splitlines()))
+    parser.read_string(check_ini("\n".join(line.strip() for line in text.splitlines())))
     scripts = {}
     for section in "gui_scripts", "console_scripts":
         if not parser.has_section(section):

@@ -131,7 +131,6 @@ _BUSY = (408, 429, 500, 502, 503, 504, 520, 522, 524)
 _IMPATIENT_SHARES = (0.2, 0.4)
 _OUTAGE_SECONDS = 60
 _CHUNK_BYTES = 2**18
-_STALL_BYTES = 1024
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 # Its bucket answers 403 for a project that it lacks. uv makes the same exception.
 _KNOWN_MISSING_CODES = (("download.pytorch.org", 403),)
@@ -350,16 +349,10 @@ class Client:
         import urllib3
 
         host = host_of(response.url)
-        window_start, window_bytes = time.monotonic(), 0
         try:
             while chunk := response.raw.read1(_CHUNK_BYTES, decode_content=decode):
                 raise_if_cancelled()  # after a hang-up, TLS may give undecrypted bytes
                 yield chunk
-                window_bytes += len(chunk)
-                if window_bytes >= _STALL_BYTES:
-                    window_start, window_bytes = time.monotonic(), 0
-                elif time.monotonic() - window_start > self.settings.timeout:
-                    raise TimeoutError
         except (TimeoutError, urllib3.exceptions.TimeoutError):
             raise CutError(f"{host} stalled for {self.settings.timeout:g} s") from None
         except (urllib3.exceptions.HTTPError, OSError):

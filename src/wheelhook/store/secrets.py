@@ -66,21 +66,23 @@ def take_tokens(url: str, tokens: dict[str, str], page: str = "") -> str:
 
     It may be a link on a `page`.
     """
+    if "?" not in url or not QUERY_TOKEN.search(url):
+        return url
+    whole = urljoin(page, url)
+    # No other host can have the variable sent to it.
+    host, file = hashlib.sha256(origin(whole).encode(errors="replace")).hexdigest(), _file_of(whole)
 
     def take(found: re.Match[str]) -> str:
-        whole = urljoin(page, url)
-        # No other host can have this variable sent to it.
-        host = hashlib.sha256(origin(whole).encode(errors="replace")).hexdigest()[:8]
-        name = f"{found[1][1:-1]}_{host}".upper().replace("-", "_")
-        tokens[_key(whole, name)] = found[2]
+        name = f"{found[1][1:-1]}_{host[:8]}".upper().replace("-", "_")
+        tokens[f"{name} {file}"] = found[2]
         return f"{found[1]}${{{name}}}"
 
     return QUERY_TOKEN.sub(take, url)
 
 
-def _key(url: str, name: str) -> str:
-    """An index may sign each of its links differently."""
-    return f"{name} {origin(url)} {last_segment(url).removesuffix('.metadata')}"
+def _file_of(url: str) -> str:
+    """What a token is kept under, since an index may sign each of its links differently."""
+    return f"{origin(url)} {last_segment(url).removesuffix('.metadata')}"
 
 
 class Secrets:
@@ -93,9 +95,10 @@ class Secrets:
 
     def reveal(self, url: str) -> str:
         """The address to send. Raises UnsetVariableError."""
+        file = _file_of(url) if "${" in url else ""
 
         def value(found: re.Match[str]) -> str:
-            if token := self.tokens.get(_key(url, found[1])):
+            if token := self.tokens.get(f"{found[1]} {file}"):
                 return token
             try:
                 secret = _value_of(found)

@@ -54,10 +54,33 @@ def read_text(path: Path, named_in: str = "") -> str:
     return decode(data, str(path))
 
 
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+
+
+def load_toml(text: str) -> dict[str, Any]:
+    """As `tomllib.loads`, but a key that would use up the memory is a ValueError too."""
+    if found := re.search(f"(?:{_KEY_PART}){{{limits.TOML_KEY_PARTS}}}", text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise ValueError(
+            f"a key has more parts than the limit of {limits.TOML_KEY_PARTS} (at line {line})"
+        )
+    return tomllib.loads(text)
+
+
+def check_ini(text: str) -> str:
+    """Return the text. Raises ValueError if `configparser` could take too long over it."""
+    if text.count("\n") > limits.INI_LINES or re.search(rf"[^\S\n]{{{limits.INI_SPACES}}}", text):
+        raise ValueError(
+            f"it is past the limit of {limits.INI_LINES:,} lines, "
+            f"or of {limits.INI_SPACES} spaces in a row"
+        )
+    return text
+
+
 def parse_toml(text: str, where: str) -> dict[str, Any]:
     """Parse TOML, or raise an InputError that gives the line."""
     try:
-        return tomllib.loads(text)
+        return load_toml(text)
     except (ValueError, RecursionError) as error:
         found = re.search(r"at line (\d+)", str(error))
         line = found[1] if found else text.count("\n") + 1

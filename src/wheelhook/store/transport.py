@@ -3,12 +3,16 @@
 import base64
 import contextlib
 import functools
+import http.client
+import io
+import math
 import queue
 import re
 import socket
 import ssl
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -25,8 +29,55 @@ from wheelhook.model.urls import Login, split_login
 from wheelhook.store.threads import on_cancel, start_thread
 from wheelhook.version import __version__
 
+_STALL_BYTES = 1024
+
+
+class _Paced(io.RawIOBase):
+    """A socket's bytes. It times out once a whole timeout's wait has brought less than 1 KiB."""
+
+    def __init__(self, stream: Any, timeout: float) -> None:
+        self._stream, self._timeout = stream, timeout
+        self.restart()
+
+    def restart(self) -> None:
+        self._bytes, self._waited = 0, 0.0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._waited > self._timeout:
+            raise TimeoutError
+        start = time.monotonic()
+        count: int = self._stream.readinto(buffer)
+        if self._bytes:  # the wait for the first byte has the socket's own timeout
+            self._waited += time.monotonic() - start
+        self._bytes += count
+        if self._bytes >= _STALL_BYTES:
+            self.restart()
+        return count
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
+
+
+class _PacedResponse(http.client.HTTPResponse):
+    """A response whose headers and framing can't be sent a byte at a time, any more than a body."""
+
+    def __init__(self, sock: socket.socket, *arguments: Any, **options: Any) -> None:
+        super().__init__(sock, *arguments, **options)
+        self._paced = _Paced(self.fp.detach(), sock.gettimeout() or math.inf)
+        self.fp = io.BufferedReader(self._paced)
+
+    def begin(self) -> None:
+        super().begin()
+        self._paced.restart()
+
 
 class _Cancellable(HTTPConnection):
+    response_class = _PacedResponse
+
     def connect(self) -> None:
         """Connect in a thread that can be left behind, since nothing interrupts a name look-up."""
         outcome: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
@@ -78,7 +129,15 @@ class _PerHopAdapter(HTTPAdapter):
             request.headers["Authorization"] = _authorization(login)
         if not options["verify"] and request.url.startswith("https:"):
             self._silence_warning(urlsplit(request.url).hostname or "")
-        return super().send(request, *args, **{**kwargs, **options})
+        response = super().send(request, *args, **{**kwargs, **options})
+        length = response.raw.length_remaining
+        is_small = (
+            length is not None and length < 2**16 and "Content-Encoding" not in response.headers
+        )
+        if response.is_redirect and not is_small:
+            response.close()  # `requests` would read all of its body, however long
+            response.raw = io.BytesIO()
+        return response
 
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*args, **kwargs)

@@ -21,6 +21,7 @@ from wheelhook.planning.building.failures import BuildLog, StepFailedError
 from wheelhook.planning.building.needs import is_known_system_here, provide_build_packages
 from wheelhook.planning.building.sources import SourceCode, Survey, build_requirements_in
 from wheelhook.planning.operation import Operation
+from wheelhook.store.text import load_toml
 from wheelhook.store.threads import affordable_workers
 
 # The clock and the order of a set would make each build's bytes differ. A zip's dates start here.
@@ -148,6 +149,8 @@ class Backend:
         # This is a lasting filter because `catch_warnings` isn't safe in threads.
         if category := getattr(pyproject_hooks, "BuildBackendWarning", None):
             warnings.filterwarnings("ignore", category=category)
+        if (declared := Path(project, "pyproject.toml")).is_file():  # `build` has no limits
+            _step(lambda: load_toml(declared.read_text(errors="replace")))
         self._builder = _step(lambda: build.ProjectBuilder(project, python, self._call_hook))
 
     def declared_requirements(self) -> set[str]:

@@ -11,7 +11,6 @@ import shutil
 import stat
 import subprocess
 import tarfile
-import tomllib
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -32,7 +31,7 @@ from wheelhook.model.wheel import Metadata, egg_requirements
 from wheelhook.store.disk import read_record, write_record
 from wheelhook.store.fetcher import Fetcher
 from wheelhook.store.secrets import Secrets, take_login
-from wheelhook.store.text import table
+from wheelhook.store.text import load_toml, table
 from wheelhook.store.threads import raise_if_cancelled
 
 _PRIVATE = (".env", ".netrc", ".pypirc")
@@ -339,7 +338,7 @@ def _is_exact(metadata: Metadata) -> bool:
 
 def _parsed_toml(text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return load_toml(text)
     except (ValueError, RecursionError):  # the build will say what is wrong
         return {}
 

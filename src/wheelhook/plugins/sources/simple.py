@@ -234,6 +234,7 @@ def _html_page(page: Page, project: str | None) -> tuple[str, list[Row], tuple[s
 
 
 _TEXT_SAMPLE = 2000
+_LONGEST_TAG = 2**19
 
 
 class LinkPage(HTMLParser):
@@ -265,9 +266,18 @@ class LinkPage(HTMLParser):
 
 def read_page(page: Page) -> LinkPage:
     parsed = LinkPage(page.url)
+    text, most = page.body.decode(errors="replace"), _LONGEST_TAG
     try:
-        parsed.feed(page.body.decode(errors="replace"))
-        parsed.close()
+        # Not `close`, which reads the rest again for each tag that is left open.
+        for start in range(0, len(text), most):
+            parsed.feed(text[start : start + most])
+            if len(parsed.rawdata) > most * (
+                16 if parsed.cdata_elem else 1
+            ):  # a script may be long
+                raise ValueError(f"it has a tag that is past the limit of {most:,} characters")
+        if not parsed.cdata_elem and re.search(r"(?i)<a\s", parsed.rawdata):
+            raise ValueError("it is HTML with a tag that is never closed")
+        parsed.handle_data(parsed.rawdata)
     except AssertionError as error:  # html.parser's way of refusing a bad declaration
         raise ValueError("it is malformed HTML") from error
     return parsed
