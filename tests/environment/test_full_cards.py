@@ -30,6 +30,11 @@ def test_a_refused_install_leaves_the_card_as_free_as_it_was(on_card, pypi, name
     assert sum(request.path.endswith(".whl") for request in pypi.requests) == fetched
 
 
+def test_a_bundle_that_cannot_fit_is_not_begun(on_card):
+    script = "head -c 6M /dev/zero >card/x; wheelhook bundle -q a b c d -o card/b; echo $?; ls card"
+    assert on_card(script) == ["5", "x"]
+
+
 def test_a_refusal_keeps_what_the_cache_had_before(on_card):
     script = f"""
         wheelhook install -q a {HERE}; wheelhook install -q swelling {HERE}; echo $?

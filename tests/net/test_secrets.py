@@ -61,9 +61,28 @@ def test_a_variable_is_stored_by_its_name_and_works_later(cli, private, monkeypa
         cli("lock", *asked, "-o", "locked.txt"),
         cli("bundle", *asked, "-o", "bundle", "--no-compile"),
     ]
-    for lock in ["locked.txt"] if form == "login" else ["locked.txt", "pylock.toml"]:
+    for lock in "locked.txt", "pylock.toml":
         outcomes.append(cli("sync", lock, "--target", f"to-{lock}", "--cache-dir", f"for-{lock}"))
         assert installed(f"to-{lock}") == {"lib": "1.0 private"}
+    private.wheel("lib", "2.0")
+    outcomes.append(cli("upgrade", "--target", "site", "-v"))
+    assert installed("site") == {"lib": "1.0 private" if " @ " in FORMS[form] else "2.0 private"}
+    assert not leaks(*outcomes)
+
+
+def test_a_remote_requirements_file_keeps_its_token_and_its_logins_out_of_the_cache(cli, private):
+    text = FORMS["login"].replace("HOST", private.url[7:]).replace("${DEPLOY}", TOKEN)
+    guard = private.intercept
+    private.intercept = lambda request: (
+        guard(request)
+        or (
+            Response(text if "r.txt" in request.path else "lib<9")
+            if ".txt" in request.path
+            else None
+        )
+    )
+    asked = "-r", f"{private.url}/r.txt?token={TOKEN}", "-c", f"{private.url}/c.txt?token={TOKEN}"
+    outcomes = cli("install", *asked, "--target", "site", "-v", "--json"), cli("lock", *asked)
     assert not leaks(*outcomes)
 
 
@@ -127,6 +146,15 @@ def test_a_new_value_of_a_variable_is_not_answered_from_the_cache(cli, pypi, mon
         monkeypatch.setenv("CHANNEL", version)
         cli("install", "-r", "r.txt", "--target", version)
         assert installed(version) == {"lib": f"{version} pypi"}
+
+
+def test_one_indexs_variable_is_not_written_into_anothers_links(cli, pypi, make_index, monkeypatch):
+    other = make_index("other")
+    other.wheel("app", requires=["lib"])
+    lib = pypi.wheel("lib")
+    monkeypatch.setenv("FOLDER", "simple")
+    cli("lock", "app", "--extra-index-url", f"{other.url}/${{FOLDER}}")
+    assert f"{pypi.simple}/lib/{lib.filename}" in Path("pylock.toml").read_text()
 
 
 @pytest.mark.parametrize("route", ["link", "split link", "redirect", "metadata"])

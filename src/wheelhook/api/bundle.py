@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelhook.api.inputs import Asked
-from wheelhook.api.install import copy_wheel
+from wheelhook.api.install import copy_wheel, require_space_for
 from wheelhook.api.lock import plan_each
 from wheelhook.devices.probe import cache_tag_of
 from wheelhook.formats.index_page import static_index
@@ -54,6 +54,7 @@ def bundle(
     wheels = _by_filename(wheel for outcome in outcomes for wheel in outcome.wheels.values())
 
     folder = Path(os.path.abspath(folder))
+    require_space_for(wheels.values(), folder)
     replace_file(folder / _MARK, b"format = 1\n")
     files = {filename: _copied(wheel, folder) for filename, wheel in wheels.items()}
     shipped = (

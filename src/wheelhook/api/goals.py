@@ -255,7 +255,7 @@ def locked_goal(operation: Operation, lock: Lock) -> Goal:
             replace(
                 file,
                 url=operation.client.learn(file.url),
-                index=file.index or indexes.get(file.name, ""),
+                index=operation.client.learn(file.index) or indexes.get(file.name, ""),
             )
             for file in entry.files
         ]

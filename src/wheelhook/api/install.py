@@ -210,7 +210,16 @@ def _refuse_if_unreadable(known: Mapping[str, Distribution], going: Container[st
 def download(operation: Operation, goal: Goal, folder: Path) -> tuple[Path, ...]:
     """Copy into a folder all the wheels that a goal needs, whatever is installed."""
     wheels = planner.plan(operation, goal).wheels
+    require_space_for(wheels.values(), folder)
     return tuple(copy_wheel(wheel, folder) for wheel in wheels.values())
+
+
+def require_space_for(wheels: Iterable[StoredWheel], folder: Path) -> None:
+    """Raise InstallError unless all the wheels that the folder lacks will fit in it."""
+    new = [wheel for wheel in wheels if not (folder / wheel.file.filename).exists()]
+    if size := sum(os.path.getsize(wheel.archive()) for wheel in new):
+        nearest = next(filter(Path.exists, [folder, *folder.absolute().parents]))
+        require_space(str(nearest), size, counted(len(new), "wheel"))
 
 
 def copy_wheel(wheel: StoredWheel, folder: Path) -> Path:
@@ -220,7 +229,6 @@ def copy_wheel(wheel: StoredWheel, folder: Path) -> Path:
         return path
     archive, draft = wheel.archive(), folder / f".{path.name}.draft"
     folder.mkdir(parents=True, exist_ok=True)
-    require_space(str(folder), os.path.getsize(archive), path.name)
     try:
         shutil.copyfile(archive, draft)
         draft.replace(path)

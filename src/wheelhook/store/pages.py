@@ -58,7 +58,8 @@ class Pages:
         secrets = self._client.secrets
 
         def read(page: Page) -> tuple[Any, bool]:
-            return (parse(page), False) if is_users else secrets.taken_from(parse(page), page.url)
+            value = parse(page)
+            return (value, False) if is_users else secrets.taken_from(value, url, page.url)
 
         if is_local(url):
             return _read_local(url, lambda page: read(page)[0])

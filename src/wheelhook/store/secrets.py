@@ -137,10 +137,16 @@ class Secrets:
     def are_in(self, text: str) -> bool:
         return bool(USERINFO.search(text) or QUERY_TOKEN.search(text)) or self.mask(text) != text
 
-    def taken_from(self, value: Any, page: str) -> tuple[Any, bool]:
-        """What was parsed from a page, fit to cache, and whether its links had their own tokens."""
+    def taken_from(self, value: Any, url: str, page: str) -> tuple[Any, bool]:
+        """What was parsed from a page, fit to cache, and whether its links had their own tokens.
+
+        `url` is what was asked for, and `page` where that led.
+        """
+        # Another address's variable may have changed by the time that this page is used again.
+        own = Secrets({})
+        own.reveal("".join(found[0] for found in VARIABLE.finditer(url) if found[1] in os.environ))
         text = json.dumps(value, ensure_ascii=False)
-        if not any(sign in text for sign in ["$", "?", *self._sent]):
+        if not any(sign in text for sign in ["$", "?", *own._sent]):
             return value, False
         tokens: dict[str, str] = {}
 
@@ -151,7 +157,7 @@ class Secrets:
                 return list(map(cleaned, part))
             if not isinstance(part, str):
                 return part
-            return take_tokens(self.mask(without_variables(part)), tokens, page)
+            return take_tokens(own.mask(without_variables(part)), tokens, page)
 
         value = cleaned(value)
         self.tokens |= tokens
