@@ -1,6 +1,10 @@
 """Applications in venvs of their own, scripts that name their requirements, and `show`."""
 
+import errno
 import shutil
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -173,3 +177,66 @@ def test_a_script_names_its_own_requirements(cli, pypi, site, name, encoding):
 def test_a_faulty_script_is_told_where(cli, pypi, old, new, words, status):
     write("blink.py", SCRIPT.replace(old, new))
     assert words in cli("install", "-r", "blink.py", "--dry-run", status=status).err
+
+
+@pytest.mark.parametrize("verb", [["upgrade"], ["install", "-U"]], ids=["upgrade", "install"])
+@pytest.mark.parametrize("scripts", [["new", "taken"], []], ids=["one is taken", "none"])
+def test_a_tool_whose_new_commands_cannot_be_linked_stays_as_it_was(cli, pypi, verb, scripts):
+    pypi.wheel("printer", scripts=["print"])
+    cli("tool", "install", "printer")
+    write(BIN / "taken", "mine")
+    pypi.wheel("printer", "2.0", scripts=scripts)
+    cli("tool", *verb, "printer", "--refresh", status=5 if scripts else 1)
+    assert commands() == ["print", "taken"] and (BIN / "taken").read_text() == "mine"
+    assert run(BIN.absolute() / "print") == "printer 1.0\n"
+
+
+def test_a_tool_whose_commit_fails_keeps_only_its_old_commands(cli, pypi, monkeypatch):
+    def fill_the_disk(*arguments, **options):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    pypi.wheel("printer", scripts=["print"])
+    cli("tool", "install", "printer")
+    pypi.wheel("printer", "2.0", scripts=["new"])
+    monkeypatch.setattr("wheelhook.environment.installation.Installation.commit", fill_the_disk)
+    cli("tool", "upgrade", "printer", "--refresh", status=5)
+    assert commands() == ["print"]
+
+
+@pytest.mark.usefixtures("indexes")
+def test_a_failing_install_of_a_tool_does_not_remove_anothers_work(pypi):
+    pypi.wheel("printer", scripts=["print"])
+    has_asked, may_fail = threading.Event(), threading.Event()
+
+    def hold_back_the_typo(request):
+        if "typo" in request.path:
+            has_asked.set()
+            may_fail.wait()
+
+    pypi.intercept = hold_back_the_typo
+    install = ["wheelhook", "tool", "install", "printer"]
+    with subprocess.Popen([*install, "--with", "typo"]) as failing:
+        has_asked.wait()
+        with subprocess.Popen(install, stderr=subprocess.PIPE, text=True) as sound:
+            said = sound.stderr.readline()
+            may_fail.set()
+            sound.communicate()
+    assert "waiting for another" in said and (failing.returncode, sound.returncode) == (1, 0)
+    assert run(BIN.absolute() / "print") == "printer 1.0\n"
+
+
+@pytest.mark.usefixtures("indexes")
+def test_installs_that_make_the_same_venv_all_succeed(pypi):
+    names = ["one", "two", "three"]
+    for name in names:
+        pypi.wheel(name)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda name: run("wheelhook", "install", "--venv", name), names))
+    assert installed(".venv") == dict.fromkeys(names, "1.0 pypi")
+
+
+def test_the_line_for_the_path_can_be_pasted(cli, pypi, monkeypatch):
+    monkeypatch.setenv("XDG_BIN_HOME", 'my "tools" $1 #1')
+    pypi.wheel("printer", scripts=["print-it"])
+    line = cli("tool", "install", "printer").err.partition("log in again: ")[2]
+    assert run("sh", "-c", f"{line}\nprint-it") == "printer 1.0\n"

@@ -84,6 +84,8 @@ def install(
             return plan
 
         _spare_ourselves(plan, environment)
+        if operation.on_commands:
+            operation.on_commands({name: _commands_of(wheels[name]) for name in wheels})
         plan = replace(plan, apt=provide_system_packages(operation, plan.apt))
         compiled = supply.finish(wheels) if supply else {}
         if is_repair:
@@ -128,6 +130,11 @@ def _spare_ourselves(plan: Plan, environment: Environment) -> None:
                 "this would remove wheelhook from the venv that it runs in. "
                 "Give it its own, with pipx."
             )
+
+
+def _commands_of(wheel: StoredWheel) -> list[str]:
+    places = (os.path.split(row[0]) for row in wheel.unpacked().rows)
+    return sorted(name for folder, name in places if folder in ("scripts", "data/bin"))
 
 
 def _changed(plan: Plan) -> list[str]:

@@ -12,9 +12,11 @@ from urllib.parse import unquote
 
 from packaging.version import Version
 
+from wheelhook.api.admission import admit_direct, admit_locked, has_own_rules
 from wheelhook.api.inputs import Asked
 from wheelhook.environment.installed import InstalledWheel, distributions
 from wheelhook.environment.location import Location
+from wheelhook.formats.pylock import entries_for, pins_of
 from wheelhook.formats.requirements_file import Inputs
 from wheelhook.model import limits
 from wheelhook.model.containers import frozen
@@ -125,13 +127,14 @@ class Mirror:
         always_requires_hashes: bool = False,
         location: Location | None = None,
     ) -> None:
-        inputs, configured = asked.inputs, asked.configured
+        inputs, self._lock, configured = asked.inputs, asked.lock, asked.configured
         self._built = BuiltOffers() if build and not operation.settings.no_binary else None
         self.device = operation.device
         #: The text of each requirements file that was read, by its location.
         self.files: Mapping[str, str] = frozen(configured.texts | inputs.texts)
-        #: The paths and URLs among its requirements, which it doesn't look into.
+        #: The paths and URLs among its requirements. The installer fetches those itself.
         self.unread = tuple(line for line in inputs.requirements if line.url)
+        self._constraints = [*inputs.constraints, *configured.constraints]
         self._calls, self._location = calls, location
         self._rejections: Rejections = {}
         self._goal = Goal(
@@ -147,6 +150,15 @@ class Mirror:
 
     def _by_name(self, lines: Iterable[Requirement]) -> list[Requirement]:
         return [line for line in lines if line.name and not line.url and line.applies(self.device)]
+
+    def admit_unlisted(self) -> None:
+        """Raise if the rules keep out a path, a URL or a locked file among its requirements."""
+        lines = [*self.unread, *(line for line in self._constraints if line.url)]
+        with self._verifier(is_last=True) as verifier:
+            entries = entries_for(self._lock, self.device) if self._lock else []
+            admit_direct(verifier, [*lines, *pins_of(entries)])
+            for entry in entries if has_own_rules(verifier.operation) else ():
+                admit_locked(verifier, entry.files)
 
     def listing(self, name: str) -> tuple[JudgedRelease, ...] | None:
         """Every release of a project, newest first; None if no source has it.

@@ -86,6 +86,7 @@ class Session:
     Other keywords are settings, such as `index_url` or `offline`; they beat the configuration
     files and variables, which `read_config=False` ignores. `install_apt` is called with the system
     packages that this machine lacks, before a build and before a plan is committed.
+    `on_commands` is given each new package's commands before that, and may raise to stop it.
     `application` names the project that the environment is for, whose main command must then work.
     """
 
@@ -100,6 +101,7 @@ class Session:
         on_event: Callable[[Event], object] | None = None,
         read_config: bool = True,
         install_apt: Callable[[Sequence[str]], object] | None = None,
+        on_commands: Callable[[Mapping[str, Sequence[str]]], object] | None = None,
         use_own_venv: bool = True,
         application: str = "",
         **settings: object,
@@ -107,6 +109,7 @@ class Session:
         devices = [device] if isinstance(device, Device | str | os.PathLike) else list(device or ())
         self._on_event = on_event and callers_code()(on_event)
         self._install_apt, self._application, self._calls = install_apt, application, Calls()
+        self._on_commands = on_commands
         active = os.environ.get("VIRTUAL_ENV")
         if not active and use_own_venv and target is None and sys.prefix != sys.base_prefix:
             active = sys.prefix
@@ -308,8 +311,14 @@ class Session:
 
         With no `folder` it is ./.venv, and None is returned if there is an environment already.
         """
-        path = None if folder is None else Path(folder)
-        venv = self._location.make_venv(path, self.device, Reporter(self._on_event))
+        from wheelhook.api.admission import objection_to_pip
+
+        def objection_to(wheel: Path) -> str | None:
+            with self._operation() as operation:
+                return objection_to_pip(operation, wheel)
+
+        path, reporter = None if folder is None else Path(folder), Reporter(self._on_event)
+        venv = self._location.make_venv(path, lambda: self.device, reporter, objection_to)
         del self._devices  # this machine is now known by another Python
         return venv
 
@@ -525,6 +534,7 @@ class Session:
             policy_for=policy_for,
             install_apt=self._install_apt,
             application=normalise(self._application),
+            on_commands=self._on_commands,
         )
 
     def _environment(self) -> Environment:

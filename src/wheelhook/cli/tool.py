@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,9 +23,12 @@ from wheelhook.model.errors import InputError, InstallError, NoFitError, Wheelho
 from wheelhook.model.names import is_project_name, normalise
 from wheelhook.model.requirements import Requirement, Requirements
 from wheelhook.model.text import did_you_mean
+from wheelhook.store.disk import folder_lock
+from wheelhook.store.threads import uninterrupted
 
 if TYPE_CHECKING:
     from wheelhook.api.session import Session
+    from wheelhook.cli.output import Output
 
 _PLACES = ("python", "target", "image", "user", "prefix", "root", "system", "require_virtualenv")
 _names = click.argument("names", nargs=-1, metavar="[NAME]...")
@@ -64,25 +68,67 @@ def install(
     asked = Requirements(packages=[requirement, *others], constraints=given.pop("constraint"))
     name = _name_of(requirement, given)
     venv = _tools_folder() / name
-    is_new = name not in _installed_tools()
-    if given["python"] and not is_new:
-        raise click.UsageError(f"{name} has a Python already. Uninstall it to choose another.")
-    place = {"python": given["python"] if is_new else venv, "user": False, "application": name}
-    # The system's own copy would satisfy the requirement, but has no commands in the venv.
-    how: dict[str, Any] = {"upgrade": upgrade, "reinstall": [name] if is_new else []}
-    with (
-        session_with_apt(given | place, wanted=apt) as (session, output),
-        _removed_on_failure(venv) if is_new else contextlib.nullcontext(),
-    ):
-        if is_new:
-            session.make_venv(venv)
-        plan = session.install(asked, **how)
-        commands = _link_current_commands(session, venv, force=force)
-        lines = [*output.plan_lines(plan, dry_run=False), f"Its commands: {', '.join(commands)}"]
-        output.result({**plan.to_json(), "tool": name, "commands": commands}, lines)
-        output.apt(plan.apt)
-        if advice := _path_advice():
-            output.tell("warning", advice)
+    with _turn_at(venv, given):
+        is_new = name not in _installed_tools()
+        if given["python"] and not is_new:
+            raise click.UsageError(f"{name} has a Python already. Uninstall it to choose another.")
+        place = {"python": given["python"]} if is_new else {}
+        # The system's own copy would satisfy the requirement, but has no commands in the venv.
+        how: dict[str, Any] = {"upgrade": upgrade, "reinstall": [name] if is_new else []}
+        with (
+            _changing(venv, given, apt=apt, force=force, **place) as (session, output),
+            _removed_on_failure(venv) if is_new else contextlib.nullcontext(),
+        ):
+            if is_new:
+                _empty(venv)  # of what a killed install left
+                session.make_venv(venv)
+            plan = session.install(asked, **how)
+            commands = _link_current_commands(session, venv, force=force)
+            lines = output.plan_lines(plan, dry_run=False)
+            lines.append(f"Its commands: {', '.join(commands)}")
+            output.result({**plan.to_json(), "tool": name, "commands": commands}, lines)
+            output.apt(plan.apt)
+            if advice := _path_advice():
+                output.tell("warning", advice)
+
+
+@contextlib.contextmanager
+def _turn_at(venv: Path, given: dict[str, Any]) -> Iterator[None]:
+    """Keep other commands away from a tool, from before it is looked at until it is linked."""
+
+    def announce_wait() -> None:
+        output.note(f"waiting for another wheelhook to finish with {venv.name}")
+
+    with contextlib.ExitStack() as held:
+        with options.session({key: given[key] for key in ("json", "quiet")}) as (_, output):
+            held.enter_context(folder_lock(str(venv), on_wait=announce_wait))
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # only if it was made just to be locked
+                venv.rmdir()
+
+
+@contextlib.contextmanager
+def _changing(
+    venv: Path, given: dict[str, Any], *, apt: bool, force: bool = False, **place: Any
+) -> Iterator[tuple[Session, Output]]:
+    """A session in which the tool's packages change only if its commands can follow."""
+
+    def link_in_advance(commands: Mapping[str, Sequence[str]]) -> None:
+        if venv.name in commands:
+            for path in _new_links(venv, commands[venv.name], force=force):
+                if not path.exists():  # it leads nowhere until the commit
+                    _link(path, venv)
+
+    own = {"python": venv, "user": False, "application": venv.name, "on_commands": link_in_advance}
+    with session_with_apt(given | own | place, wanted=apt) as opened:
+        try:
+            yield opened
+        finally:
+            for path in _links_of(venv):
+                if not path.exists():
+                    path.unlink()
 
 
 @contextlib.contextmanager
@@ -110,12 +156,12 @@ def _name_of(requirement: str, given: dict[str, Any]) -> str:
 def _link_current_commands(session: Session, venv: Path, *, force: bool = False) -> list[str]:
     """Put on PATH the commands that the tool now has, and return them."""
     commands = list(session.show(venv.name).commands)
-    if not commands:
-        raise NoFitError(
-            f"{venv.name} has no commands, so it is no tool. "
-            f"Use `wheelhook install --venv {venv.name}` for a library."
-        )
-    _link_commands(venv, commands, force=force)
+    with uninterrupted():
+        for path in _new_links(venv, commands, force=force):
+            _link(path, venv)
+        for path in _links_of(venv):
+            if path.name not in commands:
+                path.unlink()
     return commands
 
 
@@ -175,8 +221,7 @@ def _upgraded(
     venv: Path, given: dict[str, Any], *, dry_run: bool, apt: bool
 ) -> tuple[dict[str, Any], list[str]]:
     """Upgrade one tool, and return its result as JSON and as lines."""
-    place = {"python": venv, "user": False, "application": venv.name}
-    with session_with_apt(given | place, wanted=apt) as (session, output):
+    with _turn_at(venv, given), _changing(venv, given, apt=apt) as (session, output):
         plan = session.upgrade(dry_run=dry_run)
         if not dry_run:
             _link_current_commands(session, venv)
@@ -194,7 +239,8 @@ def uninstall(names: Sequence[str], is_all: bool, **given: Any) -> None:
     with options.session(given) as (_, output):
         venvs = _named_venvs(names, is_all)
         for venv in venvs:
-            _remove_tool(venv)
+            with _turn_at(venv, given):
+                _remove_tool(venv)
         removed = [venv.name for venv in venvs]
         output.result({"format": 1, "removed": removed}, [f"Removed {name}" for name in removed])
 
@@ -207,14 +253,14 @@ def _for_a_tool(command: click.Command, summary: str) -> click.Command:
         with options.session(quiet):
             venv = _venv_of(name)
         assert command.callback
-        status = command.callback(python=venv, user=False, **given)
-        if not status and (given.get("fix") or command is rollback):
-            with options.session({**quiet, "python": venv, "user": False}) as (session, _):
-                is_there = any(package.name == venv.name for package in session.list())
-                if is_there:  # or else its first install has been rolled back
-                    _link_current_commands(session, venv)
-                else:
-                    _remove_tool(venv)
+        with _turn_at(venv, given):
+            status = command.callback(python=venv, user=False, **given)
+            if not status and (given.get("fix") or command is rollback):
+                with _changing(venv, quiet, apt=False) as (session, _):
+                    if any(package.name == venv.name for package in session.list()):
+                        _link_current_commands(session, venv)
+                    else:  # its first install has been rolled back
+                        _remove_tool(venv)
         return status
 
     own = [parameter for parameter in command.params if parameter.name not in _PLACES]
@@ -256,30 +302,46 @@ def _links_of(venv: Path) -> list[Path]:
     )
 
 
-def _link_commands(venv: Path, commands: Sequence[str], *, force: bool = False) -> None:
-    """Make these the tool's only commands on PATH. Another's is replaced only with `force`."""
+def _new_links(venv: Path, commands: Sequence[str], *, force: bool) -> list[Path]:
+    """The links that a tool with these commands lacks. Raises if it can't have them all."""
+    if not commands:
+        raise NoFitError(
+            f"{venv.name} has no commands, so it is no tool. "
+            f"Use `wheelhook install --venv {venv.name}` for a library."
+        )
     folder, own = _commands_folder(), _links_of(venv)
     new = [folder / command for command in commands if folder / command not in own]
-    taken = [str(path) for path in new if path.exists()]
-    if taken and not force:
+    if taken := [str(path) for path in new if path.is_dir() or (path.exists() and not force)]:
         raise InstallError(
             f"{' and '.join(taken)} would be replaced. "
             "Remove what is there, or pass --force to `wheelhook tool install`."
         )
     folder.mkdir(parents=True, exist_ok=True)
-    for path in own:
-        if path.name not in commands:
-            path.unlink()
-    for path in new:
-        path.unlink(missing_ok=True)
-        path.symlink_to(venv / "bin" / path.name)
+    is_changing = new or any(path.name not in commands for path in own)
+    if is_changing and not os.access(folder, os.W_OK):
+        raise InstallError(f"{folder} can't be written to. Check its permissions.")
+    return new
+
+
+def _link(path: Path, venv: Path) -> None:
+    path.unlink(missing_ok=True)
+    path.symlink_to(venv / "bin" / path.name)
 
 
 def _remove_tool(venv: Path) -> None:
     for path in _links_of(venv):
         path.unlink()
-    if venv.exists():
-        shutil.rmtree(venv)
+    _empty(venv)
+
+
+def _empty(venv: Path) -> None:
+    """Remove all that is in the folder. The folder itself is the lock, and goes with that."""
+    (venv / "pyvenv.cfg").unlink(missing_ok=True)  # first, so that half a venv is no tool
+    for path in list(venv.glob("*")):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def _path_advice() -> str | None:
@@ -287,4 +349,5 @@ def _path_advice() -> str | None:
     folder = _commands_folder()
     if os.path.realpath(folder) in map(os.path.realpath, os.get_exec_path()):
         return None
-    return f'{folder} is not on your PATH. Run this, or log in again: export PATH="{folder}:$PATH"'
+    export = f'export PATH={shlex.quote(str(folder))}:"$PATH"'
+    return f"{folder} is not on your PATH. Run this, or log in again: {export}"

@@ -5,7 +5,7 @@ import functools
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from wheelhook.devices.probe import Interpreter, probe
 from wheelhook.devices.venv import make_venv, read_configuration
 from wheelhook.environment.venvs import (
     add_pip,
+    bundled_pip,
     is_broken,
     make_bootable,
     moved_from,
@@ -30,7 +31,8 @@ from wheelhook.model.errors import InputError, InstallError, NoEnvironmentError
 from wheelhook.model.events import Reporter
 from wheelhook.model.imports import SearchPath
 from wheelhook.model.settings import Settings
-from wheelhook.store.disk import Records, hand_over, other_owner
+from wheelhook.model.verdict import Verdict
+from wheelhook.store.disk import Records, folder_lock, hand_over, other_owner
 
 StrPath = str | os.PathLike[str]
 
@@ -216,35 +218,60 @@ class Location:
         make_venv(venv, python, with_system=sees_the_system(venv))
         self._forget_python()
 
-    def make_venv(self, folder: Path | None, device: Device, reporter: Reporter) -> Path | None:
-        """Make a venv with pip the environment. With no `folder`, only if there is no other."""
-        if folder is None:
-            with contextlib.suppress(NoEnvironmentError):
-                self.environment(device)
-                return None
-        elif self.given or self.target is not None:
-            raise InputError(f"a venv at {folder} and another place are both named. Drop one.")
-        elif folder.exists() and any(folder.iterdir()):
-            raise InputError(f"{folder} is not empty. Name a new folder for the venv.")
+    def make_venv(
+        self,
+        folder: Path | None,
+        find_device: Callable[[], Device],
+        reporter: Reporter,
+        objection_to: Callable[[Path], str | None],
+    ) -> Path | None:
+        """Make a venv the environment. With no `folder`, only if there is no other.
 
+        It gets pip, unless there is an `objection_to` that wheel.
+        """
         venv = (folder or Path(".venv")).absolute()
-        named = self.command if self.python else None
-        python = named or system_python() or Path(sys.executable)
-        here = probe(python, self._probes).device
-        if self._settings.device and not here.runs_wheels_of(device):
-            raise InputError(f"a venv here would be for {here}, not {device}. Use `target`.")
 
-        reporter.step("Making a venv")
-        owner = other_owner(venv)
-        # A Pi's camera and GPIO libraries come with its OS.
-        make_venv(venv, python, with_system=here.is_raspberry_pi or is_raspberry_pi_os(Path("/")))
-        self._new_venv, self.python = venv, folder and venv
-        self._forget_python()
-        if not add_pip(probe(venv / "bin/python", self._probes)):
-            advice = '`Session.install("pip")` adds it'
-            reporter.warn("venv", f"the venv has no pip, since {python} comes with none. {advice}")
-        if owner:
-            hand_over(venv.resolve(), owner)
+        def announce_wait() -> None:
+            reporter.step(f"Waiting for another wheelhook in {venv.parent}", is_slow=True)
+
+        # Nothing is looked at before our turn, since another command may be half way through it.
+        with folder_lock(str(venv.parent), on_wait=announce_wait):
+            self._forget_python()
+            device = find_device()
+            if folder is None:
+                with contextlib.suppress(NoEnvironmentError):
+                    self.environment(device)
+                    return None
+            elif self.given or self.target is not None:
+                raise InputError(f"a venv at {folder} and another place are both named. Drop one.")
+            elif folder.exists() and any(folder.iterdir()):
+                raise InputError(f"{folder} is not empty. Name a new folder for the venv.")
+
+            named = self.command if self.python else None
+            python = probe(named or system_python() or Path(sys.executable), self._probes)
+            here = python.device
+            if self._settings.device and not here.runs_wheels_of(device):
+                raise InputError(f"a venv here would be for {here}, not {device}. Use `target`.")
+            pip = bundled_pip(python)
+            objection = objection_to(pip) if pip else None
+
+            reporter.step("Making a venv")
+            owner = other_owner(venv)
+            # A Pi's camera and GPIO libraries come with its OS.
+            with_system = here.is_raspberry_pi or is_raspberry_pi_os(Path("/"))
+            with _undone_on_failure(venv):
+                make_venv(venv, python.command, with_system=with_system)
+                if pip and not objection:
+                    add_pip(probe(venv / "bin/python", self._probes), pip)
+            self._new_venv, self.python = venv, folder and venv
+            self._forget_python()
+            if owner:
+                hand_over(venv.resolve(), owner)
+        if objection:
+            reporter.tell(Verdict.note("venv", f"the venv has no pip, since {objection}"))
+        elif not pip:
+            cause = f"the venv has no pip, since {python.command} comes with none"
+            reporter.warn("venv", f'{cause}. `Session.install("pip")` adds it')
         return venv
 
     def writable_environment(
@@ -313,6 +340,18 @@ class Location:
             if self.python:
                 raise
             return False
+
+
+@contextlib.contextmanager
+def _undone_on_failure(venv: Path) -> Iterator[None]:
+    """Remove half a venv, which the next command would take for a whole one."""
+    was_empty = not any(venv.glob("*"))
+    try:
+        yield
+    except BaseException:
+        if was_empty:
+            shutil.rmtree(venv, ignore_errors=True)
+        raise
 
 
 def find_python(named: StrPath | None, active: str | None) -> Path | None:

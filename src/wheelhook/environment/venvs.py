@@ -85,26 +85,24 @@ def stranded_in(environment: Environment) -> dict[str, Distribution]:
     return found
 
 
-def add_pip(interpreter: Interpreter) -> bool:
-    """Unpack ensurepip's wheel, which takes a Pi seconds where ensurepip takes minutes.
+def bundled_pip(interpreter: Interpreter) -> Path | None:
+    """ensurepip's wheel, if the Python has one."""
+    # Debian and Fedora keep it apart, in the second folder.
+    folders = f"{interpreter.paths['stdlib']}/ensurepip/_bundled", "/usr/share/python-wheels"
+    return next((path for folder in folders for path in Path(folder).glob("pip-*.whl")), None)
 
-    Returns False if the Python has no such wheel.
-    """
+
+def add_pip(interpreter: Interpreter, wheel: Path) -> None:
+    """Unpack the wheel, which takes a Pi seconds where ensurepip takes minutes."""
     from installer import install
     from installer.destinations import SchemeDictionaryDestination
     from installer.sources import WheelFile
 
-    # Debian and Fedora keep it apart, in the second folder.
-    folders = f"{interpreter.paths['stdlib']}/ensurepip/_bundled", "/usr/share/python-wheels"
-    wheel = next((path for folder in folders for path in Path(folder).glob("pip-*.whl")), None)
-    if wheel is None:
-        return False
     venv = interpreter.environment
     scheme = {name: str(getattr(venv, name)) for name in SCHEMES}
     destination = SchemeDictionaryDestination(scheme, venv.shebang, "posix")
     with WheelFile.open(wheel) as source:
         install(source, destination, {"INSTALLER": b"wheelhook\n"})
-    return True
 
 
 _USUAL_VENV = "/opt/venv"

@@ -18,8 +18,10 @@ from wheelhook.formats.requirements_file import parse_requirement
 from wheelhook.formats.setting_values import is_on
 from wheelhook.gateway.arguments import CommandLine, Word
 from wheelhook.model.errors import InputError
+from wheelhook.model.names import normalise, project_in
 from wheelhook.model.requirements import Requirements
 from wheelhook.model.settings import DECLARATIONS, flag_of, other_flags_of
+from wheelhook.model.urls import file_url
 from wheelhook.store.text import parse_toml, read_text, table
 
 # With any of these, uv resolves more, or other, than [project] lists.
@@ -49,11 +51,16 @@ class UvProject:
         project = ProjectTable(self.read())
         return [*project.requirements(project.extras, project.groups), *self._line.values("")]
 
-    def has_direct_sources(self) -> bool:
-        """Whether it depends on a path, a URL or a repository."""
-        sources = table(self.read(), "tool", "uv", "sources").values()
-        lines = self.requirements()
-        return any("index" not in str(source) for source in sources) or "://" in " ".join(lines)
+    def direct_sources(self) -> list[str]:
+        """The paths, URLs and repositories that it depends on, as requirements."""
+        data, needed = self.read(), self.requirements()
+        lines = [line for line in needed if "://" in line]
+        names = set(map(project_in, needed))
+        for name, given in table(data, "tool", "uv", "sources").items():
+            for source in given if isinstance(given, list) else [given]:
+                if normalise(name) in names and isinstance(source, dict):
+                    lines += _as_requirement(name, source, self.pyprojects()[0].parent)
+        return lines
 
     def script(self) -> Path | None:
         """The script with inline metadata that the command works on, in place of a project."""
@@ -76,6 +83,19 @@ class UvProject:
         """Where uv's lock is, or will appear."""
         script = self.script()
         return Path(f"{script}.lock") if script else self.workspace_root() / "uv.lock"
+
+
+def _as_requirement(name: str, source: dict[str, Any], folder: Path) -> list[str]:
+    """An entry of [tool.uv.sources], unless it names an index or the project's own workspace."""
+    url = source.get("url")
+    if "path" in source:
+        url = file_url(folder / str(source["path"]))
+    elif "git" in source:
+        revision = source.get("rev") or source.get("tag") or source.get("branch")
+        url = f"git+{str(source['git']).removeprefix('git+')}{f'@{revision}' if revision else ''}"
+    fragment = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+    marker = f" ; {source['marker']}" if "marker" in source else ""
+    return [f"{name} @ {url}{fragment}{marker}"] if url else []
 
 
 def static_dependencies(folder: Path, extras: frozenset[str] = frozenset()) -> list[str] | None:
@@ -298,12 +318,42 @@ class WrappedCommand:
             elif self.is_file(word):
                 files.append(self.located(word.value))
             elif word.flag in ("", "--editable") and self.verb in _TAKE_REQUIREMENTS:
-                is_folder = word.flag == "--editable" and "://" not in word.value
-                text = os.path.join(self.folder, word.value) if is_folder else word.value
-                with contextlib.suppress(InputError):
-                    parse_requirement(text, "")
-                    packages.append(text)
+                packages += self._readable(word.value, is_folder=bool(word.flag))
         return Requirements(packages=packages, files=files, constraints=constraints)
+
+    def _readable(self, text: str, *, is_folder: bool = False) -> list[str]:
+        """A requirement as seen from our own folder, or nothing if only the installer knows it."""
+        is_path = is_folder or text.startswith(".") or text.endswith((".whl", ".tar.gz", ".zip"))
+        if (is_path or "/" in text) and not re.search("://|@", text):
+            text = os.path.join(self.folder, os.path.expanduser(text))
+        with contextlib.suppress(InputError):
+            parse_requirement(text, "")
+            return [text]
+        return []
+
+    def other_inputs(self) -> Iterator[Requirements]:
+        """What it installs besides its `requirements`, in which there may be paths and URLs."""
+        line, project = self.line, self.project
+        texts = line.values("--with", "--from")
+        if line.command == ("tool", "run") and not line.has("--from"):
+            texts += line.tail[:1]
+        if self.is_project_command and not (project.script() or line.has("--no-project")):
+            texts += project.direct_sources() if self.verb != "remove" else []
+        packages = [known for text in texts for known in self._readable(text)]
+        for folder in line.values("--with-editable"):
+            packages += self._readable(folder, is_folder=True)
+        if packages:
+            yield Requirements(packages=packages)
+        if not self.is_project_command and line.has("--group"):
+            yield Requirements(groups=line.values("--group"))
+        files = [word.value for word in line.words if self.is_file_we_cannot_read(word)]
+        if self.is_project_command and project.script():
+            files.append(str(project.script()))
+        elif self.is_project_command and self.is_frozen and not line.has("--no-project"):
+            files += self.locks_to_install()
+        for file in files:
+            extras = line.values("--extra") or ([":all:"] if line.has("--all-extras") else [])
+            yield Requirements(files=[self.located(file)], extras=extras)
 
     def locks_to_install(self) -> list[str]:
         """The locks whose files it will fetch by their own addresses, or find in its cache."""

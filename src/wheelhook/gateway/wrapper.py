@@ -19,7 +19,7 @@ from wheelhook.gateway.private_index import PrivateIndex, Report, open_port
 from wheelhook.gateway.server import Server
 from wheelhook.gateway.steps import Step, steps_of
 from wheelhook.gateway.uv_projects import note_uv_builds, overlay_of, with_wheels
-from wheelhook.model.errors import InputError
+from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.requirements import Requirements
 from wheelhook.store.disk import temporary_folder
 from wheelhook.store.threads import uninterrupted
@@ -46,10 +46,13 @@ def run_wrapped(
     texts: Mapping[str, str] = {}
     requires_hashes = False
     has_policy = settings.constraint or settings.require_hashes or settings.require_plugin
-    if asked.files or asked.constraints or has_policy:
+    names_a_place = any("/" in text for text in asked.packages)
+    if asked.files or asked.constraints or has_policy or names_a_place:
         mirror = index.listings().mirror
         _enforce_policy(session, command, mirror)
         texts, requires_hashes = mirror.files, mirror.requires_hashes
+    if command.is_installer and command.fetches_files:
+        _admit_other_inputs(session, command)
     warnings = list(_unapplied_settings(session, command))
     port = open_port(session, texts.values())
     with port.listener, temporary_folder() as scratch:
@@ -142,7 +145,7 @@ def _never_asked(command: WrappedCommand) -> str:
 
 
 def _enforce_policy(session: Session, command: WrappedCommand, mirror: Mirror) -> None:
-    """Raise before the command starts, if it would get round the hashes or the constraints.
+    """Raise before the command starts, if it would get round the rules, hashes or constraints.
 
     pip and uv take files from their own caches, from paths and URLs, and from a lock's addresses,
     without asking their index.
@@ -157,6 +160,16 @@ def _enforce_policy(session: Session, command: WrappedCommand, mirror: Mirror) -
     if session.settings.constraint and command.is_project_command:
         for lock in command.locks_to_install():
             session.mirror(Requirements(files=[lock]))  # which checks the lock's versions
+    mirror.admit_unlisted()
+
+
+def _admit_other_inputs(session: Session, command: WrappedCommand) -> None:
+    for asked in command.other_inputs():
+        try:
+            mirror = session.mirror(asked)
+        except (InputError, NoFitError):
+            continue  # a form that only the installer reads, or a fault that it will name
+        mirror.admit_unlisted()
 
 
 def _unapplied_settings(session: Session, command: WrappedCommand) -> Iterator[str]:
@@ -166,8 +179,6 @@ def _unapplied_settings(session: Session, command: WrappedCommand) -> Iterator[s
     if settings.exclude_newer and takes_lock_as_it_is:
         for lock in command.locks_to_install():
             yield f"exclude-newer can't be applied to {lock}, since no index is asked"
-    if settings.constraint and command.is_project_command and command.project.has_direct_sources():
-        yield "uv applies no constraints to the paths and URLs that a project depends on"
 
 
 _FORWARDED = (

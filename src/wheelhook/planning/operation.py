@@ -54,6 +54,8 @@ class Operation:
     asked_for: Collection[str] = ()
     #: The project whose main command has to work, if the environment is an application's own.
     application: str = ""
+    #: Is given each new package's commands before a commit, and may raise to stop it.
+    on_commands: Callable[[Mapping[str, Sequence[str]]], object] | None = None
     #: Released by the first request. Threads pay off only when there is a network to wait for.
     went_online: Latch = field(default_factory=Latch)
     #: The listings and wheels that the devices share, in a call that has several.
