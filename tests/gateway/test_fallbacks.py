@@ -77,3 +77,9 @@ def test_a_uv_project_stops_unless_the_version_is_locked():
     run("wheelhook", "uv", "lock", WHEELHOOK_MAX_FALLBACK="any")
     run("wheelhook", "uv", "sync")
     assert installed(".venv") == {"pins": "0.0.0.2 pypi"}
+
+
+def test_a_script_gets_an_old_version_that_a_bound_calls_for(pypi, site):
+    pypi.wheel("app", requires=["pins<0.1"])
+    run("wheelhook", "run", "--", "sh", "-c", f"uv pip install --target {site} app 'display<2'")
+    assert installed(site) == {"app": "1.0 pypi", "display": "1.0 pypi", "pins": "0.0.0.2 pypi"}

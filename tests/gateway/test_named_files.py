@@ -96,3 +96,20 @@ def test_a_new_venv_does_without_a_pip_that_policy_forbids(policy, pypi, request
     assert "the venv has no pip" in attempt("wheelhook", "install", "--venv", "-r", "r.txt").stderr
     assert installed(".venv") == {"good": "1.0 pypi"} and not Path(".venv/bin/pip").exists()
     run("wheelhook", "check")
+
+
+@pytest.mark.usefixtures("allow_list")
+def test_a_plugin_judges_the_path_that_a_script_installs(site):
+    script = ["wheelhook", "run", "--", "sh", "-c", f"uv pip install --target {site} $0"]
+    assert "not on our list" in attempt(*script, build_wheel("bad").save(".")).stderr
+    run(*script, build_wheel("good").save("."))
+    assert list(installed(site)) == ["good"]
+
+
+@pytest.mark.usefixtures("allow_list")
+def test_a_frozen_project_is_not_itself_held_to_the_plugin(pypi):
+    pypi.wheel("good")
+    write("pyproject.toml", PROJECT.format(["good"]))
+    run("wheelhook", "uv", "lock")
+    run("wheelhook", "uv", "sync", "--frozen")
+    assert installed(".venv") == {"good": "1.0 pypi"}

@@ -13,6 +13,7 @@ import requests
 from support import PI4, ZERO, attempt, demand_login, installed, run, write
 
 from wheelhook import Session
+from wheelhook.testing import build_wheel
 
 pytestmark = pytest.mark.usefixtures("indexes")
 JSON = {"Accept": "application/vnd.pypi.simple.v1+json"}
@@ -158,3 +159,26 @@ def test_run_does_not_outbid_the_index_that_a_script_names(private, piwheels, si
     script = f"{pip} install --target {site} -i {private.simple} secret"
     run("wheelhook", "run", "--", "sh", "-c", script)
     assert installed(site) == {"secret": "1.0 private"}
+
+
+@pytest.mark.matrix(step=3)
+@pytest.mark.parametrize(
+    "script",
+    [
+        "pip install --target ../site --extra-index-url $0 secret",
+        "PIP_INDEX_URL=$0 pip install --target ../site secret",
+        "UV_DEFAULT_INDEX=$0 uv pip install --target ../site secret",
+        'echo "-i $0" > r.txt; uv pip install --target ../site -r r.txt secret',
+        """echo "index-url = '$0'" > uv.toml; uv pip install --target ../site secret""",
+    ],
+)
+def test_run_follows_a_scripts_index_however_it_is_named(private, site, script):
+    run("wheelhook", "run", "--", "sh", "-c", f"mkdir sub; cd sub; {script}", private.simple)
+    assert installed(site) == {"secret": "1.0 private"}
+
+
+def test_the_settings_of_run_hold_in_whichever_folder_the_script_goes_to(site):
+    build_wheel("lib", marker="folder").save("my wheels #1")
+    script = f"cd /; uv pip install --target {site} lib"
+    done = attempt("wheelhook", "run", "-f", "my wheels #1", "--", "sh", "-c", script)
+    assert installed(site) == {"lib": "1.0 folder"} and "warning" not in done.stderr

@@ -146,6 +146,8 @@ class Mirror:
         policy = _policy_of(operation, configured, always_requires_hashes)
         #: Whether the installer must be made to require hashes.
         self.requires_hashes = policy.requires_hashes
+        #: Whether a plugin that the user installed can reject a file.
+        self.has_own_rules = has_own_rules(operation)
         self._operation = operation.under(policy)
 
     def _by_name(self, lines: Iterable[Requirement]) -> list[Requirement]:
@@ -155,9 +157,12 @@ class Mirror:
         """Raise if the rules keep out a path, a URL or a locked file among its requirements."""
         lines = [*self.unread, *(line for line in self._constraints if line.url)]
         with self._verifier(is_last=True) as verifier:
-            entries = entries_for(self._lock, self.device) if self._lock else []
-            admit_direct(verifier, [*lines, *pins_of(entries)])
-            for entry in entries if has_own_rules(verifier.operation) else ():
+            entries = []
+            if self._lock and (self.has_own_rules or self._constraints):
+                entries = entries_for(self._lock, self.device)
+            # A lock's editable projects are those that it was made for.
+            admit_direct(verifier, [*lines, *(pin for pin in pins_of(entries) if not pin.editable)])
+            for entry in entries if self.has_own_rules else ():
                 admit_locked(verifier, entry.files)
 
     def listing(self, name: str) -> tuple[JudgedRelease, ...] | None:

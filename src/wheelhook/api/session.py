@@ -88,6 +88,7 @@ class Session:
     packages that this machine lacks, before a build and before a plan is committed.
     `on_commands` is given each new package's commands before that, and may raise to stop it.
     `application` names the project that the environment is for, whose main command must then work.
+    `inherited` are the `choices` of an outer session. Configuration that it didn't see beats them.
     """
 
     def __init__(
@@ -104,6 +105,7 @@ class Session:
         on_commands: Callable[[Mapping[str, Sequence[str]]], object] | None = None,
         use_own_venv: bool = True,
         application: str = "",
+        inherited: Sequence[Choice] = (),
         **settings: object,
     ) -> None:
         devices = [device] if isinstance(device, Device | str | os.PathLike) else list(device or ())
@@ -116,6 +118,8 @@ class Session:
 
         with disk_errors():
             self._choices = _configured(python, environment, active) if read_config else []
+            seen = [(choice.key, choice.value, choice.origin) for choice in inherited]
+            self._choices = [*inherited, *(new for new in self._choices if new[:3] not in seen)]
             self._choices += _given_choices(settings, devices)
             if merge(choice for choice in self._choices if choice.key == "isolated").isolated:
                 self._choices = [choice for choice in self._choices if not choice.is_borrowed]
@@ -154,6 +158,11 @@ class Session:
     @property
     def settings(self) -> Settings:
         return self._settings
+
+    @property
+    def choices(self) -> tuple[Choice, ...]:
+        """What its settings were merged from, in a form that holds in any folder."""
+        return tuple(choice._replace(base=choice.base or Path.cwd()) for choice in self._choices)
 
     @property
     def device(self) -> Device:

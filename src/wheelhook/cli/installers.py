@@ -15,6 +15,7 @@ from wheelhook.api.session import Session
 from wheelhook.cli import options
 from wheelhook.cli.output import Output
 from wheelhook.cli.suggestion import as_wrapped_command
+from wheelhook.gateway import shims
 from wheelhook.gateway.command import WrappedCommand
 from wheelhook.gateway.wrapper import run_program, run_wrapped
 from wheelhook.model.errors import BlockedError, WheelhookError
@@ -46,29 +47,30 @@ def uv(arguments: list[str]) -> int:
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.settings_of("run")
+@click.option("--shim", hidden=True, type=click.Path(path_type=Path))
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
-def run(command: tuple[str, ...], **given: Any) -> int:
-    """Run any command with pip's and uv's variables pointing at wheelhook.
+def run(command: tuple[str, ...], shim: Path | None, **given: Any) -> int:
+    """Run any command, so that each pip or uv that it starts gets wheelhook's choices.
 
     \b
     Examples:
       wheelhook run -- pipx install octoprint
       wheelhook run --build spidev -- ./install.sh
     """
-    return _wrap(command, given)
+    return _wrap(command, given, shims.leave_outer(shim) if shim else None)
 
 
-def _wrap(words: Sequence[str], given: dict[str, Any]) -> int:
+def _wrap(words: Sequence[str], given: dict[str, Any], outer: shims.Outer | None = None) -> int:
     try:
         with disk_errors(), _without_pipes(WrappedCommand(words)) as command:
-            return _run(command, given)
+            return _run(command, given, outer or shims.Outer((), options.typed_arguments()))
     except WheelhookError as error:
         Output().fail(error)
         return error.exit_status
 
 
-def _run(command: WrappedCommand, given: dict[str, Any]) -> int:
-    own = {key: value for key, value in given.items() if value}
+def _run(command: WrappedCommand, given: dict[str, Any], outer: shims.Outer) -> int:
+    own = {key: value for key, value in given.items() if value} | {"inherited": outer.choices}
     destination: dict[str, Any] = {"python": command.python(), "target": command.target()}
     _note_other_venv(command, destination["python"])
     if not command.needs_gateway:
@@ -79,13 +81,11 @@ def _run(command: WrappedCommand, given: dict[str, Any]) -> int:
         session.recover()
         output.share_terminal()
         note = functools.partial(output.tell, "note")
-        report = run_wrapped(session, command, sys.stdout.buffer.write, note)
+        report = run_wrapped(session, command, sys.stdout.buffer.write, note, outer.typed)
         for problem in report.problems:
             if isinstance(problem, BlockedError):
-                typed, allowed = options.typed_arguments(), session.settings.build
-                problem = problem.amended(
-                    command=as_wrapped_command(problem, typed, allowed, output)
-                )
+                line = as_wrapped_command(problem, outer.typed, session.settings.build, output)
+                problem = problem.amended(command=line)
             output.tell("error" if report.status else "warning", f"wheelhook: {problem}")
         for warning in report.warnings:
             output.tell("warning", warning)

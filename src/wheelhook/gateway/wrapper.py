@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wheelhook.formats.older_formats import restore_uv_lock_backup
-from wheelhook.gateway import redirect
+from wheelhook.gateway import redirect, shims
 from wheelhook.gateway.addresses import Addresses
 from wheelhook.gateway.command import WrappedCommand
 from wheelhook.gateway.private_index import PrivateIndex, Report, open_port
 from wheelhook.gateway.server import Server
 from wheelhook.gateway.steps import Step, steps_of
 from wheelhook.gateway.uv_projects import note_uv_builds, overlay_of, with_wheels
-from wheelhook.model.errors import InputError, NoFitError
+from wheelhook.model.errors import InputError
 from wheelhook.model.requirements import Requirements
 from wheelhook.store.disk import temporary_folder
 from wheelhook.store.threads import uninterrupted
@@ -37,8 +37,12 @@ def run_wrapped(
     command: WrappedCommand,
     write_output: Callable[[bytes], object],
     note: Callable[[str], object],
+    typed: Sequence[str],
 ) -> Report:
-    """Run the command with the gateway as its only index, and report how it ended."""
+    """Run the command with the gateway as its only index, and report how it ended.
+
+    `typed` are wheelhook's own arguments, for the commands that a script's installers suggest.
+    """
     index = PrivateIndex(session, command)
     for lock in command.lock_files():
         restore_uv_lock_backup(lock)
@@ -52,7 +56,7 @@ def run_wrapped(
         _enforce_policy(session, command, mirror)
         texts, requires_hashes = mirror.files, mirror.requires_hashes
     if command.is_installer and command.fetches_files:
-        _admit_other_inputs(session, command)
+        _admit_other_inputs(session, command, index)
     warnings = list(_unapplied_settings(session, command))
     port = open_port(session, texts.values())
     with port.listener, temporary_folder() as scratch:
@@ -60,6 +64,9 @@ def run_wrapped(
         addresses = Addresses(port.root, index, copies.originals)
         simple = f"{port.root}/simple"
         variables = redirect.variables_for(command, settings, simple, scratch, copies)
+        if not command.is_installer:
+            outer = shims.Outer(session.choices, typed)
+            variables = shims.with_shims(variables, scratch / "bin", outer)
         steps = steps_of(command, copies, require_hashes=requires_hashes)
         note_uv_builds(command, index, note)
         runner = _StepRunner(command, index, addresses, variables, write_output, note)
@@ -69,9 +76,10 @@ def run_wrapped(
                 status = runner.run(step)
                 if status:
                     break
+        was_asked = index.was_asked or shims.were_used(scratch / "bin")
     if status >= _INTERRUPTED:
         return Report(status, [])
-    if not command.is_installer and not index.was_asked:
+    if not command.is_installer and not was_asked:
         warnings.append(_never_asked(command))
     return index.report(status)._replace(warnings=tuple(warnings))
 
@@ -163,13 +171,14 @@ def _enforce_policy(session: Session, command: WrappedCommand, mirror: Mirror) -
     mirror.admit_unlisted()
 
 
-def _admit_other_inputs(session: Session, command: WrappedCommand) -> None:
+def _admit_other_inputs(session: Session, command: WrappedCommand, index: PrivateIndex) -> None:
     for asked in command.other_inputs():
         try:
-            mirror = session.mirror(asked)
-        except (InputError, NoFitError):
-            continue  # a form that only the installer reads, or a fault that it will name
-        mirror.admit_unlisted()
+            session.mirror(asked).admit_unlisted()
+        except InputError as error:
+            # Otherwise it is a form that only the installer reads, or a fault that it will name.
+            if index.listings().mirror.has_own_rules:
+                raise InputError(f"a plugin's rules can't be applied here: {error}") from None
 
 
 def _unapplied_settings(session: Session, command: WrappedCommand) -> Iterator[str]:
