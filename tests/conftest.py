@@ -59,7 +59,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setattr("wheelhook.store.pages.back_off", lambda attempt: 0)
     monkeypatch.setattr("wheelhook.store.download.back_off", lambda attempt: 0)
     # Otherwise a Session that names no environment would use the venv that runs the tests.
-    monkeypatch.setattr("sys.base_prefix", sys.prefix)
+    monkeypatch.setattr("sys.prefix", sys.base_prefix)
     monkeypatch.chdir(tmp_path)
 
 

@@ -183,3 +183,18 @@ def test_naming_a_version_lifts_a_kept_constraint(cli, pypi, here):
     cli("install", "lib>=2", *here)
     cli("upgrade", *here)
     assert installed("venv")["lib"] == "2.0 pypi"
+
+
+def test_what_pip_took_from_elsewhere_is_not_replaced_by_a_namesake(cli, private, python, here):
+    run("pip", "--python", python, "install", "-q", "-i", private.simple, "secret")
+    assert "which no source lists" in cli("upgrade", *here, status=1).err
+    private.wheel("secret", "2.0")
+    cli("upgrade", "--extra-index-url", private.simple, *here)
+    assert installed("venv") == {"secret": "2.0 private"}
+
+
+@pytest.mark.parametrize(("folder", "status"), [("wheels", 0), ("../usb/wheels", 3), ("/usb", 3)])
+def test_only_a_projects_own_folder_of_wheels_may_be_absent(cli, pypi, here, folder, status):
+    pypi.wheel("lib")
+    listing = write("app/requirements.txt", f"--find-links={folder}\nlib")
+    assert Path(folder).name in cli("install", "-r", listing, *here, status=status).err

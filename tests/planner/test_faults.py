@@ -146,6 +146,7 @@ def test_two_packages_cannot_have_different_code_in_one_module(cli, pypi, here):
     [
         ("tests/__init__.py", "a = 1", "b = 1"),
         ("README.md", "a", "b"),
+        ("launch.py", "if __name__ == '__main__': a()", "from __future__ import annotations"),
         ("sense.py", "a = 1", "a = 1  # the same"),
         ("space/__init__.py", "", "import pkgutil\n__path__ = pkgutil.extend_path(__path__, '')"),
     ],
@@ -178,7 +179,10 @@ def test_opencv_resolves_to_the_one_build_that_does_for_all(make_session, pypi, 
     pypi.wheel("pipe", requires=["opencv-contrib-python"])
     session = make_session()
     for batch in batches:
-        session.install(batch.split())
+        notes = [note.message for note in session.install(batch.split()).warnings]
+        assert all(
+            note.split()[-1] in " ".join(batches).replace("<2", "").split() for note in notes
+        )
     assert [f"{one.name} {one.version}" for one in session.list() if one.name != "pipe"] == [member]
     assert session.check() == ()
 

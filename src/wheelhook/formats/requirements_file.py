@@ -399,6 +399,9 @@ class RequirementsReader:
             elif name in ("--requirement", "--constraint"):
                 included = _included(value, location, origin)
                 self.read(included, constraints=name == "--constraint", named_in=origin)
+            elif name == "--find-links" and _is_left_out(value, base):
+                message = f"names the folder {value}, which isn't there, and so counts as empty"
+                self._inputs.choices.append(Choice("warning", message, origin))
             elif name in _SETTINGS:
                 self._inputs.choices.append(Choice(_SETTINGS[name], value or True, origin, base))
         project = ""
@@ -473,3 +476,11 @@ def _hash(text: str, origin: str) -> str:
         return parse_hash(text)
     except ValueError as error:
         raise InputError(f"{origin}: {error}. Copy the whole hash again.") from None
+
+
+def _is_left_out(folder: str, base: Path | None) -> bool:
+    """Whether it is a project's own folder, and absent: git keeps no folder that is empty."""
+    is_beside = base is not None and re.fullmatch(r"(\./)?\w[\w.-]*/?", folder)
+    return bool(is_beside) and not any(
+        os.path.lexists(Path(top or "", folder)) for top in (base, None)
+    )

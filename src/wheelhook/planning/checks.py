@@ -10,7 +10,6 @@ from wheelhook.environment.installed import Distribution, InstalledWheel
 from wheelhook.model import limits
 from wheelhook.model.errors import InstallError
 from wheelhook.model.explanation import JudgedFile, refusal
-from wheelhook.model.names import project_in
 from wheelhook.model.plan import Plan
 from wheelhook.model.requirements import Requirement, with_replacements
 from wheelhook.model.verdict import Verdict, refused
@@ -21,6 +20,7 @@ from wheelhook.planning.faults import (
     broken_dependents,
     clashing_modules,
     import_faults,
+    top_level,
     unmet_by_lock,
 )
 from wheelhook.planning.finder import identity
@@ -88,7 +88,7 @@ class Proposal:
         plan = self.goal.saved_plan or draft_plan(
             self.goal, self.resolution, self.inspected, self.artifacts, self.installed
         )
-        refuse_namesakes(self.operation.settings, self.goal, plan, self.installed.graph)
+        refuse_namesakes(self.artifacts.finder, self.goal, plan, self.installed.graph)
         return with_effects(self.operation, plan, self.installed.graph)
 
     @functools.cached_property
@@ -179,8 +179,7 @@ class Proposal:
             return names
         names |= self.goal.names - set(self.goal.implied)
         if self.goal.lock:
-            lines = [each.get_all("Requires-Dist") for each in self.resolution.metadata.values()]
-            names -= {project_in(line) for own in lines for line in own if "extra" not in line}
+            names &= top_level(self.resolution.metadata)
         return names
 
 

@@ -11,15 +11,16 @@ from wheelhook.environment.graph import SEEDS, PackageGraph
 from wheelhook.environment.installed import Distribution
 from wheelhook.model import limits
 from wheelhook.model.errors import Blocker, NoFitError
+from wheelhook.model.names import project_in
 from wheelhook.model.plan import BUILD_RECORD, Package, Plan
 from wheelhook.model.releases import DIRECT
 from wheelhook.model.requirements import (
     RequestedFile,
+    SameVersions,
 )
-from wheelhook.model.settings import Settings
 from wheelhook.model.verdict import Verdict
 from wheelhook.planning.artifacts import Artifacts, Learned
-from wheelhook.planning.finder import identity
+from wheelhook.planning.finder import Finder, identity
 from wheelhook.planning.goal import Goal, changed_requests, request_after
 from wheelhook.planning.installed import InstalledPackages
 from wheelhook.planning.operation import Operation
@@ -88,6 +89,9 @@ def draft_plan(
     if goal.exact:
         unwanted |= installed.all.keys() - chosen.keys() - SEEDS
     in_use = [name for name in chosen if name in inspected or resolution.required_by[name]]
+    wanted = {*goal.replaced, *installed.all}
+    for metadata in resolution.metadata.values() if learned.replacements else ():
+        wanted.update(map(project_in, metadata.get_all("Requires-Dist")))
     return Plan(
         operation.device,
         tuple(packages),
@@ -100,7 +104,7 @@ def draft_plan(
             *(
                 Verdict.note("replace", f"{new} stands in for {old}")
                 for old, new in sorted(learned.replacements.items())
-                if new in in_use
+                if new in in_use and (old in wanted or not isinstance(new, SameVersions))
             ),
         ),
         _requests=changed_requests(goal, kept),
@@ -146,24 +150,40 @@ def with_effects(operation: Operation, plan: Plan, installed: PackageGraph) -> P
     return replace(plan, warnings=(*operation.reporter.warnings, *plan.warnings, *effects))
 
 
-def refuse_namesakes(settings: Settings, goal: Goal, plan: Plan, installed: PackageGraph) -> None:
-    """An index's project may only share its name with the user's own code, so it can't replace it.
+def refuse_namesakes(finder: Finder, goal: Goal, plan: Plan, installed: PackageGraph) -> None:
+    """Keep an index's project from replacing a package with which it may only share its name.
 
     A lock that has its files, or a file that was chosen, is the user's word for where it is from.
     """
+    settings = finder.settings
     for package in plan.packages:
         name, present = package.name, installed.packages.get(package.name)
         is_named = package.direct_url or name in goal.files or package.file.source == DIRECT
         is_locked = goal.lock and (goal.lock.files or {}).get(name)
-        if not present or present.inherited or is_named or is_locked:
+        if (
+            not present
+            or present.inherited
+            or is_named
+            or is_locked
+            or settings.may_change_source(name)
+        ):
             continue
-        if present.is_direct and not settings.may_change_source(name):
-            raise NoFitError(
-                f"{name} came from {present.place}, and would be replaced by version "
-                f"{package.version} from {package.file.source}, which may only share its name.\n"
-                f'Install it from there again or, to replace it, pass `change_source="{name}"`.',
-                blockers=[Blocker(name, package.version, package.required_by)],
-            )
+        if present.is_direct:
+            why = f"{name} came from {present.place}"
+        elif present.home or settings.no_index or _is_listed(finder, present):
+            continue
+        else:  # pip and uv record no source, but it can't have been one of these
+            why = f"another installer put {name} {present.version} here, which no source lists"
+        raise NoFitError(
+            f"{why}. Version {package.version} from {package.file.source} would replace it, and "
+            "may only share its name.\n"
+            f'Name its own source or, to replace it, pass `change_source="{name}"`.',
+            blockers=[Blocker(name, package.version, package.required_by)],
+        )
+
+
+def _is_listed(finder: Finder, package: Distribution) -> bool:
+    return package.version in finder.project(package.name, complete=True, lenient=True)
 
 
 def _hiding(operation: Operation, plan: Plan, installed: PackageGraph) -> Iterator[Verdict]:

@@ -19,7 +19,7 @@ from wheelhook.model.names import project_in
 from wheelhook.model.plan import Plan
 from wheelhook.model.requirements import readable_requirements, unmet, with_replacements
 from wheelhook.model.verdict import Effect, Verdict, as_rejections
-from wheelhook.model.wheel import Wheel
+from wheelhook.model.wheel import Metadata, Wheel
 from wheelhook.planning.imports.modules import prefixes
 from wheelhook.planning.imports.reading import certain_imports, is_stray, loaded_files, main_modules
 from wheelhook.planning.operation import Operation
@@ -120,6 +120,12 @@ def import_faults(
             package = next((each for each in result.apt if each in lacking), "")
             hint = f"Ask for another version of {name}, or of the package that it fails in."
             yield fault(name, "try", str(result.failure), hint, package)
+
+
+def top_level(metadata: Mapping[str, Metadata]) -> set[str]:
+    """The projects that none of the others always requires, and that someone must have wanted."""
+    lines = (line for each in metadata.values() for line in each.get_all("Requires-Dist"))
+    return metadata.keys() - {project_in(line) for line in lines if "extra" not in line}
 
 
 def is_failed_import(operation: Operation, wheel: Wheel, result: Result) -> bool:
@@ -241,11 +247,22 @@ def _differ(member: str, first: Wheel, second: Wheel) -> bool:
 
 
 def _code_in(source: bytes, is_package: bool) -> str | bytes:
-    """What a module does, without its comments. Every way to declare a namespace is the same."""
+    """What importing a module does. Every way to declare a namespace is the same."""
     tree = parse_source(source)
     if tree is None:
         return source
     if is_package and _NAMESPACE_STUB.search(source) and len(tree.body) <= 3:
         return ""
     statements = tree.body[1:] if ast.get_docstring(tree) is not None else tree.body
-    return "".join(map(ast.dump, statements))
+    return "".join(ast.dump(each) for each in statements if not _is_idle_on_import(each))
+
+
+def _is_idle_on_import(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.ImportFrom("__future__"):
+            return True
+        case ast.If(
+            ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]), _, []
+        ):
+            return True
+    return False

@@ -93,6 +93,8 @@ class Goal:
     reinstall: Collection[str] = ()
     #: The projects that are required only because they are installed, and not by name.
     implied: Collection[str] = ()
+    #: The projects that were named, and whose replacements are required in their place.
+    replaced: Collection[str] = ()
     no_deps: bool = False
     #: Whatever else is installed is removed.
     exact: bool = False

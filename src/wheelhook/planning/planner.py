@@ -183,6 +183,7 @@ def _amended(goal: Goal, learned: Learned) -> Goal:
     return replace(
         goal,
         requirements=with_replacements(goal.requirements, learned.replacements),
+        replaced=goal.names & learned.replacements.keys(),
         constraints=[*goal.constraints, *learned.requirements_of(None), *same_versions],
     )
 
