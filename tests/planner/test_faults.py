@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pexpect
 import pytest
-from support import PI4, installed, run, snapshot, write
+from support import PI4, attempt, installed, run, snapshot, write
 
 from wheelhook import Cause, NoFitError, Session, Verdict, hookimpl, read_plan
 from wheelhook.testing import build_sdist
@@ -245,3 +245,12 @@ def test_a_bundle_holds_an_editable_projects_code(cli, here):
     shutil.rmtree("source")
     cli("sync", "bundle", "--target", "out", "--device", PI4)
     assert installed("out") == {"app": "1.0 built"}
+
+
+@pytest.mark.rest
+@pytest.mark.parametrize("installer", ["pip", "uv pip"])
+def test_behind_pip_or_uv_the_command_fails_afterwards(indexes, pypi, python, installer):
+    importing(pypi, "app", "absent")
+    variables = {"VIRTUAL_ENV": python.parent.parent, "PIP_PYTHON": python}
+    done = attempt("wheelhook", *installer.split(), "install", "app", **variables)
+    assert done.returncode == 1 and "app: imports absent" in done.stderr

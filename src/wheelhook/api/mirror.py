@@ -51,6 +51,7 @@ from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.artifacts import Artifacts
 from wheelhook.planning.builds import Builds
+from wheelhook.planning.faults import clashing_modules, import_faults, stop_for, top_level
 from wheelhook.planning.finder import FileId, Finder, Rejections, identity
 from wheelhook.planning.goal import Goal, preferences_of
 from wheelhook.planning.operation import Operation
@@ -347,11 +348,17 @@ class Mirror:
             versions = {listed.file.name: listed.file.version for listed in taken}
             packages = tuple(Package(wheel.file) for _, wheel in new.values())
             plan = Plan(self.device, packages, warnings=operation.reporter.warnings)
-            found = review(operation, self._package_set(versions, new, is_installed), plan)
+            whole = self._package_set(versions, new, is_installed)
+            found = review(operation, whole, plan)
             if found.clashes:
                 clash = found.clashes[0].error()
                 raise VetoError(str(clash), blockers=clash.blockers, rejections=clash.rejections)
-            return approved(operation, plan, found)
+            wanted = top_level({name: wheel.metadata for name, (_, wheel) in new.items()})
+            faults = list(import_faults(operation, whole, found, wanted)) if is_installed else []
+            faults += clashing_modules(whole) if is_installed else ()
+            plan = approved(operation, plan, found, faults)
+            stop_for(operation, faults, versions)
+            return plan
 
     def _package_set(
         self, versions: Mapping[str, Version], new: Mapping[str, Inspected], is_installed: bool

@@ -248,7 +248,7 @@ class PrivateIndex(Observer):
             try:
                 apt.update(listings.mirror.review(downloads.files(), is_installed=is_installed).apt)
             except VetoError as veto:
-                headline = "the plan was vetoed, but the installer had finished by then"
+                headline = f"{veto.finding}, but the installer had finished by then"
                 problems.append(reworded(f"{headline}\n{veto.reasons}", veto))
                 status = 1
         return Report(status, problems, tuple(sorted(apt)))

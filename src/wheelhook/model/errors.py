@@ -230,10 +230,10 @@ class UnpinnedError(VerificationError):
 class VetoError(NoFitError):
     """A plugin rejected a whole plan. `reasons` is the message without its first line."""
 
-    headline = "the plan was vetoed; nothing was installed"
+    finding = "the plan was vetoed"
 
     def __init__(self, reasons: str, **fields: Any) -> None:
-        super().__init__(f"{self.headline}\n{reasons}", **fields)
+        super().__init__(f"{self.finding}; nothing was installed\n{reasons}", **fields)
         self.reasons = printable(reasons)
 
 
@@ -280,4 +280,4 @@ class BlockedError(NoFitError):
 class BrokenError(VetoError):
     """There is proof that something would not work afterwards. Its `apt` would cure some of it."""
 
-    headline = "the result would not work, so nothing was changed"
+    finding = "the result would not work"
