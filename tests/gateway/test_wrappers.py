@@ -414,3 +414,22 @@ def test_a_copied_requirements_file_keeps_awkward_paths_whole(install, pypi, fol
     write(f"{folder}/all.txt", f"-i {pypi.simple}\n-r more.txt\n-c limits.txt\n")
     done = install("-r", f"{folder}/all.txt", WHEELHOOK_CONSTRAINT=f"{folder}/limits.txt")
     assert installed("venv") == {"lib": "1.0 pypi"}, done.stderr
+
+
+@pytest.mark.parametrize("upgrader", [["uv"], ["wheelhook", "uv"]], ids=["plain", "wrapped"])
+def test_a_uv_tool_is_upgraded_from_the_index_that_it_came_from(make_index, pypi, upgrader):
+    private = make_index("private")
+    private.wheel("secret", scripts=["secret"])
+    pypi.wheel("secret", "9.0", scripts=["secret"])
+    run("wheelhook", "uv", "tool", "install", "secret", "--index", private.simple)
+    private.wheel("secret", "2.0", scripts=["secret"])
+    run(*upgrader, "tool", "upgrade", "secret")
+    assert run("home/.local/bin/secret") == "secret 2.0\n"
+
+
+def test_compiled_requirements_name_the_private_index_too(make_index):
+    private = make_index("private")
+    private.wheel("secret")
+    write("r.in", f"--extra-index-url {private.simple}\nsecret")
+    text = run("wheelhook", "uv", "pip", "compile", "r.in", "--emit-index-url")
+    assert f"\n--extra-index-url {private.simple.rstrip('/')}" in text

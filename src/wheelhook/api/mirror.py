@@ -294,6 +294,13 @@ class Mirror:
         named = [settings.index_url, *settings.extra_index_url, *settings.folder_index]
         return [] if settings.no_index else [url.rstrip("/") for url in named]
 
+    @property
+    def extra_indexes(self) -> list[str]:
+        """Those that go before the main one."""
+        settings = self._operation.settings
+        extras = () if settings.no_index else settings.extra_index_url
+        return [url for url in extras if not is_piwheels(url, settings.piwheels_url)]
+
     def needs_login(self, releases: Sequence[JudgedRelease]) -> bool:
         """Whether any file of a listing may have been listed, or be fetched, only with a login.
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import unquote
@@ -48,7 +50,20 @@ class Addresses:
         for copy, original in self._renamed.items():
             relative_or_absolute = rf"(\.\./)*{re.escape(copy.lstrip('/'))}|{re.escape(copy)}"
             text = re.sub(relative_or_absolute, original.replace("\\", r"\\"), text)
-        return "".join(map(self._real_block, _BLOCKS.split(text)))
+        return "".join(map(self._real_block, _BLOCKS.split(self._with_extra_indexes(text))))
+
+    def _with_extra_indexes(self, text: str) -> str:
+        """Name them beside the gateway in a tool's receipt, and in compiled requirements.
+
+        With the main index alone, a later upgrade or install would take a public namesake.
+        """
+        entry, line = f'{{ url = "{self._index}"', f"--index-url {self._index}\n"
+        if entry not in text and line not in text:
+            return text
+        extras = self._gateway.listings().mirror.extra_indexes
+        entries = "".join(f"{{ url = {json.dumps(url)} }}, " for url in extras)
+        lines = "".join(f"--extra-index-url {shlex.quote(url)}\n" for url in extras)
+        return text.replace(entry, entries + entry).replace(line, line + lines)
 
     def _real_block(self, block: str) -> str:
         """The same for one package's table, or for text that has no such tables."""
