@@ -416,12 +416,23 @@ def test_a_copied_requirements_file_keeps_awkward_paths_whole(install, pypi, fol
     assert installed("venv") == {"lib": "1.0 pypi"}, done.stderr
 
 
+def test_a_uv_tools_upgrade_goes_through_the_gateway(pypi, piwheels):
+    pypi.wheel("lib", scripts=["lib-tool"])
+    run("wheelhook", "uv", "tool", "install", "lib")
+    piwheels.wheel("lib", "2.0", scripts=["lib-tool"])
+    run("wheelhook", "uv", "tool", "upgrade", "lib")
+    assert run("home/.local/bin/lib-tool") == "lib 2.0\n"
+    assert not GATEWAY.search(next(Path("home").rglob("uv-receipt.toml")).read_text())
+
+
+@pytest.mark.matrix(step=2)
+@pytest.mark.parametrize("flag", ["--index", "--default-index"])
 @pytest.mark.parametrize("upgrader", [["uv"], ["wheelhook", "uv"]], ids=["plain", "wrapped"])
-def test_a_uv_tool_is_upgraded_from_the_index_that_it_came_from(make_index, pypi, upgrader):
+def test_a_uv_tool_is_upgraded_from_the_index_that_it_came_from(make_index, pypi, upgrader, flag):
     private = make_index("private")
     private.wheel("secret", scripts=["secret"])
     pypi.wheel("secret", "9.0", scripts=["secret"])
-    run("wheelhook", "uv", "tool", "install", "secret", "--index", private.simple)
+    run("wheelhook", "uv", "tool", "install", "secret", flag, private.simple)
     private.wheel("secret", "2.0", scripts=["secret"])
     run(*upgrader, "tool", "upgrade", "secret")
     assert run("home/.local/bin/secret") == "secret 2.0\n"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
 import os
 import re
@@ -21,7 +22,7 @@ from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise, project_in
 from wheelhook.model.requirements import Requirements
 from wheelhook.model.settings import DECLARATIONS, flag_of, other_flags_of
-from wheelhook.model.urls import file_url
+from wheelhook.model.urls import file_url, split_login
 from wheelhook.store.text import parse_toml, read_text, table
 
 # With any of these, uv resolves more, or other, than [project] lists.
@@ -380,10 +381,26 @@ class WrappedCommand:
         if not self.is_installer:
             files += [*self.project.pyprojects()[:1], *self.folder.glob("pylock*.toml")]
         if self.line.command in (("tool", "install"), ("tool", "upgrade")):
-            ask = [*self.program, "tool", "dir", "--color=never"]
-            tools = Path(subprocess.run(ask, capture_output=True, text=True).stdout.strip())
+            tools = self._tools_folder
             files += [*tools.glob("*/uv-receipt.toml"), *tools.glob("*/uv.lock")]
         return [*files, *self.lock_files()]
+
+    @functools.cached_property
+    def _tools_folder(self) -> Path:
+        ask = [*self.program, "tool", "dir", "--color=never"]
+        return Path(subprocess.run(ask, capture_output=True, text=True).stdout.strip())
+
+    def main_indexes_of_tools(self) -> set[str]:
+        """The main indexes that uv has recorded for the tools that it is to upgrade."""
+        names, found = set(map(project_in, self.line.values(""))), set()
+        for receipt in self._tools_folder.glob("*/uv-receipt.toml"):
+            if not names or receipt.parent.name in names:
+                options = table(_read(receipt), "tool", "options")
+                defaults = [
+                    entry["url"] for entry in options.get("index", []) if entry.get("default")
+                ]
+                found.update([*defaults, options.get("index-url")][:1])
+        return {split_login(str(url))[0].rstrip("/") for url in found if url}
 
 
 def _venv_python(start: Path) -> str | None:

@@ -73,6 +73,10 @@ def variables_for(
         for name in "PIP_BUILD_CONSTRAINT", "UV_BUILD_CONSTRAINT":
             variables[name] = " ".join(map(_as_reference, files))
     _redirect_uv(variables, command, index, scratch)
+    # A tool's receipt beats any configuration. One that names another index has to.
+    is_upgrade = command.line.command == ("tool", "upgrade")
+    if is_upgrade and command.main_indexes_of_tools() <= {settings.index_url.rstrip("/")}:
+        variables["UV_DEFAULT_INDEX"] = index
     no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     exempt = f"{no_proxy},127.0.0.1" if no_proxy else "127.0.0.1"
     if not exempt.startswith("*,"):
