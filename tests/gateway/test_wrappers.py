@@ -444,3 +444,11 @@ def test_compiled_requirements_name_the_private_index_too(make_index):
     write("r.in", f"--extra-index-url {private.simple}\nsecret")
     text = run("wheelhook", "uv", "pip", "compile", "r.in", "--emit-index-url")
     assert f"\n--extra-index-url {private.simple.rstrip('/')}" in text
+
+
+def test_a_proven_fault_names_the_variable_that_overrules_it(pypi, python):
+    pypi.wheel("app", files={"app/__init__.py": "import no_such_module"})
+    install = ["wheelhook", "uv", "pip", "install", "--python", python, "--reinstall", "app"]
+    done = attempt(*install)
+    assert done.returncode == 1 and "WHEELHOOK_ALLOW_BROKEN=1" in done.stderr
+    run(*install, WHEELHOOK_ALLOW_BROKEN="1")

@@ -18,7 +18,7 @@ from wheelhook.cli.suggestion import as_wrapped_command
 from wheelhook.gateway import shims
 from wheelhook.gateway.command import WrappedCommand
 from wheelhook.gateway.wrapper import run_program, run_wrapped
-from wheelhook.model.errors import BlockedError, WheelhookError
+from wheelhook.model.errors import BlockedError, NoFitError, WheelhookError
 from wheelhook.store.disk import disk_errors, temporary_folder
 
 _ELSEWHERE = ("--python", "--target", "--prefix", "--root", "--user", "--help")
@@ -87,6 +87,9 @@ def _run(command: WrappedCommand, given: dict[str, Any], outer: shims.Outer) -> 
                 line = as_wrapped_command(problem, outer.typed, session.settings.build, output)
                 problem = problem.amended(command=line)
             output.tell("error" if report.status else "warning", f"wheelhook: {problem}")
+            blockers = problem.blockers if isinstance(problem, NoFitError) else ()
+            if outer.typed[0] != "run" and any(each.kind == "broken" for each in blockers):
+                note("pip and uv take none of our flags. To go on, set WHEELHOOK_ALLOW_BROKEN=1")
         for warning in report.warnings:
             output.tell("warning", warning)
         output.apt(report.apt, to_stderr=True)
