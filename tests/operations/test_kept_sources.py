@@ -1,6 +1,7 @@
 """A venv, a tool, a lock and a bundle remember what they were asked for, and from where."""
 
 import json
+import random
 import shutil
 import tomllib
 from pathlib import Path
@@ -40,7 +41,7 @@ def test_a_later_verb_uses_the_private_index_for_a_package_and_its_new_dependenc
 ):
     cli("install", "secret", flag, private.simple, *here)
     private.wheel("secret", "2.0", requires=["helper"]), private.wheel("helper", "1.0")
-    cli(*verb.split(), "--refresh", *here)
+    assert "are looked up there" in cli(*verb.split(), "--refresh", *here).err
     assert installed("venv") == {"secret": "2.0 private", "helper": "1.0 private"}
 
 
@@ -198,3 +199,27 @@ def test_only_a_projects_own_folder_of_wheels_may_be_absent(cli, pypi, here, fol
     pypi.wheel("lib")
     listing = write("app/requirements.txt", f"--find-links={folder}\nlib")
     assert Path(folder).name in cli("install", "-r", listing, *here, status=status).err
+
+
+@pytest.mark.parametrize("verb", ["lock -o pylock.toml", "lock -o pins.txt", "bundle -o bundle"])
+def test_a_lock_keeps_a_package_with_its_folder(cli, pypi, here, verb):
+    build_wheel("secret", "1.0", marker="folder").save("wheels")
+    cli(*verb.split(), "secret", "-f", "wheels")
+    pypi.wheel("secret", "9.0")
+    cli(*verb.split(), "secret", "-U", "--refresh")
+    cli("sync", verb.split()[-1], *here)
+    assert installed("venv") == {"secret": "1.0 folder"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_sequence_of_verbs_changes_a_packages_source(cli, make_index, pypi, here, seed):
+    chance, private, names = random.Random(seed), make_index("private"), ["one", "two", "three"]
+    for name in names:
+        private.wheel(name, "1.0"), pypi.wheel(name, "99.0")
+    cli("install", *names, "--extra-index-url", private.simple, *here)
+    verbs = ["upgrade", "upgrade {}", "install -U {}", "install --reinstall {}", "check --fix"]
+    for step in range(2, 8):
+        name = chance.choice(names)
+        private.wheel(name, f"{step}.0", requires=chance.sample(names, 1))
+        cli(*chance.choice(verbs).format(name).split(), "--refresh", *here)
+        assert {found.split()[1] for found in installed("venv").values()} == {"private"}

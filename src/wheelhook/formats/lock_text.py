@@ -38,11 +38,20 @@ from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.events import Reporter
 from wheelhook.model.facts import BOARDS
+from wheelhook.model.names import project_and_version
 from wheelhook.model.plan import Package, Plan, apt_needs
 from wheelhook.model.releases import DIRECT, DistFile, Home, Role, Source
 from wheelhook.model.requirements import Requirement, by_project
 from wheelhook.model.settings import Choice, Settings
-from wheelhook.model.urls import PYPI, index_above, index_name, is_local, is_web, local_path
+from wheelhook.model.urls import (
+    PYPI,
+    file_url,
+    index_above,
+    index_name,
+    is_local,
+    is_web,
+    local_path,
+)
 from wheelhook.model.wheel import BYTECODE_FORMAT, Shipped
 from wheelhook.store.text import read_text
 
@@ -419,6 +428,7 @@ class EarlierLock:
         self.pylock: Lock | None = None
         #: The lines of a requirements file whose pins are kept.
         self.standing_lines: list[Requirement] = []
+        self._lines: list[Requirement] = []
         self._choices: list[Choice] = []
         if self.text and path.name.lower() in ("uv.lock", "poetry.lock"):
             raise InputError(
@@ -432,8 +442,8 @@ class EarlierLock:
             self.pylock = parse_lock(self.text, path)
         elif self.text:
             inputs = _pinned_inputs(self.text, path)
-            lines, self._choices = inputs.requirements, inputs.choices
-            self.standing_lines = [line for line in lines if self._is_kept(line.name)]
+            self._lines, self._choices = inputs.requirements, inputs.choices
+            self.standing_lines = [line for line in self._lines if self._is_kept(line.name)]
         entries = self.pylock.entries if self.pylock else ()
         self._entries = grouped_by(lambda entry: entry.requirement.name, entries)
         files = [file for entry in entries for file in entry.files]
@@ -453,11 +463,23 @@ class EarlierLock:
 
     @property
     def homes(self) -> dict[str, Home]:
-        """By project, the source that it was locked from. A requirements file has `sources`."""
+        """By project, the source that it was locked from. See `sources` too."""
         files = [file for file in self._files.values() if file.source != DIRECT]
         homes = [(file.name, Home.of(file)) for file in files]
         # If one device's file is private, the project is.
-        return dict(sorted(homes, key=lambda pair: not pair[1].is_public))
+        return dict(sorted(homes, key=lambda pair: not pair[1].is_public)) | self._in_folders()
+
+    def _in_folders(self) -> dict[str, Home]:
+        """A requirements file's pins that one of its own `find_links` folders has a file for."""
+        homes = {}
+        pins = by_project(self._lines)
+        for choice in self._choices:
+            folder = self.path.parent / str(choice.value)
+            for path in folder.iterdir() if choice.key == "find_links" and folder.is_dir() else ():
+                name, version = project_and_version(path.name) or ("", None)
+                if version and any(line.allows(version) for line in pins.get(name, ())):
+                    homes[name] = Home(os.path.abspath(folder), file_url(folder), Role.ADDITIVE)
+        return homes
 
     def sources(self, settings: Settings) -> list[Choice]:
         """The sources that a requirements file names. Its main index yields to one that is set."""

@@ -12,6 +12,7 @@ from wheelhook.model.errors import InputError, SourceError, UnreachableError, Wh
 from wheelhook.model.releases import DistFile, Home, Release, Role, Source
 from wheelhook.model.settings import Settings
 from wheelhook.model.urls import is_local, is_pypi, local_path
+from wheelhook.model.verdict import Verdict
 from wheelhook.planning.operation import Operation
 from wheelhook.store.pages import Pages
 from wheelhook.store.threads import Once
@@ -207,6 +208,9 @@ class _Homes:
                 f"{project} came from {home}, which is not among the sources now. Name that "
                 f"source again or, to take the package from another, {way_on}"
             )
+        if source not in self._named:
+            message = f"packages that came from {home} are looked up there, unless you pass "
+            self._operation.reporter.tell(Verdict.note("source", f"{message}`change_source`"))
         return [source], f"{project} came from {home}. To take it from another source, {way_on}"
 
     def _serves_new_projects(self, home: Home) -> bool:
