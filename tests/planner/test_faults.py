@@ -147,6 +147,7 @@ def test_two_packages_cannot_have_different_code_in_one_module(cli, pypi, here):
         ("tests/__init__.py", "a = 1", "b = 1"),
         ("README.md", "a", "b"),
         ("launch.py", "if __name__ == '__main__': a()", "from __future__ import annotations"),
+        ("launch.py", "__version__ = '1.0.0'", ""),
         ("sense.py", "a = 1", "a = 1  # the same"),
         ("space/__init__.py", "", "import pkgutil\n__path__ = pkgutil.extend_path(__path__, '')"),
     ],

@@ -261,6 +261,8 @@ def _is_idle_on_import(statement: ast.stmt) -> bool:
     match statement:
         case ast.ImportFrom("__future__"):
             return True
+        case ast.Assign([ast.Name("__version__" | "__author__" | "__license__")], ast.Constant()):
+            return True  # only a label
         case ast.If(
             ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]), _, []
         ):
