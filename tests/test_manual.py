@@ -93,7 +93,8 @@ def test_the_tutorials_plugin_changes_the_choice_of_every_installer(indexes, pyp
         write(block.partition("\n")[0].removeprefix("# "), block)
     pypi.wheel("six", "1.16.0")
     pypi.wheel("six", "1.17.0")
-    assert "six 1.17.0" in run("wheelhook", "install", "six", "--dry-run")
+    without = ["wheelhook", "install", "six", "--dry-run", "--disable-plugin", "blocklist"]
+    assert "six 1.17.0" in run(*without)
     install_plugin("./blocklist", monkeypatch)
     for number, line in enumerate(blocks(tutorial, "sh")[-1].splitlines()):
         python = make_venv(f"venv{number}")

@@ -174,7 +174,8 @@ def by_upgrade(given, pypi):
     line, name = Path(given.file).read_text(), "app" if given.pins else "lib"
     build_wheel(name, "1.0").save("older")
     prepare("install", name, "--no-index", "--find-links", "older", "--target", "out")
-    return lambda: wheelhook("upgrade", line if " @ " in line else name, "--target", "out")
+    asked = [line] if " @ " in line else [name, "--change-source", name]
+    return lambda: wheelhook("upgrade", *asked, "--target", "out")
 
 
 def by_check(given, pypi):

@@ -3,12 +3,11 @@
 import os
 import resource
 import subprocess
-import sys
 import threading
 from pathlib import Path
 
 import pytest
-from support import attempt, installed, write
+from support import BIN, attempt, installed, write
 
 import wheelhook
 from wheelhook import InstallError, hookimpl
@@ -145,7 +144,7 @@ def test_a_temporary_folder_that_is_full_already_is_passed_over(with_small_tmp, 
 def test_a_tmp_in_memory_gets_no_large_file(indexes, pypi, python, tmp_path, command, var_tmp_too):
     pypi.wheel("lib", files={"data": os.urandom(500_000)})
     steps = ["mkdir -p small home", "mount -t tmpfs -o size=64k none small"]
-    for needed in tmp_path, Path(sys.prefix), Path(wheelhook.__file__).parent:
+    for needed in tmp_path, BIN.parent, Path(wheelhook.__file__).parent:
         if needed.is_relative_to("/tmp"):
             kept = "small" / needed.relative_to("/tmp")
             steps += [f"mkdir -p {kept}", f"mount --bind {needed} {kept}"]

@@ -241,6 +241,7 @@ def test_the_hooks_are_called_as_drawn(indexes, make_session, pypi, python, tmp_
         PIP_PYTHON=python,
         WHEELHOOK_BUILD="sensor",
         WHEELHOOK_DEVICE="here.json",
+        WHEELHOOK_ALLOW_BROKEN="1",
     )
 
     first_calls = {}
