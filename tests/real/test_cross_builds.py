@@ -155,6 +155,34 @@ PyMODINIT_FUNC PyInit_own(void) { return PyModule_Create(&module); }
     assert user.use(PI4, "own-site", "import own; print(own.__doc__)") == "in C\n"
 
 
+def test_a_root_has_what_debians_alternatives_would_link(user):
+    build = """project('sums', 'c')
+foreach name, word : {'automake': '--version', 'yacc': '--version', 'which': 'sh', 'awk': 'BEGIN{}'}
+  run_command(find_program(name), word, check: true)
+endforeach
+py = import('python').find_installation(pure: false)
+py.extension_module('sums', 'sums.c', dependencies: dependency('openblas'), install: true)
+"""
+    source = """#include <Python.h>
+#include <cblas.h>
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "sums"};
+PyMODINIT_FUNC PyInit_sums(void) {
+    double terms[] = {1, 2};
+    PyObject *made = PyModule_Create(&module);
+    PyModule_AddIntConstant(made, "total", cblas_dasum(2, terms, 1));
+    return made;
+}
+"""
+    project = """project = { name = "sums", version = "1" }
+build-system = { requires = ["meson-python"], build-backend = "mesonpy" }
+"""
+    for name, text in {"meson.build": build, "sums.c": source, "pyproject.toml": project}.items():
+        write(user.home / "sums" / name, text)
+    (user.home / "sums").chmod(0o777)
+    apt = user.run("install", "./sums", "--device", PI5, "--target", "sums-site")["apt"]
+    assert user.use(PI5, "sums-site", "import sums; print(sums.total)", apt) == "3\n"
+
+
 def test_a_lock_has_the_source_and_a_bundle_the_wheel(user):
     asked = ["spidev", "--build", "spidev", "--device", PI4]
     user.run("lock", *asked)

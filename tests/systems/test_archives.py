@@ -184,6 +184,7 @@ def test_what_an_image_lists_but_a_root_must_not_use_is_left_out(keys):
     deb-src http://source.example bookworm main
     deb [signed-by=/lost.gpg] http://me:secret@keyless.example bookworm main
     deb file:/srv/local ./
+    deb [trusted=yes] http://unsigned.example bookworm main
     """
     write("image/etc/apt/sources.list", lines)
     write("image/etc/apt/sources.list.d/a.list.save", "deb http://saved.example bookworm main")
@@ -191,7 +192,8 @@ def test_what_an_image_lists_but_a_root_must_not_use_is_left_out(keys):
     reporter = Reporter()
     (source,) = added_sources("bookworm", settings_with(image="image"), reporter)
     assert source[:3] == ("http://pi.example/debian", "bookworm", ("main", "untested"))
-    keyless, local = (warning.message for warning in reporter.warnings)
+    keyless, local, unsigned = (warning.message for warning in reporter.warnings)
+    assert unsigned.startswith("http://unsigned.example") and "is left out" in unsigned
     assert keyless.startswith("http://keyless.example, in the image's /etc/apt/sources.list")
     assert "not on the web" in local
 
@@ -266,3 +268,37 @@ def test_a_mac_is_told_that_builds_need_linux(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "platform", "darwin")
     with pytest.raises(NoFitError, match=r"doesn't run Linux.*Debian container"):
         ThisMachine(Path(sys.executable), Store(tmp_path))
+
+
+def test_a_key_that_relies_on_sha1_is_named_as_the_cause(pi, keys, monkeypatch):
+    # Only trixie's apt, which verifies with sqv, says this.
+    said = f"""W: OpenPGP signature verification failed: {pi} bookworm InRelease: Policy rejected \
+non-revocation signature because: SHA1 is not considered secure since 2026-02-01T00:00:00Z
+E: The repository '{pi} bookworm InRelease' is not signed."""
+    write("bin/apt-get", f"#!/bin/sh\ncat <<END\n{said}\nEND\nexit 100").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=":")
+    add(pi, keys.save("pi", "pi.gpg"))
+    with pytest.raises(SourceError, match="Its key relies on SHA-1") as caught:
+        served("camera")
+    assert "Check the network" not in str(caught.value)
+
+
+def test_the_best_alternative_is_linked_and_none_replaces_a_file_or_leaves_the_root(tmp_path):
+    def tree(name, priority, *links):
+        write(f"{name}/usr/bin/{name}-1", name)
+        slaves = "".join(f" \\\n --slave {link} x /usr/bin/{name}-$v" for link in links)
+        command = f"update-alternatives --install /usr/bin/yacc yacc /usr/bin/{name}-$v {priority}"
+        return str(write(f"{name}/postinst", f"v=1\n{command}{slaves}\n").parent)
+
+    root = RootFileSystem("root")
+    root.write("/usr/bin/cc", "ours")
+    root.link("/usr/out", str(write("outside/kept", "").absolute().parent))
+    root.add([tree("good", 50, "/usr/bin/cc", "/usr/out/kept", "/bin/y"), tree("poor", 10)])
+    assert [Path("root/usr/bin", name).read_text() for name in ("yacc", "y", "cc")] == [
+        "good",
+        "good",
+        "ours",
+    ]
+    assert not Path("outside/kept").is_symlink()
+    root.add([tree("best", 90)])
+    assert Path("root/usr/bin/yacc").read_text() == "best"

@@ -24,11 +24,20 @@ from wheelhook.toolkit import (
 
 # Each takes a pass over the system's list of files.
 _MOST_LOOKUPS = 6
-_HEADER = ("include/(?:TRIPLET/)?{}", "include/[^/ ]+/{}", "lib/TRIPLET/[^ ]*include/{}")
+# Later places include those of Debian's alternatives, such as openblas-pthread/ or bison.yacc.
+_HEADER = (
+    "include/(?:TRIPLET/)?{}",
+    "include/TRIPLET/openblas-pthread/{}",
+    "include/[^/ ]+/{}",
+    "lib/TRIPLET/[^ ]*include/{}",
+)
 _LINKED = (r"lib/(?:TRIPLET/)?(?:[^/ ]+/)?lib{}\.so",)
 _LOADED = ("lib/(?:TRIPLET/)?(?:[^/ ]+/)?{}",)
-_PKG_CONFIG = (r"(?:lib/TRIPLET|lib|share)/pkgconfig/(?i:(?:lib)?{})\.pc",)
-_PROGRAM = ("s?bin/{}",)
+_PKG_CONFIG = (
+    r"(?:lib/TRIPLET|lib|share)/pkgconfig/(?i:(?:lib)?{})\.pc",
+    r"lib/TRIPLET/[^/ ]+-pthread/pkgconfig/(?i:{})\.pc",
+)
+_PROGRAM = ("s?bin/{}", r"bin/{}-\d[\d.]*", r"bin/bison\.{}")
 # Bounded, and begun only where a word begins, so that reading a log takes linear time.
 _NAME = r"([\w.+-]{1,80})"
 _WORD = rf"(?<![\w.+-]){_NAME}"

@@ -123,6 +123,8 @@ class _Entry(NamedTuple):
     suite: str
     components: tuple[str, ...]
     signed_by: str
+    #: Whether it has `trusted=yes`, with which apt needs no signature.
+    is_trusted: bool
 
 
 def added_sources(release: str, settings: Settings, reporter: Reporter) -> list[AptSource]:
@@ -222,11 +224,11 @@ def _is_debians_own(entry: _Entry) -> bool:
 
 
 def _keys_of(entry: _Entry, image: Path) -> bytes:
-    """The keys that the entry names, or else all that the image trusts."""
+    """The keys that the entry names, or else all that the image trusts, unless it needs none."""
     if _BEGIN in entry.signed_by:
         return _unarmoured(entry.signed_by)
     paths = re.findall(r"/[^\s,]+", entry.signed_by)
-    if not paths:
+    if not (paths or entry.is_trusted):
         trusted = ["/etc/apt/trusted.gpg", *_listed(image, "/etc/apt/trusted.gpg.d")]
         paths = [path for path in trusted if path.endswith((".gpg", ".asc"))]
     return b"".join(_keys_in(inside(image, path)) for path in paths)
@@ -241,7 +243,10 @@ def _lines(text: str) -> Iterator[_Entry]:
         if found := _LINE.fullmatch(line.partition("#")[0]):
             options, url, suite, components = found.groups("")
             signed_by = re.findall(r"\bsigned-by=(\S+)", options.replace('"', ""))
-            yield _Entry(url.strip('"'), suite, tuple(components.split()), ",".join(signed_by))
+            is_trusted = "trusted=yes" in options.lower()
+            yield _Entry(
+                url.strip('"'), suite, tuple(components.split()), ",".join(signed_by), is_trusted
+            )
 
 
 def _stanzas(text: str) -> Iterator[_Entry]:
@@ -252,8 +257,9 @@ def _stanzas(text: str) -> Iterator[_Entry]:
             fields.get(name, "").split() for name in ("types", "uris", "suites", "components")
         )
         if "deb" in types and fields.get("enabled", "").lower() not in ("no", "false", "0", "off"):
+            signed_by, is_trusted = fields.get("signed-by", ""), fields.get("trusted") == "yes"
             for url, suite in itertools.product(urls, suites):
-                yield _Entry(url, suite, tuple(components), fields.get("signed-by", ""))
+                yield _Entry(url, suite, tuple(components), signed_by, is_trusted)
 
 
 _MAIN_MIRROR = "http://deb.debian.org/debian"
@@ -263,6 +269,7 @@ _REMOVED_KEYS = "/usr/share/keyrings/debian-archive-removed-keys.gpg"
 _NO_RELEASE = re.compile(r"(does not have|no longer has) a Release file")
 # As gpgv and sqv say it.
 _NO_KEY = "NO_PUBKEY|Missing key"
+_WEAK_KEY = "SHA-?1 is not considered secure|untrusted digest algorithm: SHA1"
 # All that is taken from the machine's own configuration: how to reach a mirror, and its clock.
 _INHERITED = re.compile(
     r'(Acquire::(?:https?::\S+|Retries|ForceIPv.|Check-Date|Check-Valid-Until)) "(.+)";',
@@ -346,7 +353,12 @@ class Apt:
         source = self._source_at_fault(output)
         url, next_step = split_login(source.url)[0], source.next_step
         lacks_key = re.search(rf"{re.escape(url)} .*({_NO_KEY})", output)
-        if lacks_key and source.keys:
+        if source.keys and re.search(_WEAK_KEY, output):
+            next_step = (
+                "Its key relies on SHA-1, which this machine's apt no longer accepts. Get the "
+                "archive's current keyring, and name it in an [apt-archive.NAME] with this url."
+            )
+        elif lacks_key and source.keys:
             next_step = f"No key in its keyring has signed it. {next_step}"
         elif lacks_key:
             next_step = (

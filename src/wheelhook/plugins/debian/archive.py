@@ -5,6 +5,7 @@ Bytecode depends on the version of Python, not on the CPU.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import glob
 import gzip
@@ -23,6 +24,7 @@ from wheelhook.model.errors import InstallError, NoFitError, SourceError
 from wheelhook.model.events import Reporter
 from wheelhook.model.settings import Settings
 from wheelhook.model.text import counted
+from wheelhook.plugins.debian.alternatives import Alternative, alternatives_in
 from wheelhook.plugins.debian.apt import Apt, AptError, AptSource, added_sources, cache_name
 from wheelhook.plugins.debian.architectures import Architecture, kernels_architecture
 from wheelhook.plugins.debian.tables import RELEASES
@@ -32,6 +34,8 @@ from wheelhook.store.threads import affordable_workers, map_in_threads
 
 _UNUSED = [f"--exclude=./usr/share/{name}" for name in ("doc", "man", "info", "locale", "lintian")]
 _UNPACKING_BYTES = 128 * 2**20
+# The number changes with what a tree holds. Its script is at the top, where no root links it.
+_TREES, _POSTINST = "trees-2", "postinst"
 
 
 def package_in(tree: str) -> str:
@@ -90,7 +94,7 @@ class Archive:
         return trees if all(map(os.path.isdir, trees)) else []
 
     def _tree(self, name: str) -> str:
-        return f"{self.folder}/trees/{name}"
+        return f"{self.folder}/{_TREES}/{name}"
 
     def _update(self) -> None:
         self._reporter.step(f"Reading Debian's index for {self.name}", is_slow=True)
@@ -123,7 +127,7 @@ class Archive:
         drafts = f"{self.folder}/drafts"
         shutil.rmtree(drafts, ignore_errors=True)
         os.makedirs(drafts)
-        os.makedirs(f"{self.folder}/trees", exist_ok=True)
+        os.makedirs(f"{self.folder}/{_TREES}", exist_ok=True)
         try:
             self._apt.run("download", *map(package_in, names), cwd=drafts)
             debs = {package_in(file): f"{drafts}/{file}" for file in os.listdir(drafts)}
@@ -152,6 +156,9 @@ def _unpack(deb: str, folder: str, only: Sequence[str]) -> None:
             f"{os.path.basename(deb)} can't be unpacked: {done.stderr.strip()[-300:]}\n"
             "Free some space, or give `cache_dir` a folder on a Linux file system."
         )
+    script = subprocess.run(["dpkg-deb", "--info", deb, "postinst"], capture_output=True).stdout
+    if b"update-alternatives" in script:
+        Path(folder, _POSTINST).write_bytes(script)
 
 
 _TARGET = "Acquire::IndexTargets::deb::Contents"
@@ -165,7 +172,7 @@ _OPTIONS = (
 )
 _USEFUL = re.compile(
     rb"^((?:usr/)?(?:include/\S+|s?bin/[^/\s]+"
-    rb"|(?:lib|share)/(?:[^/\s]+/){0,2}[^/\s]+\.(?:pc|so[.\d]*)))[ \t]+(\S+)$",
+    rb"|(?:lib|share)/(?:[^/\s]+/){0,3}[^/\s]+\.(?:pc|so[.\d]*)))[ \t]+(\S+)$",
     re.MULTILINE,
 )
 # These have the usual files too, for other systems or in place of the usual package.
@@ -228,7 +235,7 @@ class Contents:
 
     def _index(self, folder: str, apts: Sequence[Apt], title: str) -> str | None:
         """The path of a file with the useful lines of the first list that can be had."""
-        path = f"{folder}/index.gz"
+        path = f"{folder}/index-2.gz"
         with folder_lock(folder):
             if os.path.exists(path):
                 return path
@@ -265,15 +272,6 @@ def _blocks(path: str) -> Iterator[bytes]:
 
 # Since bookworm these are links into /usr, but older packages still install under them.
 _MERGED = ("bin", "sbin", "lib", "lib64")
-# The packages' own scripts would link these libraries one folder up, the later ones winning.
-_ALTERNATIVES = (
-    "blas",
-    "lapack",
-    "atlas",
-    "openblas-serial",
-    "openblas-openmp",
-    "openblas-pthread",
-)
 
 
 class RootFileSystem:
@@ -285,12 +283,14 @@ class RootFileSystem:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self._trees: list[str] = []
+        self._priorities: dict[str, int] = {}
         for name in _MERGED:
             os.makedirs(f"{folder}/usr/{name}")
             os.symlink(f"usr/{name}", f"{folder}/{name}")
 
     def add(self, trees: Iterable[str], *, replace: bool = False) -> None:
         """Link in the trees that it lacks. With `replace`, their files replace those there."""
+        alternatives: list[Alternative] = []
         for tree in trees:
             if tree in self._trees:
                 continue
@@ -300,10 +300,24 @@ class RootFileSystem:
                     if entry.is_dir(follow_symlinks=False):
                         place = f"usr/{entry.name}" if entry.name in _MERGED else entry.name
                         _link_folder(entry.path, f"{self.folder}/{place}", replace)
-        for alternative in _ALTERNATIVES:
-            for library in glob.glob(f"usr/lib/*/{alternative}/lib*.so*", root_dir=self.folder):
-                parent, _, name = library.rsplit("/", 2)
-                self.link(f"/{parent}/{name}", f"{alternative}/{name}")
+            with contextlib.suppress(FileNotFoundError):
+                alternatives += alternatives_in(Path(tree, _POSTINST).read_text(errors="replace"))
+        for alternative in alternatives:  # last, since a target may be another package's
+            self._choose(alternative)
+
+    def _choose(self, alternative: Alternative) -> None:
+        """Make an alternative's link, unless a file or a better alternative is there."""
+        link, target, priority = alternative
+        parent = os.path.dirname(link)
+        # A package's link may be absolute, and from outside the root would lead into this machine.
+        is_inside = Path(self.folder + parent).resolve().is_relative_to(Path(self.folder).resolve())
+        is_free = not self.has(link) or priority > self._priorities.get(link, priority)
+        if is_inside and is_free and self.has(target):
+            self._priorities[link] = priority
+            folders = (
+                os.path.realpath(self.folder + each) for each in (os.path.dirname(target), parent)
+            )
+            self.link(link, os.path.join(os.path.relpath(*folders), os.path.basename(target)))
 
     def has(self, path: str) -> bool:
         return os.path.lexists(self.folder + path)

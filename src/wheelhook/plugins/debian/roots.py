@@ -325,6 +325,7 @@ def _caveat(board: Device, qemu_cpu: str, method: Method | None) -> str:
 _ESSENTIALS = (
     "bash",
     "coreutils",
+    "debianutils",
     "diffutils",
     "findutils",
     "grep",
@@ -352,7 +353,6 @@ class _BuildRoot(BuildRoot):
         self.description = f"Debian {machine.device.os} for {machine.architecture.name}"
         self.programs = _PROGRAMS
         self.readable: list[str] = []
-        self.link("/usr/bin/awk", "mawk")
 
     def add(self, packages: Collection[str]) -> None:
         if libraries := set(packages) - _NATIVE - _FROM_TOOLCHAINS:
