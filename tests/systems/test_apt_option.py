@@ -3,6 +3,7 @@
 import fcntl
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import attempt, installed, write
@@ -79,3 +80,10 @@ def test_it_is_refused_for_another_device(cli):
         "install", "lib", "--apt", "--target", "other", "--device", "pi4:bookworm-32", status=2
     )
     assert "would change this machine" in done.err
+
+
+def test_an_apt_that_is_set_to_be_quiet_still_installs(system, piwheels, site):
+    write("apt.conf", Path("apt.conf").read_text() + 'quiet "2";\n')
+    piwheels.wheel("lib", apt=["libnew9"])
+    assert attempt("wheelhook", "install", "lib", "--apt", "--target", site).returncode == 0
+    assert headers(system) == ["libbase9", "libnew9"]

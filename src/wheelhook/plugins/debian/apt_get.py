@@ -20,8 +20,9 @@ from wheelhook.model.text import as_clock, counted, one_line, printable
 from wheelhook.store.disk import temporary_folder
 from wheelhook.toolkit import Console
 
-# Nobody could answer a question, and what apt says is read in English.
-_APT_GET = ("env", "LC_ALL=C", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet")
+# Nobody could answer a question, and what apt says is read in English. --quiet would add to the
+# configured level, and at level 2 apt lists no packages.
+_APT_GET = ("env", "LC_ALL=C", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-oquiet=1")
 _INSTALL = (
     "install",
     "--yes",
