@@ -209,3 +209,57 @@ def test_uv_sync_takes_piwheels_wheel_or_says_why_not(indexes, pypi, piwheels, f
     assert installed(".venv") == {"app": "1.0 built" if flag else "1.0 piwheels"}, done.stderr
     assert ("piwheels has one" if flag else "uv.lock gains app-1.0") in done.stderr
     run("uv", "lock", "--locked", "--default-index", pypi.simple)
+
+
+def test_an_extra_that_a_group_turns_on_settles_a_conflict(pypi):
+    pypi.wheel("core", "1.0"), pypi.wheel("core", "2.0"), pypi.wheel("app", requires=["core"])
+    more = """
+optional-dependencies = { cpu = ["core==1.0"], gpu = ["core==2.0"] }
+[dependency-groups]
+pi = ["mine[cpu]"]
+[tool.uv]
+conflicts = [[{ extra = "cpu" }, { extra = "gpu" }]]
+"""
+    write("pyproject.toml", PROJECT + more)
+    run("uv", "lock", "--default-index", pypi.simple)
+    entries = entries_for(read("uv.lock", groups=["pi"])[1], named_device(PI5))
+    assert [str(entry.requirement) for entry in entries] == ["app==1.0", "core==1.0"]
+    with pytest.raises(InputError, match="conflict"):
+        pins("uv.lock", groups=["pi"], extras=["gpu"])
+
+
+def test_the_dates_in_uvs_lock_are_held_to_the_policy(cli, pypi):
+    pypi.wheel("app")
+    write("pyproject.toml", PROJECT)
+    run("uv", "lock", "--default-index", pypi.simple)
+    undated = re.sub(r', upload-time = "[^"]*"', "", Path("uv.lock").read_text())
+    write(
+        "uv.lock", undated.replace(', hash = "', ', upload-time = "2025-06-01T12:00:00Z", hash = "')
+    )
+    command = ["install", "-r", "uv.lock", "--target", "out", "--exclude-newer"]
+    cli(*command, "2025-01-01", status=1)
+    assert "warning" not in cli(*command, "2026-01-01").err
+
+
+def test_a_lock_with_no_packages_key_empties_nothing(cli, pypi):
+    pypi.wheel("app")
+    cli("install", "app", "--target", "out")
+    write("pylock.toml", 'lock-version = "1.0"\ncreated-by = "uv"\n')
+    assert "packages" in cli("sync", "pylock.toml", "--target", "out", status=2).err
+    assert installed("out").keys() == {"app"}
+
+
+def test_a_group_may_name_its_lock_as_it_may_in_pip(cli, pypi):
+    text = 'lock-version = "1.0"\ncreated-by = "test"\n'
+    text += 'dependency-groups = ["dev"]\ndefault-groups = ["usual"]\n'
+    for name in "dev", "usual":
+        wheel = pypi.wheel(name)
+        path = wheel.save("wheels")
+        text += f"""[[packages]]\nname = "{name}"\nmarker = "'{name}' in dependency_groups"\n"""
+        text += (
+            f'version = "1.0"\nwheels = [{{ path = "{path}", hashes.sha256 = "{wheel.sha256}" }}]\n'
+        )
+    write("pylock.toml", text)
+    run("pip", "install", "--no-index", "--group", "pylock.toml:dev", "--target", "by-pip")
+    cli("install", "--group", "pylock.toml:dev", "--target", "out")
+    assert installed("out") == installed("by-pip") == {"dev": "1.0 pypi"}

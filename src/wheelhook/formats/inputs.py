@@ -45,7 +45,11 @@ def read_inputs(
     inputs.requirements += [parse_requirement(text, "", editable=True) for text in asked.editables]
     locks = []
     has_project = False
-    for location in map(str, asked.files):
+    # As in pip, `pylock.toml:dev` names a lock too, and then means no group but that one.
+    pairs = [group.rpartition(":") for group in asked.groups]
+    by_group = {named for named, _, _ in pairs if Path(named).name.startswith("pylock.")}
+    by_group -= set(map(str, asked.files))
+    for location in [*map(str, asked.files), *by_group]:
         if not is_web(location) and os.path.isdir(location):
             location = os.path.join(location, LOCK_NAME)
         if location == "-":
@@ -67,8 +71,15 @@ def read_inputs(
                 f"{locks[0].path} is a lock, which can't be mixed with other requirements. "
                 "Name it alone."
             )
-        extras, groups = (tuple(map(normalise, names)) for names in (asked.extras, asked.groups))
-        return inputs, locks[0]._replace(chosen_extras=extras, chosen_groups=groups)
+        extras = tuple(map(normalise, asked.extras))
+        groups = tuple(
+            normalise(name if named and Path(named) == locks[0].path else f"{named}{colon}{name}")
+            for named, colon, name in pairs
+        )
+        lock = locks[0]._replace(chosen_extras=extras, chosen_groups=groups)
+        if by_group:
+            lock = lock._replace(groups=(*lock.groups, *lock.default_groups), default_groups=())
+        return inputs, lock
 
     if asked.extras and not has_project:
         raise InputError(

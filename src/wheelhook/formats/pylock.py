@@ -91,7 +91,8 @@ def parse_lock(text: str, path: Path) -> Lock:
         )
     lines = origins(text, path, "[[packages]]")
     try:
-        lock = pylock.Pylock.from_dict({"packages": [], **data})
+        # Ours lists its devices last, so it is known to be whole even with no packages.
+        lock = pylock.Pylock.from_dict({"packages": [], **data} if tool else data)
         check_numbers(str(lock.requires_python))
         entries = tuple(_entry(package, path, next(lines)) for package in lock.packages)
         devices = tuple(device_from_json(device, str(path)) for device in tool.get("devices", []))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, quote, urlsplit
@@ -92,26 +93,46 @@ class _Graph:
     def walk(self, device: Device, extras: Collection[str], groups: Collection[str]) -> list[Entry]:
         """The entries that are reached by dependencies whose markers hold on the device."""
 
-        def applies(marker: str) -> bool:
-            return holds(Marker(with_extras_decided(marker, marks)), device.markers, marker)
+        def applies(marker: str, own: Collection[str] = ()) -> bool:
+            decided = with_extras_decided(marker, {*marks, *own})
+            return holds(Marker(decided), device.markers, marker)
 
         def steps(edges: Any) -> list[tuple[int, str]]:
-            return [
-                (self._target_of(edge, applies), extra)
-                for edge in edges
-                if "marker" not in edge or applies(edge["marker"])
-                for extra in ("", *edge.get("extra", edge.get("extras", ())))
-            ]
+            found = []
+            for edge in edges:
+                named = edge.get("extra", edge.get("extras", ()))
+                # Its marker may test for the very extra that it turns on.
+                own = [_mark("extra", edge["name"], extra) for extra in named]
+                if "marker" not in edge or applies(edge["marker"], own):
+                    found += [(self._target_of(edge, applies), extra) for extra in ("", *named)]
+            return found
 
-        self._check_supports(device)
-        with reading_lock(self._path, "uv"):
-            marks = self._conflict_marks(extras, groups)
+        def follow(node: int, extra: str) -> list[tuple[int, str]]:
+            active.add(("extra", self._packages[node]["name"], extra))
+            return steps(self._edges(node, extra))
+
+        def reached() -> list[int]:
             starts = [(root, extra) for root in self._roots for extra in ("", *extras)]
             group_tables = [table(self._packages[root], "dev-dependencies") for root in self._roots]
             for listed in *group_tables, table(self._manifest, "dependency-groups"):
                 starts += steps(edge for group in groups for edge in listed.get(group, ()))
             starts += steps(self._manifest.get("requirements", ()))  # a script's
-            found = reachable(starts, lambda node, extra: steps(self._edges(node, extra)))
+            return reachable(starts, follow)
+
+        self._check_supports(device)
+        with reading_lock(self._path, "uv"):
+            active = {
+                (kind, self._packages[root]["name"], name)
+                for root in self._roots
+                for kind, names in (("extra", extras), ("group", groups))
+                for name in names
+            }
+            marks = self._conflict_marks(active)
+            found = reached()
+            # A group or a dependency may turn on an extra, which changes what the markers say.
+            while marks != self._conflict_marks(active):
+                marks = self._conflict_marks(active)
+                found = reached()
         return [self.entries[node] for node in sorted(found) if node in self.entries]
 
     def _check_supports(self, device: Device) -> None:
@@ -132,20 +153,23 @@ class _Graph:
             return table(package, "optional-dependencies").get(extra, ())
         return package.get("dependencies", ())
 
-    def _conflict_marks(self, extras: Collection[str], groups: Collection[str]) -> set[str]:
-        """The made-up extras by which uv's markers test for conflicting extras and groups."""
+    def _conflict_marks(self, chosen: Collection[tuple[str, str, str]]) -> set[str]:
+        """The made-up extras by which uv's markers test for conflicting extras and groups.
+
+        Each of those `chosen` is "extra" or "group", the package that has it, and its name.
+        """
         marks: set[str] = set()
         for conflict in self._conflicts:
             active = [
                 (kind, item["package"], item[kind])
                 for item in conflict
-                for kind, chosen in (("extra", extras), ("group", groups))
-                if item.get(kind) in chosen
+                for kind in ("extra", "group")
+                if (kind, item["package"], item.get(kind)) in chosen
             ]
             if active[1:]:
                 names = " and ".join(name for _, _, name in active)
                 raise InputError(f"{self._path} says that {names} conflict. Choose one.")
-            marks.update(f"{kind}-{len(owner)}-{owner}-{name}" for kind, owner, name in active)
+            marks.update(_mark(*item) for item in active)
         return marks
 
     def _target_of(self, edge: Mapping[str, Any], applies: Callable[[str], bool]) -> int:
@@ -160,6 +184,10 @@ class _Graph:
         if len(nodes) != 1:
             raise ValueError(f"it has no one version of {edge['name']}")
         return nodes[0]
+
+
+def _mark(kind: str, owner: str, name: str) -> str:
+    return f"{kind}-{len(owner)}-{owner}-{name}"
 
 
 def _folder_of(package: Mapping[str, Any]) -> str | None:
@@ -204,6 +232,9 @@ def _file(item: Mapping[str, Any], index: str) -> DistFile | None:
         url,
         sha256=sha256_among(strong_hashes([item.get("hash", "")])),
         size=int(item["size"]) if "size" in item else None,
+        upload_time=datetime.fromisoformat(item["upload-time"]).astimezone(UTC)
+        if "upload-time" in item
+        else None,
         source=index_name(split_login(index)[0]),
     )
 
