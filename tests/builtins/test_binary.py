@@ -160,3 +160,9 @@ def test_a_lock_lists_libraries_that_this_copy_of_the_device_happens_to_have(
     write("usr/lib/libopenblas.so.0", elf("openblas"))
     session = make_session(replace(named_device(PI4), root=str(tmp_path)))
     assert (session.resolve("lib").apt, session.lock("lib").plans[0].apt) == ((), ("libopenblas0",))
+
+
+def test_a_malformed_entry_in_an_apt_list_loses_no_advice(make_session, piwheels):
+    listed = ["libopenblas0 (>= 1)", "libopenblas0;", "", "libgomp1"]
+    piwheels.wheel("lib", tag=ABI3, files={MODULE: elf("uses-openblas")}, apt=listed)
+    assert make_session().resolve("lib").apt == ("libgomp1", "libopenblas0")

@@ -240,5 +240,21 @@ def test_behind_an_installer_it_is_named_unless_the_venv_has_it(pypi, installer)
     where = ["--python", python]
     words = [*where, "install"] if installer == ["pip"] else ["install", *where]
     done = attempt("wheelhook", *installer, *words, "lib")
-    assert done.returncode == 0
+    assert done.returncode == 1
     assert "imports stray" in done.stderr and "imports present" not in done.stderr
+
+
+def test_a_part_that_debian_packages_apart_is_named_with_or_without_the_rest(session, pypi):
+    pypi.wheel("lib", files={"lib/__init__.py": "import PyQt5.QtCore, PyQt5.QtSvg"})
+    assert session(PI5).resolve("lib").apt == ("python3-pyqt5", "python3-pyqt5.qtsvg")
+    system = write("dist-packages/PyQt5/__init__.py", "").absolute().parent.parent
+    seeing = Environment(**{**vars(Environment.in_folder("other")), "inherited": (system,)})
+    assert session(PI5, environment=seeing).resolve("lib").apt == ("python3-pyqt5.qtsvg",)
+    write(system / "PyQt5/QtSvg.abi3.so", "")
+    assert session(PI5, environment=seeing).resolve("lib").apt == ()
+
+
+@pytest.mark.parametrize(("device", "is_missing"), [("pi5:trixie-64", False), (PI5, True)])
+def test_a_private_module_is_in_the_pythons_that_have_it(session, pypi, device, is_missing):
+    pypi.wheel("lib", files={"lib/__init__.py": "import _pyrepl.console"})
+    assert ("imports _pyrepl" in said(session(device).resolve("lib"))) == is_missing

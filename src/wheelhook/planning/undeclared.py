@@ -1,7 +1,7 @@
 """Finds what packages need that their metadata doesn't declare, and what would provide it."""
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -100,9 +100,10 @@ class LackFinder:
         recipes = [self._operation.recipe(name, Version("0")) for name in absent]
         explained = {"", *(recipe.debian_package for recipe in recipes)}
         for module, lack in sorted(lacks.items()):
+            is_named = any(normalise(prefix) in absent for prefix in prefixes(module))
             if lack.requirement or not absent:
                 yield lack
-            elif lack.debian_package not in explained and normalise(module) not in absent:
+            elif lack.debian_package not in explained and not is_named:
                 yield lack._replace(is_doubtful=True)
 
     def _lacks_in(self, name: str, wheel: Wheel, item: Import) -> dict[str, Lack]:
@@ -114,13 +115,30 @@ class LackFinder:
         choices = []
         for modules in item.choices:
             pairs = (self._lack(name, wheel, item, module) for module in modules)
-            if not (lacks := dict(filter(None, pairs))):
+            lacks = dict(filter(None, pairs))
+            lacks |= self._split_off_parts(name, item, modules, lacks)
+            if not lacks:
                 return {}
             choices.append({module: lack._replace(stops=stops) for module, lack in lacks.items()})
         for lacks in choices:
             if all(lack.requirement or lack.debian_package for lack in lacks.values()):
                 return lacks
         return choices[0]
+
+    def _split_off_parts(
+        self, name: str, item: Import, modules: Iterable[str], lacks: Mapping[str, Lack]
+    ) -> dict[str, Lack]:
+        """The parts of a system's module that are in packages of their own, as PyQt5.QtSvg is."""
+        parts = {}
+        for part in (prefixes(module)[1] for module in modules if "." in module):
+            top = lacks.get(part.partition(".")[0])
+            is_systems = top and top.debian_package and not top.requirement
+            if (is_systems or self._importable.system_lacks(part)) and (
+                package := self._operation.system.module_package(part)
+            ):
+                reason = f"imports {part}, in {item.file}"
+                parts[part] = Lack(name, reason, None, package, needs_system=True)
+        return parts
 
     def _lack(self, name: str, wheel: Wheel, item: Import, module: str) -> tuple[str, Lack] | None:
         """The module or typelib that is missing, if one is, with what would provide it."""

@@ -11,10 +11,16 @@ from typing import NamedTuple
 from wheelhook.model.wheel import Wheel
 
 # From each release's "What's New": https://docs.python.org/3/whatsnew/
+# The private names are from its `sys.stdlib_module_names`.
 _ADDED = {
     9: "graphlib zoneinfo",
-    11: "tomllib",
-    14: "annotationlib compression",
+    11: "tomllib _tokenize _typing",
+    12: "_pydatetime _pylong _sha2",
+    13: """
+        _colorize _interpchannels _interpqueues _interpreters _opcode_metadata _pyrepl _suggestions
+        _sysconfig
+    """,
+    14: "annotationlib compression _ast_unparse _hmac _py_warnings _remote_debugging _types _zstd",
     15: "profiling",
 }
 _REMOVED = {
@@ -22,11 +28,12 @@ _REMOVED = {
     9: "_dummy_thread dummy_threading",
     10: "formatter parser symbol",
     11: "binhex",
-    12: "asynchat asyncore distutils imp smtpd",
+    12: "asynchat asyncore distutils imp smtpd _bootsubprocess _sha256 _sha512",
     13: """
         aifc audioop cgi cgitb chunk crypt imghdr lib2to3 mailcap nis nntplib ossaudiodev pipes
-        sndhdr spwd sunau telnetlib uu xdrlib
+        sndhdr spwd sunau telnetlib uu xdrlib _crypt
     """,
+    14: "_compression",
     15: "sre_compile sre_constants sre_parse",
 }
 _OTHER_SYSTEMS = "_overlapped _scproxy _winapi _wmi msilib msvcrt nt winreg winsound"
@@ -142,6 +149,15 @@ class Importable:
             if not (prefix in self._namespaces or self._is_on_disk(prefix, as_namespace=True)):
                 return None if prefix in self._staying else prefix
         return None
+
+    def system_lacks(self, part: str) -> bool:
+        """Whether a package is only in the system's folders, and is there without this `part`."""
+        top = part.partition(".")[0]
+        if top in self._new or part in self._new or not self._folders[1:]:
+            return False
+        is_own = top in self._entries(self._folders[0])[1]
+        is_there = self._is_on_disk(top, as_namespace=False)
+        return is_there and not is_own and not self._is_on_disk(part, as_namespace=True)
 
     def _is_on_disk(self, name: str, *, as_namespace: bool) -> bool:
         *parents, last = name.split(".")
