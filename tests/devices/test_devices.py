@@ -248,3 +248,15 @@ def test_a_suggestion_keeps_the_cpu_and_the_width(name, suggestion):
     assert re.findall(r"Did you mean (\S+)\?", str(caught.value)) == (
         [suggestion] if suggestion else []
     )
+
+
+def test_markers_know_the_kernel(make_session, pypi):
+    build = os.uname().version.split()[0]
+    needs = ['new; platform_release >= "6.2"', f'here; "{build}" in platform_version']
+    pypi.wheel("lib", requires=needs), pypi.wheel("new"), pypi.wheel("here")
+
+    def names(device):
+        return {package.name for package in make_session(device).resolve("lib").packages}
+
+    assert names("pi5:trixie-64") == {"lib", "new"} and names("pi5:bookworm-64") == {"lib"}
+    assert "here" in names(None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -157,14 +158,26 @@ class Device:
             "os_name": "posix",
             "platform_machine": self.machine,
             "platform_python_implementation": self._implementation[0],
-            "platform_release": self.kernel or "0",
+            "platform_release": self.kernel or self._first_kernel(),
             "platform_system": "Linux",
-            "platform_version": "",
+            "platform_version": os.uname().version if self.root == "/" else "",
             "python_full_version": str(self.python),
             "python_version": self.python_minor,
             "sys_platform": "linux",
         }
         return FrozenDict(markers)
+
+    def _first_kernel(self) -> str:
+        """The oldest version of Linux that a board runs its OS with."""
+        named = OS_RELEASES.get(self.os)
+        # Any other OS is as old as the releases that have its C library.
+        older = [
+            release
+            for release in OS_RELEASES.values()
+            if release.libc == self.libc and release.libc_version <= self.libc_version
+        ]
+        release = named or max(older, key=lambda release: release.libc_version, default=None)
+        return release.kernel if release else "0"
 
     def with_python(self, version: Version) -> Device:
         full = Version(f"{version.major}.{version.minor}.{version.micro}")

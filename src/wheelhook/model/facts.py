@@ -150,6 +150,8 @@ class OsRelease:
     #: The newest GLIBCXX symbol version of its C++ library, if that has any.
     glibcxx: Version | None = None
     aliases: tuple[str, ...] = ()
+    #: The oldest version of Linux that a board runs it with, for the marker `platform_release`.
+    kernel: str = "0"
     #: The oldest ARM version that it runs on.
     lowest_arm_level: int = 0
     #: The boards' aliases that mean something else under this OS.
@@ -216,6 +218,7 @@ _OS_KEYS = {
     "libc": str,
     "libc-version": str,
     "glibcxx": str,
+    "kernel": str,
     "aliases": list,
     "lowest-arm-level": int,
     "board-aliases": dict,
