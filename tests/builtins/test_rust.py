@@ -144,3 +144,8 @@ def test_failures_that_are_rusts_own_get_advice(build, log, advice):
     settings = Settings(Path("cache"), offline=True)
     (remedy,) = wheelhook_remedy(build, SimpleNamespace(log=log), system_of(build.device), settings)
     assert advice in remedy.message
+
+
+def test_maturin_may_download_no_rust_offline(build):
+    assert "MATURIN_NO_INSTALL_RUST" not in equip(build).variables
+    assert equip(build, offline=True).variables["MATURIN_NO_INSTALL_RUST"] == "1"

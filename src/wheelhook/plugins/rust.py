@@ -62,7 +62,8 @@ def wheelhook_toolchain(build: Build, system: System, settings: Settings) -> Rec
     if build.root is None:
         variables["RUSTC_WRAPPER"] = _write_wrapper(build)
         if settings.offline:
-            variables["CARGO_NET_OFFLINE"] = "true"
+            # Without cargo, maturin would download a Rust of its own.
+            variables |= {"CARGO_NET_OFFLINE": "true", "MATURIN_NO_INSTALL_RUST": "1"}
         has_rust = shutil.which(os.environ.get("CARGO", "cargo"))
         packages = () if has_rust else tuple(system.tool_packages("cargo"))
         return Recipe(variables=variables, build_packages=packages)
