@@ -3,6 +3,7 @@
 import errno
 import shutil
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -240,3 +241,35 @@ def test_the_line_for_the_path_can_be_pasted(cli, pypi, monkeypatch):
     pypi.wheel("printer", scripts=["print-it"])
     line = cli("tool", "install", "printer").err.partition("log in again: ")[2]
     assert run("sh", "-c", f"{line}\nprint-it") == "printer 1.0\n"
+
+
+def test_a_tool_may_be_named_with_its_version_as_uv_names_it(cli, pypi):
+    for version in "1.0", "2.0":
+        pypi.wheel("printer", version, scripts=["print"])
+    for asked, version in ("printer@1.0", "1.0"), ("printer@latest", "2.0"):
+        cli("tool", "install", asked)
+        assert cli("tool", "list", "--json").json["tools"][0]["version"] == version
+
+
+def test_a_data_folder_that_is_not_absolute_is_ignored(cli, pypi, monkeypatch):
+    pypi.wheel("printer", scripts=["print"])
+    monkeypatch.setenv("XDG_DATA_HOME", "~/data")
+    monkeypatch.setenv("XDG_BIN_HOME", "bin")
+    cli("tool", "install", "printer")
+    assert commands() == ["print"] and (TOOLS / "printer").exists() and not Path("~").exists()
+
+
+def test_a_link_to_a_venv_that_is_gone_is_named(cli, pypi):
+    pypi.wheel("lib")
+    Path(".venv").symlink_to("/media/stick/venv")
+    said = cli("install", "lib", "--venv", status=2).err
+    assert "is a link to /media/stick/venv" in said and "python3-venv" not in said
+
+
+def test_a_new_venvs_pip_is_named_for_its_own_python(cli, pypi, monkeypatch):
+    pypi.wheel("lib")
+    pip = build_wheel("pip", scripts=["pip", "pip3.4"]).save("bundled")
+    monkeypatch.setattr("wheelhook.environment.location.bundled_pip", lambda python: pip)
+    cli("install", "lib", "--venv")
+    names = {path.name for path in Path(".venv/bin").glob("pip*")}
+    assert names == {"pip", f"pip3.{sys.version_info.minor}"}

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import MANY_64, PI5, V6, V7, elf, installed, snapshot, write
+from support import MANY_64, PI5, V6, V7, elf, installed, run, snapshot, write
 
 SITE = "image/opt/venv/lib/python3.11/site-packages"
 
@@ -108,3 +108,13 @@ def test_a_mistake_is_named_and_the_image_left_alone(cli, pypi, flags, told):
     before = snapshot("image")
     assert told in cli("install", "lib", *flags.split(), status=2).err
     assert snapshot("image") == before
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_its_venv_can_be_activated_twice_and_deactivated(cli, pypi, shell):
+    pypi.wheel("lib")
+    cli("install", "lib", "--image", "image")
+    activate = ". image/opt/venv/bin/activate"
+    steps = f'{activate}; {activate}; echo $PATH; deactivate; echo $PATH "${{VIRTUAL_ENV-none}}"'
+    said = run(f"/bin/{shell}", "-euc", f"PATH=/bin; {steps}")
+    assert said.splitlines() == ["/opt/venv/bin:/bin", "/bin none"]

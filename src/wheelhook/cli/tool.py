@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from wheelhook.cli.output import Output
 
 _PLACES = ("python", "target", "image", "user", "prefix", "root", "system", "require_virtualenv")
+# As uv takes it: name@1.0, or name@latest.
+_AT_VERSION = re.compile(r"(?P<name>[\w.-]+(\[[\w.,-]*\])?)@(?P<version>latest|\d[\da-z.!+]*)")
 _names = click.argument("names", nargs=-1, metavar="[NAME]...")
 _all = click.option("--all", "is_all", is_flag=True, help="Every tool.")
 
@@ -65,6 +68,10 @@ def install(
     requirement: str, others: Sequence[str], upgrade: bool, force: bool, apt: bool, **given: Any
 ) -> None:
     """Install an application. Name it again to change its version, or to add plugins."""
+    if (at := _AT_VERSION.fullmatch(requirement)) and not os.path.exists(requirement):
+        is_latest = at["version"] == "latest"
+        requirement = at["name"] if is_latest else f"{at['name']}=={at['version']}"
+        upgrade |= is_latest
     asked = Requirements(packages=[requirement, *others], constraints=given.pop("constraint"))
     name = _name_of(requirement, given)
     venv = _tools_folder() / name
@@ -273,11 +280,11 @@ tool.add_command(_for_a_tool(rollback, "Undo a tool's last change, offline."))
 
 
 def _tools_folder() -> Path:
-    return user_folder("XDG_DATA_HOME", ".local/share").absolute() / "wheelhook/tools"
+    return user_folder("XDG_DATA_HOME", ".local/share") / "wheelhook/tools"
 
 
 def _commands_folder() -> Path:
-    return user_folder("XDG_BIN_HOME", ".local/bin").absolute()
+    return user_folder("XDG_BIN_HOME", ".local/bin")
 
 
 def _installed_tools() -> list[str]:

@@ -247,6 +247,11 @@ class Location:
             elif folder.exists() and any(folder.iterdir()):
                 raise InputError(f"{folder} is not empty. Name a new folder for the venv.")
 
+            if venv.is_symlink() and not venv.exists():
+                raise InputError(
+                    f"{venv} is a link to {venv.readlink()}, which isn't there. "
+                    "Mount or make that, or remove the link."
+                )
             named = self.command if self.python else None
             python = probe(named or system_python() or Path(sys.executable), self._probes)
             here = python.device

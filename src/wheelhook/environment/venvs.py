@@ -7,6 +7,7 @@ import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from wheelhook.devices.image import inside, is_raspberry_pi_os
 from wheelhook.devices.probe import Interpreter
@@ -98,14 +99,31 @@ def add_pip(interpreter: Interpreter, wheel: Path) -> None:
     from installer.destinations import SchemeDictionaryDestination
     from installer.sources import WheelFile
 
+    class Destination(SchemeDictionaryDestination):
+        def write_script(self, name: str, *arguments: Any, **options: Any) -> Any:
+            if name.startswith("pip3."):  # the wheel names the Python that it was built with
+                name = f"pip{interpreter.device.python_minor}"
+            return super().write_script(name, *arguments, **options)
+
     venv = interpreter.environment
     scheme = {name: str(getattr(venv, name)) for name in SCHEMES}
-    destination = SchemeDictionaryDestination(scheme, venv.shebang, "posix")
+    destination = Destination(scheme, venv.shebang, "posix")
     with WheelFile.open(wheel) as source:
         install(source, destination, {"INSTALLER": b"wheelhook\n"})
 
 
 _USUAL_VENV = "/opt/venv"
+# The saved PATH has the name that venv's own script gives it, so each can undo the other.
+_ACTIVATE = """\
+deactivate () {
+    export PATH="${_OLD_VIRTUAL_PATH:-$PATH}"
+    unset _OLD_VIRTUAL_PATH VIRTUAL_ENV
+    unset -f deactivate
+}
+_OLD_VIRTUAL_PATH="${_OLD_VIRTUAL_PATH:-$PATH}"
+export VIRTUAL_ENV=VENV
+export PATH="$VIRTUAL_ENV/bin:$_OLD_VIRTUAL_PATH"
+"""
 
 
 def venv_in_image(root: Path, named: str | None, device: Device) -> Environment:
@@ -160,8 +178,7 @@ def make_bootable(environment: Environment, device: Device) -> None:
 
 
 def _activation(scripts: str) -> bytes:
-    venv = shlex.quote(os.path.dirname(scripts))
-    return f'export VIRTUAL_ENV={venv}\nexport PATH="$VIRTUAL_ENV/bin:$PATH"\n'.encode()
+    return _ACTIVATE.replace("VENV", shlex.quote(os.path.dirname(scripts))).encode()
 
 
 def moved_from(environment: Environment, script: str | None = None) -> str | None:

@@ -14,9 +14,14 @@ NO_HOME = "/nonexistent"
 
 
 def user_folder(variable: str, default: str) -> Path:
-    """An XDG base directory. For a user with no home, it is in one that never exists."""
+    """An XDG base directory. For a user with no home, it is in one that never exists.
+
+    The specification has a path that isn't absolute ignored, such as `~/data` in a unit file.
+    """
+    if os.path.isabs(named := os.environ.get(variable, "")):
+        return Path(named)
     home = os.path.expanduser("~") if os.environ.get("HOME") != "" else ""
-    return Path(os.environ.get(variable) or f"{home if os.path.isabs(home) else NO_HOME}/{default}")
+    return Path(home if os.path.isabs(home) else NO_HOME, default)
 
 
 def shared_folders() -> list[str]:
