@@ -122,10 +122,10 @@ def test_a_backend_reaches_no_server_no_home_and_no_variable(user, pypi):
     look = (
         "import os, platform, socket; raise SystemExit(str(["
         f"platform.machine(), socket.socket().connect_ex(('127.0.0.1', {port})) == 0, "
-        f"os.path.exists({str(secret)!r}), 'MY_TOKEN' in os.environ]))"
+        f"os.path.exists({str(secret)!r}), 'MY_COLOUR' in os.environ]))"
     )
     pypi.add(build_sdist("nosy", before=look))
-    options = {"MY_TOKEN": "secret", "status": 1}
+    options = {"MY_COLOUR": "red", "status": 1}
     confined = user.build(PI5, "nosy", "nosy", "-i", pypi.simple, **options)
     assert "['aarch64', False, False, False]" in confined["error"]["message"]
     local = user.run(
