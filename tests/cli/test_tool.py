@@ -168,11 +168,11 @@ def test_a_script_names_its_own_requirements(cli, pypi, site, name, encoding):
     [
         ("# /// script\n", "", "has no block", 2),
         ("# ///\n", "", "isn't closed", 2),
-        ("raise", "\n# /// script\n#", "more than one", 2),
+        ("raise", "\n# /// script\n# ///\n#", "more than one", 2),
         ("lib<2", "lib<<2", "blink.py:5", 2),
         (">=3.9", ">=4", "blink.py:3: it needs Python >=4", 1),
         (">=3.9", "new", "blink.py:3: write requires-python", 2),
-        ("[tool.other]", "[[tool.uv.index]]", "own index", 2),
+        ("[tool.other]", "[[tool.uv.index]]", "needs a url", 2),
     ],
 )
 def test_a_faulty_script_is_told_where(cli, pypi, old, new, words, status):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from wheelhook.formats import uv_config
 from wheelhook.formats.inputs import read_inputs
 from wheelhook.formats.pylock import entries_for, pins_of
-from wheelhook.formats.requirements_file import Inputs, parse_requirement
+from wheelhook.formats.requirements_file import Inputs, parse_hash, parse_requirement
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.policy import Policy
@@ -60,9 +60,8 @@ class InputReader:
 
     def read(self, requirements: Requirements, *, strict: bool = True) -> Asked:
         inputs, lock = read_inputs(requirements, (), self._read_url, strict=strict)
-        # uv's variables may hold logins for the indexes that the lock's own project names.
         if lock and (project := lock.path.with_name("pyproject.toml")).is_file():
-            inputs.choices += uv_config.login_choices(project)
+            inputs.choices += uv_config.choices_for_lock(project)
         configured = self._constraints(self._settings.constraint, strict=strict)
         return Asked(inputs, lock, configured, bool(requirements.files or requirements.constraints))
 
@@ -126,6 +125,7 @@ class InputReader:
             pins = [line for line in inputs.requirements if line.applies(device)]
             # As in pip, one hash calls for all of them.
             is_required |= any(line.hashes for line in [*inputs.requirements, *constraints])
+        constraints += _of_uv(self._settings.constraint_dependencies, "constraint-dependencies")
         return Policy(
             pins,
             [line for line in constraints if line.applies(device)],
@@ -136,5 +136,14 @@ class InputReader:
     def _build_constraints(self) -> list[Requirement]:
         in_files = self._constraints(self._settings.build_constraint).constraints
         lines = self._settings.build_constraint_dependencies
-        origin = "uv's build-constraint-dependencies"
-        return [*in_files, *(parse_requirement(line, origin) for line in lines)]
+        return [*in_files, *_of_uv(lines, "build-constraint-dependencies")]
+
+
+def _of_uv(lines: Iterable[Sequence[str]], key: str) -> Iterator[Requirement]:
+    """The constraints that one of uv's settings lists, each a requirement and then any hashes."""
+    for text, *hashes in lines:
+        try:
+            checked = frozenset(map(parse_hash, hashes))
+        except ValueError as error:
+            raise InputError(f"uv's {key}: {error}. Correct the hash of {text}.") from None
+        yield parse_requirement(text, f"uv's {key}")._replace(hashes=checked)

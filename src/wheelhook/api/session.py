@@ -23,7 +23,14 @@ from wheelhook.environment.graph import PackageGraph
 from wheelhook.environment.location import Location, StrPath, find_python
 from wheelhook.environment.recovery import recover_if_interrupted
 from wheelhook.formats.inputs import LOCK_NAME
-from wheelhook.formats.settings import configured_choices, describe, merge, own_choice
+from wheelhook.formats.settings import (
+    configured_choices,
+    describe,
+    for_devices,
+    merge,
+    own_choice,
+    with_inputs,
+)
 from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InputError
@@ -89,6 +96,7 @@ class Session:
     `on_commands` is given each new package's commands before that, and may raise to stop it.
     `application` names the project that the environment is for, whose main command must then work.
     `inherited` are the `choices` of an outer session. Configuration that it didn't see beats them.
+    `uv_choices` stand in for uv's configuration, when it serves a uv that reads other files.
     """
 
     def __init__(
@@ -106,6 +114,7 @@ class Session:
         use_own_venv: bool = True,
         application: str = "",
         inherited: Sequence[Choice] = (),
+        uv_choices: Iterable[Choice] | None = None,
         **settings: object,
     ) -> None:
         devices = [device] if isinstance(device, Device | str | os.PathLike) else list(device or ())
@@ -117,7 +126,9 @@ class Session:
             active = sys.prefix
 
         with disk_errors():
-            self._choices = _configured(python, environment, active) if read_config else []
+            self._choices = (
+                _configured(python, environment, active, uv_choices) if read_config else []
+            )
             seen = [(choice.key, choice.value, choice.origin) for choice in inherited]
             self._choices = [*inherited, *(new for new in self._choices if new[:3] not in seen)]
             self._choices += _given_choices(settings, devices)
@@ -475,9 +486,9 @@ class Session:
 
     # What the verbs share
 
-    def _reader(self) -> InputReader:
+    def _reader(self, settings: Settings | None = None) -> InputReader:
         pages = Pages(self._client, self._store.pages, Reporter(self._on_event))
-        return InputReader(self.settings, pages)
+        return InputReader(settings or self.settings, pages)
 
     def _read(self, requirements: Named, *, strict: bool = True) -> Asked:
         return self._reader().read(as_requirements(requirements), strict=strict)
@@ -502,10 +513,13 @@ class Session:
 
     @contextlib.contextmanager
     def _operation(
-        self, asked: Asked | None = None, device: Device | None = None
+        self,
+        asked: Asked | None = None,
+        device: Device | None = None,
+        others: Sequence[Device] = (),
     ) -> Iterator[Operation]:
         """A new operation, which holds the cache for the length of the block."""
-        operation = self._new_operation(asked, device)
+        operation = self._new_operation(asked, device, others)
         try:
             with self._store.in_use(operation.settings.cache_limit):
                 self._recover(operation.reporter)
@@ -514,20 +528,28 @@ class Session:
             if operation.client is not self._client:
                 operation.client.close()
 
-    def _new_operation(self, asked: Asked | None, device: Device | None) -> Operation:
-        """An operation with the inputs' own settings added, by default for the session's device."""
-        added, reporter = asked.choices if asked else [], Reporter(self._on_event)
-        for choice in [*self._choices, *added]:
+    def _new_operation(
+        self, asked: Asked | None, device: Device | None, others: Sequence[Device] = ()
+    ) -> Operation:
+        """An operation with the inputs' own settings added, by default for the session's device.
+
+        `others` are the devices for which the same settings will be used.
+        """
+        device, reporter = device or self.device, Reporter(self._on_event)
+        choices = with_inputs(self._choices, asked.choices if asked else [])
+        choices = list(for_devices(choices, [device, *others]))
+        is_changed = choices != self._choices
+        for choice in choices:
             if choice.key == "warning":
                 reporter.warn("settings", f"{choice.origin} {choice.value}")
             else:
                 reporter.detail(describe(choice))
-        settings = merge([*self._choices, *added]) if added else self.settings
+        settings = merge(choices) if is_changed else self.settings
         self._plugins.check_tables(settings)
 
         def policy_for(device: Device) -> Policy:
             self._plugins.require(self.settings)
-            return self._reader().policy(asked, device)
+            return self._reader(settings).policy(asked, device)
 
         python = None
         with contextlib.suppress(InputError):  # it is reported when the environment is needed
@@ -535,10 +557,10 @@ class Session:
         return Operation(
             settings=settings,
             plugins=self._plugins,
-            client=Client(settings) if added else self._client,
+            client=Client(settings) if is_changed else self._client,
             store=self._store,
             reporter=reporter,
-            device=device or self.device,
+            device=device,
             python=python or Path(sys.executable),
             policy_for=policy_for,
             install_apt=self._install_apt,
@@ -565,7 +587,7 @@ class Session:
             devices = asked.lock.devices
         else:
             devices = self._device_finder.find_all(earlier.devices) or self._devices
-        with self._operation(asked, devices[0]) as operation:
+        with self._operation(asked, devices[0], () if asked.lock else devices[1:]) as operation:
             yield operation.keeping(earlier.homes, earlier.homes), asked, devices
 
     def _flags(self) -> str:
@@ -581,13 +603,16 @@ class Session:
 
 
 def _configured(
-    python: StrPath | None, environment: Environment | None, active: str | None
+    python: StrPath | None,
+    environment: Environment | None,
+    active: str | None,
+    of_uv: Iterable[Choice] | None,
 ) -> list[Choice]:
     """What the files and variables say. A venv may have a pip.conf of its own."""
     command = None
     with contextlib.suppress(InputError):  # it is reported when the environment is needed
         command = environment.interpreter if environment else find_python(python, active)
-    return configured_choices(command.parent.parent if command else None)
+    return configured_choices(command.parent.parent if command else None, of_uv)
 
 
 def _given_choices(options: Mapping[str, object], devices: Sequence[DeviceLike]) -> list[Choice]:

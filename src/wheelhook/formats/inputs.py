@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -18,7 +19,7 @@ from wheelhook.formats.requirements_file import (
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
 from wheelhook.model.requirements import Requirements, check_repeats
-from wheelhook.model.urls import is_web
+from wheelhook.model.urls import is_local, is_web, local_path
 from wheelhook.store.text import read_text
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def read_inputs(
         elif not is_web(location) and (lock := _read_uv_or_poetry_lock(Path(location))):
             locks.append(lock)
         elif not is_web(location) and _is_script(Path(location)):
-            add_script(Path(location), inputs)
+            add_script(Path(location), inputs, strict=strict)
         elif not is_toml(location):
             reader.read(included_location(location, ""))
         elif lock := _read_toml(location, asked.extras, inputs):
@@ -90,6 +91,7 @@ def read_inputs(
         named, _, name = group.rpartition(":")
         path = Path(named or project)
         Pyproject(read_text(path), path, inputs).add_group(name)
+    _add_settings_of_folders(inputs, strict=strict)
     for location in [*configured_constraints, *map(str, asked.constraints)]:
         reader.read(included_location(location, ""), constraints=True)
     try:
@@ -97,6 +99,21 @@ def read_inputs(
     except ValueError as error:
         raise InputError(f"{error}. Remove the repeats.") from None
     return inputs, None
+
+
+def _add_settings_of_folders(inputs: Inputs, *, strict: bool) -> None:
+    """Add the indexes of each project that is named by its folder."""
+    projects = []
+    for requirement in inputs.requirements:
+        if requirement.url and is_local(requirement.url):
+            path = Path(local_path(requirement.url), "pyproject.toml")
+            if os.path.isfile(path):
+                with contextlib.suppress(InputError):  # its build reports a file that is broken
+                    projects.append((requirement, Pyproject(read_text(path), path, inputs)))
+    given = {line.name for line in inputs.requirements if line.url}
+    given |= {project.name for _, project in projects}
+    for requirement, project in projects:
+        project.add_for_folder(requirement, given if strict else None)
 
 
 def _is_script(path: Path) -> bool:

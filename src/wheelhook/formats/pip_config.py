@@ -3,6 +3,7 @@
 import configparser
 import os
 from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from wheelhook.formats.config_files import shared_folders, user_folder, users_own_text
@@ -106,6 +107,15 @@ def effective(
     return merged
 
 
+def _last_moment_before(text: str) -> str:
+    """pip's limit as ours. For pip a date is its first moment, in the local time zone."""
+    try:
+        limit = datetime.fromisoformat(text.strip()).astimezone()
+        return (limit - timedelta(microseconds=1)).isoformat()
+    except (ValueError, OverflowError):  # an age, or a mistake that is reported later
+        return text
+
+
 def choices(venv: Path | None) -> Iterator[Choice]:
     """What `pip install` is configured to do, as wheelhook's settings."""
     for name, (value, origin) in effective(venv).items():
@@ -113,6 +123,8 @@ def choices(venv: Path | None) -> Iterator[Choice]:
             # A folder here is a machine's wheelhouse, which pip merges, not a private index.
             for url in value.split():
                 yield Choice("extra_index_url" if is_web(url) else "folder_index", url, origin)
+        elif name == "uploaded-prior-to":
+            yield Choice("exclude_newer", _last_moment_before(value), origin)
         elif key := _SETTINGS.get(name):
             yield Choice(key, value.split() if DECLARATIONS[key].is_list else value, origin)
         elif name == "no-cache-dir":

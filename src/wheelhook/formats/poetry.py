@@ -32,7 +32,7 @@ from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import normalise, project_in
 from wheelhook.model.requirements import Requirement, check_length, holds, parse_specifier
 from wheelhook.model.settings import Choice
-from wheelhook.model.urls import PYPI, file_url, with_login, without_variables
+from wheelhook.model.urls import PYPI, file_url, is_piwheels, with_login, without_variables
 from wheelhook.store.text import locate, parse_toml, read_text, table
 
 
@@ -183,20 +183,64 @@ class PoetryProject:
         return parse_requirement(text, origin)
 
     def index_choices(self) -> Iterator[Choice]:
-        """Its sources, as wheelhook's settings."""
+        """Its sources, as wheelhook's settings.
+
+        Primary sources come before supplemental ones, and PyPI is among them only if it is listed
+        or none is primary. The last is the main index, unless PyPI is there to be that.
+        """
         origin = locate(self._text, self._path, "[[tool.poetry.source]]")
         with self._reading():
+            sources = list(map(_Source.of, self._poetry.get("source", ())))
             pinned = list(declared_in(table(self._poetry, "dependencies"), self._folder))
             pinned += [declared for name in self._groups for declared in self.group(name)]
-            for source in self._poetry.get("source", ()):
-                if "url" not in source:  # it is PyPI
-                    continue
-                url = index_with_login(source["name"], source["url"])
-                for declared in pinned:
-                    if declared.source.lower() == source["name"].lower():
-                        yield Choice("package_index", (declared.name, url), origin)
-                if source.get("priority") != "explicit":
-                    yield Choice("extra_index_url", url, origin)
+            urls = {"pypi": PYPI} | {source.name: source.url for source in sources}
+            searched = [source for source in sources if source.priority != "explicit"]
+            searched.sort(key=lambda source: _PRIORITIES.index(source.priority))
+            # piwheels only adds builds of PyPI's packages, so it can't take PyPI's place.
+            own = [one for one in searched if one.name != "pypi" and not is_piwheels(one.url)]
+            has_primary = any(source.priority in ("default", "primary") for source in own)
+            has_pypi = any(source.name == "pypi" for source in searched) or not (
+                has_primary or any(source.name == "pypi" for source in sources)
+            )
+            for declared in pinned:
+                name = declared.source.lower()
+                if name and name not in urls:
+                    raise ValueError(f"{declared.name} names the source {name}, which isn't listed")
+                if name and (name != "pypi" or own):
+                    pin = declared.name, urls[name]
+                    yield Choice("package_index", pin, origin, marker=_on_device(declared.marker))
+            for source in searched:
+                if not has_pypi and own and source is own[-1]:
+                    yield Choice("index_url", source.url, origin)
+                elif source.name != "pypi":
+                    yield Choice("extra_index_url", source.url, origin)
+
+
+#: Strongest first. Poetry 1 had `default` and `secondary`.
+_PRIORITIES = ("default", "primary", "secondary", "supplemental", "explicit")
+
+
+class _Source(NamedTuple):
+    """One [[tool.poetry.source]]. Its name is in lower case."""
+
+    name: str
+    url: str
+    priority: str
+
+    @classmethod
+    def of(cls, written: Mapping[str, Any]) -> _Source:
+        name = written["name"]
+        older = next((key for key in ("default", "secondary") if written.get(key)), "primary")
+        priority = written.get("priority", older).lower()
+        if priority not in _PRIORITIES:
+            raise ValueError(f"{name}'s priority must be primary, supplemental or explicit")
+        url = index_with_login(name, written["url"]) if name.lower() != "pypi" else PYPI
+        return cls(name.lower(), url, priority)
+
+
+def _on_device(marker: str) -> str:
+    """The marker, unless it tests an extra, which no device can answer."""
+    return "" if "extra" in marker else marker
 
 
 _MAIN = "main"

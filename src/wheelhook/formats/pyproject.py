@@ -1,6 +1,8 @@
 """Dependencies, extras and groups from pyproject.toml, or from a script's PEP 723 comment."""
 
+import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,11 +10,13 @@ from typing import Any
 from packaging.markers import Marker
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from wheelhook.formats.project_table import ProjectTable, by_normal_name
+from wheelhook.formats import uv_config
+from wheelhook.formats.project_table import ProjectTable
 from wheelhook.formats.requirements_file import Inputs, parse_requirement
+from wheelhook.formats.uv_workspace import UvTable, sources_in, with_root
 from wheelhook.model import limits
 from wheelhook.model.errors import InputError
-from wheelhook.model.names import normalise
+from wheelhook.model.names import normalise, project_in
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.text import did_you_mean
 from wheelhook.store.text import locate, parse_toml, read_text, table
@@ -32,8 +36,13 @@ class Pyproject:
         self._text, self._path, self._inputs = text, path, inputs
         self._data = data or parse_toml(text, str(path))
         self._project = ProjectTable(self._data)
+        self.name = self._project.name
         self._extras, self._groups = self._project.extras, self._project.groups
-        self._uv = table(self._data, "tool", "uv")
+        whole_path = Path(os.path.realpath(path.parent), path.name)
+        self._uv = with_root(UvTable(whole_path, text, table(self._data, "tool", "uv")))
+        if older := self._strings(self._uv[0].settings.get("dev-dependencies"), "dev-dependencies"):
+            dev = self._groups.get("dev", [])
+            self._groups["dev"] = [*dev, *older] if isinstance(dev, list) else dev
         self._poetry = None
         if table(self._data, "tool", "poetry"):
             from wheelhook.formats.poetry import PoetryProject
@@ -41,38 +50,93 @@ class Pyproject:
             self._poetry = PoetryProject(self._data, text, path)
         self._added_extras: set[tuple[str, str]] = set()
         self._added_groups: set[str] = set()
+        self._added_names: set[str] = set()
 
     def add_dependencies(self, extras: Iterable[str]) -> None:
-        """Add the project's dependencies, those of `extras`, and uv's constraints."""
-        if poetry := self._poetry:
-            self._inputs.choices += poetry.index_choices()
-            if self._project.dependencies is None:
-                chosen = poetry.extras if ALL_EXTRAS in extras else list(map(normalise, extras))
-                for extra in chosen:
-                    self._require(extra, poetry.extras, "extra")
-                self._inputs.requirements += map(poetry.as_requirement, poetry.main(chosen))
-                return
+        """Add the project's dependencies and those of `extras`, with its settings."""
+        self._add_dependencies(extras)
+        self._add_settings()
+
+    def add_group(self, name: str) -> None:
+        """Add a dependency group and those that it includes, with the project's settings."""
+        written = table(self._data, "dependency-groups")
+        counts = Counter(map(normalise, written))
+        if twins := [one for one in written if counts[normalise(one)] > 1]:
+            raise InputError(
+                f"{self._at(twins[-1])}: {' and '.join(twins)} name the same group. Rename one."
+            )
+        self._add_group(name)
+        self._add_settings()
+
+    def add_for_folder(self, requirement: Requirement, given: Collection[str] | None) -> None:
+        """Add the indexes that go with a project that is installed from its folder.
+
+        `given` are the packages that the command names by path or URL, which need no source.
+        It is None if pip or uv is to install the project, and so judges its sources.
+        """
+        extras = set(map(normalise, requirement.extras))
+        if given is not None:
+            needed = map(project_in, self._project.requirements(extras))
+            self._added_names |= {name for name in needed if name and name not in given}
+            self._check_uv_sources(extras)
+        self._add_indexes(extras)
+
+    def _add_indexes(self, extras: Collection[str]) -> None:
+        self._inputs.choices += uv_config.project_choices(self._uv[0], extras, self._added_groups)
+        if self._poetry:
+            self._inputs.choices += self._poetry.index_choices()
+
+    def _add_settings(self) -> None:
+        """Add the indexes and constraints that go with what has been added, or refuse it."""
+        extras = {extra for extra, _ in self._added_extras}
+        self._check_uv_sources(extras)
+        self._add_indexes(extras)
+        root = self._uv[-1]  # in a workspace, uv takes these from the root alone
+        for key in "override-dependencies", "exclude-dependencies":
+            if root.settings.get(key):
+                raise InputError(f"{root.at(key)}: {key} can't be honoured. Use `uv export`.")
+        key = "constraint-dependencies"
+        for text in self._strings(root.settings.get(key), key):
+            constraint = parse_requirement(text, root.at(text))
+            if constraint not in self._inputs.constraints:
+                self._inputs.constraints.append(constraint)
+
+    def _check_uv_sources(self, extras: Collection[str]) -> None:
+        """Refuse a source that is needed, unless it is one of the project's indexes."""
+        for source in sources_in(*self._uv):
+            name, index = source.project, source.written.get("index")
+            if name in self._added_names and uv_config.applies(source, extras, self._added_groups):
+                if index is None or source.written.keys() - {"index", "marker", "extra", "group"}:
+                    raise InputError(
+                        f"{source.origin}: the source of {name} can't be honoured. "
+                        f"Write it as `{name} @ URL`, or use `uv export`."
+                    )
+                if index not in uv_config.index_names(self._uv):
+                    raise InputError(
+                        f"{source.origin}: {name} is to come from the index {index}, which the "
+                        "project doesn't define. Add a [[tool.uv.index]] with that name."
+                    )
+
+    def _add_dependencies(self, extras: Iterable[str]) -> None:
+        if (poetry := self._poetry) and self._project.dependencies is None:
+            chosen = poetry.extras if ALL_EXTRAS in extras else list(map(normalise, extras))
+            for extra in chosen:
+                self._require(extra, poetry.extras, "extra")
+            self._inputs.requirements += map(poetry.as_requirement, poetry.main(chosen))
+            return
         if not self._project.is_static:
             raise InputError(
                 f"{self._at('dynamic')}: the dependencies aren't listed under [project]. "
                 "Name the project's folder to build and install it, or export a requirements file."
-            )
-        if self._uv.get("override-dependencies"):
-            raise InputError(
-                f"{self._at('override-dependencies')}: overrides can't be honoured. "
-                "Use `uv export`."
             )
         if ALL_EXTRAS in extras:
             extras = self._extras
         self._add_extra("", None)
         for extra in extras:
             self._add_extra(normalise(extra), None)
-        key = "constraint-dependencies"
-        for text in self._strings(self._uv.get(key), key):
-            self._inputs.constraints.append(parse_requirement(text, self._at(text)))
 
-    def add_group(self, name: str, including: Sequence[str] = ()) -> None:
-        """Add a dependency group and those that it includes. `including` are the groups above."""
+    def _add_group(self, name: str, including: Sequence[str] = ()) -> None:
+        """`including` are the groups above this one."""
         # packaging's DependencyGroupResolver refuses a path as a requirement, and repeats a group
         # for each way to it: 20 groups that include the next twice give a million requirements.
         name = normalise(name)
@@ -93,7 +157,7 @@ class Pyproject:
             if isinstance(entry, str):
                 self._add(entry, None)
             elif isinstance(entry, dict) and isinstance(entry.get("include-group"), str):
-                self.add_group(entry["include-group"], [*including, name])
+                self._add_group(entry["include-group"], [*including, name])
             else:
                 raise self._not_strings(name)
         self._added_groups.add(name)
@@ -123,17 +187,8 @@ class Pyproject:
             for extra in ["", *sorted(requirement.extras)]:
                 self._add_extra(extra, requirement.marker)
         else:
-            self._refuse_uv_source(requirement)
+            self._added_names.add(requirement.name)
             self._inputs.requirements.append(requirement)
-
-    def _refuse_uv_source(self, requirement: Requirement) -> None:
-        source = by_normal_name(table(self._uv, "sources")).get(requirement.name)
-        is_index = isinstance(source, dict) and source.keys() == {"index"}
-        if source is not None and not is_index:
-            raise InputError(
-                f"{self._at('[tool.uv.sources]')}: the source of {requirement.name} can't be "
-                f"honoured. Write it as `{requirement.name} @ URL`, or use `uv export`."
-            )
 
     def _require(self, name: str, known: Collection[str], kind: str) -> None:
         if name not in known:
@@ -175,13 +230,16 @@ def _both(first: Marker | None, second: Marker | None) -> Marker | None:
 _EXAMPLE = '  # /// script\n  # dependencies = ["gpiozero"]\n  # ///'
 
 
-def add_script(path: Path, inputs: Inputs) -> None:
-    """Add what a script asks for to `inputs`. None of it is run."""
+def add_script(path: Path, inputs: Inputs, *, strict: bool = True) -> None:
+    """Add what a script asks for to `inputs`. None of it is run.
+
+    `strict` is false if uv is to install it, and so would go to the script's indexes itself.
+    """
     text = _script_block(read_text(path), path)
     data = parse_toml(text, str(path))
-    if {"index", "index-url", "extra-index-url"} & table(data, "tool", "uv").keys():
+    if not strict and {"index", "index-url", "extra-index-url"} & table(data, "tool", "uv").keys():
         raise InputError(
-            f"{locate(text, path, 'index')}: a script's own index can't be followed. "
+            f"{locate(text, path, 'index')}: a script's own index can't be followed behind uv. "
             "Move it to uv.toml, or pass `extra_index_url`."
         )
     project = {"dependencies": data.get("dependencies", [])}
@@ -197,14 +255,26 @@ def add_script(path: Path, inputs: Inputs) -> None:
 def _script_block(source: str, path: Path) -> str:
     """The TOML in the script's block, on the lines that it has in the script."""
     lines = [line.rstrip() for line in source.splitlines()]
-    if lines.count("# /// script") != 1:
-        fault = "has more than one" if "# /// script" in lines else "has no"
+    openings = [number for number, line in enumerate(lines, 1) if line == "# /// script"]
+    blocks: list[tuple[int, int]] = []
+    end = 0
+    for start in openings:
+        if start <= end:  # it is among the comments that were just searched
+            continue
+        end, closing = start, None
+        while end < len(lines) and re.match("#( |$)", lines[end]):
+            closing = end if lines[end] == "# ///" else closing
+            end += 1
+        if closing is not None:  # PEP 723 ignores a block that is never closed
+            blocks += [(each, closing) for each in openings if start <= each <= closing]
+        if len(blocks) > 1:
+            break
+    if openings and not blocks:
+        raise InputError(
+            f"{path}:{openings[0]}: the block isn't closed. End it with the line `# ///`."
+        )
+    if len(blocks) != 1:
+        fault = "has more than one" if blocks else "has no"
         raise InputError(f"{path} {fault} block of requirements. It needs one like:\n{_EXAMPLE}")
-    start = end = lines.index("# /// script") + 1
-    closing = None
-    while end < len(lines) and re.match("#( |$)", lines[end]):
-        closing = end if lines[end] == "# ///" else closing
-        end += 1
-    if closing is None:
-        raise InputError(f"{path}:{start}: the block isn't closed. End it with the line `# ///`.")
+    start, closing = blocks[0]
     return "\n" * start + "\n".join(line[2:] for line in lines[start:closing])

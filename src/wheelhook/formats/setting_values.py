@@ -175,6 +175,20 @@ def as_project_and_moment(pair: Any, base: Path | None) -> tuple[str, datetime |
     return normalise(pair[0]), as_moment(pair[1], base)
 
 
+def as_index_and_moment(pair: Any, base: Path | None) -> tuple[str, datetime | None]:
+    return as_index(pair[0], base), as_moment(pair[1], base)
+
+
+def as_requirement(value: Any, base: Path | None) -> tuple[str, ...]:
+    """A requirement and then any hashes. uv writes one that has hashes as a table."""
+    if not isinstance(value, Mapping):
+        return (as_text(value, base),)
+    hashes = value.get("hashes", [])
+    if not isinstance(hashes, list):
+        raise ValueError("its hashes must be a list")
+    return tuple(as_text(part, base) for part in [value.get("requirement"), *hashes])
+
+
 def as_projects(value: Any, base: Path | None) -> list[str]:
     """Names with commas between them, as in pip's --no-binary."""
     names = [name for name in re.split(r"[\s,]+", as_text(value, base).lower()) if name]

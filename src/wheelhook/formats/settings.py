@@ -2,14 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from wheelhook.formats import pip_config, uv_config
 from wheelhook.formats import setting_values as values
 from wheelhook.formats.config_files import NO_HOME, user_folder
+from wheelhook.formats.requirements_file import parse_requirement
+from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
+from wheelhook.model.requirements import holds
 from wheelhook.model.settings import DECLARATIONS, Choice, Declaration, Settings
 from wheelhook.model.text import did_you_mean
 from wheelhook.model.urls import (
@@ -30,6 +34,8 @@ _NOT_SETTINGS = {
     "no_cache_dir": Declaration("text"),
     "warning": Declaration("text"),
 }
+# A project's sources are part of its requirements, so they hold even where settings are ignored.
+_OF_SOURCES = ("package_index", "login")
 
 
 def own_choice(key: str, value: Any, where: str, base: Path | None = None) -> Choice:
@@ -49,7 +55,7 @@ def _converted(choice: Choice) -> list[Any]:
     """The choice's value, or each of its values, checked and converted."""
     declared = _declaration_of(choice)
     convert = getattr(values, f"as_{declared.kind}")
-    is_pair = declared.kind.startswith("project_and_")
+    is_pair = "_and_" in declared.kind
     is_several = declared.is_list and isinstance(choice.value, list | tuple) and not is_pair
     try:
         return [
@@ -65,6 +71,7 @@ def merge(choices: Iterable[Choice]) -> Settings:
     """Check the choices, and merge them into settings.
 
     Later choices win. Lists add up, the later ones in front, except that devices replace.
+    Of a choice that still has a marker, only the login is taken. See `for_devices`.
     """
     converted = [(choice, _converted(choice)) for choice in choices]
     piwheels_root = None
@@ -81,7 +88,7 @@ def merge(choices: Iterable[Choice]) -> Settings:
         key, declared = choice.key, _declaration_of(choice)
         if not declared.is_secret:
             given = [_without_secrets(value, logins, tokens) for value in given]
-        if key in _NOT_SETTINGS:
+        if key in _NOT_SETTINGS or choice.marker:
             continue
         if key == "index_url" and is_piwheels(given[0], piwheels_root):
             # That names piwheels, so the main index stays what it was.
@@ -102,6 +109,9 @@ def merge(choices: Iterable[Choice]) -> Settings:
             lists.setdefault(key, {}).setdefault(place, []).extend(given)
     for key, by_place in lists.items():
         latest_first = [value for given in reversed(by_place.values()) for value in given]
+        if "_and_" in DECLARATIONS[key].kind:  # a project or an index has one value
+            strongest = dict(reversed(latest_first))
+            latest_first = [(name, strongest[name]) for name, _ in latest_first]
         merged[key] = tuple(dict.fromkeys(latest_first))
     # As in pip, a user who can't write a cache does without, unless `cache_dir` names one.
     keys = {choice.key for choice, _ in converted}
@@ -110,6 +120,40 @@ def merge(choices: Iterable[Choice]) -> Settings:
     ):
         merged.setdefault("no_cache", True)
     return Settings(**merged, _logins=logins, _tokens=tokens)
+
+
+def with_inputs(choices: Sequence[Choice], added: Sequence[Choice]) -> list[Choice]:
+    """A session's choices and those of a command's files, weakest first.
+
+    A project's settings for uv rank as uv's files do. All else in an input beats even a flag.
+    """
+    if merge(choice for choice in choices if choice.key == "isolated").isolated:
+        added = [choice for choice in added if not choice.is_borrowed or choice.key in _OF_SOURCES]
+    in_files = list(takewhile(lambda one: one.is_borrowed and one.origin[:1] != "$", choices))
+    projects = [choice for choice in added if choice.is_borrowed]
+    return [
+        *(choice for choice in in_files if choice not in projects),
+        *(choice for place, choice in enumerate(projects) if choice not in projects[:place]),
+        *choices[len(in_files) :],
+        *(choice for choice in added if not choice.is_borrowed),
+    ]
+
+
+def for_devices(choices: Iterable[Choice], devices: Sequence[Device]) -> Iterator[Choice]:
+    """The choices that hold on the devices, without their markers."""
+    for choice in choices:
+        if choice.marker:
+            marker = parse_requirement(f"any; {choice.marker}", choice.origin).marker
+            assert marker
+            answers = {holds(marker, device.markers, choice.origin) for device in devices}
+            if len(answers) > 1:
+                raise InputError(
+                    f"{choice.origin}: the source of {choice.value[0]} holds on only some of these "
+                    "devices. Make a separate lock or bundle for those."
+                )
+            if not any(answers):
+                continue
+        yield choice._replace(marker="")
 
 
 def _merge_binary_choice(merged: dict[str, Any], key: str, names: list[str]) -> None:
@@ -160,13 +204,15 @@ def _can_be_made(folder: Path) -> bool:
 _KINDS_OF_NAME = ("project", "plugin", "replacement")
 
 
-def configured_choices(venv: Path | None) -> list[Choice]:
+def configured_choices(venv: Path | None, of_uv: Iterable[Choice] | None = None) -> list[Choice]:
     """Every setting in a file or a variable, weakest first.
 
-    wheelhook's own configuration beats pip's and uv's.
+    wheelhook's own configuration beats pip's and uv's. `of_uv` stands in for what uv would read in
+    the current folder.
     """
-    borrowed = [*pip_config.choices(venv), *uv_config.choices()]
-    borrowed.sort(key=lambda choice: choice.origin.startswith("$"))  # variables beat files
+    borrowed = [*pip_config.choices(venv), *(uv_config.choices() if of_uv is None else of_uv)]
+    if of_uv is None:  # variables beat files, but no variable of pip's beats uv's own files for uv
+        borrowed.sort(key=lambda choice: choice.origin.startswith("$"))
     marked = [choice._replace(is_borrowed=True) for choice in borrowed]
     return [*marked, *_from_files(), *_from_environment()]
 

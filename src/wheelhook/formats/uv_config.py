@@ -2,16 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from wheelhook.formats.config_files import read_saved, shared_folders, user_folder, users_own_text
 from wheelhook.formats.setting_values import is_on
+from wheelhook.formats.uv_workspace import (
+    Source,
+    UvTable,
+    members_of,
+    pyprojects_from,
+    sources_in,
+    with_root,
+    workspace_root,
+)
 from wheelhook.model.errors import InputError
+from wheelhook.model.names import normalise
 from wheelhook.model.settings import DECLARATIONS, Choice
 from wheelhook.model.urls import is_web, with_login
-from wheelhook.store.text import locate, parse_toml, read_text, table
+from wheelhook.store.text import parse_toml, read_text, table
 
 #: Our setting for each of uv's keys, and for each of its variables, that has one.
 _SETTINGS = {theirs: name for name, declared in DECLARATIONS.items() for theirs in declared.uv}
@@ -48,6 +58,17 @@ def without_name(index: str) -> str:
     return _with_login({"name": named[1], "url": named[2]}) if named else index
 
 
+def working_folder(named: str | None = None) -> Path:
+    """The folder that uv would work in. `named` is its --directory."""
+    return Path(named or os.environ.get("UV_WORKING_DIR") or ".").absolute()
+
+
+def project_folder(working: Path, named: str | None = None) -> Path:
+    """Where uv would start to look for its project. `named` is its --project."""
+    path = working / (named or os.environ.get("UV_PROJECT") or ".")
+    return path.parent if path.name == "pyproject.toml" else path
+
+
 def files(start: Path | None = None, *, local: bool = True) -> list[Path]:
     """The configuration files that uv would read in the folder `start`, weakest first.
 
@@ -57,9 +78,12 @@ def files(start: Path | None = None, *, local: bool = True) -> list[Path]:
         return [Path(named)]
     if is_on(os.environ.get("UV_NO_CONFIG", "")):
         return []
-    found = [_system_file(), user_file()]
+    found = [
+        None if is_on(os.environ.get("UV_NO_SYSTEM_CONFIG", "")) else _system_file(),
+        user_file(),
+    ]
     if local:
-        found.append(_project_file((start or Path()).absolute()))
+        found.append(_project_file(start or project_folder(working_folder())))
     return [file for file in found if file and os.path.isfile(file)]
 
 
@@ -69,6 +93,9 @@ def _system_file() -> Path | None:
 
 
 def _project_file(start: Path) -> Path | None:
+    """The nearest file that configures uv. In a workspace, the search starts at the root."""
+    root = workspace_root(start)
+    start = root.parent if root else Path(os.path.realpath(start))
     for folder in start, *start.parents:
         for file in folder / "uv.toml", folder / "pyproject.toml":
             if os.path.isfile(file) and _has_settings(file):
@@ -81,28 +108,39 @@ def _has_settings(file: Path) -> bool:
     if file.name == "uv.toml":
         saved = read_saved(file)
         return saved is None or saved.existed
-    return "tool.uv" in read_text(file)
+    return "tool.uv" in read_text(file) or bool(UvTable.of_project(file).settings)
 
 
-def read_settings(file: Path) -> tuple[str, dict[str, Any]]:
-    """The file's text and uv's settings in it, as they were before any `enable`."""
+def _read(file: Path) -> UvTable:
+    """uv's settings in a file, as they were before any `enable`."""
     text = users_own_text(file)
-    data = parse_toml(text, str(file))
-    return text, table(data, "tool", "uv") if file.name == "pyproject.toml" else data
+    if file.name == "pyproject.toml":
+        return UvTable.of_project(file, text)
+    return UvTable(file, text, parse_toml(text, str(file)))
 
 
 def portable_settings(file: Path) -> dict[str, Any]:
     """Those of the file's settings that a uv.toml may hold."""
-    _, settings = read_settings(file)
+    settings = dict(_read(file).settings)
     if file.name != "pyproject.toml":
         return settings
     return {key: value for key, value in settings.items() if key not in _PROJECT_KEYS}
 
 
-def choices() -> Iterator[Choice]:
-    """What uv's files and then its variables say, as wheelhook's settings."""
-    for file in files():
+def choices(
+    configuration: Sequence[Path] | None = None, projects: Sequence[Path] | None = None
+) -> Iterator[Choice]:
+    """What uv's files, its projects' sources and then its variables say, as wheelhook's settings.
+
+    By default, the files and the project are those that uv would find from the current folder.
+    """
+    configuration = files() if configuration is None else configuration
+    if projects is None:
+        projects = pyprojects_from(project_folder(working_folder()))[:1]
+    for file in configuration:
         yield from file_choices(file)
+    for project in projects:
+        yield from _pins(with_root(UvTable.of_project(project)))
     for variable, key in _VARIABLES.items():
         text, declared = os.environ.get(variable, ""), DECLARATIONS[key]
         separator = "," if key == "find_links" else None
@@ -111,50 +149,119 @@ def choices() -> Iterator[Choice]:
             yield Choice(key, without_name(value) if is_index else value, f"${variable}")
 
 
-def login_choices(file: Path) -> Iterator[Choice]:
-    """The credentials for the indexes that a file names. The indexes themselves are not added."""
-    for choice in file_choices(file):
-        if choice.key == "ignore_error_codes":
+def workspace_of(folder: Path) -> list[Path]:
+    """The pyproject.toml of the folder's project, last, and of the others in its workspace."""
+    nearest = pyprojects_from(folder)[:1]
+    roots = [workspace_root(folder) or path for path in nearest]
+    others = [path for root in roots for path in (root, *members_of(root)) if path not in nearest]
+    return [*others, *nearest]
+
+
+def project_choices(
+    project: UvTable, extras: Collection[str] = (), groups: Collection[str] = ()
+) -> list[Choice]:
+    """The settings that go with a project or a script, wherever it is named from."""
+    found: list[Choice] = []
+    if file := _project_file(project.path.parent) if _reads_projects_files() else None:
+        found += file_choices(file)
+    tables = with_root(project)
+    if project.path.name != "pyproject.toml":  # no search finds a script's table
+        found += _table_choices(project)
+    found += _pins(tables, extras, groups)
+    return [choice._replace(is_borrowed=True) for choice in found]
+
+
+def _reads_projects_files() -> bool:
+    return not (os.environ.get("UV_CONFIG_FILE") or is_on(os.environ.get("UV_NO_CONFIG", "")))
+
+
+def choices_for_lock(pyproject: Path) -> Iterator[Choice]:
+    """What a lock needs of its project's settings: logins, and the constraints on builds.
+
+    The lock itself says which file comes from where.
+    """
+    project = UvTable.of_project(Path(os.path.realpath(pyproject.parent), pyproject.name))
+    urls = [_with_login(index) for index in _indexes(project)]
+    for choice in project_choices(project):
+        if choice.key in ("ignore_error_codes", "build_constraint_dependencies"):
             yield choice
-    indexes = read_settings(file)[1].get("index", [])
-    for url in map(_with_login, indexes):
-        if is_web(url):
-            yield Choice("login", url, str(file))
+        elif choice.key in ("index_url", "extra_index_url") and isinstance(choice.value, str):
+            urls.append(choice.value)
+    for url in filter(is_web, urls):
+        yield Choice("login", url, str(pyproject))
 
 
 def file_choices(file: Path) -> Iterator[Choice]:
     """The settings in one of uv's files, as wheelhook's settings."""
-    text, settings = read_settings(file)
-    indexes = settings.get("index", [])
-    if not isinstance(indexes, list) or not all(map(_has_url, indexes)):
-        raise InputError(f"{locate(text, file, 'index')}: each [[index]] needs a url. Add it.")
-    for section in settings, table(settings, "pip"):
+    return _table_choices(_read(file))
+
+
+def _table_choices(uv: UvTable) -> Iterator[Choice]:
+    folder = uv.path.parent
+    for section in uv.settings, table(uv.settings, "pip"):
         for key, name in _KEYS.items():
             if key in section:
-                origin = locate(text, file, key)
-                yield Choice(name, section[key], origin, file.parent)
+                yield Choice(name, section[key], uv.at(key), folder)
         for pair in table(section, "exclude-newer-package").items():
-            yield Choice("exclude_newer_package", pair, locate(text, file, "exclude-newer-package"))
+            yield Choice("exclude_newer_package", pair, uv.at("exclude-newer-package"))
+    indexes = _indexes(uv)
+    # Of several that claim to be the default, uv takes the first.
+    spare = [index for index in indexes if index.get("default")][1:]
     for index in indexes:
-        url = _with_login(index)
-        origin = locate(text, file, index["url"])
-        for project in _pinned_to(index, table(settings, "sources")):
-            yield Choice("package_index", (project, url), origin, file.parent)
-        if isinstance(codes := index.get("ignore-error-codes"), list):
-            yield Choice("ignore_error_codes", [f"{index['url']}={code}" for code in codes], origin)
-        if not index.get("explicit"):
-            yield Choice(_setting_for(index), url, origin, file.parent)
+        yield from _about_index(index, uv)
+        if not index.get("explicit") and not any(index is other for other in spare):
+            yield Choice(_setting_for(index), _with_login(index), uv.at(index["url"]), folder)
+
+
+def _indexes(uv: UvTable) -> list[dict[str, Any]]:
+    indexes = uv.settings.get("index", [])
+    if not isinstance(indexes, list) or not all(map(_has_url, indexes)):
+        raise InputError(f"{uv.at('index')}: each [[index]] needs a url. Add it.")
+    return indexes
+
+
+def _about_index(index: dict[str, Any], uv: UvTable) -> Iterator[Choice]:
+    """An index's own settings."""
+    url, origin = index["url"], uv.at(index["url"])
+    if isinstance(codes := index.get("ignore-error-codes"), list):
+        yield Choice("ignore_error_codes", [f"{url}={code}" for code in codes], origin)
+    if "exclude-newer" in index:
+        yield Choice("exclude_newer_index", (url, index["exclude-newer"]), origin, uv.path.parent)
+
+
+def _pins(
+    tables: Sequence[UvTable], extras: Collection[str] = (), groups: Collection[str] = ()
+) -> Iterator[Choice]:
+    """The index that [tool.uv.sources] gives to each package, with that index's own settings."""
+    named = {
+        str(index.get("name")): (index, uv) for uv in reversed(tables) for index in _indexes(uv)
+    }
+    for source in sources_in(*tables):
+        name = source.written.get("index")
+        if str(name) in named and name and applies(source, extras, groups):
+            index, uv = named[name]
+            pin, marker = (source.project, _with_login(index)), source.written.get("marker", "")
+            yield Choice("package_index", pin, source.origin, uv.path.parent, marker=str(marker))
+            yield from _about_index(index, uv)
+
+
+def applies(source: Source, extras: Collection[str], groups: Collection[str]) -> bool:
+    """Whether a source holds with these extras and groups, on the devices that it is for."""
+    wanted = {"extra": extras, "group": groups}
+    return all(
+        normalise(str(source.written[kind])) in names
+        for kind, names in wanted.items()
+        if kind in source.written
+    )
+
+
+def index_names(tables: Sequence[UvTable]) -> list[str]:
+    """The names by which the sources in these tables can ask for an index."""
+    return [str(index["name"]) for uv in tables for index in _indexes(uv) if "name" in index]
 
 
 def _has_url(index: Any) -> bool:
     return isinstance(index, dict) and isinstance(index.get("url"), str)
-
-
-def _pinned_to(index: dict[str, Any], sources: dict[str, Any]) -> list[str]:
-    """The projects that [tool.uv.sources] takes from this index."""
-    if "name" not in index:
-        return []
-    return [project for project in sources if table(sources, project).get("index") == index["name"]]
 
 
 def _setting_for(index: dict[str, Any]) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import glob
 import os
 import re
 import shutil
@@ -14,14 +13,21 @@ from pathlib import Path
 from typing import Any
 
 from wheelhook.formats import pip_config, uv_config
-from wheelhook.formats.project_table import ProjectTable, strings_in
+from wheelhook.formats.project_table import ProjectTable
 from wheelhook.formats.requirements_file import parse_requirement
 from wheelhook.formats.setting_values import is_on
+from wheelhook.formats.uv_workspace import (
+    Source,
+    UvTable,
+    pyprojects_from,
+    sources_in,
+    workspace_root,
+)
 from wheelhook.gateway.arguments import CommandLine, Word
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise, project_in
 from wheelhook.model.requirements import Requirements
-from wheelhook.model.settings import DECLARATIONS, flag_of, other_flags_of
+from wheelhook.model.settings import DECLARATIONS, Choice, flag_of, other_flags_of
 from wheelhook.model.urls import file_url, split_login
 from wheelhook.store.text import parse_toml, read_text, table
 
@@ -34,13 +40,16 @@ class UvProject:
 
     def __init__(self, line: CommandLine, working_folder: Path) -> None:
         self._line, self._working_folder = line, working_folder
-        self.folder = working_folder / (line.value("--project") or ".")
+        self.folder = uv_config.project_folder(working_folder, line.value("--project"))
 
     def pyprojects(self) -> list[Path]:
         """Each pyproject.toml in or above the project's folder, nearest first."""
-        start = self.folder.resolve()
-        paths = [folder / "pyproject.toml" for folder in (start, *start.parents)]
-        return [path for path in paths if path.is_file()]
+        return pyprojects_from(self.folder)
+
+    def index_sources(self) -> list[Source]:
+        """The sources, in all of its workspace, that name an index."""
+        tables = map(UvTable.of_project, uv_config.workspace_of(self.folder))
+        return [source for uv in tables for source in sources_in(uv) if "index" in source.written]
 
     def read(self) -> dict[str, Any]:
         """The contents of the nearest pyproject.toml, or nothing."""
@@ -75,10 +84,8 @@ class UvProject:
 
     def workspace_root(self) -> Path:
         """The folder that has the project's uv.lock and .venv."""
-        nearest, *outer = self.pyprojects() or [self.folder.resolve() / "pyproject.toml"]
-        if outer and _has_member(outer[0], nearest.parent):
-            return outer[0].parent
-        return nearest.parent
+        nearest = self.pyprojects() or [self.folder.resolve() / "pyproject.toml"]
+        return (workspace_root(self.folder) or nearest[0]).parent
 
     def lock_file(self) -> Path:
         """Where uv's lock is, or will appear."""
@@ -118,20 +125,6 @@ def static_dependencies(folder: Path, extras: frozenset[str] = frozenset()) -> l
 
 def _read(pyproject: Path) -> dict[str, Any]:
     return parse_toml(read_text(pyproject), str(pyproject))
-
-
-def _has_member(pyproject: Path, folder: Path) -> bool:
-    """Whether a project is a workspace that takes in the folder."""
-    workspace = table(_read(pyproject), "tool", "uv", "workspace")
-
-    def lists_it(key: str) -> bool:
-        return any(
-            (pyproject.parent / match).resolve() == folder
-            for pattern in strings_in([workspace.get(key)])
-            for match in glob.glob(pattern, root_dir=pyproject.parent, recursive=True)
-        )
-
-    return lists_it("members") and not lists_it("exclude")
 
 
 EDIT_A_PROJECT = ("add", "remove", "version")
@@ -176,8 +169,23 @@ class WrappedCommand:
         self.verb = "".join(self.line.command[-1:])
         #: Whether it is one of the uv commands that work on a project and its uv.lock.
         self.is_project_command = self.is_uv and self.group in _PROJECT_COMMANDS
-        self.folder = Path(self.line.value("--directory") or ".").absolute()
+        named = self.line.value("--directory")
+        self.folder = uv_config.working_folder(named) if self.is_uv else Path.cwd()
         self.project = UvProject(self.line, self.folder)
+        if home := self._home_of_file_to_run():
+            # Said aloud, so that the steps before the run work on the same project.
+            self.line.words.append(Word("--project", home, ("--project", home)))
+            self.project = UvProject(self.line, self.folder)
+
+    def _home_of_file_to_run(self) -> str | None:
+        """The folder of the file in `uv run app/main.py`, where uv looks for the project."""
+        line = self.line
+        is_told = line.has("--project", "--no-project") or os.environ.get("UV_PROJECT")
+        if line.command != ("run",) or is_told or self.project.script():
+            return None
+        path = self.folder / next((word for word in line.tail[:2] if word != "--"), "")
+        is_python = path.suffix.lower() in (".py", ".pyw") and os.path.isfile(path)
+        return str(path.parent) if is_python and path.parent != self.folder else None
 
     @property
     def needs_gateway(self) -> bool:
@@ -268,17 +276,18 @@ class WrappedCommand:
                 found[key] = found[key] or value
             elif key in ("extra_index_url", "find_links"):
                 found[key] += tuple(value.split() if isinstance(value, str) else value)
-        return {key: value for key, value in found.items() if value}
+        found = {key: value for key, value in found.items() if value}
+        return found | {"uv_choices": self._uv_choices()} if self.is_uv else found
+
+    def _uv_choices(self) -> list[Choice]:
+        """What this uv command's own files and project say. It applies their constraints itself."""
+        projects = [] if self.group == "tool" else uv_config.workspace_of(self.project.folder)
+        choices = uv_config.choices(self.uv_files(), projects)
+        return [choice for choice in choices if choice.key != "constraint_dependencies"]
 
     def _own_configuration(self) -> Iterator[tuple[str, Any]]:
-        """Its configuration, where that differs from what `pip install` would read here."""
-        if self.is_uv:
-            usual_files = uv_config.files()
-            for file in self.uv_files():
-                if file not in usual_files:
-                    for choice in uv_config.file_choices(file):
-                        yield choice.key, choice.value
-        elif self.is_installer:
+        """pip's configuration, where that differs from what `pip install` would read here."""
+        if self.is_installer and not self.is_uv:
             usual = pip_config.effective(None)
             for key, (value, origin) in pip_config.effective(None, self.group).items():
                 if (value, origin) != usual.get(key):

@@ -134,9 +134,10 @@ def pinned_indexes(command: WrappedCommand) -> list[str]:
     """
     if command.group in ("add", "tool"):
         return []
-    sources = table(command.project.read(), "tool", "uv", "sources")
-    names = [table(sources, project).get("index") for project in sources]
-    return sorted({name for name in names if isinstance(name, str)})
+    sources = command.project.index_sources()
+    # The gateway has one listing of a package, so uv must tell when a conditional source holds.
+    direct = {str(source.written["index"]) for source in sources if source.is_conditional}
+    return sorted({str(source.written["index"]) for source in sources} - direct)
 
 
 def _write_uv_config(files: list[Path], index: str, path: Path) -> None:

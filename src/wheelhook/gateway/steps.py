@@ -9,6 +9,7 @@ from typing import NamedTuple
 from wheelhook.gateway.arguments import Word
 from wheelhook.gateway.command import EDIT_A_PROJECT, WrappedCommand
 from wheelhook.gateway.redirect import RequirementCopies
+from wheelhook.model.errors import InputError
 from wheelhook.store.text import table
 
 # The gateway and its variables take the place of these.
@@ -79,6 +80,8 @@ def steps_of(
 def _project_steps(command: WrappedCommand, whole: Step) -> Iterator[Step]:
     """Lock in the overlay, install there all that has an address, then finish in the project."""
     line, verb, words, script = command.line, command.verb, whole.words, command.project.script()
+    if not (script or line.has("--no-sources")):
+        _refuse_conditional_indexes(command)
     if verb == "add" and line.has("--index", "--index-url"):
         # Let uv save the index in the project, as asked, before the gateway takes its place.
         yield Step([*line.words, _word("--frozen")], line.tail)
@@ -100,6 +103,17 @@ def _project_steps(command: WrappedCommand, whole: Step) -> Iterator[Step]:
     else:
         yield _sync_in_overlay(command, _only(words, _LOCK_OPTIONS, _SYNC_OPTIONS, _SELECTING))
     yield _frozen(whole)
+
+
+def _refuse_conditional_indexes(command: WrappedCommand) -> None:
+    """A lock made through the gateway has one index for a package, whatever the platform."""
+    for source in command.project.index_sources():
+        if source.is_conditional:
+            raise InputError(
+                f"{source.origin}: [tool.uv.sources] gives {source.project} an index only for some "
+                "platforms, extras or groups, which can't be locked through wheelhook. "
+                "Run plain `uv lock`, then add --frozen here or use `wheelhook install -r uv.lock`."
+            )
 
 
 def _sync_after_editing(command: WrappedCommand, words: list[Word]) -> Iterator[Step]:

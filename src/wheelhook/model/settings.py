@@ -27,6 +27,8 @@ class Choice(NamedTuple):
     base: Path | None = None
     #: Whether it comes from pip's or uv's configuration.
     is_borrowed: bool = False
+    #: A PEP 508 marker, if it holds only on some devices.
+    marker: str = ""
 
 
 class AptArchive(NamedTuple):
@@ -227,12 +229,16 @@ class Settings:
         _ASK_INDEXES,
         metavar="DATE",
         help="Ignore what was uploaded later.",
-        pip=("exclude-newer", "uploaded-prior-to"),
+        pip=("uploaded-prior-to", "exclude-newer"),
         uv=("exclude-newer", "UV_EXCLUDE_NEWER"),
     )
     #: Pairs of a project and its own date in place of `exclude_newer`, or None for no limit.
     exclude_newer_package: tuple[tuple[str, datetime | None], ...] = setting(
         (), "project_and_moment", is_borrowed=True
+    )
+    #: The same for indexes, by address. A project's own date beats its index's.
+    exclude_newer_index: tuple[tuple[str, datetime | None], ...] = setting(
+        (), "index_and_moment", is_borrowed=True
     )
     max_fallback: timedelta | None = setting(
         timedelta(days=365),
@@ -252,6 +258,10 @@ class Settings:
         pip=("constraint",),
         uv=("UV_CONSTRAINT",),
         aliases=("--constraints",),
+    )
+    #: The constraints in uv's own settings, each a requirement and then any hashes.
+    constraint_dependencies: tuple[tuple[str, ...], ...] = setting(
+        (), "requirement", uv=("constraint-dependencies",), is_borrowed=True
     )
     require_hashes: bool = setting(
         False,
@@ -319,8 +329,8 @@ class Settings:
         uv=("UV_BUILD_CONSTRAINT",),
         aliases=("--build-constraints", "-b"),
     )
-    build_constraint_dependencies: tuple[str, ...] = setting(
-        (), "text", uv=("build-constraint-dependencies",), is_borrowed=True
+    build_constraint_dependencies: tuple[tuple[str, ...], ...] = setting(
+        (), "requirement", uv=("build-constraint-dependencies",), is_borrowed=True
     )
     recipe: Mapping[str, RecipeTable] = setting({}, "recipes")
     module: Mapping[str, ModuleTable] = setting({}, "modules")

@@ -188,8 +188,11 @@ class Finder:
     def _judge_file(self, file: DistFile, release: Release) -> list[Verdict]:
         settings = self.settings
         has_limit = settings.exclude_newer or settings.exclude_newer_package
+        has_limit = has_limit or settings.exclude_newer_index
         if has_limit and not file.upload_time and file.url in self._chosen_earlier:
-            settings = replace(settings, exclude_newer=None, exclude_newer_package=())
+            settings = replace(
+                settings, exclude_newer=None, exclude_newer_package=(), exclude_newer_index=()
+            )
         verdicts: list[Verdict] = self._hook.wheelhook_judge(
             file=file, release=release, device=self.device, settings=settings
         )

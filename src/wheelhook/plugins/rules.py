@@ -218,6 +218,8 @@ class TooNew:
         self, file: DistFile, release: Release, settings: Settings
     ) -> Verdict | None:
         limit = settings.exclude_newer
+        if settings.exclude_newer_index:
+            limit = dict(settings.exclude_newer_index).get(file.index.rstrip("/"), limit)
         if settings.exclude_newer_package:
             limit = dict(settings.exclude_newer_package).get(file.name, limit)
         if limit is None:
