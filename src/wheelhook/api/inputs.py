@@ -63,7 +63,12 @@ class InputReader:
         if lock and (project := lock.path.with_name("pyproject.toml")).is_file():
             inputs.choices += uv_config.choices_for_lock(project)
         configured = self._constraints(self._settings.constraint, strict=strict)
-        return Asked(inputs, lock, configured, bool(requirements.files or requirements.constraints))
+        names_files = bool(requirements.files or requirements.constraints)
+        asked = Asked(inputs, lock, configured, names_files)
+        opposites = "require_hashes", "no_require_hashes"
+        if strict and all(self._is_set(switch, asked) for switch in opposites):
+            raise InputError("`require_hashes` and `no_require_hashes` are both set. Drop one.")
+        return asked
 
     def read_to_renew(self, requirements: Requirements, earlier: EarlierLock) -> Asked:
         """As `read`, with an earlier lock's sources, extras, groups and constraints.
@@ -117,14 +122,14 @@ class InputReader:
                     "Name another Python with `python`."
                 )
         constraints = [*configured.constraints, *inputs.constraints]
-        is_required = self._settings.require_hashes
-        is_required |= any(choice.key == "require_hashes" for choice in asked.choices)
+        is_required = self._is_set("require_hashes", asked)
         if lock:
             pins = pins_of(entries_for(lock, device))
         else:
             pins = [line for line in inputs.requirements if line.applies(device)]
             # As in pip, one hash calls for all of them.
-            is_required |= any(line.hashes for line in [*inputs.requirements, *constraints])
+            if not self._is_set("no_require_hashes", asked):
+                is_required |= any(line.hashes for line in [*inputs.requirements, *constraints])
         constraints += _of_uv(self._settings.constraint_dependencies, "constraint-dependencies")
         return Policy(
             pins,
@@ -132,6 +137,11 @@ class InputReader:
             is_required,
             build_constraints=[line for line in self._build_constraints() if line.applies(device)],
         )
+
+    def _is_set(self, switch: str, asked: Asked) -> bool:
+        """Whether the settings, or one of the files, turn a switch on."""
+        in_files = any(choice.key == switch for choice in asked.choices)
+        return in_files or getattr(self._settings, switch)
 
     def _build_constraints(self) -> list[Requirement]:
         in_files = self._constraints(self._settings.build_constraint).constraints

@@ -493,8 +493,10 @@ def _policy_of(operation: Operation, configured: Inputs, always_requires_hashes:
     """The gateway's policy. Raises if the requirements break it, or if it can't be honoured."""
     policy = operation.policy
     # What was said only to pip or uv is theirs to apply, unless we can see the requirements.
-    is_required = always_requires_hashes or any(line.hashes for line in configured.constraints)
-    is_required |= operation.settings.require_hashes and bool(policy.pins)
+    is_implied = any(line.hashes for line in configured.constraints)
+    is_implied |= operation.settings.require_hashes and bool(policy.pins)
+    is_waived = operation.settings.no_require_hashes
+    is_required = always_requires_hashes or (is_implied and not is_waived)
     if is_required and not (policy.pins or policy.constraints):
         raise InputError(
             "require-hashes is set, but this command names no hashes that it could be held to. "

@@ -36,7 +36,7 @@ _WITHOUT_EFFECT = """
     --disable-pip-version-check --exists-action= --index-strategy= --managed-python --native-tls
     --no-break-system-packages --no-clean --no-color --no-default-groups --no-dev
     --no-managed-python --no-progress --no-python-downloads --no-python-version-warning
-    --no-require-hashes --no-warn-conflicts --no-warn-script-location --prefer-binary
+    --no-warn-conflicts --no-warn-script-location --prefer-binary
     --progress-bar= --resume-retries= --root-user-action= --src= --strict --system-certs
     --use-feature= --use-pep517 --yes -y
 """

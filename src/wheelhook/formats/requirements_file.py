@@ -292,12 +292,14 @@ def _expanded_word(word: str, origin: str) -> str:
         return word  # it is no address or path, as its reader will say
     done, end = "", 0
     for found in VARIABLE.finditer(word):
-        if found[1] not in os.environ:
+        value = os.environ.get(found[1])
+        if value is None and found[1] == "PROJECT_ROOT":  # as in uv, and in what PDM exports
+            value = os.getcwd()
+        if value is None:
             raise UnsetVariableError(
                 f"{origin}: the environment variable {found[1]} is not set. Set it."
             )
         done, end = done + word[end : found.start()], found.end()
-        value = os.environ[found[1]]
         if _may_be_secret(done, value, word[end:]):
             note_variable(found[1])
             value = found[0]

@@ -20,7 +20,6 @@ from wheelhook.model.urls import (
     Login,
     is_piwheels,
     is_web,
-    origin,
     split_login,
 )
 from wheelhook.store.secrets import take_login, take_tokens
@@ -177,7 +176,7 @@ def _without_secrets(value: Any, logins: dict[str, Login], tokens: dict[str, str
         return value
     url, login = take_login(value)
     if login:
-        logins[origin(url)] = login
+        logins[url] = login
     return take_tokens(url, tokens)
 
 

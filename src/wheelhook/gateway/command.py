@@ -24,6 +24,7 @@ from wheelhook.formats.uv_workspace import (
     workspace_root,
 )
 from wheelhook.gateway.arguments import CommandLine, Word
+from wheelhook.gateway.uv_settings import UvSettings
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise, project_in
 from wheelhook.model.requirements import Requirements
@@ -213,6 +214,8 @@ class WrappedCommand:
             or self.group == "tool"
             or self.line.command == ("pip", "sync")
         )
+        if self.uv_settings.requires_build_hashes:  # only uv can hold a build to them
+            return False
         return is_install and not self.line.has(
             "--no-build-isolation", "--no-binary", "--config-settings", "--report", "--dry-run"
         )
@@ -266,7 +269,9 @@ class WrappedCommand:
 
     def settings(self) -> dict[str, Any]:
         """Its flags, and the configuration that only it reads, as wheelhook's settings."""
-        found = _flags_as_settings(self.line)
+        found = _flags_as_settings(self.line, self.uv_settings)
+        if self.uv_settings.allows_prereleases or ":all:" in self.line.values("--all-releases"):
+            found["pre"] = True
         if not self.fetches_files:
             found["require_hashes"] = "false"
         if self.line.has("--exclude-newer", "--uploaded-prior-to"):
@@ -293,6 +298,13 @@ class WrappedCommand:
                 if (value, origin) != usual.get(key):
                     yield key.replace("-", "_"), value
 
+    @functools.cached_property
+    def uv_settings(self) -> UvSettings:
+        """What only uv is told. It is empty for any other program."""
+        if not self.is_uv:
+            return UvSettings(CommandLine("uv", []), [], {}, [])
+        return UvSettings(self.line, self.uv_files(), os.environ, self.program)
+
     def uv_files(self) -> list[Path]:
         """The configuration files that this uv command would read, weakest first."""
         if named := self.line.value("--config-file"):
@@ -309,7 +321,8 @@ class WrappedCommand:
 
     def is_file_we_cannot_read(self, word: Word) -> bool:
         """Whether it names such a file in a format that is left to the installer."""
-        return self.is_file(word) and word.value.lower().endswith((".toml", ".py", ".cfg"))
+        name = _file_and_extras(word)[0].lower()
+        return self.is_file(word) and name.endswith((".toml", ".py", ".cfg"))
 
     def located(self, value: str) -> str:
         """A path or URL from the command line, as seen from our own folder."""
@@ -356,20 +369,23 @@ class WrappedCommand:
             yield Requirements(packages=packages)
         if not self.is_project_command and line.has("--group"):
             yield Requirements(groups=line.values("--group"))
-        files = [word.value for word in line.words if self.is_file_we_cannot_read(word)]
+        extras = line.values("--extra") or ([":all:"] if line.has("--all-extras") else [])
+        for file, own in map(_file_and_extras, filter(self.is_file_we_cannot_read, line.words)):
+            yield Requirements(files=[self.located(file)], extras=own or extras)
+        files = []
         if self.is_project_command and project.script():
             files.append(str(project.script()))
         elif self.is_project_command and self.is_frozen and not line.has("--no-project"):
             files += self.locks_to_install()
         for file in files:
-            extras = line.values("--extra") or ([":all:"] if line.has("--all-extras") else [])
             yield Requirements(files=[self.located(file)], extras=extras)
 
     def locks_to_install(self) -> list[str]:
         """The locks whose files it will fetch by their own addresses, or find in its cache."""
         if not self.fetches_files:
             return []
-        named = [self.located(word.value) for word in self.line.words if self.is_file(word)]
+        words = filter(self.is_file, self.line.words)
+        named = [self.located(_file_and_extras(word)[0]) for word in words]
         locks = [path for path in named if re.fullmatch(r"pylock.*\.toml", os.path.basename(path))]
         if self.is_project_command and not self.line.has("--upgrade", "--upgrade-package"):
             locks.append(str(self.project.lock_file()))
@@ -412,6 +428,12 @@ class WrappedCommand:
         return {split_login(str(url))[0].rstrip("/") for url in found if url}
 
 
+def _file_and_extras(word: Word) -> tuple[str, list[str]]:
+    """The file that a word names, and the extras after it, as in pip's `pylock.toml[camera]`."""
+    found = re.fullmatch(r"(.+\.toml)\[([\w\s,.-]*)\]", word.value)
+    return (found[1], found[2].replace(",", " ").split()) if found else (word.value, [])
+
+
 def _venv_python(start: Path) -> str | None:
     """The Python of the active venv, or else of the nearest .venv."""
     nearby = [folder / ".venv" for folder in (start, *start.parents)]
@@ -430,14 +452,16 @@ def _python_of_script(program: str) -> str | None:
     return None
 
 
-def _flags_as_settings(line: CommandLine) -> dict[str, Any]:
+def _flags_as_settings(line: CommandLine, uv: UvSettings) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for name, declared in DECLARATIONS.items():
         if not declared.from_wrapped:
             continue
         values = line.values(flag_of(name), *other_flags_of(name))
         if declared.kind == "index":
-            values = list(map(uv_config.without_name, values))
+            values = [uv_config.without_name(uv.index_called(value)) for value in values]
+        if name == "trusted_host" and line.installer == "uv":
+            continue  # `UvSettings` reads them, with those of uv's variable and files
         if declared.kind == "switch":
             settings[name] = bool(values)
         elif declared.is_list:

@@ -26,6 +26,7 @@ _LOCK_OPTIONS = """
     no-python-downloads no-sources no-sources-package offline prerelease prerelease-package project
     python python-preference quiet refresh refresh-package resolution system-certs tls-ca-store
     upgrade upgrade-group upgrade-package verbose
+    no-require-build-hashes pre require-build-hashes trusted-host
 """
 _SYNC_OPTIONS = """
     active all-packages compile-bytecode no-editable no-editable-package no-install-local

@@ -272,6 +272,14 @@ class Settings:
         uv=("require-hashes", "UV_REQUIRE_HASHES"),
         in_requirements=True,
     )
+    no_require_hashes: bool = setting(
+        False,
+        "switch",
+        {"install", "sync"},
+        pip=("no-require-hashes",),
+        in_requirements=True,
+        from_wrapped=True,
+    )
     upgrade_strategy: str = setting(
         "only-if-needed", "upgrade_strategy", {"install", "upgrade"}, pip=("upgrade-strategy",)
     )
@@ -399,6 +407,12 @@ class Settings:
         from_wrapped=True,
         is_secret=True,
     )
+    #: uv's own proxies, and the hosts that it reaches without them. They hold behind uv.
+    http_proxy: str | None = setting(None, "text", is_borrowed=True, is_secret=True)
+    https_proxy: str | None = setting(None, "text", is_borrowed=True, is_secret=True)
+    no_proxy: tuple[str, ...] = setting((), "text", is_borrowed=True)
+    #: The uv that is being wrapped, as a shell would run it. It is asked for its stored logins.
+    uv_command: str | None = setting(None, "text", is_borrowed=True)
     trusted_host: tuple[str, ...] = setting(
         (),
         "host",
@@ -436,7 +450,7 @@ class Settings:
     )
     #: Pairs of an index's host and a status by which it means "not there".
     ignore_error_codes: tuple[tuple[str, int], ...] = setting((), "error_code", _ASK_INDEXES)
-    #: The credentials that were taken out of URLs, by origin.
+    #: The credentials that were taken out of URLs, by those URLs.
     _logins: Mapping[str, Login] = field(default_factory=dict, repr=False)
     #: The tokens that were taken out of their queries.
     _tokens: Mapping[str, str] = field(default_factory=dict, repr=False)

@@ -31,10 +31,11 @@ class Web(Protocol):
         """
 
     def log_in(self, url: str, login: tuple[str, str] | str) -> None:
-        """Send a login with every request to the URL's scheme, host and port, and to no other.
+        """Set the login of the index at a URL. It goes to no other scheme, host or port.
 
-        A user and a password are sent as Basic, and a string as a Bearer token. It is kept only
-        in memory, in place of any earlier login for that host.
+        Where one host has several logins, a request gets the one whose URL has the longest path in
+        common with its own. A user and a password are sent as Basic, and a string as a Bearer
+        token. It is kept only in memory, in place of any earlier login for that URL.
         """
 
     def warn(self, rule: str, message: str) -> None:

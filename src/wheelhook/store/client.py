@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
-import shutil
-import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from wheelhook.model import limits
 from wheelhook.model.errors import InputError, SourceError, UnreachableError
 from wheelhook.model.settings import Settings
-from wheelhook.model.urls import Login, host_of, is_web, origin, split_login
+from wheelhook.model.urls import USERINFO, Login, host_of, is_web, origin, split_login
+from wheelhook.store.logins import Logins
 from wheelhook.store.secrets import Secrets, take_login, take_tokens
-from wheelhook.store.threads import Once, on_cancel, raise_if_cancelled, sleep
+from wheelhook.store.threads import on_cancel, raise_if_cancelled, sleep
 
 if TYPE_CHECKING:
     import requests
@@ -46,7 +45,7 @@ def describe_failure(url: str, error: Exception, secrets: Secrets) -> SourceErro
     """Our error for a request that got no response. An UnreachableError is worth another try."""
     import requests
 
-    host, text = host_of(url), secrets.mask(str(error))
+    host, text = host_of(url), USERINFO.sub("://", secrets.mask(str(error)))
     if re.search("malloc failure|annot allocate memory|MemoryError", text):
         raise MemoryError
     if isinstance(error, requests.exceptions.SSLError) and "EOF" not in text:
@@ -98,34 +97,23 @@ def retry_after(header: str | None) -> float:
         return 0
 
 
-def login_from_keyring(url: str, indexes: Sequence[str], user: str | None) -> Login | None:
-    """The login that is kept under the URL's index, or else under its host."""
-    program = shutil.which("keyring")
-    if not program:
-        raise InputError(
-            '`keyring_provider="subprocess"` needs `keyring` on PATH. Run: pipx install keyring'
-        )
-    host = host_of(url)
-    own = [index for index in indexes if host_of(index) == host]
-    own.sort(key=lambda index: not url.startswith(index))
-    services = [f"{own[0]}/", own[0], host] if own else [host]
-    for service in services:
-        words = ["--mode=creds", "--output=json", "get", service]
-        if user:
-            words = ["get", service, user]
-        done = subprocess.run([program, *words], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
-        answer = done.stdout.decode(errors="replace").rstrip("\r\n")
-        if done.returncode or not answer:
-            continue
-        if user:
-            return user, answer
-        with contextlib.suppress(ValueError, KeyError, TypeError):  # older ones need a user's name
-            found = json.loads(answer)
-            return str(found["username"]), str(found["password"])
-    return None
+def _is_exempt(url: str, no_proxy: Iterable[str]) -> bool:
+    """Whether the URL's host is in one of these domains or networks, as uv reads them."""
+    import ipaddress
+
+    host = urlsplit(url).hostname or ""
+    for entry in no_proxy:
+        if entry == "*" or f".{host}".endswith(f".{entry.lower().lstrip('.')}"):
+            return True
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
+                return True
+    return False
 
 
 CONNECTIONS = 16
+#: In `trusted_host`, this stands for uv's "*". To pip, a star is only a name that no host has.
+ANY_HOST = "any-host.invalid"
 _BUSY = (408, 429, 500, 502, 503, 504, 520, 522, 524)
 # The shares of `timeout` that an impatient caller waits, to connect and then to be answered.
 _IMPATIENT_SHARES = (0.2, 0.4)
@@ -157,29 +145,28 @@ class Client:
 
     def __init__(self, settings: Settings, *, anonymous: bool = False) -> None:
         self.settings, self._is_anonymous = settings, anonymous
-        self._logins: dict[str, Login | str] = dict(settings._logins)
+        self._logins = Logins(settings)
         self.secrets = Secrets(settings._tokens)
         self._lock = threading.Lock()
         self._session: requests.Session | None = None
         self._options: dict[str, dict[str, Any]] = {}
         self._answered: set[str] = set()
-        self._asked_keyring: Once[str, Login | None] = Once()
         self._down: dict[str, tuple[float, str]] = {}
 
     def learn(self, url: str) -> str:
-        """Remember the URL's credentials for its host, and return the URL without them."""
+        """Remember the URL's credentials, and return the URL without them."""
         url, login = take_login(url)
         if login:
-            self._logins[origin(url)] = login
+            self._logins.add(url, login)
         return take_tokens(url, self.secrets.tokens)
 
     def log_in(self, url: str, login: Login | str) -> None:
-        """Keep a user and a password, or a token, for the URL's origin. No error repeats them."""
+        """Keep a user and a password, or a token, for the index at a URL. No error repeats them."""
         match login:
             case str() if re.fullmatch("[!-~]+", login.strip()):
-                self._logins[origin(url)] = login.strip()
+                self._logins.add(url, login.strip())
             case (str(user), str(password)):
-                self._logins[origin(url)] = user, password
+                self._logins.add(url, (user, password))
             case _:
                 raise InputError(
                     f"the login for {host_of(url)} is neither a user and a password, "
@@ -205,17 +192,23 @@ class Client:
             return self._session
 
     def _options_for(self, url: str) -> dict[str, Any]:
-        """How to reach the URL's origin. Asked for each redirect, so no login leaves its host."""
-        key = origin(url)
-        if key not in self._options:
-            self._options[key] = self._configured_options(url)
-        options = dict(self._options[key])
+        """How to reach the URL. Asked for each redirect, so no login leaves its host.
+
+        Only a redirect's URL can hold a login here, and that serves this one request.
+        """
+        url, in_redirect = split_login(url)
+        options = dict(self._options_of_host(url))
         netrc = options.pop("netrc")
         if self._is_anonymous:
             return {**options, "login": None, "cert": None}
-        # A host that moves us from http to https still gets its credentials; never the reverse.
-        login = self._logins.get(key) or self._logins.get(key.replace("https:", "http:", 1))
-        return {**options, "login": login or netrc}
+        login = in_redirect or self.secrets.login_in_link(url) or self._logins.find(url, netrc)
+        return {**options, "login": login}
+
+    def _options_of_host(self, url: str) -> dict[str, Any]:
+        key = origin(url)
+        if key not in self._options:
+            self._options[key] = self._configured_options(url)
+        return self._options[key]
 
     def _configured_options(self, url: str) -> dict[str, Any]:
         from requests import utils
@@ -231,9 +224,11 @@ class Client:
                     )
         verify: bool | str = str(bundle) if bundle else True
         host = host_of(url)
-        if host in settings.trusted_host or host.rpartition(":")[0] in settings.trusted_host:
+        if not {host, host.rpartition(":")[0], ANY_HOST}.isdisjoint(settings.trusted_host):
             verify = False
         proxies = {"all": settings.proxy} if settings.proxy else utils.get_environ_proxies(url)
+        if proxy := settings.https_proxy if url.startswith("https:") else settings.http_proxy:
+            proxies = {} if _is_exempt(url, settings.no_proxy) else {"all": proxy}
         return {
             "verify": verify,
             "cert": str(settings.client_cert) if settings.client_cert else None,
@@ -284,26 +279,18 @@ class Client:
         self, url: str, headers: Mapping[str, str], impatient: bool
     ) -> requests.Response:
         """Send a request. The keyring is asked for a missing password, or after a refusal."""
-        login = self._logins.get(origin(url), ("", ""))
-        if self.settings.keyring_provider == "disabled" or isinstance(login, str):
+        if self.settings.keyring_provider == "disabled" or self._is_anonymous:
             return self._send(url, headers, impatient)
-        user, password = login
-        if user and not password:
-            self._ask_keyring(url, user)
+        self._ask_keyring(url, was_refused=False)
         response = self._send(url, headers, impatient)
-        if response.status_code == 401 and not user and self._ask_keyring(response.url, None):
+        if response.status_code == 401 and self._ask_keyring(response.url, was_refused=True):
             response.close()
             response = self._send(url, headers, impatient)
         return response
 
-    def _ask_keyring(self, url: str, user: str | None) -> bool:
-        settings = self.settings
-        indexes = [settings.index_url, *settings.extra_index_url]
-        indexes += [index for _, index in settings.package_index]
-        login = self._asked_keyring.get(origin(url), lambda: login_from_keyring(url, indexes, user))
-        if login:
-            self._logins[origin(url)] = login
-        return login is not None
+    def _ask_keyring(self, url: str, *, was_refused: bool) -> bool:
+        netrc = self._options_of_host(url)["netrc"]
+        return self._logins.ask_keyring(url, netrc, was_refused=was_refused)
 
     def _send(self, url: str, headers: Mapping[str, str], impatient: bool) -> requests.Response:
         """Send a request, and try again while the host is unreachable or busy."""

@@ -139,7 +139,10 @@ def _lifetime(headers: Mapping[str, str]) -> int:
     found = re.search(r"\bmax-age=(\d{1,12})", control)
     if not found or "no-cache" in control or "no-store" in control:
         return 0
-    return min(int(found[1]), _LONGEST_FRESH_SECONDS)
+    # A shared cache on the way says for how long it has had the page.
+    age = re.match(r"\s*(\d{1,12})", headers.get("Age", ""))
+    left = int(found[1]) - (int(age[1]) if age else 0)
+    return max(0, min(left, _LONGEST_FRESH_SECONDS))
 
 
 def _parsed(url: str, page: Page, parse: Callable[[Page], Any]) -> Any:

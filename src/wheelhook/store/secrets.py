@@ -85,6 +85,11 @@ def _file_of(url: str) -> str:
     return f"{origin(url)} {last_segment(url).removesuffix('.metadata')}"
 
 
+def _link_to(url: str) -> str:
+    """What a link's login is kept under. It serves that one file, and the file's metadata."""
+    return origin(url) + unquote(urlsplit(url).path).removesuffix(".metadata")
+
+
 class Secrets:
     """Fills secrets into addresses on their way out, and takes them from what comes back."""
 
@@ -92,6 +97,12 @@ class Secrets:
         self.tokens = dict(tokens)
         #: The variables that have been filled in, by their values.
         self._sent: dict[str, str] = {}
+        self._in_links: dict[str, Login] = {}
+
+    def login_in_link(self, url: str) -> Login | None:
+        """The login that a page's link had for this file."""
+        # A stranger's link can't choose the account that an index's pages are read with.
+        return None if url.endswith("/") else self._in_links.get(_link_to(url))
 
     def reveal(self, url: str) -> str:
         """The address to send. Raises UnsetVariableError."""
@@ -138,7 +149,7 @@ class Secrets:
         return bool(USERINFO.search(text) or QUERY_TOKEN.search(text)) or self.mask(text) != text
 
     def taken_from(self, value: Any, url: str, page: str) -> tuple[Any, bool]:
-        """What was parsed from a page, fit to cache, and whether its links had their own tokens.
+        """What was parsed from a page, fit to cache, and whether its links had their own secrets.
 
         `url` is what was asked for, and `page` where that led.
         """
@@ -146,9 +157,10 @@ class Secrets:
         own = Secrets({})
         own.reveal("".join(found[0] for found in VARIABLE.finditer(url) if found[1] in os.environ))
         text = json.dumps(value, ensure_ascii=False)
-        if not any(sign in text for sign in ["$", "?", *own._sent]):
+        if not any(sign in text for sign in ["$", "?", "@", *own._sent]):
             return value, False
         tokens: dict[str, str] = {}
+        logins: dict[str, Login] = {}
 
         def cleaned(part: Any) -> Any:
             if isinstance(part, dict):
@@ -157,11 +169,15 @@ class Secrets:
                 return list(map(cleaned, part))
             if not isinstance(part, str):
                 return part
+            bare, login = split_login(part)
+            if login and login != ("git", ""):
+                part, logins[_link_to(urljoin(page, bare))] = bare, login
             return take_tokens(own.mask(without_variables(part)), tokens, page)
 
         value = cleaned(value)
         self.tokens |= tokens
-        return value, bool(tokens)
+        self._in_links |= logins
+        return value, bool(tokens or logins)
 
 
 _CREDENTIAL = re.compile(

@@ -21,7 +21,7 @@ from urllib.parse import urlsplit
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import HTTPResponse
-from urllib3.connection import HTTPConnection
+from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import InsecureRequestWarning
 from urllib3.util import create_urllib3_context
 
@@ -75,6 +75,13 @@ class _PacedResponse(http.client.HTTPResponse):
         self._paced.restart()
 
 
+def _tls_context() -> ssl.SSLContext:
+    """A context that accepts what pip and uv do, such as an authority that has no `keyUsage`."""
+    context = create_urllib3_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # which is on from Python 3.13
+    return context
+
+
 class _Cancellable(HTTPConnection):
     response_class = _PacedResponse
 
@@ -82,6 +89,8 @@ class _Cancellable(HTTPConnection):
         """Connect in a thread that can be left behind, since nothing interrupts a name look-up."""
         outcome: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
         connect = super().connect
+        if isinstance(self, HTTPSConnection) and (self.ca_certs or self.ca_cert_dir):
+            self.ssl_context = _tls_context()  # for urllib3 to load the user's `cert` into
 
         def attempt() -> None:
             try:
@@ -122,8 +131,8 @@ class _PerHopAdapter(HTTPAdapter):
     def send(
         self, request: requests.PreparedRequest, *args: Any, **kwargs: Any
     ) -> requests.Response:
+        options = self._options_for(request.url or "")
         request.url = split_login(request.url or "")[0]
-        options = self._options_for(request.url)
         request.headers.pop("Authorization", None)
         if login := options.pop("login"):
             request.headers["Authorization"] = _authorization(login)
@@ -160,7 +169,7 @@ class _PerHopAdapter(HTTPAdapter):
         """The system's certificate store, as in pip, and certifi's for systems that have none."""
         with self._lock:
             if client_cert not in self._contexts:
-                context = create_urllib3_context()
+                context = _tls_context()
                 context.load_default_certs()
                 context.load_verify_locations(requests.utils.DEFAULT_CA_BUNDLE_PATH)
                 if client_cert:

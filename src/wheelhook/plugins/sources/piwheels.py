@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from wheelhook.plugins.sources.simple import cacheable, file_address, json_object, parse_time
+from wheelhook.plugins.sources.simple import file_address, json_object, parse_time
 from wheelhook.toolkit import (
     PIWHEELS,
     Device,
@@ -97,7 +97,7 @@ def _row(filename: str, file: Any, default_url: str) -> list[Any]:
     )
     return [
         filename,
-        cacheable(typed(file, "file_url", str) or default_url),
+        typed(file, "file_url", str) or default_url,
         sha256,
         typed(file, "filesize", int),
         typed(file, "requires_python", str),

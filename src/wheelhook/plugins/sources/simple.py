@@ -28,7 +28,6 @@ from wheelhook.toolkit import (
     normalise,
     parse_version,
     project_and_version,
-    split_login,
     typed,
 )
 
@@ -50,11 +49,6 @@ def parse_time(text: str | None) -> datetime | None:
         return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         return None
-
-
-def cacheable(link: str) -> str:
-    """The link without its login, which must not reach the cache."""
-    return split_login(link)[0]
 
 
 def file_address(page: str, link: str, source: str) -> str:
@@ -88,8 +82,9 @@ def digest_page(page: Page, project: str | None) -> dict[str, Any]:
     is_json = "json" in page.content_type.lower() or page.body.lstrip()[:1] == b"{"
     base, rows, status = _json_page(page) if is_json else _html_page(page, project)
     for row in rows:
-        # Later, one variable may stand for several of the base's folders.
-        if row[1].startswith("../") and is_web(base):
+        # Later, one variable may stand for several of the base's folders, and a login is
+        # kept only for the link that has it.
+        if (row[1].startswith("../") or "@" in base) and is_web(base):
             row[1] = urljoin(base, row[1])
     return {"base": base, "projects": grouped(rows, project), "status": status}
 
@@ -190,7 +185,7 @@ def _json_rows(data: dict[str, Any]) -> Iterator[Row]:
         yanked = file.get("yanked")
         yield [
             typed(file, "filename", str, ""),
-            cacheable(link.partition("#")[0]),
+            link.partition("#")[0],
             _hashes_in(link) | typed(file, "hashes", dict, {}),
             typed(file, "size", int),
             typed(file, "requires-python", str),
@@ -215,7 +210,7 @@ def _html_page(page: Page, project: str | None) -> tuple[str, list[Row], tuple[s
         metadata = anchor.get("data-core-metadata", anchor.get("data-dist-info-metadata", "false"))
         rows.append([
             last_segment(link),
-            cacheable(link),
+            link,
             _hashes_in(address),
             int(size) if size.isdecimal() else None,
             anchor.get("data-requires-python"),
@@ -253,7 +248,7 @@ class LinkPage(HTMLParser):
         if tag == "a":
             self.anchors.append(attributes)
         elif tag == "base" and is_web(base := urljoin(self.base, attributes.get("href"))):
-            self.base = cacheable(base)
+            self.base = base
         elif tag == "meta" and name.startswith("pypi:"):
             self.meta[name.removeprefix("pypi:")] = attributes.get("content") or ""
         elif tag in ("form", "script") or (tag == "meta" and is_refresh):

@@ -1,0 +1,89 @@
+"""What uv is told about the network, build hashes and pre-releases, which holds behind it too."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from wheelhook.formats import uv_config
+from wheelhook.formats.project_table import strings_in
+from wheelhook.formats.setting_values import is_on
+from wheelhook.gateway.arguments import CommandLine
+from wheelhook.model.settings import Choice
+from wheelhook.store.client import ANY_HOST
+from wheelhook.store.text import table
+
+
+class UvSettings:
+    """One uv command's flags, variables and configuration `files`, the weakest file first.
+
+    `program` is the words that start uv.
+    """
+
+    def __init__(
+        self,
+        line: CommandLine,
+        files: Sequence[Path],
+        variables: Mapping[str, str],
+        program: Sequence[str],
+    ) -> None:
+        self._line, self._variables, self._program = line, variables, program
+        self._files = {file: uv_config.read_settings(file)[1] for file in files}
+
+    def network_choices(self) -> Iterator[Choice]:
+        """How uv would reach an index, as settings for the gateway, which does so in its place."""
+        if self._program:
+            yield Choice("uv_command", shlex.join(self._program), "the command")
+        for file, settings in self._files.items():
+            for key in "http-proxy", "https-proxy", "no-proxy":
+                if key in settings:
+                    yield Choice(key.replace("-", "_"), settings[key], str(file))
+            hosts = strings_in([settings.get("allow-insecure-host"), settings.get("trusted-host")])
+            yield from _insecure_hosts(list(hosts), str(file))
+        if flagged := self._line.values("--allow-insecure-host", "--trusted-host"):
+            yield from _insecure_hosts(" ".join(flagged).split(), "the command")
+        else:
+            hosts = self._variables.get("UV_INSECURE_HOST", "").split()
+            yield from _insecure_hosts(hosts, "$UV_INSECURE_HOST")
+        if certificate := self._variables.get("SSL_CLIENT_CERT"):
+            yield Choice("client_cert", certificate, "$SSL_CLIENT_CERT")
+
+    @property
+    def requires_build_hashes(self) -> bool:
+        flags = "--require-build-hashes", "--no-require-build-hashes"
+        if given := [word.flag for word in self._line.words if word.flag in flags]:
+            return given[-1] == flags[0]
+        return is_on(str(self._value("require-build-hashes")))
+
+    @property
+    def allows_prereleases(self) -> bool:
+        return (self._line.value("--prerelease") or self._value("prerelease")) == "allow"
+
+    def index_called(self, word: str) -> str:
+        """`NAME=URL`, if the word is the name of a configured index, or else the word itself."""
+        for file, settings in reversed(self._files.items()):
+            indexes = settings.get("index")
+            for index in indexes if isinstance(indexes, list) else ():
+                if isinstance(index, dict) and index.get("name") == word and "url" in index:
+                    url = str(index["url"])
+                    place = url if "://" in url else file.parent / url
+                    return word if os.path.isdir(word) else f"{word}={place}"
+        return word
+
+    def _value(self, key: str) -> Any:
+        """A setting's value in its variable, or else in the strongest file that has it."""
+        sections = list(self._files.values())
+        if self._line.command[:1] == ("pip",):
+            sections += [table(settings, "pip") for settings in self._files.values()]
+        configured = next((each[key] for each in reversed(sections) if key in each), "")
+        return self._variables.get(f"UV_{key.upper().replace('-', '_')}") or configured
+
+
+def _insecure_hosts(hosts: Sequence[str], origin: str) -> Iterator[Choice]:
+    for host in hosts:
+        if not host.startswith("http://"):  # which says nothing of that host's https
+            name = host.removeprefix("https://").partition("/")[0]
+            yield Choice("trusted_host", ANY_HOST if name == "*" else name, origin)
