@@ -10,7 +10,7 @@ allow = ["requests", "setuptools"]
 """
 
 import os
-from urllib.parse import urljoin
+from urllib.parse import unquote
 
 from wheelhook import Cause, DistFile, InputError, Settings, SimpleIndex, Verdict, Web, hookimpl
 from wheelhook.toolkit import normalise
@@ -25,6 +25,13 @@ def _index_url(settings: Settings) -> str:
     return str(url)
 
 
+def _is_ours(file: DistFile, index: str) -> bool:
+    """Whether the file is from our index. Its host may have others, such as a mirror of PyPI."""
+    # Another tool's lock has a file's address, but not our name for its source.
+    is_under_index = file.url.startswith(f"{index.rstrip('/')}/")
+    return file.source == NAME or (is_under_index and ".." not in unquote(file.url))
+
+
 @hookimpl
 def wheelhook_sources(settings: Settings, web: Web) -> list[SimpleIndex]:
     """The index is exclusive: a name that it has never comes from PyPI."""
@@ -36,9 +43,7 @@ def wheelhook_sources(settings: Settings, web: Web) -> list[SimpleIndex]:
 def wheelhook_judge(file: DistFile, settings: Settings) -> Verdict | None:
     """A built wheel passes, because its sdist has been judged here already."""
     allowed = map(normalise, settings.plugin.get(NAME, {}).get("allow", []))
-    # Another tool's lock has a file's address, but not our name for its source.
-    is_ours = file.source == NAME or file.url.startswith(urljoin(_index_url(settings), "/"))
-    if is_ours or file.is_built or file.name in allowed:
+    if _is_ours(file, _index_url(settings)) or file.is_built or file.name in allowed:
         return None
     return Verdict.reject(
         NAME,

@@ -103,3 +103,10 @@ def test_nothing_installs_when_it_is_required_and_absent(private, pypi):
     for command in *commands, ["upgrade"], ["sync", "pylock.toml"]:
         assert "company-index is required" in wheelhook(*command, status=2, PYTHONPATH="")
     assert installed("venv") == {"lib": "1.0 pypi"}
+
+
+def test_another_index_of_the_same_host_is_not_trusted(private):
+    wheel = private.wheel("stranger")
+    private.archive(wheel)
+    url = f"{private.url}/archive/stranger/{wheel.filename}"
+    assert "allow-list" in wheelhook("install", f"stranger @ {url}", status=1)
