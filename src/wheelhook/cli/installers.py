@@ -70,14 +70,13 @@ def _wrap(words: Sequence[str], given: dict[str, Any], outer: shims.Outer | None
 
 
 def _run(command: WrappedCommand, given: dict[str, Any], outer: shims.Outer) -> int:
-    own = {key: value for key, value in given.items() if value}
+    own = {key: value for key, value in given.items() if value} | {"inherited": outer.choices}
     destination: dict[str, Any] = {"python": command.python(), "target": command.target()}
     _note_other_venv(command, destination["python"])
     if not command.needs_gateway:
         with contextlib.suppress(WheelhookError):  # our settings are nothing to this command
             Session(on_event=Output().show_event, use_own_venv=False, **destination).recover()
         return run_program([*command.program, *command.arguments], os.environ, None)
-    own["inherited"] = [*outer.choices, *command.uv_settings.network_choices()]
     with options.session({**own, **command.settings(), **destination}) as (session, output):
         session.recover()
         output.share_terminal()

@@ -24,7 +24,7 @@ from wheelhook.formats.uv_workspace import (
     workspace_root,
 )
 from wheelhook.gateway.arguments import CommandLine, Word
-from wheelhook.gateway.uv_settings import UvSettings
+from wheelhook.gateway.uv_settings import UvSettings, as_trusted_hosts
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise, project_in
 from wheelhook.model.requirements import Requirements
@@ -287,7 +287,10 @@ class WrappedCommand:
     def _uv_choices(self) -> list[Choice]:
         """What this uv command's own files and project say. It applies their constraints itself."""
         projects = [] if self.group == "tool" else uv_config.workspace_of(self.project.folder)
-        choices = uv_config.choices(self.uv_files(), projects)
+        choices = [
+            *uv_config.choices(self.uv_files(), projects),
+            *self.uv_settings.network_choices(),
+        ]
         return [choice for choice in choices if choice.key != "constraint_dependencies"]
 
     def _own_configuration(self) -> Iterator[tuple[str, Any]]:
@@ -461,7 +464,7 @@ def _flags_as_settings(line: CommandLine, uv: UvSettings) -> dict[str, Any]:
         if declared.kind == "index":
             values = [uv_config.without_name(uv.index_called(value)) for value in values]
         if name == "trusted_host" and line.installer == "uv":
-            continue  # `UvSettings` reads them, with those of uv's variable and files
+            values = as_trusted_hosts(" ".join(values).split())
         if declared.kind == "switch":
             settings[name] = bool(values)
         elif declared.is_list:

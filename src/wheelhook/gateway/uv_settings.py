@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +31,13 @@ class UvSettings:
         program: Sequence[str],
     ) -> None:
         self._line, self._variables, self._program = line, variables, program
-        self._files = {file: uv_config.read_settings(file)[1] for file in files}
+        self._files = {file: uv_config.portable_settings(file) for file in files}
 
-    def network_choices(self) -> Iterator[Choice]:
+    def network_choices(self) -> list[Choice]:
         """How uv would reach an index, as settings for the gateway, which does so in its place."""
+        return [choice for choice in self._network_choices() if choice.value]
+
+    def _network_choices(self) -> Iterator[Choice]:
         if self._program:
             yield Choice("uv_command", shlex.join(self._program), "the command")
         for file, settings in self._files.items():
@@ -42,12 +45,10 @@ class UvSettings:
                 if key in settings:
                     yield Choice(key.replace("-", "_"), settings[key], str(file))
             hosts = strings_in([settings.get("allow-insecure-host"), settings.get("trusted-host")])
-            yield from _insecure_hosts(list(hosts), str(file))
-        if flagged := self._line.values("--allow-insecure-host", "--trusted-host"):
-            yield from _insecure_hosts(" ".join(flagged).split(), "the command")
-        else:
+            yield Choice("trusted_host", as_trusted_hosts(hosts), str(file))
+        if not self._line.has("--allow-insecure-host", "--trusted-host"):  # which replace it
             hosts = self._variables.get("UV_INSECURE_HOST", "").split()
-            yield from _insecure_hosts(hosts, "$UV_INSECURE_HOST")
+            yield Choice("trusted_host", as_trusted_hosts(hosts), "$UV_INSECURE_HOST")
         if certificate := self._variables.get("SSL_CLIENT_CERT"):
             yield Choice("client_cert", certificate, "$SSL_CLIENT_CERT")
 
@@ -82,8 +83,7 @@ class UvSettings:
         return self._variables.get(f"UV_{key.upper().replace('-', '_')}") or configured
 
 
-def _insecure_hosts(hosts: Sequence[str], origin: str) -> Iterator[Choice]:
-    for host in hosts:
-        if not host.startswith("http://"):  # which says nothing of that host's https
-            name = host.removeprefix("https://").partition("/")[0]
-            yield Choice("trusted_host", ANY_HOST if name == "*" else name, origin)
+def as_trusted_hosts(hosts: Iterable[str]) -> list[str]:
+    """uv's insecure hosts, as values of `trusted_host`. An http:// one says nothing of https."""
+    secure = [host.removeprefix("https://") for host in hosts if not host.startswith("http://")]
+    return [ANY_HOST if host == "*" else host.partition("/")[0] for host in secure]
