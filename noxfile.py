@@ -181,6 +181,13 @@ def fuzz(session: nox.Session) -> None:
 
 
 @nox.session
+def peers(session: nox.Session) -> None:
+    """Reports the settings of the newest pip and uv that data/peers.toml doesn't sort yet."""
+    session.install("--upgrade", "-e", ".", "pip", "uv")
+    session.run("python", "tools/peer_settings.py")
+
+
+@nox.session
 def lite(session: nox.Session) -> None:
     """The quick start, timed on emulated boards like a new Lite card. Needs root and mmdebstrap."""
     session.install("-e", ".[testing]", "pexpect")

@@ -23,6 +23,7 @@ from wheelhook.environment.graph import PackageGraph
 from wheelhook.environment.location import Location, StrPath, find_python
 from wheelhook.environment.recovery import recover_if_interrupted
 from wheelhook.formats.inputs import LOCK_NAME
+from wheelhook.formats.peers import check_unfollowed
 from wheelhook.formats.settings import (
     configured_choices,
     describe,
@@ -476,7 +477,7 @@ class Session:
         # What was said only to pip or uv is theirs to apply.
         own = merge(choice for choice in self._choices if not choice.is_borrowed)
         return Mirror(
-            self._new_operation(asked, chosen),
+            self._new_operation(asked, chosen, is_behind=True),
             asked,
             self._calls,
             build=build,
@@ -529,11 +530,17 @@ class Session:
                 operation.client.close()
 
     def _new_operation(
-        self, asked: Asked | None, device: Device | None, others: Sequence[Device] = ()
+        self,
+        asked: Asked | None,
+        device: Device | None,
+        others: Sequence[Device] = (),
+        *,
+        is_behind: bool = False,
     ) -> Operation:
         """An operation with the inputs' own settings added, by default for the session's device.
 
-        `others` are the devices for which the same settings will be used.
+        `others` are the devices for which the same settings will be used. `is_behind` says that
+        pip or uv will do the installing.
         """
         device, reporter = device or self.device, Reporter(self._on_event)
         choices = with_inputs(self._choices, asked.choices if asked else [])
@@ -546,6 +553,11 @@ class Session:
                 reporter.detail(describe(choice))
         settings = merge(choices) if is_changed else self.settings
         self._plugins.check_tables(settings)
+        if asked:  # the other verbs work with what is installed, and must not be locked out
+            for warning in check_unfollowed(
+                choices, settings.harmless_setting, has_lock=bool(asked.lock), is_behind=is_behind
+            ):
+                reporter.warn("settings", warning)
 
         def policy_for(device: Device) -> Policy:
             self._plugins.require(self.settings)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from wheelhook.formats.config_files import shared_folders, user_folder, users_own_text
-from wheelhook.formats.setting_values import is_on
+from wheelhook.formats.peers import unfollowed
 from wheelhook.model.errors import InputError
 from wheelhook.model.settings import DECLARATIONS, Choice
 from wheelhook.model.urls import is_web
@@ -17,17 +17,6 @@ from wheelhook.store.text import check_ini, locate
 _SETTINGS = {option: name for name, declared in DECLARATIONS.items() for option in declared.pip}
 #: The usual name of each of those options, since some have two.
 _USUAL_NAMES = {option: DECLARATIONS[name].pip[0] for option, name in _SETTINGS.items()}
-# These would change what pip installs or where, so we warn that we ignore them.
-_NOT_HONOURED = (
-    "force-reinstall",
-    "ignore-installed",
-    "no-deps",
-    "platform",
-    "python-version",
-    "requirement",
-    "target",
-    "upgrade",
-)
 
 
 def user_file() -> Path:
@@ -129,5 +118,5 @@ def choices(venv: Path | None) -> Iterator[Choice]:
             yield Choice(key, value.split() if DECLARATIONS[key].is_list else value, origin)
         elif name == "no-cache-dir":
             yield Choice("no_cache_dir", value, origin)
-        elif name in _NOT_HONOURED and is_on(value) and value.strip() != ":none:":
-            yield Choice("warning", f"sets pip's {name}, which wheelhook does not follow", origin)
+        else:
+            yield from unfollowed("pip", name, value, origin)

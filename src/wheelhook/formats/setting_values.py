@@ -163,6 +163,10 @@ as_keyring_provider = _one_of("disabled", "subprocess", auto="disabled", **{"imp
 as_plugin = as_text
 
 
+def as_unfollowed(value: Any, base: Path | None) -> Any:
+    return value
+
+
 def as_project(value: Any, base: Path | None) -> str:
     return normalise(as_text(value, base))
 

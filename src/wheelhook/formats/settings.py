@@ -27,10 +27,12 @@ from wheelhook.store.text import locate, parse_toml, read_text, table
 
 #: The settings that can be given to wheelhook by name.
 _OWN = {name: declared for name, declared in DECLARATIONS.items() if not declared.is_borrowed}
-# Choices that set no setting: an index's credentials, pip's no-cache-dir, and a warning to show.
+# Choices that set no setting: an index's credentials, pip's no-cache-dir, a setting of pip's
+# or uv's that we don't follow, and a warning to show.
 _NOT_SETTINGS = {
     "login": Declaration("index"),
     "no_cache_dir": Declaration("text"),
+    "unfollowed": Declaration("unfollowed"),
     "warning": Declaration("text"),
 }
 # A project's sources are part of its requirements, so they hold even where settings are ignored.

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelhook.formats.config_files import read_saved, shared_folders, user_folder, users_own_text
+from wheelhook.formats.peers import key_of, unfollowed
 from wheelhook.formats.setting_values import is_on
 from wheelhook.formats.uv_workspace import (
     Source,
@@ -141,6 +142,9 @@ def choices(
         yield from file_choices(file)
     for project in projects:
         yield from _pins(with_root(UvTable.of_project(project)))
+    for variable, text in os.environ.items():
+        if variable.startswith("UV_"):
+            yield from _unless_followed(variable, text, f"${variable}")
     for variable, key in _VARIABLES.items():
         text, declared = os.environ.get(variable, ""), DECLARATIONS[key]
         separator = "," if key == "find_links" else None
@@ -199,6 +203,8 @@ def file_choices(file: Path) -> Iterator[Choice]:
 def _table_choices(uv: UvTable) -> Iterator[Choice]:
     folder = uv.path.parent
     for section in uv.settings, table(uv.settings, "pip"):
+        for key, value in section.items():
+            yield from _unless_followed(key, value, uv.at(f"{key} =", key))
         for key, name in _KEYS.items():
             if key in section:
                 yield Choice(name, section[key], uv.at(key), folder)
@@ -213,6 +219,12 @@ def _table_choices(uv: UvTable) -> Iterator[Choice]:
             yield Choice(_setting_for(index), _with_login(index), uv.at(index["url"]), folder)
 
 
+def _unless_followed(name: str, value: Any, origin: str) -> Iterator[Choice]:
+    if (key_of(name), value) == ("prerelease", "allow"):
+        yield Choice("pre", True, origin)
+    yield from unfollowed("uv", name, value, origin)
+
+
 def _indexes(uv: UvTable) -> list[dict[str, Any]]:
     indexes = uv.settings.get("index", [])
     if not isinstance(indexes, list) or not all(map(_has_url, indexes)):
@@ -223,6 +235,8 @@ def _indexes(uv: UvTable) -> list[dict[str, Any]]:
 def _about_index(index: dict[str, Any], uv: UvTable) -> Iterator[Choice]:
     """An index's own settings."""
     url, origin = index["url"], uv.at(index["url"])
+    for key, value in index.items():
+        yield from unfollowed("uv-index", key, value, uv.at(f"{key} =", url))
     if isinstance(codes := index.get("ignore-error-codes"), list):
         yield Choice("ignore_error_codes", [f"{url}={code}" for code in codes], origin)
     if "exclude-newer" in index:

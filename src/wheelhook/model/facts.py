@@ -249,7 +249,7 @@ def read_os_release(name: str, table: object) -> OsRelease:
 
 
 @functools.cache
-def _data_file(filename: str) -> dict[str, Any]:
+def data_file(filename: str) -> dict[str, Any]:
     return tomllib.loads((Path(__file__).parents[1] / "data" / filename).read_text("utf-8"))
 
 
@@ -276,7 +276,7 @@ def built_in(filename: str, key: str, read: Callable[[str, Any], T]) -> Mapping[
     """The [KEY.NAME] tables of one of wheelhook's own data files, by name."""
     return LazyMapping(
         lambda: FrozenDict(
-            {name: read(name, table) for name, table in _data_file(filename)[key].items()}
+            {name: read(name, table) for name, table in data_file(filename)[key].items()}
         )
     )
 

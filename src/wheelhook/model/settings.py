@@ -376,7 +376,12 @@ class Settings:
     )
     # `uninstall` may fetch a wheel, to restore a file that the package had overwritten.
     offline: bool = setting(
-        False, "switch", _ASK_INDEXES | {"uninstall"}, help="Use only the cache.", from_wrapped=True
+        False,
+        "switch",
+        _ASK_INDEXES | {"uninstall"},
+        help="Use only the cache.",
+        uv=("offline", "UV_OFFLINE"),
+        from_wrapped=True,
     )
     refresh: bool = setting(
         False,
@@ -463,6 +468,8 @@ class Settings:
     require_plugin: tuple[str, ...] = setting((), "plugin")
     plugin: Mapping[str, Mapping[str, Any]] = setting({}, "plugin_tables", is_secret=True)
     isolated: bool = setting(False, "switch", _HAVE_A_DEVICE, aliases=("--no-config",))
+    #: Settings of pip's and uv's that we don't follow, and that the user says make no difference.
+    harmless_setting: tuple[str, ...] = setting((), "text")
     no_input: bool = setting(
         False, "switch", _PLAN, help="Never ask a question.", pip=("no-input",)
     )
