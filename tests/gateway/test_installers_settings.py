@@ -93,11 +93,24 @@ def test_uv_takes_an_index_by_its_name(private):
     assert installed("site") == {"lib": "1.0 private"}
 
 
-def test_the_project_root_is_the_current_folder_unless_it_is_set():
-    name = build_wheel("lib").save("wheels").name
-    write("r.txt", f"lib @ file://${{PROJECT_ROOT}}/wheels/{name}")
-    install("uv", "-r", "r.txt")
-    assert list(installed("site")) == ["lib"]
+@pytest.mark.parametrize(
+    "words", [["lock", "--index"], ["lock", "--default-index"], ["add", "lib", "--index"]]
+)
+def test_a_lock_names_the_index_that_was_given_by_name(private, words):
+    index = f'[[tool.uv.index]]\nname = "ours"\nurl = "{private.simple}"\nexplicit = true'
+    write("pyproject.toml", f'{PROJECT}dependencies = ["lib"]\n{index}')
+    run("wheelhook", "uv", *words, "ours", UV_PYTHON=sys.executable)
+    lock = Path("uv.lock").read_text()
+    assert f'version = "1.0"\nsource = {{ registry = "{private.simple}" }}' in lock
+    assert "wheelhook-" not in lock + Path("pyproject.toml").read_text()
+
+
+@pytest.mark.parametrize("folder", [".", "app"])
+def test_the_project_root_is_the_folder_that_uv_works_in(folder):
+    name = build_wheel("lib").save(f"{folder}/wheels").name
+    write(f"{folder}/r.txt", f"lib @ file://${{PROJECT_ROOT}}/wheels/{name}")
+    install("uv", "-r", "r.txt", "--directory", folder)
+    assert list(installed(f"{folder}/site")) == ["lib"]
 
 
 @pytest.mark.parametrize("how", ["flag", "variable", "file", "run"])

@@ -10,6 +10,8 @@ import pytest
 from support import demand_login, installed, run, snapshot, write
 from werkzeug import Request, Response
 
+from wheelhook import SimpleIndex, hookimpl
+
 
 def basic(login):
     return f"Basic {base64.b64encode(login.encode()).decode()}"
@@ -44,6 +46,19 @@ def teams(make_index):
 def test_two_indexes_of_a_host_keep_their_own_logins(make_session, teams, site):
     urls = [logged_in(f"{teams.url}/{team}/simple", f"{team}:pw") for team in ("red", "blue")]
     make_session(extra_index_url=urls).install(["red", "blue"])
+    assert installed(site) == {"red": "1.0 teams", "blue": "1.0 teams"}
+
+
+def test_a_plugins_indexes_of_one_host_keep_their_own_logins(make_session, teams, site):
+    class Plugin:
+        @hookimpl
+        def wheelhook_sources(self, web):
+            return [
+                SimpleIndex(f"{teams.url}/{team}/simple", web, name=team, login=(team, "pw"))
+                for team in ("red", "blue")
+            ]
+
+    make_session(plugins=[Plugin()]).install(["red", "blue"])
     assert installed(site) == {"red": "1.0 teams", "blue": "1.0 teams"}
 
 

@@ -77,6 +77,8 @@ def _run(command: WrappedCommand, given: dict[str, Any], outer: shims.Outer) -> 
         with contextlib.suppress(WheelhookError):  # our settings are nothing to this command
             Session(on_event=Output().show_event, use_own_venv=False, **destination).recover()
         return run_program([*command.program, *command.arguments], os.environ, None)
+    if command.folder != Path.cwd():  # so that we read requirements files as uv will, there
+        os.environ.setdefault("PROJECT_ROOT", str(command.folder))
     with options.session({**own, **command.settings(), **destination}) as (session, output):
         session.recover()
         output.share_terminal()

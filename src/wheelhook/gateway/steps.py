@@ -53,6 +53,8 @@ class Step(NamedTuple):
     tail: Sequence[str] = ()
     is_in_overlay: bool = False
     is_repeatable: bool = True
+    #: Whether it only edits the project, and needs the index names in the user's configuration.
+    keeps_configuration: bool = False
 
     @property
     def command(self) -> str:
@@ -85,7 +87,9 @@ def _project_steps(command: WrappedCommand, whole: Step) -> Iterator[Step]:
         _refuse_conditional_indexes(command)
     if verb == "add" and line.has("--index", "--index-url"):
         # Let uv save the index in the project, as asked, before the gateway takes its place.
-        yield Step([*line.words, _word("--frozen")], line.tail)
+        given = line.values("--index", "--index-url")
+        is_named = any(command.uv_settings.index_called(word) != word for word in given)
+        yield Step([*line.words, _word("--frozen")], line.tail, keeps_configuration=is_named)
 
     if verb == "lock" or (verb == "sync" and line.has("--dry-run", "--check")):
         yield whole._replace(is_in_overlay=True)

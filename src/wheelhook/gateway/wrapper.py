@@ -109,7 +109,7 @@ class _StepRunner:
         return status
 
     def _run_here(self, step: Step) -> int:
-        variables = dict(self.variables)
+        variables = dict(os.environ if step.keeps_configuration else self.variables)
         if any(word.flag == "--frozen" for word in step.words):
             variables["UV_LOCKED"] = "0"
         try:
