@@ -12,6 +12,7 @@ from wheelhook import InputError, Requirements, Session
 
 PROJECT = '[project]\nname = "{}"\nversion = "1"\nrequires-python = ">=3.11"\ndependencies = {}\n'
 PINNED = '[tool.uv.sources]\nlib = { index = "own" }\n'
+GROUP = "[dependency-groups]\na-b = []"
 WORKSPACE = '[tool.uv.workspace]\nmembers = ["app"]\n'
 
 
@@ -43,9 +44,7 @@ def chosen(*files, device=PI4, settings=None, **asked):
 
 
 @pytest.mark.parametrize("kind", ["", "default = true", f"explicit = true\n{PINNED}"])
-def test_a_project_in_another_folder_keeps_its_index(private, monkeypatch, kind):
-    monkeypatch.delenv("PIP_INDEX_URL")
-    write("home/.config/uv/uv.toml", 'index-url = "http://127.0.0.1:9/simple"')
+def test_a_project_in_another_folder_keeps_its_index(private, kind):
     project("app", index_table(private, kind) + '[dependency-groups]\ndev = ["lib"]')
     assert chosen("app/pyproject.toml") == {"lib": "1.0"}
     assert chosen(groups=["app/pyproject.toml:dev"]) == {"lib": "1.0"}
@@ -104,6 +103,10 @@ def test_a_source_holds_with_its_extra(private):
 @pytest.mark.parametrize(
     ("more", "said"),
     [
+        (
+            '[[tool.uv.index]]\nurl = "."\nexplicit = true\ndefault = true\n' + GROUP,
+            "explicit-default",
+        ),
         (PINNED, "the index own, which the project doesn't define"),
         ('[tool.uv]\nexclude-dependencies = ["lib"]', "exclude-dependencies"),
         ('[dependency-groups]\na_b = []\n"a.b" = []', r"a_b and a\.b name the same group"),
@@ -174,6 +177,32 @@ def test_uv_runs_another_projects_file_with_that_projects_index(private, words):
     assert "wheelhook-" not in lock
 
 
+@pytest.mark.matrix(step=3)
+@pytest.mark.parametrize("more", ["", "default = true", f"explicit = true\n{PINNED}"])
+@pytest.mark.parametrize("way", ["UV_PROJECT", "UV_WORKING_DIR", "--directory", "script", "file"])
+def test_behind_uv_a_project_keeps_its_index_however_it_is_named(private, monkeypatch, more, way):
+    project("app", index_table(private, more))
+    program = "import lib; print(lib.MARKER)"
+    words = ["run", "python", "-c", program]
+    if way == "script":
+        block = f'dependencies = ["lib"]\n{index_table(private, more)}'.splitlines()
+        comments = "".join(f"# {line}\n" for line in block)
+        words = ["run", write("blink.py", f"# /// script\n{comments}# ///\n{program}")]
+    elif way == "file":
+        # From another folder, `uv pip` takes only the indexes that the project's sources name.
+        words = ["pip", "install", "-r", "app/pyproject.toml", "--target"]
+        run(BIN / "uv", *words, "by-uv", UV_DEFAULT_INDEX=os.environ["PIP_INDEX_URL"])
+        run(BIN / "wheelhook", "uv", *words, "by-us")
+        assert installed("by-us") == installed("by-uv") != {}
+        return
+    elif way == "--directory":
+        words[:0] = [way, "app"]
+    else:
+        monkeypatch.setenv(way, "app")
+    assert run(BIN / "wheelhook", "uv", *words).strip() == "private"
+    assert all("wheelhook-" not in lock.read_text() for lock in Path().glob("app/uv.lock"))
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_generated_project_gets_what_uv_gives_it(private, pypi, make_index, monkeypatch, seed):
     dice, names = random.Random(seed), ["aa", "bb", "cc"]
@@ -192,8 +221,8 @@ def test_a_generated_project_gets_what_uv_gives_it(private, pypi, make_index, mo
         source = f"{{ index = '{dice.choice(list(indexes))}'{marker} }}"
         sources += f"{name} = {dice.choice([source, f'[{source}]'])}\n"
     settings = f'[tool.uv]\nconstraint-dependencies = ["{dice.choice(names)}<2"]\n'
-    for name, index in indexes.items():
-        kind = dice.choice(["", "explicit = true", "explicit = true", "default = true"])
+    kinds = dice.sample(["", "explicit = true", "explicit = true", "default = true"], 2)
+    for (name, index), kind in zip(indexes.items(), kinds, strict=True):
         settings += index_table(index, kind, name)
     if dice.random() < 0.5:
         project("work/app", settings + sources, names)
@@ -203,10 +232,6 @@ def test_a_generated_project_gets_what_uv_gives_it(private, pypi, make_index, mo
         project("work/app", in_member, names)
 
     venv = os.path.abspath("by-uv")
-    theirs = attempt(BIN / "uv", "sync", "--project", "work/app", UV_PROJECT_ENVIRONMENT=venv)
-    asked = Requirements(files=["work/app/pyproject.toml"])
-    if theirs.returncode:
-        assert "default" in theirs.stderr  # uv allows one default index in a file
-    else:
-        Session(target="by-us").install(asked)
-        assert installed("by-us") == installed("by-uv") != {}
+    run(BIN / "uv", "sync", "--project", "work/app", UV_PROJECT_ENVIRONMENT=venv)
+    Session(target="by-us").install(Requirements(files=["work/app/pyproject.toml"]))
+    assert installed("by-us") == installed("by-uv") != {}

@@ -126,16 +126,17 @@ def merge(choices: Iterable[Choice]) -> Settings:
 def with_inputs(choices: Sequence[Choice], added: Sequence[Choice]) -> list[Choice]:
     """A session's choices and those of a command's files, weakest first.
 
-    A project's settings for uv rank as uv's files do. All else in an input beats even a flag.
+    A project's settings for uv beat uv's files and all of pip's settings, but not uv's variables.
+    All else in an input beats even a flag.
     """
     if merge(choice for choice in choices if choice.key == "isolated").isolated:
         added = [choice for choice in added if not choice.is_borrowed or choice.key in _OF_SOURCES]
-    in_files = list(takewhile(lambda one: one.is_borrowed and one.origin[:1] != "$", choices))
+    weaker = list(takewhile(lambda one: one.is_borrowed and one.origin[:4] != "$UV_", choices))
     projects = [choice for choice in added if choice.is_borrowed]
     return [
-        *(choice for choice in in_files if choice not in projects),
+        *(choice for choice in weaker if choice not in projects),
         *(choice for place, choice in enumerate(projects) if choice not in projects[:place]),
-        *choices[len(in_files) :],
+        *choices[len(weaker) :],
         *(choice for choice in added if not choice.is_borrowed),
     ]
 

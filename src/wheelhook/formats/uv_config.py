@@ -237,6 +237,8 @@ def _about_index(index: dict[str, Any], uv: UvTable) -> Iterator[Choice]:
     url, origin = index["url"], uv.at(index["url"])
     for key, value in index.items():
         yield from unfollowed("uv-index", key, value, uv.at(f"{key} =", url))
+    if index.get("default") and index.get("explicit"):  # which leaves uv with no main index
+        yield from unfollowed("uv-index", "explicit-default", True, origin)
     if isinstance(codes := index.get("ignore-error-codes"), list):
         yield Choice("ignore_error_codes", [f"{url}={code}" for code in codes], origin)
     if "exclude-newer" in index:
