@@ -86,7 +86,7 @@ def test_the_apt_option_runs_the_systems_own_installer(
 def test_no_system_without_apt_is_told_to_run_it(cli, pypi, piwheels, os_release, libc):
     place = image(os_release, libc)
     write("image/var/lib/dpkg/status", "")  # building for a Pi needs dpkg, on any system
-    write("wheelhook.toml", '[recipe.app]\nrun-packages = ["i2c-tools"]')
+    write("wheelhook.toml", 'allow-broken = true\n[recipe.app]\nrun-packages = ["i2c-tools"]')
     files = {"app/__init__.py": "import gi, tkinter"}
     piwheels.wheel("app", requires=["lib"], files=files, apt=["libgomp1"])
     pypi.wheel("lib", tag="cp311-abi3-linux_armv6l", files={MODULE: elf("uses-openblas")})
