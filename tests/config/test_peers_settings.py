@@ -27,6 +27,8 @@ def test_no_name_is_sorted_twice(table):
     [
         ("pip.conf", "[install]\nnovelty = 0", "novelty"),
         ("pip.conf", "[global]\nonly-final = :all:", "only-final"),
+        ("pip.conf", "[install]\ntarget = /elsewhere", "target"),
+        ("pyproject.toml", '[tool.uv]\noverride-dependencies = ["lib<1"]', "override-dependencies"),
         ("uv.toml", '\nresolution = "lowest"', "resolution"),
         ("uv.toml", "[pip]\nnovelty = false", "novelty"),
         ("pyproject.toml", "[tool.uv]\nnovelty = 1", "novelty"),

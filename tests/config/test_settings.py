@@ -43,10 +43,9 @@ def test_pips_variable_replaces_its_configured_list(pip_conf, monkeypatch):
 def test_verbose_shows_origins_but_no_password(cli, pip_conf, pypi):
     pypi.wheel("lib")
     url = pypi.simple.replace("//", "//me:hunter2@")
-    pip_conf(f"[global]\ntimeout = 9\nextra-index-url = {url}\ntarget = /x\n")
+    pip_conf(f"[global]\ntimeout = 9\nextra-index-url = {url}\n")
     said = cli("explain", "lib", "-v").err
     assert "timeout = 9 (from" in said and "pip.conf:2" in said and "$WHEELHOOK_INDEX_URL" in said
-    assert "pip's target, which wheelhook does not follow" in said
     assert "hunter2" not in said + repr(Session().settings)
 
 

@@ -554,10 +554,9 @@ class Session:
         settings = merge(choices) if is_changed else self.settings
         self._plugins.check_tables(settings)
         if asked:  # the other verbs work with what is installed, and must not be locked out
-            for warning in check_unfollowed(
+            check_unfollowed(
                 choices, settings.harmless_setting, has_lock=bool(asked.lock), is_behind=is_behind
-            ):
-                reporter.warn("settings", warning)
+            )
 
         def policy_for(device: Device) -> Policy:
             self._plugins.require(self.settings)

@@ -9,7 +9,7 @@ from wheelhook.model.errors import InputError
 from wheelhook.model.facts import data_file
 from wheelhook.model.settings import DECLARATIONS, Choice
 
-HANDLINGS = ("followed", "harmless", "warned", "refused")
+HANDLINGS = ("followed", "harmless", "refused")
 
 
 def key_of(name: str) -> str:
@@ -66,8 +66,8 @@ def unfollowed(table: str, name: str, value: Any, origin: str) -> Iterator[Choic
 
 def check_unfollowed(
     choices: Iterable[Choice], harmless: Collection[str], *, has_lock: bool, is_behind: bool
-) -> Iterator[str]:
-    """Raise for a setting that is refused, and give a warning for each other that is not followed.
+) -> None:
+    """Raise for a setting that is refused, unless the user has declared it `harmless`.
 
     `is_behind` says that pip or uv does the installing, and applies its own settings.
     """
@@ -80,13 +80,9 @@ def check_unfollowed(
         if is_behind and not setting.is_in("lost-behind"):
             continue
         verb = "follow" if handling_of(*setting) else "know"
-        cause = (
-            f"{choice.origin} sets {setting.tool}'s {setting.name}, which wheelhook does not {verb}"
+        wrapper = "" if setting.is_in("lost-behind") else f"use `wheelhook {setting.tool}`, "
+        raise InputError(
+            f"{choice.origin} sets {setting.tool}'s {setting.name}, which wheelhook does not "
+            f"{verb}. Remove it, {wrapper}or, if it makes no difference here, "
+            f'put harmless-setting = ["{setting.name}"] in wheelhook.toml.'
         )
-        if not setting.is_in("warned"):
-            wrapper = "" if setting.is_in("lost-behind") else f"use `wheelhook {setting.tool}`, "
-            raise InputError(
-                f"{cause}. Remove it, {wrapper}or, if it makes no difference here, "
-                f'put harmless-setting = ["{setting.name}"] in wheelhook.toml.'
-            )
-        yield cause
