@@ -83,7 +83,9 @@ def test_the_choice_of_certificates_holds_for_every_run_of_uv(pypi, tmp_path, co
     project(".", "app", ["lib"])
     write("logged/uv", f'#!/bin/sh\necho "$*" >> {tmp_path}/log\nexec {BIN}/uv "$@"\n').chmod(0o755)
     uv("--tls-ca-store", "system", *command, PATH=f"{tmp_path}/logged:{os.environ['PATH']}")
-    runs = [line for line in Path("log").read_text().splitlines() if "--help" not in line]
+    lines = Path("log").read_text().splitlines()
+    # uv's help and its stored logins are on the disk.
+    runs = [line for line in lines if "--help" not in line and not line.startswith("auth helper")]
     assert len(runs) > 1
     assert [line for line in runs if "--tls-ca-store system" not in line] == []
 
