@@ -42,7 +42,7 @@ def build_all(session: nox.Session) -> Path:
     shutil.rmtree("dist", ignore_errors=True)
     session.run("python", "-m", "build", silent=True)
     (wheel,) = Path("dist").absolute().glob("*.whl")
-    session.run("python", "tools/build_zipapp.py", str(wheel), "dist/wheelhook.pyz")
+    session.run("python", "tools/build_zipapp.py", "dist/wheelhook.pyz")
     return wheel
 
 

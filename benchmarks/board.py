@@ -60,7 +60,7 @@ def prepare(home: Path) -> DebianRoot:
     """Put the bundle and the tools in `home`, and return the board."""
     subprocess.run([BIN / "pip", "wheel", "-q", "--no-deps", "-w", home, PROJECT], check=True)
     (wheel,) = home.glob("*.whl")
-    zipapp = [PROJECT / "tools/build_zipapp.py", wheel, home / "wheelhook.pyz"]
+    zipapp = [PROJECT / "tools/build_zipapp.py", home / "wheelhook.pyz"]
     subprocess.run([sys.executable, *zipapp], check=True)
     options = {"no_piwheels": True, "read_config": False, "cache_dir": CACHE}
     with Session(DEVICE, target=home / "tools", **options) as session:

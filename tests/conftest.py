@@ -11,6 +11,8 @@ from command_line import run_command
 from hypothesis import settings
 from support import BIN, make_venv
 
+from wheelhook.api import bundle
+
 pytest_plugins = ["wheelhook.testing"]
 
 settings.register_profile(
@@ -37,6 +39,21 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     # The collector would walk all the tests and their modules again and again.
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_zipapp():
+    """Each test has a cache of its own, where each would spend seconds on packing wheelhook."""
+    made, make = {}, bundle.zipapp
+
+    def remembered(store, pythons):
+        pythons = list(pythons)
+        key = frozenset(python.cache_tag for python in pythons)
+        return made.get(key) or made.setdefault(key, make(store, pythons))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bundle, "zipapp", remembered)
+        yield
 
 
 @pytest.fixture(autouse=True)

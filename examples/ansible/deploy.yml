@@ -1,9 +1,10 @@
 # Ships a bundle to each board, syncs a venv to it, and rolls back if that broke the service.
 #
 #   wheelhook bundle -r requirements.txt --device pi4:bookworm-64 -o bundle
-#   ansible-playbook -i boards.ini deploy.yml -e bundle=$PWD/bundle -e pyz=$PWD/wheelhook.pyz
+#   ansible-playbook -i boards.ini deploy.yml -e bundle=$PWD/bundle
 #
-# The boards need Python and nothing else: no pip, no compiler and no way to an index.
+# The bundle carries wheelhook, so the boards need only Python:
+# no pip, no compiler and no way to an index.
 # Override the four defaults in the inventory.
 - name: Deploy a bundle
   hosts: all
@@ -17,7 +18,7 @@
     health_check: >-
       {{ app_health_check
          | default('curl --fail --retry 10 --retry-all-errors http://localhost:8000/health') }}
-    wheelhook: ["{{ python }}", "{{ folder }}/wheelhook.pyz"]
+    wheelhook: ["{{ python }}", "{{ folder }}/bundle/wheelhook.pyz"]
     in_the_venv: ["--python", "{{ folder }}/venv", "--json"]
 
   tasks:
@@ -26,20 +27,10 @@
         src: "{{ bundle }}/"
         dest: "{{ folder }}/bundle/"
 
-    - name: Ship wheelhook
-      ansible.builtin.copy:
-        src: "{{ pyz }}"
-        dest: "{{ folder }}/wheelhook.pyz"
-
-    - name: Make the venv
-      ansible.builtin.command:
-        argv: ["{{ python }}", -m, venv, --without-pip, "{{ folder }}/venv"]
-        creates: "{{ folder }}/venv/pyvenv.cfg"
-
     # If this fails, it has changed nothing.
-    - name: Sync the venv
+    - name: Make or sync the venv
       ansible.builtin.command:
-        argv: "{{ wheelhook + ['sync', folder ~ '/bundle', '--no-index'] + in_the_venv }}"
+        argv: "{{ wheelhook + ['sync', folder ~ '/bundle', '--no-index', '--venv'] + in_the_venv }}"
       register: sync
       changed_when: >-
         sync.rc == 0 and (sync.stdout | from_json).packages + (sync.stdout | from_json).removed != []

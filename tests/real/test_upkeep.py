@@ -66,8 +66,6 @@ def test_an_image_that_was_filled_from_here_runs_its_scripts(tmp_path):
 
 
 def test_the_playbook_rolls_back_only_its_own_bad_change(tmp_path):
-    run("pip", "wheel", "-q", "--no-deps", ROOT)
-    run(sys.executable, ROOT / "tools/build_zipapp.py", *Path().glob("*.whl"), "wheelhook.pyz")
     hosts = [
         f"{host} ansible_connection=local ansible_python_interpreter={sys.executable} "
         f"app_folder={tmp_path / host} app_restart='echo >> {tmp_path / host}/restarts' "
@@ -79,7 +77,7 @@ def test_the_playbook_rolls_back_only_its_own_bad_change(tmp_path):
     def deploy(version, **contents):
         build_wheel("app", version, scripts=["app"], **contents).save("links")
         wheelhook("bundle", f"app=={version}", "--no-index", "-f", "links", "-o", "bundle")
-        files = f"bundle={tmp_path}/bundle pyz={tmp_path}/wheelhook.pyz"
+        files = f"bundle={tmp_path}/bundle"
         playbook = ROOT / "examples/ansible/deploy.yml"
         return attempt(
             "ansible-playbook", "-i", "boards.ini", playbook, "-e", files, LC_ALL="C.UTF-8"

@@ -8,10 +8,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.version import Version
+
 from wheelhook.api.inputs import Asked
 from wheelhook.api.install import copy_wheel, require_space_for
 from wheelhook.api.lock import plan_each
+from wheelhook.api.zipapp import zipapp
 from wheelhook.devices.probe import cache_tag_of
+from wheelhook.formats.bundle import MARK, ZIPAPP, install_command
 from wheelhook.formats.index_page import static_index
 from wheelhook.formats.inputs import LOCK_NAME
 from wheelhook.formats.lock_text import EarlierLock, merge_plans, pylock_text, requirements_text
@@ -22,7 +26,7 @@ from wheelhook.model.errors import InputError
 from wheelhook.model.plan import Package, Plan, apt_needs
 from wheelhook.model.releases import DistFile
 from wheelhook.model.reports import LockResult
-from wheelhook.model.urls import file_url
+from wheelhook.model.urls import file_url, split_login
 from wheelhook.model.verdict import Verdict
 from wheelhook.model.wheel import Shipped
 from wheelhook.planning.bytecode import BytecodeSupply
@@ -33,7 +37,7 @@ from wheelhook.store.download import digest_of
 from wheelhook.store.shipping import pack
 from wheelhook.store.wheels import StoredWheel
 
-_MARK = ".wheelhook-bundle"
+_OLDEST_PYTHON = Version("3.11")
 
 
 def bundle(
@@ -55,26 +59,30 @@ def bundle(
 
     folder = Path(os.path.abspath(folder))
     require_space_for(wheels.values(), folder)
-    replace_file(folder / _MARK, b"format = 1\n")
+    replace_file(folder / MARK, b"format = 1\n")
     files = {filename: _copied(wheel, folder) for filename, wheel in wheels.items()}
     shipped = (
         write_bytecode(operation, outcomes, wheels, folder, earlier.pylock) if bytecode else []
     )
+    _write_zipapp(operation, devices if bytecode else (), folder / ZIPAPP)
     flush_file_system(str(folder))
 
     plans = [_moved(outcome, files) for outcome in outcomes]
     entries, devices = merge_plans(plans, operation.reporter), [plan.device for plan in plans]
     apt = apt_needs(package for plan in plans for package in plan.packages)
+    made_with = {**asked.made_with, "application": _application(asked, outcomes)}
     texts = {
         **static_index(files.values()),
         "apt.txt": "".join(f"{name}\n" for name in apt),
         "requirements.txt": requirements_text(
             entries, devices, ["--find-links ."], (), operation.system_of
         ),
-        LOCK_NAME: pylock_text(entries, devices, folder, asked.made_with, shipped),
+        LOCK_NAME: pylock_text(entries, devices, folder, made_with, shipped),
     }
     for name, text in texts.items():
         replace_file(folder / name, text.encode())
+    advice = f"To install this bundle, run this in its folder:\n{install_command(folder, '.')}\n"
+    replace_file(folder / "README.txt", advice.encode())
     if earlier.pylock:
         _remove_unused(
             earlier.pylock, folder, {*files, *texts, *(archive.path for archive in shipped)}
@@ -83,9 +91,33 @@ def bundle(
     return LockResult(folder / LOCK_NAME, tuple(plans), changed, operation.reporter.warnings)
 
 
+def _application(asked: Asked, outcomes: Sequence[Outcome]) -> Sequence[str]:
+    """The first package that was named. The order of a file's lines says nothing of the kind."""
+    if asked.lock:
+        return asked.lock.made_with.get("application", ())
+    packages = [package for outcome in outcomes for package in outcome.plan.packages]
+    for line in asked.inputs.requirements[:1]:
+        url = split_login((line.url or "").partition("#")[0])[0]
+        for package in packages if not line.origin else ():
+            is_at_url = package.direct_url and package.file.url in (url, url.rpartition("@")[0])
+            if package.name == line.name or (is_at_url and not line.name):
+                return [package.name]
+    return ()
+
+
+def _write_zipapp(operation: Operation, devices: Sequence[Device], path: Path) -> None:
+    """Write wheelhook itself, with bytecode for those devices whose Python is at hand."""
+    by_tag = {cache_tag_of(device): device for device in devices if device.python >= _OLDEST_PYTHON}
+    pythons = [BytecodeSupply(operation.for_device(one), None).python for one in by_tag.values()]
+    data = zipapp(operation.store, filter(None, pythons))
+    if not (path.is_file() and path.read_bytes() == data):
+        replace_file(path, data)
+        path.chmod(path.stat().st_mode | 0o111)
+
+
 def lock_of_bundle(folder: Path) -> Path:
     """Where a bundle's lock is, or will be. Refuses a folder that holds something else."""
-    is_ours = not folder.exists() or (folder / _MARK).exists()
+    is_ours = not folder.exists() or (folder / MARK).exists()
     if not is_ours and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not a bundle. Name a new or empty folder.")
     return folder / LOCK_NAME

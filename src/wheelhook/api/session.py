@@ -327,10 +327,11 @@ class Session:
             return repair(operation, self._location, self._flags(), dry_run=dry_run)
 
     @_verb
-    def make_venv(self, folder: StrPath | None = None) -> Path | None:
-        """Make a venv with pip, and install there from now on. On a Pi it sees the OS's packages.
+    def make_venv(self, folder: StrPath | None = None, *, with_pip: bool = True) -> Path | None:
+        """Make a venv, and install there from now on. On a Pi it sees the OS's packages.
 
-        With no `folder` it is ./.venv, and None is returned if there is an environment already.
+        With no `folder` it is where `python` says, or else ./.venv, and None is returned if there
+        is an environment already.
         """
         from wheelhook.api.admission import objection_to_pip
 
@@ -339,7 +340,9 @@ class Session:
                 return objection_to_pip(operation, wheel)
 
         path, reporter = None if folder is None else Path(folder), Reporter(self._on_event)
-        venv = self._location.make_venv(path, lambda: self.device, reporter, objection_to)
+        venv = self._location.make_venv(
+            path, lambda: self.device, reporter, objection_to, with_pip=with_pip
+        )
         del self._devices  # this machine is now known by another Python
         return venv
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from wheelhook.cli import options
 from wheelhook.cli.dialect import PipStyleCommand
+from wheelhook.formats.bundle import install_command
 from wheelhook.model.errors import NoFitError
 from wheelhook.model.plan import apt_needs
 from wheelhook.model.text import counted
@@ -84,11 +86,14 @@ def bundle(
     \b
     Examples:
       wheelhook bundle -r requirements.txt --device pi-zero:bookworm -o bundle
-      wheelhook sync bundle                                  # on the board
+      python3 bundle/wheelhook.pyz sync bundle --venv        # on the board
       pip install --no-index -r bundle/requirements.txt      # or without wheelhook
     """
     asked = options.take_requirements(given)
     with options.session(given) as (session, output):
         moving = upgrade or upgrade_package
         result = session.bundle(asked, folder, upgrade=moving, bytecode=not no_compile)
-        output.result(result.to_json(), _summary(f"Wrote {folder}", result, session))
+        there = os.path.join(".", os.path.basename(os.path.abspath(folder)))
+        lines = _summary(f"Wrote {folder}", result, session)
+        lines += ["Copy it to the board, and run there:", f"  {install_command(folder, there)}"]
+        output.result(result.to_json(), lines)

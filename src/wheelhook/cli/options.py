@@ -111,7 +111,9 @@ upgrade = click.option(
 )
 dry_run = click.option("--dry-run", is_flag=True, help="Decide and verify, but change nothing.")
 apt = click.option("--apt", is_flag=True, help="First install the missing system libraries.")
-venv = click.option("--venv", is_flag=True, help="Make ./.venv if there is no environment.")
+venv = click.option(
+    "--venv", is_flag=True, help="Make the venv if there is none: ./.venv, or --python's."
+)
 no_compile = click.option("--no-compile", is_flag=True, help="Write no bytecode.")
 install_options = _stacked(dry_run, no_compile, apt)
 extras_and_groups = _stacked(

@@ -45,6 +45,7 @@ def tool() -> None:
     \b
     Examples:
       wheelhook tool install --apt --build :all: octoprint
+      wheelhook tool install ./bundle
       wheelhook tool upgrade --all
     """
 
@@ -67,13 +68,21 @@ def tool() -> None:
 def install(
     requirement: str, others: Sequence[str], upgrade: bool, force: bool, apt: bool, **given: Any
 ) -> None:
-    """Install an application. Name it again to change its version, or to add plugins."""
+    """Install an application or a bundle. Name it again to change its version, or add plugins."""
+    from wheelhook.formats.bundle import application_of, is_bundle
+
     if (at := _AT_VERSION.fullmatch(requirement)) and not os.path.exists(requirement):
         is_latest = at["version"] == "latest"
         requirement = at["name"] if is_latest else f"{at['name']}=={at['version']}"
         upgrade |= is_latest
     asked = Requirements(packages=[requirement, *others], constraints=given.pop("constraint"))
-    name = _name_of(requirement, given)
+    if from_bundle := is_bundle(requirement):
+        if others or asked.constraints:
+            raise click.UsageError("a bundle is installed as it is. To change it, bundle again.")
+        with options.session({"json": given["json"]}):
+            name = application_of(requirement)
+    else:
+        name = _name_of(requirement, given)
     venv = _tools_folder() / name
     with _turn_at(venv, given):
         is_new = name not in _installed_tools()
@@ -88,8 +97,8 @@ def install(
         ):
             if is_new:
                 _empty(venv)  # of what a killed install left
-                session.make_venv(venv)
-            plan = session.install(asked, **how)
+                session.make_venv(venv, with_pip=not from_bundle)
+            plan = session.sync(requirement) if from_bundle else session.install(asked, **how)
             commands = _link_current_commands(session, venv, force=force)
             lines = output.plan_lines(plan, dry_run=False)
             lines.append(f"Its commands: {', '.join(commands)}")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -224,18 +225,22 @@ class Location:
         find_device: Callable[[], Device],
         reporter: Reporter,
         objection_to: Callable[[Path], str | None],
+        *,
+        with_pip: bool,
     ) -> Path | None:
         """Make a venv the environment. With no `folder`, only if there is no other.
 
         It gets pip, unless there is an `objection_to` that wheel.
         """
-        venv = (folder or Path(".venv")).absolute()
+        venv = (folder or self._missing_venv() or Path(".venv")).absolute()
 
         def announce_wait() -> None:
             reporter.step(f"Waiting for another wheelhook in {venv.parent}", is_slow=True)
 
         # Nothing is looked at before our turn, since another command may be half way through it.
         with folder_lock(str(venv.parent), on_wait=announce_wait):
+            if folder is None and (folder := self._missing_venv()):
+                self.python = self._active = None
             self._forget_python()
             device = find_device()
             if folder is None:
@@ -257,7 +262,7 @@ class Location:
             here = python.device
             if self._settings.device and not here.runs_wheels_of(device):
                 raise InputError(f"a venv here would be for {here}, not {device}. Use `target`.")
-            pip = bundled_pip(python)
+            pip = bundled_pip(python) if with_pip else None
             objection = objection_to(pip) if pip else None
 
             reporter.step("Making a venv")
@@ -274,10 +279,21 @@ class Location:
                 hand_over(venv.resolve(), owner)
         if objection:
             reporter.tell(Verdict.note("venv", f"the venv has no pip, since {objection}"))
-        elif not pip:
+        elif with_pip and not pip:
             cause = f"the venv has no pip, since {python.command} comes with none"
             reporter.warn("venv", f'{cause}. `Session.install("pip")` adds it')
         return venv
+
+    def _missing_venv(self) -> Path | None:
+        """The new or empty folder that `python` names, as itself or by its bin/python."""
+        if self.python is None or self.given or self.target is not None or self._is_moved:
+            return None
+        text = os.path.expanduser(self.python)
+        venv = Path(re.sub(r"/bin/python[\d.]*$", "", text) or "/")
+        is_a_command = os.sep not in text and "py" in text and shutil.which(text)
+        if is_a_command or re.fullmatch(r"(python|pypy)?[\d.]*t?", venv.name):
+            return None
+        return venv if not venv.exists() or (venv.is_dir() and not any(venv.iterdir())) else None
 
     def writable_environment(
         self, device: Device, *, break_system_packages: bool, may_be_broken: bool = False

@@ -7,13 +7,19 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, Popen
+from subprocess import DEVNULL, PIPE, Popen, run
 from typing import NamedTuple
 
+from wheelhook.model.errors import InstallError
 from wheelhook.store import filesets
 from wheelhook.store.cache import Store
 from wheelhook.store.filesets import FileSet
-from wheelhook.store.threads import affordable_workers, raise_if_cancelled, start_thread
+from wheelhook.store.threads import (
+    affordable_workers,
+    map_in_threads,
+    raise_if_cancelled,
+    start_thread,
+)
 from wheelhook.store.wheels import StoredWheel
 
 _WORKER_BYTES = 60 * 2**20
@@ -114,8 +120,7 @@ class Compiler:
 
     def _drive_worker(self) -> None:
         """Feed batches to a worker process until the queue gives None."""
-        script = Path(__file__).with_name("compile_script.py").read_text()
-        command = [str(self._python), "-I", "-S", "-B", "-W", "ignore", "-c", script]
+        command = _worker_command(self._python)
         batch = self._batches.get()
         while batch and not self._cancelled:
             with (
@@ -176,6 +181,41 @@ class Compiler:
             self._is_stopped = True
         for _ in self._threads:
             self._batches.put(None)
+
+
+def _worker_command(python: Path) -> list[str]:
+    script = Path(__file__).with_name("compile_script.py").read_text()
+    return [str(python), "-I", "-S", "-B", "-W", "ignore", "-c", script]
+
+
+def compile_reproducibly(
+    files: Mapping[str, bytes], python: Path, store: Store
+) -> dict[str, bytes]:
+    """The portable bytecode of those files that are modules, by path.
+
+    What a process has compiled before affects its output, so each batch gets a new one.
+    """
+    modules = {f"lib/{name}": len(files[name]) for name in sorted(files) if name.endswith(".py")}
+    with store.scratch() as folder:
+
+        def compile_batch(paths: tuple[str, ...]) -> list[str]:
+            for path in paths:
+                Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, path).write_bytes(files[path.removeprefix("lib/")])
+            request = json.dumps([folder, f"{folder}/out", 0, paths]).encode()
+            done = run(_worker_command(python), input=request, capture_output=True)
+            if done.returncode:
+                cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+                raise InstallError(f"{python} failed to write bytecode: {cause}. Try again.")
+            return [row[0] for row in json.loads(done.stdout)]
+
+        batches = list(map(tuple, _in_batches(modules)))
+        written = map_in_threads(compile_batch, batches, affordable_workers(_WORKER_BYTES))
+        return {
+            path.removeprefix("lib/"): Path(folder, "out", path).read_bytes()
+            for paths in written
+            for path in paths
+        }
 
 
 def _in_batches(modules: Mapping[str, int]) -> Iterator[list[str]]:

@@ -19,9 +19,7 @@ def extract(folder: str) -> None:
     with zipfile.ZipFile(os.path.dirname(__file__)) as archive:
         for name in sorted(archive.namelist(), key=lambda name: name.endswith(".pyc")):
             path = f"{folder}/{name}"
-            if name.endswith("/"):
-                os.mkdir(path)
-            elif name.endswith(f".{TAG}.pyc"):
+            if name.endswith(f".{TAG}.pyc"):
                 module = name.replace("__pycache__/", "").removesuffix(f".{TAG}.pyc")
                 source = f"{folder}/{module}.py"
                 if os.path.exists(source):
@@ -33,6 +31,8 @@ def extract(folder: str) -> None:
 
 
 def write(path: str, data: bytes) -> None:
+    if not os.path.isdir(os.path.dirname(path)):
+        os.makedirs(os.path.dirname(path))
     with open(path, "wb") as stream:
         stream.write(data)
 
@@ -66,13 +66,12 @@ def unpacked() -> str:
     return folder
 
 
-if sys.version_info < (3, 11):  # noqa: UP036 - this file is what an old Python meets first
-    sys.exit(
-        "wheelhook needs Python 3.11 or later. "
-        "Make a bundle on another machine, and install that with pip."
-    )
-sys.path[0] = unpacked()
-
-from wheelhook.cli.main import main  # noqa: E402
-
-main()
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):
+        sys.exit(
+            f"error: wheelhook needs Python 3.11 or later, and this is {sys.version.split()[0]}. "
+            "Upgrade the OS, or install a bundle with pip:\n"
+            "  pip install --no-index -r BUNDLE/requirements.txt"
+        )
+    sys.path[0] = unpacked()
+    __import__("wheelhook.cli.main", fromlist=["main"]).main()
