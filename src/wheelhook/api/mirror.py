@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
-from urllib.parse import unquote
 
 from packaging.version import Version
 
 from wheelhook.api.admission import admit_direct, admit_locked, has_own_rules
+from wheelhook.api.built_offers import BuiltOffers, CachedOffers, failure_report
 from wheelhook.api.inputs import Asked
+from wheelhook.api.privacy import needs_login, refuse_private_tools
 from wheelhook.environment.installed import InstalledWheel, distributions
 from wheelhook.environment.location import Location
 from wheelhook.formats.pylock import entries_for, pins_of
 from wheelhook.formats.requirements_file import Inputs
-from wheelhook.model import limits
 from wheelhook.model.containers import frozen
 from wheelhook.model.errors import (
     BlockedError,
@@ -46,58 +46,22 @@ from wheelhook.model.requirements import (
     by_project,
     readable_requirements,
 )
-from wheelhook.model.urls import index_above, is_local, is_piwheels, is_pypi, is_web, origin
+from wheelhook.model.urls import is_local, is_piwheels
 from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.artifacts import Artifacts
-from wheelhook.planning.builds import Builds
 from wheelhook.planning.faults import clashing_modules, import_faults, stop_for, top_level
-from wheelhook.planning.finder import FileId, Finder, Rejections, identity
+from wheelhook.planning.finder import Finder, Rejections
 from wheelhook.planning.goal import Goal, preferences_of
 from wheelhook.planning.operation import Operation
-from wheelhook.planning.planner import choose_versions, plan
+from wheelhook.planning.planner import choose_versions
 from wheelhook.planning.reasons import no_fit, passed_over, staleness
 from wheelhook.planning.resolver.candidates import Search
 from wheelhook.planning.resolver.resolver import UnresolvedError, resolve
 from wheelhook.planning.review import Inspected, PackageSet, Present, approved, review
-from wheelhook.planning.verifier import UNPINNED, Verifier, missing_file, unfit_build_error
-from wheelhook.store.client import Client
+from wheelhook.planning.verifier import UNPINNED, Verifier, missing_file
 from wheelhook.store.disk import disk_errors
-from wheelhook.store.threads import Calls, Latch, Once
-
-
-class BuiltOffers:
-    """The wheels that a mirror has built. So pip and uv get its recipes, roots and cache."""
-
-    def __init__(self) -> None:
-        self._once: Once[FileId, JudgedFile] = Once()
-        self._wheels: dict[FileId, JudgedFile] = {}
-
-    def build(self, verifier: Verifier, sdist: JudgedFile) -> None:
-        key = identity(sdist.file)
-        self._wheels[key] = self._once.get(key, lambda: _built(verifier, sdist))
-
-    def put_in(self, judged: JudgedRelease) -> JudgedRelease:
-        """The release, with each sdist that was built replaced by its wheel."""
-        if not self._wheels:
-            return judged
-        files = [self._wheels.get(identity(listed.file), listed) for listed in judged.files]
-        return replace(judged, files=tuple(files))
-
-
-def _built(verifier: Verifier, sdist: JudgedFile) -> JudgedFile:
-    listed = sdist.file
-    wheel = Builds(verifier, plan).of_sdist(listed)
-    judged = verifier.verify(sdist, verifier.fetcher.wheel(wheel))
-    if judged.rejected:
-        raise unfit_build_error(wheel, verifier.finder.device, judged.rejected[0])
-    wheel = replace(
-        wheel,
-        requires_python=listed.requires_python,
-        upload_time=listed.upload_time,
-        yanked=listed.yanked,
-    )
-    return JudgedFile(wheel, judged.verdicts)
+from wheelhook.store.threads import Calls, Latch
 
 
 class Verified(NamedTuple):
@@ -125,11 +89,20 @@ class Mirror:
         calls: Calls,
         *,
         build: bool = False,
+        for_strangers: bool = False,
         always_requires_hashes: bool = False,
         location: Location | None = None,
     ) -> None:
         inputs, self._lock, configured = asked.inputs, asked.lock, asked.configured
-        self._built = BuiltOffers() if build and not operation.settings.no_binary else None
+        self._for_strangers = for_strangers
+        self._built: BuiltOffers | CachedOffers | None = None
+        if build and for_strangers:
+            self._built = CachedOffers()
+        elif build and not operation.settings.no_binary:
+            self._built = BuiltOffers()
+        if for_strangers:
+            check = functools.partial(refuse_private_tools, operation)
+            operation = replace(operation, is_confined=True, check_build_tools=check)
         self.device = operation.device
         #: The text of each requirements file that was read, by its location.
         self.files: Mapping[str, str] = frozen(configured.texts | inputs.texts)
@@ -182,8 +155,9 @@ class Mirror:
             project = finder.project(name, complete=True, lenient=True)
             if not project.sources:
                 return None
-            if best and self._is_to_be_built(best):
-                self._build_likeliest(verifier, best)
+            if best and self.is_to_be_built(best):
+                if not self._for_strangers:
+                    self._build_likeliest(verifier, best)
             elif best and not best.file.is_wheel:
                 self._expect_build_requirements(best.file)
             anything = replace(request, specifier=ANY_VERSION, pinned=True)
@@ -191,7 +165,20 @@ class Mirror:
                 _judged(verifier, project.release(version), anything)
                 for version in project.versions
             )
-            return tuple(map(self._built.put_in, releases) if self._built else releases)
+            return tuple(self._with_built(verifier, judged) for judged in releases)
+
+    def _with_built(self, verifier: Verifier, judged: JudgedRelease) -> JudgedRelease:
+        """The release, with each sdist that was built replaced by its wheel."""
+        if not (self._built and any(map(self.is_to_be_built, judged.files))):
+            return judged
+        if self._for_strangers and judged.accepted[0].file.is_wheel:  # so nobody needs a build
+            files = [listed for listed in judged.files if not self.is_to_be_built(listed)]
+        else:
+            files = [
+                (self.is_to_be_built(listed) and self._built.wheel_of(verifier, listed)) or listed
+                for listed in judged.files
+            ]
+        return replace(judged, files=tuple(files))
 
     def _expect_build_requirements(self, sdist: DistFile) -> None:
         """The installer will build a pinned sdist, so it will ask for files that have no pin."""
@@ -199,7 +186,10 @@ class Mirror:
         if policy.requires_hashes and policy.hashes(sdist.name):
             self._operation = self._operation.under(replace(policy, requires_hashes=False))
 
-    def _is_to_be_built(self, listed: JudgedFile) -> bool:
+    def is_to_be_built(self, listed: JudgedFile) -> bool:
+        """Whether it is source code that the mirror builds, and never hands over."""
+        if self._operation.settings.wants_source(listed.file.name):
+            return False
         # An installer holds a pinned project to its sdist's hash, so it has to build that itself.
         is_source = not listed.file.is_wheel and not listed.rejected
         is_pinned = self._operation.policy.hashes(listed.file.name)
@@ -214,8 +204,18 @@ class Mirror:
                 newest.file.name
             ):
                 likeliest = chosen.listed or newest
-        if self._is_to_be_built(likeliest):
+        if self.is_to_be_built(likeliest):
             self._built.build(verifier, likeliest)
+
+    def build(self, sdist: JudgedFile) -> None:
+        """Build a file that `is_to_be_built`. Later listings have its wheel instead."""
+        assert self._built
+        with self._verifier(builds=True) as verifier:
+            self._built.build(verifier, sdist)
+
+    def failure_report(self, sdist: JudgedFile, error: Exception, since: float) -> str:
+        """What a stranger may be shown of a build that began at `since`, and failed."""
+        return failure_report(self._operation, sdist.file, error, since)
 
     def fetch(self, listed: JudgedFile) -> Verified:
         """The file's verified bytes. Raises NoFitError if it was accepted, and is so no longer."""
@@ -232,7 +232,7 @@ class Mirror:
 
     def _fetch(self, verifier: Verifier, listed: JudgedFile, *, is_taken: bool = False) -> Verified:
         file, fetcher = listed.file, verifier.fetcher
-        if self._built and self._is_to_be_built(listed):
+        if self._built and self.is_to_be_built(listed):
             self._built.build(verifier, listed)
             raise RelistedError(f"{file.filename} has been built, and its wheel is listed now.")
         try:
@@ -302,35 +302,9 @@ class Mirror:
         return [url for url in extras if not is_piwheels(url, settings.piwheels_url)]
 
     def needs_login(self, releases: Sequence[JudgedRelease]) -> bool:
-        """Whether any file of a listing may have been listed, or be fetched, only with a login.
-
-        Where a login is sent, the source is asked again without one. So no cache has a say.
-        """
-        client, by_place = self._operation.client, collections.defaultdict(list)
-        for file in (listed.file for judged in releases for listed in judged.files):
-            if not (is_local(file.url) or is_piwheels(file.url) or is_pypi(file.index)):
-                index = file.index or index_above(file.url, file.name) or ""
-                by_place[index, origin(file.url)].append(file)
-        # Such a plugin has logins that we can't see.
-        may_be_plugins = "wheelhook_fetch" in self._operation.plugins.others_hooks
-        for (index, _), files in by_place.items():
-            has_login = any(map(client.has_login, filter(is_web, [index, files[0].url])))
-            if "?" in index or "${" in index:  # the address itself is the login
-                return True
-            if (has_login or may_be_plugins) and not self._is_open_to_all(index, files):
-                return True
-        return False
-
-    def _is_open_to_all(self, index: str, files: Sequence[DistFile]) -> bool:
-        stranger = Client(replace(self._operation.settings, retries=0), anonymous=True)
-        page = f"{index}/{files[0].name}/" if files[0].role is not Role.ADDITIVE else index
-        with contextlib.closing(stranger), contextlib.suppress(WheelhookError):
-            with stranger.get(page, {}) as response:
-                text = unquote(stranger.body(response, limits.DOCUMENT_BYTES).decode("latin-1"))
-            with stranger.get(files[0].url, {}) as response:
-                is_file = response.ok and "html" not in response.headers.get("Content-Type", "")
-            return is_file and all(file.filename in text for file in files)
-        return False
+        """Whether a listing is private. A built wheel is as private as its source."""
+        files = (file for judged in releases for file in judged.release.files)
+        return needs_login(self._operation, files)
 
     def review(self, taken: Sequence[JudgedFile], *, is_installed: bool = False) -> Plan:
         """The system packages, warnings and notes for the files that the installer took.
@@ -410,6 +384,11 @@ class Mirror:
                 pass  # the installer will meet that too
         return None
 
+    def stale_beside(self, newest: DistFile, versions: Iterable[Version]) -> list[Version]:
+        """Those of a project's versions that are too old to stand in for this file."""
+        with self._verifier() as verifier:
+            return _stale(verifier.finder, newest, versions)
+
     def stale_among(
         self, name: str, versions: Sequence[Version]
     ) -> tuple[list[Version], BlockedError | None]:
@@ -420,11 +399,7 @@ class Mirror:
         with self._verifier() as verifier:
             finder = verifier.finder
             newest = next(finder.choices(request, with_source=True), None)
-            stale = [
-                version
-                for version in versions
-                if newest and staleness(finder, name, version, newest.file.version)
-            ]
+            stale = _stale(finder, newest.file, versions) if newest else []
             try:
                 if stale:
                     choose_versions(goal, Artifacts(verifier))
@@ -473,7 +448,7 @@ class Mirror:
         return Request.of(name, self._users.get(name, ()))
 
     @contextlib.contextmanager
-    def _verifier(self, *, is_last: bool = False) -> Iterator[Verifier]:
+    def _verifier(self, *, is_last: bool = False, builds: bool = False) -> Iterator[Verifier]:
         """A new one for each call, so that a long-lived mirror sees new releases.
 
         After a call that `is_last` for its installer, nothing is spared from pruning.
@@ -481,7 +456,8 @@ class Mirror:
         reporter = Reporter(self._operation.reporter.emit)
         operation = replace(self._operation, reporter=reporter, went_online=Latch())
         store, limit = operation.store, operation.settings.cache_limit
-        if is_last or (self._built and operation.settings.build):  # a build installs from the cache
+        builds |= bool(self._built and operation.settings.build and not self._for_strangers)
+        if is_last or builds:  # a build installs from the cache
             holding = store.in_use(limit, keep_used=not is_last)
         else:
             holding = store.tally.request(limit)
@@ -507,6 +483,10 @@ def _policy_of(operation: Operation, configured: Inputs, always_requires_hashes:
     for name, (version, _) in preferences_of(policy.pins).items():
         policy.require_allowed(name, version)
     return policy
+
+
+def _stale(finder: Finder, newest: DistFile, versions: Iterable[Version]) -> list[Version]:
+    return [old for old in versions if staleness(finder, newest.name, old, newest.version)]
 
 
 def _for_installer(judged: JudgedFile) -> JudgedFile:

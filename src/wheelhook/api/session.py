@@ -467,11 +467,17 @@ class Session:
 
     @_verb
     def mirror(
-        self, requirements: Named = (), *, device: Device | str | None = None, build: bool = False
+        self,
+        requirements: Named = (),
+        *,
+        device: Device | str | None = None,
+        build: bool = False,
+        for_strangers: bool = False,
     ) -> Mirror:
         """The same choices, for serving to another installer. `device` is never read as a file.
 
         With `build`, source that may be built is, and its wheel is listed instead.
+        One `for_strangers` lists earlier builds, and builds only in `Mirror.build`, in a root.
         """
         from wheelhook.api.mirror import Mirror
 
@@ -484,6 +490,7 @@ class Session:
             asked,
             self._calls,
             build=build,
+            for_strangers=for_strangers,
             always_requires_hashes=own.require_hashes,
             location=self._location,
         )

@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ from wheelhook.cli import options
 from wheelhook.formats.config_files import NO_HOME, user_folder
 from wheelhook.formats.flags import with_flags
 from wheelhook.gateway import enabling
+from wheelhook.gateway.build_queue import BuildQueue
 from wheelhook.gateway.server import (
     KEY_BYTES,
     Server,
@@ -44,6 +46,7 @@ DEFAULT_PORT = 8314
 _ANY = ("0.0.0.0", "::")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _STOP = {signal.SIGINT, signal.SIGTERM}
+_POLL_SECONDS = 0.1
 
 
 @click.command()
@@ -64,9 +67,11 @@ _STOP = {signal.SIGINT, signal.SIGTERM}
 def serve(host: str, port: int, **given: Any) -> None:
     """Serve wheelhook's choices as a package index, with a path per device and one cache.
 
+    With --build it also builds, in a root, the wheels that boards ask for and no index has.
+
     \b
     Example:
-      wheelhook serve --host 0.0.0.0
+      wheelhook serve --host 0.0.0.0 --build :all:
       pip install -i http://SERVER:8314/pi-zero:bookworm/simple/ --trusted-host SERVER numpy
     """
     with options.session(given) as (session, output):
@@ -82,13 +87,16 @@ def serve(host: str, port: int, **given: Any) -> None:
         if not (key := kept_key(key_file)):
             log(f"warning: {key_file} can't be kept private, so a restart changes the secret")
         secret = (key or os.urandom(KEY_BYTES))[:16].hex()
-        app = fleet_gateway(session, log, secret)
+        builds = BuildQueue(log)
+        app = fleet_gateway(session, log, secret, builds)
         listener = listen(host, port)
         url_host = f"[{host}]" if ":" in host else host
         root = f"http://{url_host}:{listener.getsockname()[1]}"
         for_boards = root.replace(url_host, socket.gethostname(), 1) if host in _ANY else root
-        # Before any thread starts, so that only this one receives them.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP)
+        # Handled, not blocked: a build's processes would inherit the mask, and be unstoppable.
+        caught: list[int] = []
+        for number in _STOP:
+            signal.signal(number, lambda number, frame: caught.append(number))
         with contextlib.redirect_stderr(_LossyLog()), Server(lambda: app, listener):
             lines = [
                 f"Serving {root}/simple/ for {session.device}",
@@ -98,7 +106,9 @@ def serve(host: str, port: int, **given: Any) -> None:
             ]
             with contextlib.suppress(OSError):  # it goes to the same log
                 output.result({"format": 1, "url": root, "secret": secret}, lines)
-            signal.sigwait(_STOP)
+            while not caught:
+                time.sleep(_POLL_SECONDS)
+            builds.close()
             log("Stopped")
 
 

@@ -8,14 +8,16 @@ import hmac
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Generator, Iterable
 from html import escape
 from http import HTTPStatus
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 from urllib.parse import quote
 
 from wheelhook.formats.flags import with_flags
 from wheelhook.formats.index_page import Link, html_page, project_html, project_json
+from wheelhook.gateway.build_queue import BuildQueue, Job
 from wheelhook.gateway.offers import Listings, Offer, key_of_url
 from wheelhook.model.errors import InputError, NoFitError, WheelhookError
 from wheelhook.model.explanation import JudgedRelease
@@ -90,6 +92,18 @@ def _verdict_table(releases: Iterable[JudgedRelease], device: str) -> str:
     return "\n".join([f"<h2>Verdicts for {escape(device)}</h2>", "<table>", *rows, "</table>"])
 
 
+def _build_section(job: Job) -> str:
+    if not job.failure:
+        return f"<p>{escape(job.label)} is being built.</p>"
+    text = escape(with_flags(job.failure))
+    return f"<h2>Building {escape(job.label)} failed</h2>\n<pre>{text}</pre>"
+
+
+def _is_browser(environ: dict[str, Any]) -> bool:
+    accept, agent = environ.get("HTTP_ACCEPT", ""), environ.get("HTTP_USER_AGENT", "")
+    return "xhtml" in accept or "Mozilla" in agent
+
+
 _ROUTE = re.compile(
     r"(?:/(?P<prefix>[^/]+))??"
     r"/(?:simple(?P<project>/[^/]*/?)?|files/(?P<file>[^/]+/[0-9a-f]{64}/[^/]+))"
@@ -102,13 +116,18 @@ _SAFETY = [
 ]
 _USAGE = b"wheelhook serves /DEVICE/simple/, as in /pi-zero:bookworm/simple/\n"
 _FOR_EVER = "max-age=31536000, immutable"
+#: pip gives up after 15 seconds of silence.
+HEARTBEAT_SECONDS = 2
+_LONGEST_REASON = 400
 
 
 class Reply(NamedTuple):
     status: int
-    body: bytes | IO[bytes]
+    body: bytes | BinaryIO | Generator[bytes]
     content_type: str = _TEXT
     headers: tuple[tuple[str, str], ...] = (("Cache-Control", "no-cache"), ("Vary", "Accept"))
+    #: In place of the status's usual phrase. It is all that pip shows of a failure.
+    reason: str = ""
 
 
 _NEEDS_SECRET = Reply(
@@ -121,6 +140,17 @@ _NEEDS_SECRET = Reply(
 
 def _body_for(error: WheelhookError) -> bytes:
     return f"{with_flags(str(error))}\n".encode()
+
+
+def _instead_of_sdist(job: Job | None) -> Reply:
+    """An installer that has chosen an sdist can't be given a wheel. This stops it, and says why."""
+    said = job.state if job else "the server has too many builds to do. Run the command again later"
+    reason = one_line(with_flags(said))[:_LONGEST_REASON].rstrip(".:")
+    if job and job.failure:
+        reason += ". The project's page on the server has more"
+    body = f"{with_flags(job.failure) if job and job.failure else reason}\n".encode()
+    reason = reason.encode("ascii", "replace").decode()
+    return Reply(410, body, headers=(("Cache-Control", "no-store"),), reason=reason)
 
 
 class Observer:
@@ -144,7 +174,7 @@ class Gateway:
     `listings_for` is given the path's first part, or "", and the User-Agent. It raises InputError
     for a wrong one. With `revalidate`, a client must ask before it uses a file from its own cache,
     so that the observer learns of that too. A private offer is only for clients whose password is
-    the `secret`.
+    the `secret`. With `builds`, sdists go to that queue, and up to `most_waiting` clients wait.
     """
 
     def __init__(
@@ -154,7 +184,10 @@ class Gateway:
         *,
         revalidate: bool = False,
         secret: str = "",
+        builds: BuildQueue | None = None,
+        most_waiting: int = 0,
     ) -> None:
+        self._builds, self._may_wait = builds, threading.Semaphore(most_waiting)
         self._caching = "no-cache" if revalidate else _FOR_EVER
         self._listings_for, self._observer, self._secret = listings_for, observer, secret
 
@@ -175,15 +208,16 @@ class Gateway:
             reply = Reply(410 if isinstance(error, NoFitError) else 502, _body_for(error))
         client = environ.get("REMOTE_ADDR", "")
         self._observer.answered(client, one_line(f"{method} {path}"), reply.status)
-        body = reply.body
+        body, status = (
+            reply.body,
+            f"{reply.status} {reply.reason or HTTPStatus(reply.status).phrase}",
+        )
+        headers = [("Content-Type", reply.content_type), *reply.headers, *_SAFETY]
+        if isinstance(body, Generator):
+            start_response(status, [*headers, ("X-Accel-Buffering", "no")])  # for nginx
+            return body
         size = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
-        headers = [
-            ("Content-Type", reply.content_type),
-            ("Content-Length", str(size)),
-            *reply.headers,
-            *_SAFETY,
-        ]
-        start_response(f"{reply.status} {HTTPStatus(reply.status).phrase}", headers)
+        start_response(status, [*headers, ("Content-Length", str(size))])
         if isinstance(body, bytes):
             return [] if method == "HEAD" else [body]
         if method == "HEAD":
@@ -223,20 +257,45 @@ class Gateway:
         return self._project(listings, environ, name, form)
 
     def _project(self, listings: Listings, environ: dict[str, Any], name: str, form: str) -> Reply:
-        offers, mirror = listings.offers(name), listings.mirror
+        offers = listings.offers(name)
         if offers is None:
             return Reply(404, f"no source has {name}\n".encode())
         # Not 404, after which an installer might take a namesake from another index.
         if name in listings.private and not self._holds_secret(environ):
             return _NEEDS_SECRET
-        links = list(map(_link_to, offers))
+        is_installer = environ["REQUEST_METHOD"] == "GET" and not _is_browser(environ)
+        sdist = listings.to_build(offers) if self._builds and is_installer else None
+        job = self._builds.request(listings.mirror, sdist) if self._builds and sdist else None
+        if not job or job.failure:
+            return Reply(200, self._page(listings, environ, name, form, offers), form)
+
+        def page_once_built(offers: list[Offer]) -> Generator[bytes]:
+            # Those who wait must leave connections for others. The rest are told at the sdist.
+            if self._may_wait.acquire(blocking=False):
+                try:
+                    while not job.done.wait(HEARTBEAT_SECONDS):
+                        yield b"\n"  # JSON and HTML may both start with white space
+                finally:
+                    self._may_wait.release()
+            with contextlib.suppress(WheelhookError):  # it is too late for another status
+                offers = listings.offers(name, after=job.ended) or offers
+            yield self._page(listings, environ, name, form, offers)
+
+        return Reply(200, page_once_built(offers), form)
+
+    def _page(
+        self, listings: Listings, environ: dict[str, Any], name: str, form: str, offers: list[Offer]
+    ) -> bytes:
+        links, mirror = list(map(_link_to, offers)), listings.mirror
         if form == JSON:
-            return Reply(200, project_json(name, links).encode(), form)
-        table = ""
-        accept, agent = environ.get("HTTP_ACCEPT", ""), environ.get("HTTP_USER_AGENT", "")
-        if "xhtml" in accept or "Mozilla" in agent:
-            table = _verdict_table(mirror.listing(name) or (), str(mirror.device))
-        return Reply(200, project_html(name, links, table).encode(), form)
+            return project_json(name, links).encode()
+        footer: list[str] = []
+        if self._builds:
+            jobs = (self._builds.known(mirror, offer.judged) for offer in offers)
+            footer += map(_build_section, filter(None, jobs))
+        if _is_browser(environ):
+            footer.append(_verdict_table(mirror.listing(name) or (), str(mirror.device)))
+        return project_html(name, links, "\n".join(footer)).encode()
 
     def _file(
         self, listings: Listings, environ: dict[str, Any], name: str, key: str, requested: str
@@ -247,6 +306,8 @@ class Gateway:
             return Reply(404, b"no source lists that file for this device\n")
         if offer.is_private and not self._holds_secret(environ):
             return _NEEDS_SECRET
+        if self._builds and listings.mirror.is_to_be_built(offer.judged):
+            return _instead_of_sdist(self._builds.request(listings.mirror, offer.judged))
         is_whole = filename == requested
         self._observer.admit(listings, offer)
         body = listings.open(offer) if is_whole else listings.metadata(offer)

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import hashlib
+import math
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -61,6 +62,13 @@ def key_of_url(url: str) -> str:
     return hashlib.sha256(url.encode()).hexdigest()
 
 
+def _reasons(name: str, stale: Iterable[Version], cause: str) -> Mapping[Version, str]:
+    return {
+        version: f"wheelhook: it is stale, and {cause}. To take it, pin {name}=={version}"
+        for version in stale
+    }
+
+
 class ListingRules(NamedTuple):
     """What an installer is shown, and for how long."""
 
@@ -112,9 +120,11 @@ class Listings:
         """The projects that the installer has asked about."""
         return list(self._lookups)
 
-    def offers(self, name: str, *, allow_stale: bool = False) -> list[Offer] | None:
-        """A project's page, or None if no source has it."""
-        lookup = self._lookup(name, allow_stale)
+    def offers(
+        self, name: str, *, allow_stale: bool = False, after: float = -math.inf
+    ) -> list[Offer] | None:
+        """A project's page, or None if no source has it. It is listed `after` that moment."""
+        lookup = self._lookup(name, allow_stale, after)
         try:
             offers = lookup.offers.get(None, lambda: self._list(name))
         except Exception:
@@ -125,13 +135,14 @@ class Listings:
             self._remember(lookup.earlier[:_FIRST_FILES])
         return offers
 
-    def _lookup(self, name: str, allow_stale: bool) -> _Lookup:
+    def _lookup(self, name: str, allow_stale: bool, after: float = -math.inf) -> _Lookup:
         seconds, most = self._rules.seconds, self._rules.most_projects
         with self._lock:
             lookup = self._lookups.pop(name, None)
             if (
                 lookup is None
                 or lookup.is_invalid
+                or lookup.since < after
                 or (time.monotonic() - lookup.since >= seconds and not allow_stale)
             ):
                 lookup = _Lookup(lookup.earlier if lookup else [])
@@ -239,6 +250,7 @@ class Listings:
             versions = tuple(judged.release.version for judged in releases if judged.accepted)
             newest = releases[0].release.version if releases else None
             stale = self._stale(name, versions, newest, time.monotonic() // _STALE_SECONDS)
+            stale = {**self._stale_until_built(releases), **stale}
         is_private = self._rules.mark_private and self.mirror.needs_login(releases)
         (self.private.add if is_private else self.private.discard)(name)
         return [
@@ -246,6 +258,21 @@ class Listings:
             for judged in releases
             for offer in self._offers_of(judged, yank_unfit, stale.get(judged.release.version))
         ]
+
+    def to_build(self, offers: Iterable[Offer]) -> JudgedFile | None:
+        """The file that an installer takes unless it is told otherwise, if that needs a build."""
+        usable = (offer for offer in offers if not offer.yanked)
+        first = min(usable, key=lambda offer: offer.file.version.is_prerelease, default=None)
+        return first.judged if first and self.mirror.is_to_be_built(first.judged) else None
+
+    def _stale_until_built(self, releases: Sequence[JudgedRelease]) -> Mapping[Version, str]:
+        """An installer that takes only wheels would pass over the sdist, and take one of these."""
+        offers = [offer for judged in releases for offer in self._offers_of(judged, False, None)]
+        if not (sdist := self.to_build(offers)):
+            return {}
+        versions = {offer.file.version for offer in offers if offer.file.is_wheel}
+        cause = f"{sdist.file.name} {sdist.file.version} has not been built"
+        return _reasons(sdist.file.name, self.mirror.stale_beside(sdist.file, versions), cause)
 
     def _find_stale(
         self, name: str, versions: Sequence[Version], *rest_of_key: object
@@ -257,10 +284,7 @@ class Listings:
             return {}
         self.stale_errors[name] = error
         cause = f"a newer {name} needs a build of {' and '.join(error.builds)}"
-        return {
-            version: f"wheelhook: it is stale, and {cause}. To take it, pin {name}=={version}"
-            for version in stale
-        }
+        return _reasons(name, stale, cause)
 
     def _offers_of(
         self, judged: JudgedRelease, yank_unfit: bool, why_stale: str | None

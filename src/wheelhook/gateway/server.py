@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
+import functools
 import logging
 import os
 import re
@@ -19,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 from packaging.version import Version
 
 from wheelhook.gateway.app import Gateway, Observer
+from wheelhook.gateway.build_queue import BuildQueue
 from wheelhook.gateway.offers import ListingRules, Listings
 from wheelhook.model.errors import InputError, InstallError, WheelhookError
 from wheelhook.store.threads import Pool, start_thread
@@ -189,6 +191,8 @@ def kept_key(path: Path) -> bytes | None:
 
 # Long enough for a fleet that starts together to share one lookup.
 _FLEET_RULES = ListingRules(seconds=3, most_projects=64, yank_stale=True, mark_private=True)
+# Of the connections, for clients that wait for a build.
+_SHARE_THAT_MAY_WAIT = 0.5
 _DEVICE_WITH_PYTHON = re.compile(r"([^@]+)@(3\.\d{1,2})")
 
 
@@ -205,18 +209,21 @@ class _Log(Observer):
         self._write(f"error: {error}")
 
 
-def fleet_gateway(session: Session, log: Callable[[str], object], secret: str) -> Gateway:
+def fleet_gateway(
+    session: Session, log: Callable[[str], object], secret: str, builds: BuildQueue
+) -> Gateway:
     """The app of `wheelhook serve`. A path that names no device is for the session's own.
 
     A device's name may end in another Python's version, as in pi5:trixie-64@3.14.
     """
-    by_device = {"": Listings(session.mirror(), _FLEET_RULES)}
+    mirror = functools.partial(session.mirror, build=True, for_strangers=True)
+    by_device = {"": Listings(mirror(), _FLEET_RULES)}
     lock = threading.Lock()
 
     def mirror_for(name: str) -> Mirror:
         if not (found := _DEVICE_WITH_PYTHON.fullmatch(name)):
-            return session.mirror(device=name)
-        return session.mirror(device=mirror_for(found[1]).device.with_python(Version(found[2])))
+            return mirror(device=name)
+        return mirror(device=mirror_for(found[1]).device.with_python(Version(found[2])))
 
     def listings_for(prefix: str, user_agent: str) -> Listings:
         name = prefix.strip().lower()
@@ -225,4 +232,5 @@ def fleet_gateway(session: Session, log: Callable[[str], object], secret: str) -
                 by_device[name] = Listings(mirror_for(name), _FLEET_RULES)
             return by_device[name]
 
-    return Gateway(listings_for, _Log(log), secret=secret)
+    waiting = int(_connection_limit() * _SHARE_THAT_MAY_WAIT)
+    return Gateway(listings_for, _Log(log), secret=secret, builds=builds, most_waiting=waiting)

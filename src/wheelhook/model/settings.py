@@ -343,7 +343,11 @@ class Settings:
     recipe: Mapping[str, RecipeTable] = setting({}, "recipes")
     module: Mapping[str, ModuleTable] = setting({}, "modules")
     debian_mirror: str | None = setting(
-        None, "mirror", _BUILD, metavar="URL", help="Where builds for other devices get Debian."
+        None,
+        "mirror",
+        _BUILD | {"serve"},
+        metavar="URL",
+        help="Where builds for other devices get Debian.",
     )
     #: The archives that builds for other devices have beside Debian's, by name.
     apt_archive: Mapping[str, AptArchive] = setting({}, "apt_archives", is_secret=True)

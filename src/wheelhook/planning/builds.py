@@ -85,6 +85,15 @@ class Builds:
         return built, failures
 
     def of_sdist(self, sdist: DistFile) -> DistFile:
+        return self._build(self._builder_of(sdist, self._operation))
+
+    def earlier(self, sdist: DistFile) -> DistFile | None:
+        """The wheel that the cache has from a build of the sdist, in a root or not."""
+        unconfined = replace(self._operation, is_confined=False)
+        wheel = self._builder_of(sdist, unconfined).built_before()
+        return wheel or self._builder_of(sdist, self._operation).built_before()
+
+    def _builder_of(self, sdist: DistFile, operation: Operation) -> Builder:
         from wheelhook.planning.building.builder import Builder
         from wheelhook.planning.building.sources import SourceCode
 
@@ -92,7 +101,7 @@ class Builds:
         archive = self._verifier.fetcher.with_hash(sdist)
         label = f"{sdist.name} {sdist.version}"
         source = SourceCode(label, archive, identity=archive.sha256, is_listed=True)
-        return self._build(Builder(self._operation, self._verifier.fetcher, source))
+        return Builder(operation, self._verifier.fetcher, source)
 
     def of_named(self, source: SourceCode) -> DistFile:
         """The wheel of the user's own code. It is built here, unless it compiles for elsewhere."""
@@ -216,6 +225,8 @@ class Builds:
                 operation, goal, installed, on_accepted=supply.start, waiting=waiting
             )
             self._name_unchecked(label, outcome.plan, operation)
+            if check := operation.check_build_tools:
+                check(attempt.name, [package.name for package in outcome.plan.packages])
             bytecode = supply.finish(outcome.wheels)
         operation.installation(attempt.venv).commit(
             outcome.plan, outcome.wheels, bytecode, originals=outcome.originals

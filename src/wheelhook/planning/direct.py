@@ -13,6 +13,7 @@ from packaging.direct_url import ArchiveInfo, DirectUrl, DirInfo
 from wheelhook.model.errors import (
     HashMismatchError,
     InputError,
+    NoFitError,
     SourceError,
     UnpinnedError,
     VerificationError,
@@ -30,6 +31,11 @@ from wheelhook.planning.verifier import Verifier, explained_mismatch
 
 def open_direct(requirement: Requirement, verifier: Verifier, builds: Builds) -> Direct:
     """The wheel that a path or URL holds, or that is built from the source code there."""
+    if verifier.operation.is_confined:  # it could name our files, or use our logins
+        raise NoFitError(
+            f"{requirement.name} is required by its address, and a server takes packages only "
+            "from its indexes. If you trust it, build it on the server with `wheelhook bundle`."
+        )
     verifier.operation.policy.require_pins([requirement], "named")
     try:
         with _opened(requirement, verifier) as (content, record):

@@ -56,6 +56,10 @@ class Operation:
     application: str = ""
     #: Is given each new package's commands before a commit, and may raise to stop it.
     on_commands: Callable[[Mapping[str, Sequence[str]]], object] | None = None
+    #: Whether others choose its packages, so that their code may run only in a root.
+    is_confined: bool = False
+    #: Is given a project and the tools for its build before they are installed, and may raise.
+    check_build_tools: Callable[[str, Collection[str]], object] | None = None
     #: Released by the first request. Threads pay off only when there is a network to wait for.
     went_online: Latch = field(default_factory=Latch)
     #: The listings and wheels that the devices share, in a call that has several.

@@ -24,7 +24,13 @@ from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import file_url
 from wheelhook.model.verdict import Verdict
 from wheelhook.planning.building.attempt import Attempt, Place
-from wheelhook.planning.building.failures import BuildLog, Healing, TooNewError, build_parts
+from wheelhook.planning.building.failures import (
+    BuildLog,
+    Healing,
+    TooNewError,
+    build_parts,
+    log_path,
+)
 from wheelhook.planning.building.sources import (
     SourceCode,
     copy_folder,
@@ -45,7 +51,8 @@ class Builder:
     """Builds one piece of source code: here if that suits the device, or else in a root.
 
     With no root to be had it builds here, and only a pure wheel will do. With `only_here` it
-    builds for this machine, whatever the device.
+    builds for this machine, whatever the device. A confined operation builds in a root or not at
+    all.
     """
 
     def __init__(
@@ -68,7 +75,9 @@ class Builder:
         self._here = ThisMachine(operation.python, operation.store)
         #: Whether the device needs another machine's compilers.
         self.is_cross = not self._here.builds_for(device)
-        needs_root = self.is_cross and not only_here
+        needs_root = (self.is_cross and not only_here) or operation.is_confined
+        if operation.is_confined and (obstacle := operation.system.why_no_root()):
+            raise NoFitError(f"a server builds only in a root, but {obstacle}.")
         if needs_root and operation.settings.no_build_isolation:
             raise InputError(
                 f"`no_build_isolation` builds with this machine's packages, not for {device.name}. "
@@ -135,7 +144,8 @@ class Builder:
     def by_plugin(self) -> DistFile | None:
         """The wheel from a plugin's own builder, if one takes the job."""
         operation = self._operation
-        if not (self._sdist and operation.plugins.implementing("wheelhook_build")):
+        has_plugin = operation.plugins.implementing("wheelhook_build")
+        if not (self._sdist and has_plugin) or operation.is_confined:  # it may run anywhere
             return None
         with operation.store.scratch() as scratch:
             output = Path(scratch, "out")
@@ -170,8 +180,7 @@ class Builder:
         reporter.step(
             f"Building {label}{target}", is_slow=True, package=self.survey.name, phase="build"
         )
-        title = re.sub(r"[^\w.]+", "-", f"{os.path.basename(label)} {device.name}")
-        self.log = BuildLog(Path(operation.store.logs, f"{title[-120:]}.log"))
+        self.log = BuildLog(log_path(operation.store.logs, label, device.name))
         earlier = None if operation.settings.refresh else self._cached("built")
         try:
             with self.log.shown(label, self.survey.name, reporter):

@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import functools
 import itertools
+import os
 import re
 import threading
 import time
@@ -36,6 +37,12 @@ _NOISE = re.compile(
     r"|ninja: build stopped|A full log can be found|compilation terminated"
     r"|g?make(\[\d+\])?: \*\*\*"
 )
+
+
+def log_path(folder: str, label: str, device: str) -> Path:
+    """Where the last build of some source code for a device has its log."""
+    title = re.sub(r"[^\w.]+", "-", f"{os.path.basename(label)} {device}")
+    return Path(folder, f"{title[-120:]}.log")
 
 
 class BuildLog:
