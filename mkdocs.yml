@@ -22,6 +22,7 @@ nav:
       - uv: tasks/uv.md
       - Requirements and locks: tasks/locks.md
       - Bundles: tasks/bundles.md
+      - Deploying: tasks/deploy.md
       - Images: tasks/images.md
       - Docker cross-builds: tasks/docker.md
       - Fleets: tasks/fleets.md

@@ -40,6 +40,7 @@ from .model.releases import Role as Role
 from .model.releases import Source as Source
 from .model.reports import CacheInfo as CacheInfo
 from .model.reports import Change as Change
+from .model.reports import Deployment as Deployment
 from .model.reports import Details as Details
 from .model.reports import Finding as Finding
 from .model.reports import Installed as Installed

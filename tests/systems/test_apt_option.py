@@ -5,8 +5,10 @@ import os
 import subprocess
 from pathlib import Path
 
+import pexpect
 import pytest
-from support import attempt, installed, write
+from ssh_boards import SSHD, Boards
+from support import attempt, installed, run, write
 
 
 @pytest.fixture
@@ -87,3 +89,38 @@ def test_an_apt_that_is_set_to_be_quiet_still_installs(system, piwheels, site):
     piwheels.wheel("lib", apt=["libnew9"])
     assert attempt("wheelhook", "install", "lib", "--apt", "--target", site).returncode == 0
     assert headers(system) == ["libbase9", "libnew9"]
+
+
+# It takes a password as sudo does, and then stays open.
+SUDO = """#!/bin/sh
+if [ "$1" = --validate ]; then
+    [ "$2" = --askpass ] && [ "$("$SUDO_ASKPASS" Password:)" = raspberry ] && touch ~/open
+else
+    [ -e ~/open ] && shift && exec unshare --map-root-user "$@"
+fi
+"""
+
+
+@pytest.mark.rest
+@pytest.mark.skipif(os.geteuid() or not os.path.exists(SSHD), reason="needs root and sshd")
+@pytest.mark.parametrize("login", ["PubkeyAuthentication no", ""], ids=["password", "key"])
+def test_a_deployment_asks_for_one_yes_and_one_password(system, piwheels, tmp_path, login):
+    piwheels.wheel("app", scripts=["app"], apt=["libnew9"])
+    boards = Boards(tmp_path / "ssh")
+    write("bin/sudo", SUDO)
+    before = f"export APT_CONFIG={tmp_path}/apt.conf PATH={tmp_path}/bin:$PATH:/usr/sbin"
+    as_a_user = "unshare --map-user=1000 --map-group=1000"
+    boards.add("garden", settings=login, before=before, prefix=as_a_user)
+    # Only this sshd sees the password.
+    hashed = run("openssl", "passwd", "-6", "raspberry").strip()
+    shadow = write("shadow", f"root:{hashed}:20000:0:99999:7:::\n").absolute()
+    mount = f'mount --bind {shadow} /etc/shadow && exec "$@"'
+    variables = {**os.environ, "PATH": f"{boards.bin}:{os.environ['PATH']}"}
+    with boards.serving("unshare", "--mount", "sh", "-c", mount, "sh"):
+        terminal = pexpect.spawn("wheelhook deploy app --to garden", env=variables, timeout=120)
+        answers, asked = {"[Pp]assword[^\n]*: ": "raspberry", "Install them there": "y"}, []
+        while (found := terminal.expect([*answers, pexpect.EOF])) < len(answers):
+            asked.append(answer := list(answers.values())[found])
+            terminal.sendline(answer)
+        assert terminal.wait() == 0, terminal.before
+    assert sorted(asked) == ["raspberry", "y"] and headers(system) == ["libbase9", "libnew9"]

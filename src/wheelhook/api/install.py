@@ -100,6 +100,11 @@ def install(
     return _announce(operation, plan, environment)
 
 
+def planned_name(operation: Operation, goal: Goal) -> str:
+    """The name of a goal's one package, which is fetched or built to find that out."""
+    return planner.plan(operation, goal).plan.packages[0].name
+
+
 def provide_system_packages(operation: Operation, missing: Sequence[str]) -> tuple[str, ...]:
     """Install what this machine lacks, if the user allows that. Returns what is still missing."""
     if not (missing and operation.installs_system_packages):

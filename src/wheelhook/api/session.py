@@ -22,7 +22,7 @@ from wheelhook.devices.system import System
 from wheelhook.environment.graph import PackageGraph
 from wheelhook.environment.location import Location, StrPath, find_python
 from wheelhook.environment.recovery import recover_if_interrupted
-from wheelhook.formats.inputs import LOCK_NAME
+from wheelhook.formats.inputs import LOCK_NAME, stated_name
 from wheelhook.formats.peers import check_unfollowed
 from wheelhook.formats.settings import (
     configured_choices,
@@ -43,6 +43,7 @@ from wheelhook.model.policy import Policy
 from wheelhook.model.reports import (
     CacheInfo,
     Change,
+    Deployment,
     Details,
     Finding,
     Installed,
@@ -464,6 +465,62 @@ class Session:
         earlier = EarlierLock(lock_of_bundle(Path(folder)), _names(upgrade))
         with self._locking(requirements, earlier) as (operation, asked, devices):
             return bundle(operation, asked, devices, earlier, bytecode=bytecode)
+
+    @_verb
+    def deploy(
+        self,
+        requirements: Named,
+        to: str | Iterable[str],
+        *,
+        upgrade: bool | Iterable[str] = False,
+        rollback: bool = False,
+        service: bool | str = False,
+        health: str | None = None,
+        force: bool = False,
+        apt: bool | Callable[[str, Sequence[str]], bool] = False,
+        ask_password: Callable[[str], str | None] | None = None,
+    ) -> tuple[Deployment, ...]:
+        """Bundle an application for each of the ssh hosts `to`, and install it there as a tool.
+
+        A host's failure is returned, not raised. `service` is True or a command, `health` is a
+        command, and `force` replaces commands of the same names. `apt` allows system packages; a
+        function there is asked, with the host and the packages. `ask_password` is given a host
+        whose sudo needs one.
+        """
+        from wheelhook.api.bundle import bundle
+        from wheelhook.api.deploy import Deployer, Orders
+        from wheelhook.formats.bundle import is_bundle
+        from wheelhook.formats.lock_text import EarlierLock
+
+        def write_bundle(device: Device, folder: Path) -> None:
+            earlier = EarlierLock(folder / LOCK_NAME, _names(upgrade))
+            with self._operation(asked, device) as operation:
+                operation = operation.keeping(earlier.homes, earlier.homes)
+                bundle(operation, asked, [device], earlier, bytecode=True)
+
+        orders = Orders(service, health, force, apt, ask_password)
+        wanted = as_requirements(requirements)
+        with self._operation() as operation, self._store.scratch() as scratch:
+            deployer = Deployer(operation, as_tuple(to), orders, Path(scratch))
+            if rollback:
+                return deployer.roll_back(self.name_of(next(iter(wanted.packages), ".")))
+            if any(map(is_bundle, wanted.packages)):  # which is read as its lock
+                wanted = replace(wanted, packages=(), files=[*wanted.files, *wanted.packages])
+            asked = self._read(wanted)
+            return deployer.deploy(asked, write_bundle)
+
+    @_verb
+    def name_of(self, requirement: str) -> str:
+        """The project that a requirement, a path, a URL or a bundle stands for."""
+        from wheelhook.api.install import planned_name
+        from wheelhook.formats.bundle import application_of, is_bundle
+
+        if is_bundle(requirement):
+            return application_of(requirement)
+        if name := stated_name(requirement):
+            return name
+        with self._goal_of([requirement], no_deps=True) as (operation, make_goal):
+            return planned_name(operation, make_goal(operation.graph({})))
 
     @_verb
     def mirror(

@@ -57,7 +57,14 @@ def unpacked() -> str:
     except OSError:  # no home, or a read-only one: unpack for this run alone
         draft = folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, draft, ignore_errors=True)
-    extract(draft)
+    try:
+        extract(draft)
+    except OSError as error:
+        sys.stderr.write(
+            f"error: wheelhook can't unpack itself in {cache}: {error.strerror}. "
+            "If that disk is full, free some space, and run this again.\n"
+        )
+        sys.exit(5)
     os.sync()  # the folder's name promises whole files, even after a power cut
     try:
         os.rename(draft, folder)

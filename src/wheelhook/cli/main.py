@@ -69,6 +69,7 @@ _COMMANDS = {
     "lock": ("lock", "Pin versions and hashes for one or more devices."),
     "sync": ("install", "Make an environment equal to a lock or a bundle."),
     "bundle": ("lock", "Write a folder that installs offline."),
+    "deploy": ("deploy", "Send an application to boards over ssh, and install it."),
     "pip": ("installers", "Run pip with wheelhook's choices."),
     "uv": ("installers", "Run uv with wheelhook's choices."),
     "run": ("installers", "Run any command whose pip or uv should use them."),

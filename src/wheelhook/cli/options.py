@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -116,6 +117,13 @@ venv = click.option(
 )
 no_compile = click.option("--no-compile", is_flag=True, help="Write no bytecode.")
 install_options = _stacked(dry_run, no_compile, apt)
+service = _stacked(
+    click.option("--service", is_flag=True, help="Have systemd run it, now and at each boot."),
+    click.option(
+        "--service-command", metavar="COMMAND", help="The same, with this command and arguments."
+    ),
+    click.option("--health", metavar="COMMAND", help="Run this afterwards; go back if it fails."),
+)
 extras_and_groups = _stacked(
     _repeated("--extra", "extras", metavar="NAME", help="An extra of a pyproject.toml or a lock."),
     click.option("--all-extras", is_flag=True, help="All of them."),
@@ -151,6 +159,17 @@ def take_requirements(options: dict[str, Any], *, needed: bool = True) -> Requir
     if needed and not any(given[key] for key in ("packages", "files", "editables", "groups")):
         raise click.UsageError("name a requirement, or a file of them with -r.")
     return Requirements(**given)
+
+
+def take_service(options: dict[str, Any]) -> bool | str:
+    """Remove the service's options from `options`. Returns its command, or whether it is wanted."""
+    command, is_wanted = options.pop("service_command"), bool(options.pop("service"))
+    if command is None:
+        return is_wanted
+    with contextlib.suppress(ValueError):
+        if shlex.split(command):
+            return str(command)
+    raise click.UsageError("--service-command is empty, or has a quote that is not closed.")
 
 
 def typed_arguments() -> list[str]:

@@ -8,24 +8,20 @@ import re
 import shlex
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from wheelhook.cli import options
+from wheelhook.cli import options, toolbox
 from wheelhook.cli.dialect import PipStyleCommand
 from wheelhook.cli.options import session_with_apt
+from wheelhook.cli.probation import Probation
 from wheelhook.cli.repair import check, rollback
-from wheelhook.formats.config_files import user_folder
-from wheelhook.model.errors import InputError, InstallError, NoFitError, WheelhookError
-from wheelhook.model.names import is_project_name, normalise
-from wheelhook.model.requirements import Requirement, Requirements
-from wheelhook.model.text import did_you_mean
+from wheelhook.model.errors import InputError, WheelhookError
+from wheelhook.model.requirements import Requirements
 from wheelhook.store.disk import folder_lock
-from wheelhook.store.threads import uninterrupted
 
 if TYPE_CHECKING:
     from wheelhook.api.session import Session
@@ -45,7 +41,7 @@ def tool() -> None:
     \b
     Examples:
       wheelhook tool install --apt --build :all: octoprint
-      wheelhook tool install ./bundle
+      wheelhook tool install ./bundle --service
       wheelhook tool upgrade --all
     """
 
@@ -64,28 +60,33 @@ def tool() -> None:
 @click.option("--force", is_flag=True, help="Replace commands of the same names.")
 @click.option("-p", "--python", metavar="PATH", help="Make its venv with this Python.")
 @options.apt
+@options.service
 @options.settings_of("tool install")
 def install(
-    requirement: str, others: Sequence[str], upgrade: bool, force: bool, apt: bool, **given: Any
+    requirement: str,
+    others: Sequence[str],
+    upgrade: bool,
+    force: bool,
+    apt: bool,
+    health: str | None,
+    **given: Any,
 ) -> None:
     """Install an application or a bundle. Name it again to change its version, or add plugins."""
-    from wheelhook.formats.bundle import application_of, is_bundle
+    from wheelhook.formats.bundle import is_bundle
 
+    service = options.take_service(given)
     if (at := _AT_VERSION.fullmatch(requirement)) and not os.path.exists(requirement):
         is_latest = at["version"] == "latest"
         requirement = at["name"] if is_latest else f"{at['name']}=={at['version']}"
         upgrade |= is_latest
     asked = Requirements(packages=[requirement, *others], constraints=given.pop("constraint"))
-    if from_bundle := is_bundle(requirement):
-        if others or asked.constraints:
-            raise click.UsageError("a bundle is installed as it is. To change it, bundle again.")
-        with options.session({"json": given["json"]}):
-            name = application_of(requirement)
-    else:
-        name = _name_of(requirement, given)
-    venv = _tools_folder() / name
+    if (from_bundle := is_bundle(requirement)) and (others or asked.constraints):
+        raise click.UsageError("a bundle is installed as it is. To change it, bundle again.")
+    with options.session(given) as (session, output), output.without_notes():
+        name = session.name_of(requirement)
+    venv = toolbox.tools_folder() / name
     with _turn_at(venv, given):
-        is_new = name not in _installed_tools()
+        is_new = name not in toolbox.installed_tools()
         if given["python"] and not is_new:
             raise click.UsageError(f"{name} has a Python already. Uninstall it to choose another.")
         place = {"python": given["python"]} if is_new else {}
@@ -96,15 +97,20 @@ def install(
             _removed_on_failure(venv) if is_new else contextlib.nullcontext(),
         ):
             if is_new:
-                _empty(venv)  # of what a killed install left
+                toolbox.empty(venv)  # of what a killed install left
                 session.make_venv(venv, with_pip=not from_bundle)
-            plan = session.sync(requirement) if from_bundle else session.install(asked, **how)
-            commands = _link_current_commands(session, venv, force=force)
+            with Probation(session, output, venv, service, health) as probation:
+                plan = session.sync(requirement) if from_bundle else session.install(asked, **how)
+                commands = toolbox.link_current_commands(session, venv, force=force)
+                running = probation.prove(plan, commands)
             lines = output.plan_lines(plan, dry_run=False)
             lines.append(f"Its commands: {', '.join(commands)}")
-            output.result({**plan.to_json(), "tool": name, "commands": commands}, lines)
+            if running:
+                lines.append(f"It runs as a service. Its log: {shlex.join(running.log_command)}")
+            data = {"tool": name, "commands": commands, "service": running and running.name}
+            output.result({**plan.to_json(), **data}, lines)
             output.apt(plan.apt)
-            if advice := _path_advice():
+            if advice := toolbox.path_advice():
                 output.tell("warning", advice)
 
 
@@ -133,16 +139,16 @@ def _changing(
 
     def link_in_advance(commands: Mapping[str, Sequence[str]]) -> None:
         if venv.name in commands:
-            for path in _new_links(venv, commands[venv.name], force=force):
+            for path in toolbox.new_links(venv, commands[venv.name], force=force):
                 if not path.exists():  # it leads nowhere until the commit
-                    _link(path, venv)
+                    toolbox.link(path, venv)
 
     own = {"python": venv, "user": False, "application": venv.name, "on_commands": link_in_advance}
     with session_with_apt(given | own | place, wanted=apt) as opened:
         try:
             yield opened
         finally:
-            for path in _links_of(venv):
+            for path in toolbox.links_of(venv):
                 if not path.exists():
                     path.unlink()
 
@@ -152,39 +158,14 @@ def _removed_on_failure(venv: Path) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        _remove_tool(venv)
+        toolbox.remove_tool(venv)
         raise
-
-
-def _name_of(requirement: str, given: dict[str, Any]) -> str:
-    """The project's name. For a path or a URL, that takes reading the package."""
-    with contextlib.suppress(ValueError):
-        if not Path(requirement).is_file():
-            return Requirement.parse(requirement).name
-    with (
-        tempfile.TemporaryDirectory() as empty,
-        options.session({**given, "target": empty}) as (session, output),
-        output.without_notes(),
-    ):
-        return session.resolve([requirement], no_deps=True).packages[0].name
-
-
-def _link_current_commands(session: Session, venv: Path, *, force: bool = False) -> list[str]:
-    """Put on PATH the commands that the tool now has, and return them."""
-    commands = list(session.show(venv.name).commands)
-    with uninterrupted():
-        for path in _new_links(venv, commands, force=force):
-            _link(path, venv)
-        for path in _links_of(venv):
-            if path.name not in commands:
-                path.unlink()
-    return commands
 
 
 def _named_venvs(names: Sequence[str], is_all: bool) -> list[Path]:
     if bool(names) == is_all:
         raise InputError("name a tool, or pass --all.")
-    venvs = map(_venv_of, names or _installed_tools())
+    venvs = map(toolbox.venv_of, names or toolbox.installed_tools())
     # wheelhook may be a tool itself, and is changed only by name.
     return [venv for venv in venvs if names or venv.resolve() != Path(sys.prefix).resolve()]
 
@@ -197,8 +178,8 @@ def list_(**given: Any) -> None:
 
     with options.session(given) as (_, output):
         tools, lines = [], []
-        for venv in map(_venv_of, _installed_tools()):
-            version, commands = None, [link.name for link in _links_of(venv)]
+        for venv in map(toolbox.venv_of, toolbox.installed_tools()):
+            version, commands = None, [link.name for link in toolbox.links_of(venv)]
             with contextlib.suppress(WheelhookError), Session(python=venv, **given) as session:
                 version = str(session.show(venv.name).package.version)
             tools.append(
@@ -238,9 +219,12 @@ def _upgraded(
 ) -> tuple[dict[str, Any], list[str]]:
     """Upgrade one tool, and return its result as JSON and as lines."""
     with _turn_at(venv, given), _changing(venv, given, apt=apt) as (session, output):
-        plan = session.upgrade(dry_run=dry_run)
-        if not dry_run:
-            _link_current_commands(session, venv)
+        if dry_run:
+            plan = session.upgrade(dry_run=True)
+        else:
+            with Probation(session, output, venv) as probation:
+                plan = session.upgrade()
+                probation.prove(plan, toolbox.link_current_commands(session, venv))
         output.apt(plan.apt, to_stderr=True)
         summary, *rows = output.plan_lines(plan, dry_run=dry_run)
         return {**plan.to_json(), "tool": venv.name}, [f"{venv.name}: {summary}", *rows]
@@ -251,12 +235,13 @@ def _upgraded(
 @_all
 @options.settings_of("tool uninstall")
 def uninstall(names: Sequence[str], is_all: bool, **given: Any) -> None:
-    """Remove tools, with their venvs and their commands."""
+    """Remove tools, with their venvs, their commands and their services."""
     with options.session(given) as (_, output):
         venvs = _named_venvs(names, is_all)
         for venv in venvs:
             with _turn_at(venv, given):
-                _remove_tool(venv)
+                toolbox.remove_tool(venv)
+                shutil.rmtree(venv.parent.with_name("deployed") / venv.name, ignore_errors=True)
         removed = [venv.name for venv in venvs]
         output.result({"format": 1, "removed": removed}, [f"Removed {name}" for name in removed])
 
@@ -267,16 +252,14 @@ def _for_a_tool(command: click.Command, summary: str) -> click.Command:
     def callback(name: str, **given: Any) -> Any:
         quiet = {"json": given["json"]}
         with options.session(quiet):
-            venv = _venv_of(name)
+            venv = toolbox.venv_of(name)
         assert command.callback
         with _turn_at(venv, given):
             status = command.callback(python=venv, user=False, **given)
-            if not status and (given.get("fix") or command is rollback):
-                with _changing(venv, quiet, apt=False) as (session, _):
-                    if any(package.name == venv.name for package in session.list()):
-                        _link_current_commands(session, venv)
-                    else:  # its first install has been rolled back
-                        _remove_tool(venv)
+            is_a_change = given.get("fix") or (command is rollback and not given["list_all"])
+            if is_a_change and not (status or given["dry_run"]):
+                with _changing(venv, quiet, apt=False) as (session, output):
+                    Probation(session, output, venv).settle()
         return status
 
     own = [parameter for parameter in command.params if parameter.name not in _PLACES]
@@ -286,84 +269,3 @@ def _for_a_tool(command: click.Command, summary: str) -> click.Command:
 
 tool.add_command(_for_a_tool(check, "Diagnose a tool, and with --fix mend it."))
 tool.add_command(_for_a_tool(rollback, "Undo a tool's last change, offline."))
-
-
-def _tools_folder() -> Path:
-    return user_folder("XDG_DATA_HOME", ".local/share") / "wheelhook/tools"
-
-
-def _commands_folder() -> Path:
-    return user_folder("XDG_BIN_HOME", ".local/bin")
-
-
-def _installed_tools() -> list[str]:
-    return sorted(path.parent.name for path in _tools_folder().glob("*/pyvenv.cfg"))
-
-
-def _venv_of(name: str) -> Path:
-    """The venv of an installed tool."""
-    known = _installed_tools()
-    if not (is_project_name(name) and normalise(name) in known):
-        hint = did_you_mean(name, known) or " `wheelhook tool list` shows those that are."
-        raise InputError(f"the tool {name} is not installed.{hint}")
-    return _tools_folder() / normalise(name)
-
-
-def _links_of(venv: Path) -> list[Path]:
-    """The commands on PATH that lead into a tool's venv."""
-    return sorted(
-        link
-        for link in _commands_folder().glob("*")
-        if link.is_symlink() and link.readlink().parent == venv / "bin"
-    )
-
-
-def _new_links(venv: Path, commands: Sequence[str], *, force: bool) -> list[Path]:
-    """The links that a tool with these commands lacks. Raises if it can't have them all."""
-    if not commands:
-        raise NoFitError(
-            f"{venv.name} has no commands, so it is no tool. "
-            f"Use `wheelhook install --venv {venv.name}` for a library."
-        )
-    folder, own = _commands_folder(), _links_of(venv)
-    new = [folder / command for command in commands if folder / command not in own]
-    if taken := [str(path) for path in new if path.is_dir() or (path.exists() and not force)]:
-        raise InstallError(
-            f"{' and '.join(taken)} would be replaced. "
-            "Remove what is there, or pass --force to `wheelhook tool install`."
-        )
-    folder.mkdir(parents=True, exist_ok=True)
-    is_changing = new or any(path.name not in commands for path in own)
-    if is_changing and not os.access(folder, os.W_OK):
-        raise InstallError(f"{folder} can't be written to. Check its permissions.")
-    return new
-
-
-def _link(path: Path, venv: Path) -> None:
-    path.unlink(missing_ok=True)
-    path.symlink_to(venv / "bin" / path.name)
-
-
-def _remove_tool(venv: Path) -> None:
-    for path in _links_of(venv):
-        path.unlink()
-    _empty(venv)
-
-
-def _empty(venv: Path) -> None:
-    """Remove all that is in the folder. The folder itself is the lock, and goes with that."""
-    (venv / "pyvenv.cfg").unlink(missing_ok=True)  # first, so that half a venv is no tool
-    for path in list(venv.glob("*")):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
-
-
-def _path_advice() -> str | None:
-    """What to do if the commands' folder is not on PATH."""
-    folder = _commands_folder()
-    if os.path.realpath(folder) in map(os.path.realpath, os.get_exec_path()):
-        return None
-    export = f'export PATH={shlex.quote(str(folder))}:"$PATH"'
-    return f"{folder} is not on your PATH. Run this, or log in again: {export}"

@@ -101,6 +101,16 @@ def read_inputs(
     return inputs, None
 
 
+def stated_name(text: str) -> str:
+    """The project that a requirement names, or its folder's pyproject.toml does. Else nothing."""
+    requirement = parse_requirement(text, "")
+    if not requirement.name and requirement.url and is_local(requirement.url):
+        path = Path(local_path(requirement.url), "pyproject.toml")
+        if os.path.isfile(path):
+            return Pyproject(read_text(path), path, Inputs()).name
+    return requirement.name
+
+
 def _add_settings_of_folders(inputs: Inputs, *, strict: bool) -> None:
     """Add the indexes of each project that is named by its folder."""
     projects = []

@@ -281,3 +281,7 @@ class BrokenError(VetoError):
     """There is proof that something would not work afterwards. Its `apt` would cure some of it."""
 
     finding = "the result would not work"
+
+
+class UnhealthyError(NoFitError):
+    """A tool's service or its health check failed after a change. Its `apt` may be the cause."""

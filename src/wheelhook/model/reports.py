@@ -11,6 +11,8 @@ from typing import Any
 from packaging.version import Version
 
 from wheelhook.model.containers import frozen, settle
+from wheelhook.model.device import Device
+from wheelhook.model.errors import WheelhookError
 from wheelhook.model.plan import Plan, versions_to_json
 from wheelhook.model.verdict import Verdict
 
@@ -40,6 +42,24 @@ class LockResult:
 
     def to_json(self) -> dict[str, Any]:
         return {"format": 1, **_fields(self)}
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """How one host's deployment ended. It went well unless there is an `error`.
+
+    `device` is None if the host never said what it is. `result` is what `tool install --json`, or
+    `tool rollback --json`, printed there.
+    """
+
+    host: str
+    device: Device | None = None
+    sent_bytes: int = 0
+    result: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    error: WheelhookError | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return _fields(self)
 
 
 @dataclass(frozen=True)

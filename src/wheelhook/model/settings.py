@@ -86,7 +86,7 @@ def setting(default: Any, kind: str, commands: Set[str] = frozenset(), **details
 
 # The commands, by what they do. `tool check` and `tool rollback` count as `check` and `rollback`.
 _INSTALL = {"install", "sync", "upgrade", "check", "tool install", "tool upgrade"}
-_PLAN = _INSTALL | {"lock", "bundle"}
+_PLAN = _INSTALL | {"lock", "bundle", "deploy"}
 _BUILD = _PLAN | {"run"}
 _ASK_INDEXES = _BUILD | {"explain", "list", "serve"}
 _USE_AN_ENVIRONMENT = {
@@ -116,14 +116,14 @@ class Settings:
     device: tuple[str, ...] = setting(
         (),
         "device",
-        _HAVE_A_DEVICE | {"enable"},
+        _HAVE_A_DEVICE - {"deploy"} | {"enable"},
         metavar="NAME|FILE",
         help="Choose for this device, such as pi-zero:bookworm.",
     )
     python_version: Version | None = setting(
         None,
         "python_version",
-        _HAVE_A_DEVICE,
+        _HAVE_A_DEVICE - {"deploy"},
         metavar="X.Y[.Z]",
         help="Override the device's Python.",
     )
@@ -359,7 +359,7 @@ class Settings:
     fetch_python: bool = setting(
         False,
         "switch",
-        {"install", "sync", "upgrade", "bundle"},
+        {"install", "sync", "upgrade", "bundle", "deploy"},
         help="Fetch a Python for another device's bytecode.",
     )
     #: Whether packages' own `tests` folders get bytecode too, as they do from pip.

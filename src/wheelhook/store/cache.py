@@ -183,6 +183,8 @@ class Store:
         self.aliases = Records(f"{self.root}/aliases")
         #: Build roots. They are outside the size limit, and go only when the cache is emptied.
         self.roots = f"{self.root}/roots"
+        #: The lock of each application's last deployment, so that the next keeps its versions.
+        self.deployed = f"{self.root}/deployed"
         self.logs = f"{self.root}/logs"
         self.fits = Records(f"{self.root}/fits")
         #: The archives that this process has hashed, with their size and time then.

@@ -168,6 +168,9 @@ class _Installation:
         return answer
 
     def _can_ask_for_password(self) -> bool:
+        return (self._console.may_ask and "SUDO_ASKPASS" in os.environ) or self._has_a_terminal()
+
+    def _has_a_terminal(self) -> bool:
         try:
             with open("/dev/tty", "rb"):  # where sudo asks, whatever is redirected
                 return self._console.may_ask
@@ -187,8 +190,9 @@ class _Installation:
                 f"sudo needs a password to run apt, and {reason}. "
                 f"Run this first:\n  sudo apt update && {self._by_hand}"
             )
+        command = ["sudo", "--validate", *([] if self._has_a_terminal() else ["--askpass"])]
         with self._console.paused():
-            status = subprocess.run(["sudo", "--validate"], stdout=sys.stderr).returncode
+            status = subprocess.run(command, stdout=sys.stderr).returncode
         if status:
             raise InstallError(f"sudo refused. Have an administrator run:\n  {self._by_hand}")
 

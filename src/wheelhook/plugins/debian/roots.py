@@ -217,6 +217,11 @@ class DebianRoot(Machine):
         return venv
 
     def run(self, command: Command, output: Output) -> int:
+        with self._store.scratch() as tmp:  # it is HOME too, and a build may fill it
+            return execute(self.entering(command, tmp), output)
+
+    def entering(self, command: Command, tmp: str) -> Command:
+        """The command on this machine that runs `command` in the root, with `tmp` as its /tmp."""
         is_native = self._emulation.method is Method.NATIVE
         variables = dict(self._variables)
         if command.network:
@@ -232,10 +237,9 @@ class DebianRoot(Machine):
             "command": [_as_seen_inside(argument, command) for argument in command.arguments],
             "cwd": _as_seen_inside(command.cwd, command),
             "variables": variables,
+            "mounts": [(os.path.realpath(tmp), "/tmp", True), *self._mounts(command)],
         }
-        with self._store.scratch() as tmp:  # it is HOME too, and a build may fill it
-            plan["mounts"] = [(os.path.realpath(tmp), "/tmp", True), *self._mounts(command)]
-            return execute(enter_command(plan)._replace(seconds=command.seconds), output)
+        return enter_command(plan)._replace(seconds=command.seconds)
 
     def _mounts(self, command: Command) -> list[tuple[str, str, bool]]:
         """What a command is shown: each path here, its name inside, and whether it is writable."""
