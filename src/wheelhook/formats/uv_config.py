@@ -219,8 +219,13 @@ def _table_choices(uv: UvTable) -> Iterator[Choice]:
             yield Choice(_setting_for(index), _with_login(index), uv.at(index["url"]), folder)
 
 
+def allows_prereleases(value: Any) -> bool:
+    """Whether this value of uv's `prerelease` means our `pre`."""
+    return bool(value == "allow")
+
+
 def _unless_followed(name: str, value: Any, origin: str) -> Iterator[Choice]:
-    if (key_of(name), value) == ("prerelease", "allow"):
+    if key_of(name) == "prerelease" and allows_prereleases(value):
         yield Choice("pre", True, origin)
     yield from unfollowed("uv", name, value, origin)
 
@@ -230,6 +235,24 @@ def _indexes(uv: UvTable) -> list[dict[str, Any]]:
     if not isinstance(indexes, list) or not all(map(_has_url, indexes)):
         raise InputError(f"{uv.at('index')}: each [[index]] needs a url. Add it.")
     return indexes
+
+
+def _indexes_by_name(tables: Sequence[UvTable]) -> dict[str, tuple[dict[str, Any], UvTable]]:
+    """Each named index, with its table. The first table that has a name wins."""
+    return {
+        str(index["name"]): (index, uv)
+        for uv in reversed(tables)
+        for index in _indexes(uv)
+        if "name" in index
+    }
+
+
+def index_called(name: str, configuration: Sequence[Path]) -> str | None:
+    """The URL or the folder of the index with this name, in files that are weakest first."""
+    if not (found := _indexes_by_name([_read(file) for file in configuration[::-1]]).get(name)):
+        return None
+    url: str = found[0]["url"]
+    return url if "://" in url else str(found[1].path.parent / url)
 
 
 def _about_index(index: dict[str, Any], uv: UvTable) -> Iterator[Choice]:
@@ -249,9 +272,7 @@ def _pins(
     tables: Sequence[UvTable], extras: Collection[str] = (), groups: Collection[str] = ()
 ) -> Iterator[Choice]:
     """The index that [tool.uv.sources] gives to each package, with that index's own settings."""
-    named = {
-        str(index.get("name")): (index, uv) for uv in reversed(tables) for index in _indexes(uv)
-    }
+    named = _indexes_by_name(tables)
     for source in sources_in(*tables):
         name = source.written.get("index")
         if str(name) in named and name and applies(source, extras, groups):

@@ -61,18 +61,13 @@ class UvSettings:
 
     @property
     def allows_prereleases(self) -> bool:
-        return (self._line.value("--prerelease") or self._value("prerelease")) == "allow"
+        value = self._line.value("--prerelease") or self._value("prerelease")
+        return uv_config.allows_prereleases(value)
 
     def index_called(self, word: str) -> str:
         """`NAME=URL`, if the word is the name of a configured index, or else the word itself."""
-        for file, settings in reversed(self._files.items()):
-            indexes = settings.get("index")
-            for index in indexes if isinstance(indexes, list) else ():
-                if isinstance(index, dict) and index.get("name") == word and "url" in index:
-                    url = str(index["url"])
-                    place = url if "://" in url else file.parent / url
-                    return word if os.path.isdir(word) else f"{word}={place}"
-        return word
+        place = uv_config.index_called(word, list(self._files))
+        return f"{word}={place}" if place and not os.path.isdir(word) else word
 
     def _value(self, key: str) -> Any:
         """A setting's value in its variable, or else in the strongest file that has it."""
