@@ -26,7 +26,7 @@ from wheelhook.model.names import (
 )
 from wheelhook.model.plan import Plan
 from wheelhook.model.recipe import ModuleProvider, Recipe
-from wheelhook.model.releases import DistFile, LazyFiles, Release, Role, Source
+from wheelhook.model.releases import DistFile, LazyFiles, Release, Role, Source, parse_time
 from wheelhook.model.requirements import Request, repaired_specifiers
 from wheelhook.model.settings import Settings
 from wheelhook.model.urls import (
@@ -96,6 +96,7 @@ __all__ = [
     "local_path",
     "normalise",
     "parse_source",
+    "parse_time",
     "parse_version",
     "project_and_version",
     "read_binary",

@@ -93,10 +93,10 @@ def bundle(
 
 def _application(asked: Asked, outcomes: Sequence[Outcome]) -> Sequence[str]:
     """The first package that was named. The order of a file's lines says nothing of the kind."""
-    if asked.lock:
+    if asked.lock and not asked.project:
         return asked.lock.made_with.get("application", ())
     packages = [package for outcome in outcomes for package in outcome.plan.packages]
-    for line in asked.inputs.requirements[:1]:
+    for line in [asked.project.requirement] if asked.project else asked.inputs.requirements[:1]:
         url = split_login((line.url or "").partition("#")[0])[0]
         for package in packages if not line.origin else ():
             is_at_url = package.direct_url and package.file.url in (url, url.rpartition("@")[0])

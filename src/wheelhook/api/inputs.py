@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from wheelhook.formats import uv_config
@@ -19,6 +20,7 @@ from wheelhook.store.pages import Pages
 from wheelhook.store.text import decode
 
 if TYPE_CHECKING:
+    from wheelhook.api.project import LockedProject
     from wheelhook.formats.lock_text import EarlierLock
     from wheelhook.formats.pylock import Lock
 
@@ -36,6 +38,10 @@ class Asked(NamedTuple):
     names_files: bool = False
     #: What a lock that is made from it must record. See `Lock.made_with`.
     made_with: Mapping[str, Sequence[str]] = {}
+    #: The project that is wanted together with its `lock`.
+    project: LockedProject | None = None
+    #: The lock of a project that is named, if other requirements keep it from being used.
+    unused_lock: Path | None = None
 
     def constraints_to_keep(self, device: Device) -> tuple[str, ...] | None:
         """Its own constraints, for later verbs. None if it has no say, so earlier ones stay."""
@@ -58,8 +64,10 @@ class InputReader:
     def __init__(self, settings: Settings, pages: Pages) -> None:
         self._settings, self._pages = settings, pages
 
-    def read(self, requirements: Requirements, *, strict: bool = True) -> Asked:
-        inputs, lock = read_inputs(requirements, (), self._read_url, strict=strict)
+    def read(
+        self, requirements: Requirements, *, strict: bool = True, folder: Path | None = None
+    ) -> Asked:
+        inputs, lock = read_inputs(requirements, (), self._read_url, strict=strict, folder=folder)
         if lock and (project := lock.path.with_name("pyproject.toml")).is_file():
             inputs.choices += uv_config.choices_for_lock(project)
         configured = self._constraints(self._settings.constraint, strict=strict)
@@ -74,11 +82,14 @@ class InputReader:
         """As `read`, with an earlier lock's sources, extras, groups and constraints.
 
         Naming an extra or a group replaces those, and ":none:" clears them. Naming a file of
-        constraints replaces those.
+        constraints replaces those. A project comes with its own lock, and is the default.
         """
+        from wheelhook.api.project import LockedProject, with_project
+
+        requirements, project, unused_lock = with_project(requirements, earlier.path)
         before, extras, groups = earlier.made_with, requirements.extras, requirements.groups
         if not (extras or groups):
-            has_project = any(
+            has_project = project or any(
                 str(file).lower().endswith((".toml", ".lock")) for file in requirements.files
             )
             extras = before.get("extras", ()) if has_project else ()
@@ -86,7 +97,16 @@ class InputReader:
         extras, groups = (
             [name for name in names if name != ":none:"] for names in (extras, groups)
         )
-        asked = self.read(replace(requirements, extras=extras, groups=groups))
+        requirements = replace(requirements, extras=extras, groups=groups)
+        if project and not requirements.files:
+            requirements = project.as_asked(requirements)
+        asked = self.read(requirements, folder=project.folder if project else None)
+        if project and (lock := asked.lock):
+            if lock.document and not lock.extras:  # it can't choose, so it must have them all
+                extras = extras or lock.made_with.get("extras", ())
+                lock = lock._replace(chosen_extras=())
+            locked = LockedProject(project, project.with_extras(extras), lock)
+            asked = asked._replace(lock=lock, project=locked)
 
         if requirements.constraints:
             lines = [line for line in asked.inputs.constraints if line.specifier]
@@ -100,7 +120,7 @@ class InputReader:
             asked.inputs.constraints += [parse_requirement(line, origin) for line in constraints]
         asked.inputs.choices[:0] = earlier.sources(self._settings)
         made_with = {"extras": extras, "groups": groups, "constraints": constraints}
-        return asked._replace(made_with=made_with)
+        return asked._replace(made_with=made_with, unused_lock=unused_lock)
 
     def _constraints(self, files: Iterable[str], *, strict: bool = True) -> Inputs:
         return read_inputs(Requirements(), files, self._read_url, strict=strict)[0]

@@ -75,6 +75,13 @@ def plan_each(
     """An outcome for each device, as if nothing were installed."""
     outcomes = []
     operation = replace(operation, common={} if len(devices) > 1 else None)
+    if asked.unused_lock:
+        message = f"{asked.unused_lock} isn't used, since more than its project was asked for"
+        operation.reporter.warn("lock", message)
+    if project := asked.project:
+        operation.reporter.tell(
+            Verdict.note("lock", f"the versions are those of {project.lock.path}")
+        )
     for device in devices:
         # A lock is for other copies of the device too, so this one's libraries don't count.
         on_device = operation.for_device(replace(device, root=None))
@@ -85,6 +92,9 @@ def plan_each(
             goal = completing_goal(on_device, asked.lock)
         else:
             goal = _goal(asked.inputs, on_device.policy, device, earlier)
+        locked = goal.names
+        if project:
+            goal = project.goal(on_device, goal)
         goal = replace(goal, earlier_lock=_locked_versions(device, earlier))
         if is_for_a_bundle:  # an editable's wheel only points at a folder on this machine
             lines = [line._replace(editable=False) for line in goal.requirements]
@@ -93,6 +103,8 @@ def plan_each(
         # Building runs an sdist's code, so it is compared before that, and wheels afterwards.
         refuse = functools.partial(_refuse_if_replaced, on_device, goal, asked, earlier)
         outcome = plan(on_device.under(replace(on_device.policy, vet_source=refuse)), goal)
+        if project:
+            project.check(on_device, outcome, locked)
         for package in outcome.plan.packages:
             if not package.direct_url:
                 refuse(package.file)

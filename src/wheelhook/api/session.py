@@ -136,6 +136,7 @@ class Session:
             self._choices += _given_choices(settings, devices)
             if merge(choice for choice in self._choices if choice.key == "isolated").isolated:
                 self._choices = [choice for choice in self._choices if not choice.is_borrowed]
+            self._fleet = _take_fleet(self._choices, is_for_a_folder=target is not None)
             self._settings = merged = merge(self._choices)
             self._plugins = Plugins(plugins, merged.disable_plugin)
             self._client = Client(merged)
@@ -432,7 +433,7 @@ class Session:
     @_verb
     def lock(
         self,
-        requirements: Named,
+        requirements: Named = (),
         output: StrPath = LOCK_NAME,
         *,
         upgrade: bool | Iterable[str] = False,
@@ -441,6 +442,7 @@ class Session:
         """Write a pylock.toml or, by any name but *.toml, a hashed requirements file.
 
         Its pins stay, unless `upgrade` is True or names them. With `check`, nothing is written.
+        With no requirements it takes the project in the current folder, as `bundle` does.
         """
         from wheelhook.api.lock import lock
         from wheelhook.formats.lock_text import EarlierLock
@@ -452,13 +454,16 @@ class Session:
     @_verb
     def bundle(
         self,
-        requirements: Named,
-        folder: StrPath,
+        requirements: Named = (),
+        folder: StrPath = "bundle",
         *,
         upgrade: bool | Iterable[str] = False,
         bytecode: bool = True,
     ) -> LockResult:
-        """Write a folder that `sync`, pip and any web server can install from, with no index."""
+        """Write a folder that `sync`, pip and any web server can install from, with no index.
+
+        With no requirements it takes the project in the current folder, with its own lock.
+        """
         from wheelhook.api.bundle import bundle, lock_of_bundle
         from wheelhook.formats.lock_text import EarlierLock
 
@@ -661,6 +666,8 @@ class Session:
         asked = self._reader().read_to_renew(as_requirements(requirements), earlier)
         if self._named_devices:
             devices: Sequence[Device] = self._devices
+        elif self._fleet:
+            devices = self._device_finder.find_all(self._fleet)
         elif asked.lock and asked.lock.devices:
             devices = asked.lock.devices
         else:
@@ -691,6 +698,22 @@ def _configured(
     with contextlib.suppress(InputError):  # it is reported when the environment is needed
         command = environment.interpreter if environment else find_python(python, active)
     return configured_choices(command.parent.parent if command else None, of_uv)
+
+
+def _take_fleet(choices: list[Choice], *, is_for_a_folder: bool) -> Sequence[str]:
+    """Remove the devices that a file lists for `lock` and `bundle` alone, and return them.
+
+    A project's list of one still holds where packages go to a folder or an image for that board.
+    """
+    named = [choice for choice in choices if choice.key == "device"]
+    if not (named and named[-1].base and isinstance(named[-1].value, list)):
+        return ()
+    fleet = merge(named).device
+    is_elsewhere = is_for_a_folder or any(choice.key in ("image", "prefix") for choice in choices)
+    if len(fleet) < 2 and (is_elsewhere or "pyproject.toml" not in named[-1].origin):
+        return ()
+    choices[:] = [choice for choice in choices if choice.key != "device"]
+    return fleet
 
 
 def _given_choices(options: Mapping[str, object], devices: Sequence[DeviceLike]) -> list[Choice]:

@@ -39,12 +39,14 @@ def lock(
 ) -> None:
     """Pin versions and hashes for one or more devices. Existing pins stay unless -U.
 
+    With no requirement, it takes the project in this folder.
+
     \b
     Examples:
       wheelhook lock -r requirements.in --device this-machine --device pi-zero:bookworm
       wheelhook lock -r hashed.txt -o hashed.txt --device pi4:bookworm-32     # add that Pi's hashes
     """
-    asked = options.take_requirements(given)
+    asked = options.take_requirements(given, needed=False)
     with options.session(given) as (session, output):
         result = session.lock(asked, path, upgrade=upgrade or upgrade_package, check=check)
         if check and result.changed:
@@ -69,7 +71,8 @@ def _summary(headline: str, result: LockResult, session: Session) -> list[str]:
     "-o",
     "--output",
     "folder",
-    required=True,
+    default="bundle",
+    show_default=True,
     metavar="DIR",
     type=click.Path(),
     help="A new folder, or an earlier bundle.",
@@ -81,15 +84,18 @@ def _summary(headline: str, result: LockResult, session: Session) -> list[str]:
 def bundle(
     folder: str, upgrade: bool, upgrade_package: tuple[str, ...], no_compile: bool, **given: Any
 ) -> None:
-    """Write a folder that installs offline: verified wheels, their bytecode and a lock.
+    """Write a folder that installs offline: verified wheels, their bytecode, a lock and wheelhook.
+
+    With no requirement, it takes the project in this folder, with its own lock.
 
     \b
     Examples:
+      wheelhook bundle --device pi5:trixie-64
       wheelhook bundle -r requirements.txt --device pi-zero:bookworm -o bundle
       python3 bundle/wheelhook.pyz sync bundle --venv        # on the board
       pip install --no-index -r bundle/requirements.txt      # or without wheelhook
     """
-    asked = options.take_requirements(given)
+    asked = options.take_requirements(given, needed=False)
     with options.session(given) as (session, output):
         moving = upgrade or upgrade_package
         result = session.bundle(asked, folder, upgrade=moving, bytecode=not no_compile)

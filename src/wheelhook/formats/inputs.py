@@ -38,8 +38,12 @@ def read_inputs(
     read_url: Callable[[str], str],
     *,
     strict: bool = True,
+    folder: Path | None = None,
 ) -> tuple[Inputs, Lock | None]:
-    """Read all that was asked for. Also returns the lock, if that is what it was."""
+    """Read all that was asked for. Also returns the lock, if that is what it was.
+
+    `folder` is the project that a lock or a group is read for, if that is known.
+    """
     inputs = Inputs()
     reader = RequirementsReader(inputs, read_url, strict=strict)
     inputs.requirements += [parse_requirement(text, "") for text in asked.packages]
@@ -55,7 +59,7 @@ def read_inputs(
             location = os.path.join(location, LOCK_NAME)
         if location == "-":
             reader.read("/dev/stdin")
-        elif not is_web(location) and (lock := _read_uv_or_poetry_lock(Path(location))):
+        elif not is_web(location) and (lock := _read_uv_or_poetry_lock(Path(location), folder)):
             locks.append(lock)
         elif not is_web(location) and _is_script(Path(location)):
             add_script(Path(location), inputs, strict=strict)
@@ -86,7 +90,7 @@ def read_inputs(
         raise InputError(
             '`extras` picks from a project: add `files="pyproject.toml"`, or write NAME[EXTRA].'
         )
-    project = next(filter(is_toml, asked.files), "pyproject.toml")
+    project = next(filter(is_toml, asked.files), Path(folder or "", "pyproject.toml"))
     for group in asked.groups:
         named, _, name = group.rpartition(":")
         path = Path(named or project)
@@ -133,7 +137,7 @@ def _is_script(path: Path) -> bool:
     return "# /// script" in read_text(path).splitlines()
 
 
-def _read_uv_or_poetry_lock(path: Path) -> Lock | None:
+def _read_uv_or_poetry_lock(path: Path, project: Path | None) -> Lock | None:
     """The lock at `path`, if it is uv's or Poetry's own. Rye's *.lock is a requirements file."""
     name = path.name.lower()
     if ".lock" not in name or not path.is_file():
@@ -148,7 +152,7 @@ def _read_uv_or_poetry_lock(path: Path) -> Lock | None:
         return parse_poetry_lock(text, path)
     from wheelhook.formats.uv_lock import parse_uv_lock
 
-    return parse_uv_lock(text, path)
+    return parse_uv_lock(text, path, project)
 
 
 def _read_toml(location: str, extras: Iterable[str], inputs: Inputs) -> Lock | None:

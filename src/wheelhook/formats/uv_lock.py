@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, quote, urlsplit
@@ -24,7 +24,7 @@ from wheelhook.model.containers import grouped_by, reachable
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import normalise, parse_filename
-from wheelhook.model.releases import DistFile
+from wheelhook.model.releases import DistFile, parse_time
 from wheelhook.model.requirements import Requirement, holds, parse_specifier
 from wheelhook.model.urls import (
     file_url,
@@ -40,7 +40,8 @@ _VERSION = 1
 _FOLDERS = ("editable", "directory", "virtual")
 
 
-def parse_uv_lock(text: str, path: Path) -> Lock:
+def parse_uv_lock(text: str, path: Path, project: Path | None = None) -> Lock:
+    """The lock of the `project` in that folder, by default the one beside it."""
     data = parse_toml(without_variables(text), str(path))
     if str(data.get("version", _VERSION)) != str(_VERSION):
         raise InputError(
@@ -48,7 +49,7 @@ def parse_uv_lock(text: str, path: Path) -> Lock:
             "Use `uv export -o pylock.toml`."
         )
     with reading_lock(path, "uv"):
-        graph = _Graph(data, path, origins(text, path))
+        graph = _Graph(data, path, origins(text, path), project or path.parent)
         return Lock(
             path,
             tuple(graph.entries.values()),
@@ -61,7 +62,9 @@ def parse_uv_lock(text: str, path: Path) -> Lock:
 class _Graph:
     """The lock's packages, each a node that is known by its position in the file."""
 
-    def __init__(self, data: Mapping[str, Any], path: Path, lines: Iterator[str]) -> None:
+    def __init__(
+        self, data: Mapping[str, Any], path: Path, lines: Iterator[str], project: Path
+    ) -> None:
         self._path, self._packages = path, list(data["package"])
         self._manifest = table(data, "manifest")
         self._pythons = parse_specifier(data["requires-python"])
@@ -69,7 +72,8 @@ class _Graph:
         nodes = range(len(self._packages))
         self._by_name = grouped_by(lambda node: self._packages[node]["name"], nodes)
         # A workspace's root may be no project, and then all its members are meant.
-        own = [n for n, package in enumerate(self._packages) if _folder_of(package) == "."]
+        here = os.path.relpath(os.path.realpath(project), os.path.realpath(path.parent))
+        own = [n for n, package in enumerate(self._packages) if _folder_of(package) == here]
         members = [self._by_name[name][0] for name in self._manifest.get("members", ())]
         self._roots = own or members
         if not (self._roots or self._manifest):
@@ -130,8 +134,8 @@ class _Graph:
             marks = self._conflict_marks(active)
             found = reached()
             # A group or a dependency may turn on an extra, which changes what the markers say.
-            while marks != self._conflict_marks(active):
-                marks = self._conflict_marks(active)
+            while marks != (now := self._conflict_marks(active)):
+                marks = now
                 found = reached()
         return [self.entries[node] for node in sorted(found) if node in self.entries]
 
@@ -232,9 +236,7 @@ def _file(item: Mapping[str, Any], index: str) -> DistFile | None:
         url,
         sha256=sha256_among(strong_hashes([item.get("hash", "")])),
         size=int(item["size"]) if "size" in item else None,
-        upload_time=datetime.fromisoformat(item["upload-time"]).astimezone(UTC)
-        if "upload-time" in item
-        else None,
+        upload_time=parse_time(item.get("upload-time")),
         source=index_name(split_login(index)[0]),
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from packaging.version import Version
@@ -202,3 +202,12 @@ class Home(NamedTuple):
 
     def __str__(self) -> str:
         return self.address if is_web(self.address) else self.name
+
+
+def parse_time(text: str | None) -> datetime | None:
+    """An ISO 8601 time, in UTC unless it says otherwise. None if it can't be read."""
+    try:
+        parsed = datetime.fromisoformat(text or "")
+        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None

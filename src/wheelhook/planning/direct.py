@@ -24,6 +24,7 @@ from wheelhook.model.releases import DIRECT, DistFile, Role
 from wheelhook.model.requirements import Requirement
 from wheelhook.model.urls import is_local, is_web, last_segment, local_path
 from wheelhook.planning.artifacts import Direct
+from wheelhook.planning.building.folders import fingerprint
 from wheelhook.planning.building.sources import SourceCode, clone
 from wheelhook.planning.builds import Builds
 from wheelhook.planning.verifier import Verifier, explained_mismatch
@@ -82,6 +83,8 @@ def _opened(
         _refuse_if_hashed(requirement, operation.policy)
         folder = os.path.join(local_path(url), subdirectory)
         source = SourceCode(folder.rstrip("/"), folder=folder, editable=requirement.editable)
+        if not source.editable:
+            source = source._replace(fingerprint=fingerprint(folder, str(operation.store.root)))
         yield source, replace(record, dir_info=DirInfo(editable=requirement.editable or None))
         return
 

@@ -31,9 +31,9 @@ from wheelhook.planning.building.failures import (
     build_parts,
     log_path,
 )
+from wheelhook.planning.building.folders import copy_folder
 from wheelhook.planning.building.sources import (
     SourceCode,
-    copy_folder,
     extract,
     survey,
     survey_folder,
@@ -119,6 +119,8 @@ class Builder:
         if not operation.settings.refresh and (failure := self._cached(self._too_new_key)):
             raise TooNewError(*failure)
         if not known or not self._fetcher.holds(known["sha256"]):
+            return None
+        if self.source.fingerprint and operation.settings.refresh:
             return None
         limit = operation.settings.exclude_newer
         if limit and known["tools_from"] > limit.timestamp():
@@ -211,8 +213,10 @@ class Builder:
         attempt.report(f"Built {self.source.label}; its log is {self.log.path}")
         if self._must_be_pure and not path.endswith("-any.whl"):
             raise self._no_root_error()
+        times = [tool.file.upload_time for tool in attempt.tools.values()]
+        tools_from = max((time.timestamp() for time in times if time), default=0)
         if not (root or self.source.identity):
-            return self._store_wheel(path)
+            return self._store_wheel(path, tools_from=tools_from)
         messages = [remedy.message for remedy in healing.remedies]
         self._report_remedies(messages)
         tools = {name: str(tool.version) for name, tool in sorted(attempt.tools.items())}
@@ -222,14 +226,13 @@ class Builder:
             facts["packages"] = list(attempt.recipe.build_packages)
         # A build on a 64-bit kernel may have named that, and not the machine that it is for.
         machine = operation.device.machine if root or not self.is_cross else None
-        times = [tool.file.upload_time for tool in attempt.tools.values()]
         with operation.store.scratch() as folder:
             path = with_build_record(path, folder, facts, machine, str(attempt.work.parent))
             return self._store_wheel(
                 path,
                 apt=root.linked_packages(path) if root else (),
                 remedies=healing.to_json(),
-                tools_from=max((time.timestamp() for time in times if time), default=0),
+                tools_from=tools_from,
             )
 
     def _report_remedies(self, messages: list[str]) -> None:
@@ -255,8 +258,10 @@ class Builder:
         if source.archive:
             os.mkdir(folder)
             top = extract(self._fetcher.archive(source.archive), source.archive.filename, folder)
-        elif self._is_in_root or may_change:
-            top = copy_folder(source.folder, folder, str(operation.store.root))
+        elif self._is_in_root or may_change or source.fingerprint:
+            # In a copy, no bundle is taken for a package, and no earlier build's files come back.
+            may_link = not (self._is_in_root or may_change)
+            top = copy_folder(source.folder, folder, str(operation.store.root), may_link=may_link)
         project = os.path.join(top, source.subdirectory)
         if may_change:
             operation.hook.wheelhook_prepare_source(
@@ -322,6 +327,7 @@ _BUILD_HOOKS = (
 )
 # The user's variables that compilers and build systems read.
 _READ_BY_BUILDS = r"CC|CXX|FC|\w*FLAGS|PKG_CONFIG\w*|CMAKE_(ARGS|PREFIX_PATH)|CPATH|LIBRARY_PATH"
+_SET_VERSIONS = r"SETUPTOOLS_SCM_\w+|\w+_(BUILD_SCM_VERSION|VERSIONING_BYPASS)"
 
 
 def cache_key(
@@ -333,8 +339,8 @@ def cache_key(
     *,
     must_be_pure: bool,
 ) -> str:
-    """The key of a project's build on a machine, or "" if the source can change."""
-    if not source.identity:
+    """The key of a project's build on a machine, or "" if a change would go unnoticed."""
+    if not (source.identity or source.fingerprint):
         return ""
     device = operation.device
     if not isinstance(machine, ThisMachine):
@@ -343,7 +349,7 @@ def cache_key(
         here = machine.device
         # A project's own switches are usually named after it, as in PYYAML_FORCE_CYTHON.
         prefix = name.upper().replace("-", "_") or "_"
-        names = re.compile(rf"{_READ_BY_BUILDS}|{re.escape(prefix)}_\w+")
+        names = re.compile(rf"{_READ_BY_BUILDS}|{re.escape(prefix)}_\w+|{_SET_VERSIONS}")
         system = [
             f"{here.machine} {here.arm_level} {here.abi} {here.libc} {here.libc_version}",
             must_be_pure,
@@ -351,7 +357,7 @@ def cache_key(
             operation.settings.no_build_isolation and str(operation.python),
         ]
     parts = [
-        source.identity,
+        source.identity or source.fingerprint,
         source.subdirectory,
         system,
         build_parts(recipe),

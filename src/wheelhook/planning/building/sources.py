@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import io
 import os
 import re
@@ -28,13 +27,13 @@ from wheelhook.model.names import normalise, parse_version
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import USERINFO, split_login, with_login
 from wheelhook.model.wheel import Metadata, egg_requirements
+from wheelhook.planning.building.folders import source_files
 from wheelhook.store.disk import read_record, write_record
 from wheelhook.store.fetcher import Fetcher
 from wheelhook.store.secrets import Secrets, take_login
 from wheelhook.store.text import load_toml, table
 from wheelhook.store.threads import raise_if_cancelled
 
-_PRIVATE = (".env", ".netrc", ".pypirc")
 _POLL_SECONDS = 0.1
 
 
@@ -54,6 +53,8 @@ class SourceCode(NamedTuple):
     editable: bool = False
     is_listed: bool = False
     names: tuple[str, ...] = ("",)
+    #: A folder's hash as it is now, if its build reads nothing else.
+    fingerprint: str = ""
 
 
 def extract(archive: str, filename: str, folder: str) -> str:
@@ -78,35 +79,6 @@ def extract(archive: str, filename: str, folder: str) -> str:
     if len(entries) == 1 and os.path.isdir(f"{folder}/{entries[0]}"):
         return f"{folder}/{entries[0]}"
     return folder
-
-
-def copy_folder(folder: str, copy: str, cache: str) -> str:
-    """Copy a project for a root, less venvs, earlier builds and the usual credentials.
-
-    wheelhook's `cache` may be inside the project, and is left out too, since it holds the `copy`.
-    """
-    ours = {os.path.realpath(cache), os.path.realpath(copy)}
-
-    def is_ours_or_a_venv(path: str) -> bool:
-        return is_venv(path) or (not os.path.islink(path) and os.path.realpath(path) in ours)
-
-    def left_out(parent: str, names: list[str]) -> list[str]:
-        if os.path.basename(parent) == ".git":
-            return ["config"]
-        built_here = glob.glob("build/bdist.*", root_dir=parent)
-        return [
-            name
-            for name in names
-            if name in _PRIVATE
-            or is_ours_or_a_venv(f"{parent}/{name}")
-            or (name == "build" and built_here)
-        ]
-
-    return shutil.copytree(folder, copy, symlinks=True, ignore=left_out)
-
-
-def is_venv(folder: str) -> bool:
-    return os.path.exists(f"{folder}/pyvenv.cfg")
 
 
 def _extract_zip(archive: str, folder: str) -> dict[str, str]:
@@ -315,18 +287,12 @@ def _members(archive: str) -> Iterator[tuple[str, IO[bytes] | None]]:
 
 
 def _files_in(project: str, cache: str) -> Iterator[tuple[str, IO[bytes] | None]]:
-    """As `_members`, for a folder, without its hidden folders, its venvs or our cache."""
-    project, cache = os.path.realpath(project), os.path.realpath(cache)
-    for folder, subfolders, names in os.walk(project):
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if name[0] != "." and not is_venv(f"{folder}/{name}") and f"{folder}/{name}" != cache
-        ]
-        for name in names:
-            member = os.path.normpath(f"project/{os.path.relpath(folder, project)}/{name}")
-            is_wanted = _WANTED.fullmatch(member) and os.path.isfile(f"{folder}/{name}")
-            yield member, io.BytesIO(Path(folder, name).read_bytes()) if is_wanted else None
+    """As `_members`, for a folder, without what is hidden or is no source."""
+    for name in source_files(project, cache):
+        member, path = f"project/{name}", Path(project, name)
+        if "/." not in member:
+            is_wanted = _WANTED.fullmatch(member) and path.is_file()
+            yield member, io.BytesIO(path.read_bytes()) if is_wanted else None
 
 
 def _is_exact(metadata: Metadata) -> bool:

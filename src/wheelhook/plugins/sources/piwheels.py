@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from wheelhook.plugins.sources.simple import file_address, json_object, parse_time
+from wheelhook.plugins.sources.simple import file_address, json_object
 from wheelhook.toolkit import (
     PIWHEELS,
     Device,
@@ -23,6 +23,7 @@ from wheelhook.toolkit import (
     is_pypi,
     is_sha256,
     normalise,
+    parse_time,
     parse_version,
     project_and_version,
     typed,

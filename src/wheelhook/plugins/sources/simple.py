@@ -6,7 +6,6 @@ import functools
 import json
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from html.parser import HTMLParser
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -26,6 +25,7 @@ from wheelhook.toolkit import (
     is_web,
     last_segment,
     normalise,
+    parse_time,
     parse_version,
     project_and_version,
     typed,
@@ -41,14 +41,6 @@ def json_object(body: bytes) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise ValueError("it is not a JSON object")
     return data
-
-
-def parse_time(text: str | None) -> datetime | None:
-    try:
-        parsed = datetime.fromisoformat(text or "")
-        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        return None
 
 
 def file_address(page: str, link: str, source: str) -> str:
