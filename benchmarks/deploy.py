@@ -1,14 +1,17 @@
 """Deploys a project to clean emulated boards through sshd, beside pip and uv on the same boards.
 
-The project has a dozen dependencies from PyPI, and spidev among them is built from C. Each time is
+The project has a dozen dependencies from PyPI, and one of them is built from C: spidev, which
+is one small file, or lgpio, which drives a Pi 5's pins. Each time is
 from the first command until the application has started, with no wheel in any cache. pip and uv
-get a head start: their board has them already, with compilers, and pip has its venv. The PC's
+get a head start: their board has them already, with compilers and all that lgpio's build needs,
+and pip has its venv. The PC's
 Debian packages are cached in all but the run that is named "a new PC". Arguments choose among the
 boards.
 """
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 import statistics
@@ -32,26 +35,25 @@ from ssh_boards import Boards
 
 DEVICES = ["pi5:trixie-64", "pi2:bookworm"]
 CACHE = DOWNLOADS / "deploy"
-#: Each dependency's module.
-MODULES = {
-    **{name: name for name in ("flask", "requests", "rich", "gpiozero", "smbus2", "spidev")},
-    **{name: name for name in ("schedule", "humanize", "waitress")},
-    "paho-mqtt": "paho.mqtt.client",
-    "pyserial": "serial",
-    "python-dotenv": "dotenv",
-}
-PYPROJECT = f"""\
+#: The dependencies that have wheels, and their modules.
+PACKAGES = "flask requests rich gpiozero smbus2 schedule humanize waitress paho-mqtt pyserial"
+PACKAGES += " python-dotenv"
+MODULES = "flask, requests, rich, gpiozero, smbus2, schedule, humanize, waitress, paho.mqtt.client"
+MODULES += ", serial, dotenv"
+#: The one that is built, and a call into its C code.
+COMPILED = {"spidev": "spidev.SpiDev()", "lgpio": "lgpio.error_text(-1)"}
+PYPROJECT = """\
 [project]
 name = "garden"
 version = "1.0"
-dependencies = {list(MODULES)}
+dependencies = {dependencies}
 scripts.garden = "garden:main"
 
 [build-system]
 requires = ["setuptools"]
 build-backend = "setuptools.build_meta"
 """
-COMPILERS = ["gcc", "libc6-dev", "python3-dev", "python3-venv", "tar", "ca-certificates"]
+COMPILERS = ["gcc", "libc6-dev", "python3-dev", "python3-venv", "swig", "tar", "ca-certificates"]
 # For each other tool: what makes it ready, which isn't timed, and its install.
 OTHERS = {
     "pip": ("python3 -m venv venv", "venv/bin/pip install -q ./garden"),
@@ -74,10 +76,11 @@ def timed(line: str, cwd: Path, expected: str) -> float:
     return time.perf_counter() - start
 
 
-def write_project(folder: Path, word: str) -> None:
+def write_project(folder: Path, compiled: str, word: str) -> None:
     (folder / "garden").mkdir(parents=True, exist_ok=True)
-    (folder / "pyproject.toml").write_text(PYPROJECT)
-    code = f"import {', '.join(MODULES.values())}\ndef main():\n    spidev.SpiDev()\n"
+    dependencies = [*PACKAGES.split(), compiled]
+    (folder / "pyproject.toml").write_text(PYPROJECT.format(dependencies=dependencies))
+    code = f"import {MODULES}, {compiled}\ndef main():\n    {COMPILED[compiled]}\n"
     (folder / "garden/__init__.py").write_text(f"{code}    print({word!r})\n")
 
 
@@ -85,8 +88,8 @@ def add_board(boards: Boards, name: str, device: str, *, is_for_others: bool) ->
     """A board with Python alone and no network, or one that is ready for pip and uv."""
     with Session(device, read_config=False) as session:
         root = DebianRoot(session.device, Store(CACHE), Settings(CACHE), Reporter())
-    root.start(f"{boards.folder}/{name}-root", COMPILERS if is_for_others else ())
-    command = Command([], "/tmp", {"UV_SYSTEM_CERTS": "1"}, network=is_for_others)
+    root.start(f"{boards.folder}/{name}-root", ["base-files", *COMPILERS * is_for_others])
+    command = Command([], "/tmp", {"UV_SYSTEM_CERTS": "1", "PYPI": "1"}, network=is_for_others)
     return boards.add_emulated(name, root, command)
 
 
@@ -118,10 +121,10 @@ def first_deployment(home: Path, work: Path) -> float:
     return deploy(work, "one")
 
 
-def compare(device: str, boards: Boards, work: Path) -> None:
+def compare(device: str, compiled: str, boards: Boards, work: Path) -> None:
     clean = add_board(boards, "clean", device, is_for_others=False)
     other = add_board(boards, "other", device, is_for_others=True)
-    write_project(work / "garden", "one")
+    write_project(work / "garden", compiled, "one")
     seconds = {
         tool: statistics.median(with_another_tool(tool, device, other, work) for _ in range(ROUNDS))
         for tool in OTHERS
@@ -132,13 +135,16 @@ def compare(device: str, boards: Boards, work: Path) -> None:
     empty(clean)
     seconds["to a second board"] = deploy(work, "one")
 
-    write_project(work / "garden", "two")
+    write_project(work / "garden", compiled, "two")
     boards.traffic("clean")
     seconds["an update"] = deploy(work, "two")
     _, sent = boards.traffic("clean")
     seconds["a rollback"] = deploy(work, "one", "--rollback")
 
-    print(f"{device}: " + ", ".join(f"{name} {value:.1f} s" for name, value in seconds.items()))
+    print(
+        f"{device}, {compiled}: "
+        + ", ".join(f"{name} {value:.1f} s" for name, value in seconds.items())
+    )
     ratio = seconds["wheelhook"] / best
     print(f"  {ratio:.2f} of the faster tool's time: {verdict(ratio <= TARGET_RATIO)}")
     print(f"  the update sent {sent / 1000:.0f} kB: {verdict(sent < TARGET_BYTES)}", flush=True)
@@ -146,12 +152,12 @@ def compare(device: str, boards: Boards, work: Path) -> None:
 
 def main(devices: list[str]) -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
-    for device in devices or DEVICES:
+    for device, compiled in itertools.product(devices or DEVICES, COMPILED):
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
             boards = Boards(Path(folder, "ssh"))
             os.environ["PATH"] = f"{boards.bin}:{os.defpath}"
             with boards.serving():
-                compare(device, boards, Path(folder))
+                compare(device, compiled, boards, Path(folder))
 
 
 if __name__ == "__main__":

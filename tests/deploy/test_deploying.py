@@ -8,12 +8,12 @@ import zipfile
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import run, write
+from support import installed, run, write
 
 from wheelhook import Session
 from wheelhook.devices import remote, remote_script
 from wheelhook.store.disk import folder_lock
-from wheelhook.testing import build_wheel
+from wheelhook.testing import build_sdist, build_wheel
 
 NOISE = random.Random(0).randbytes(1_000_000)
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounts a file system")
@@ -49,6 +49,25 @@ def test_an_application_is_deployed_updated_and_rolled_back(cli, pypi, boards):
 
     assert "went back to app 1.0" in cli("deploy", "app", "--to", "garden", "--rollback").out
     assert started(home) == "one"
+
+
+def test_a_list_with_no_application_is_refused(cli, pypi, boards):
+    boards.add("garden")
+    pypi.wheel("lib")
+    listed = write("requirements.txt", "lib")
+    assert "Name it, or its folder" in cli("deploy", "-r", listed, "--to=garden", status=2).err
+
+
+@pytest.mark.rest
+def test_the_project_is_the_default_and_its_lock_holds(cli, pypi, boards):
+    home = boards.add("garden")
+    for version in "1.0", "2.0":
+        pypi.wheel("lib", version)
+    run("tar", "xf", build_sdist("app").save("dist"), "--strip-components=1")
+    build_wheel("app", scripts=["app"], requires=["lib"]).save(".")
+    cli("lock", "-c", write("old.txt", "lib<2"))
+    cli("deploy", "--to", "garden")
+    assert installed(home / ".local/share/wheelhook/tools")["lib"] == "1.0 pypi"
 
 
 @pytest.mark.rest

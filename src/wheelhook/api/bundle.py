@@ -35,6 +35,7 @@ from wheelhook.planning.operation import Operation
 from wheelhook.store.disk import flush_file_system, replace_file
 from wheelhook.store.download import digest_of
 from wheelhook.store.shipping import pack
+from wheelhook.store.threads import map_in_threads, usable_cores
 from wheelhook.store.wheels import StoredWheel
 
 _OLDEST_PYTHON = Version("3.11")
@@ -49,22 +50,35 @@ def bundle(
     bytecode: bool,
 ) -> LockResult:
     """Write a bundle into a new folder, or bring an earlier one up to date."""
-    folder = earlier.path.parent
-    # A bundle hands files over, so unlike a lock it can be held to require-hashes.
-    may_add_hashes = not operation.settings.require_hashes
-    outcomes = plan_each(
-        operation, asked, devices, earlier, may_add_hashes=may_add_hashes, is_for_a_bundle=True
-    )
-    wheels = _by_filename(wheel for outcome in outcomes for wheel in outcome.wheels.values())
+    folder = Path(os.path.abspath(earlier.path.parent))
+    with contextlib.ExitStack() as held:
+        # By Python. They start on each wheel while others are still being fetched or built.
+        supplies = {
+            tag: held.enter_context(
+                BytecodeSupply(operation.for_device(device), None, rehash=True, is_portable=True)
+            )
+            for tag, (device, *_) in grouped_by(cache_tag_of, devices if bytecode else ()).items()
+        }
 
-    folder = Path(os.path.abspath(folder))
-    require_space_for(wheels.values(), folder)
-    replace_file(folder / MARK, b"format = 1\n")
-    files = {filename: _copied(wheel, folder) for filename, wheel in wheels.items()}
-    shipped = (
-        write_bytecode(operation, outcomes, wheels, folder, earlier.pylock) if bytecode else []
-    )
-    _write_zipapp(operation, devices if bytecode else (), folder / ZIPAPP)
+        def compile_early(device: Device, wheel: StoredWheel) -> None:
+            supplies[cache_tag_of(device)].start(wheel)
+
+        outcomes = plan_each(
+            operation,
+            asked,
+            devices,
+            earlier,
+            # A bundle hands files over, so unlike a lock it can be held to require-hashes.
+            may_add_hashes=not operation.settings.require_hashes,
+            is_for_a_bundle=True,
+            on_accepted=compile_early if supplies else None,
+        )
+        wheels = _by_filename(wheel for outcome in outcomes for wheel in outcome.wheels.values())
+        require_space_for(wheels.values(), folder)
+        replace_file(folder / MARK, b"format = 1\n")
+        files = {filename: _copied(wheel, folder) for filename, wheel in wheels.items()}
+        shipped = _write_bytecode(operation, supplies, outcomes, wheels, earlier)
+        _write_zipapp(operation, supplies.values(), folder / ZIPAPP)
     flush_file_system(str(folder))
 
     plans = [_moved(outcome, files) for outcome in outcomes]
@@ -105,11 +119,12 @@ def _application(asked: Asked, outcomes: Sequence[Outcome]) -> Sequence[str]:
     return ()
 
 
-def _write_zipapp(operation: Operation, devices: Sequence[Device], path: Path) -> None:
+def _write_zipapp(operation: Operation, supplies: Iterable[BytecodeSupply], path: Path) -> None:
     """Write wheelhook itself, with bytecode for those devices whose Python is at hand."""
-    by_tag = {cache_tag_of(device): device for device in devices if device.python >= _OLDEST_PYTHON}
-    pythons = [BytecodeSupply(operation.for_device(one), None).python for one in by_tag.values()]
-    data = zipapp(operation.store, filter(None, pythons))
+    pythons = [supply.python for supply in supplies if supply.python]
+    data = zipapp(
+        operation.store, [python for python in pythons if python.device.python >= _OLDEST_PYTHON]
+    )
     if not (path.is_file() and path.read_bytes() == data):
         replace_file(path, data)
         path.chmod(path.stat().st_mode | 0o111)
@@ -180,23 +195,23 @@ def _moved(outcome: Outcome, files: dict[str, DistFile]) -> Plan:
     return replace(outcome.plan, packages=tuple(map(bundled, outcome.plan.packages)))
 
 
-def write_bytecode(
+def _write_bytecode(
     operation: Operation,
+    supplies: Mapping[str, BytecodeSupply],
     outcomes: Sequence[Outcome],
     wheels: Mapping[str, StoredWheel],
-    folder: Path,
-    earlier: Lock | None,
+    earlier: EarlierLock,
 ) -> list[Shipped]:
     """Write a zip of bytecode for each wheel and each Python. `wheels` are by file name."""
     # Compiling twice may give other bytes, which every board would then be sent again.
-    kept = {(archive.wheel, archive.tag): archive for archive in _still_sound(earlier, wheels)}
-    by_tag = grouped_by(lambda outcome: cache_tag_of(outcome.plan.device), outcomes)
-    shipped = []
-    for tag, alike in by_tag.items():
+    kept = {(each.wheel, each.tag): each for each in _still_sound(earlier.pylock, wheels)}
+    folder, shipped = Path(os.path.abspath(earlier.path.parent)), []
+    for tag, supply in supplies.items():
+        alike = [outcome for outcome in outcomes if cache_tag_of(outcome.plan.device) == tag]
         names = {wheel.file.filename for outcome in alike for wheel in outcome.wheels.values()}
         shipped += [kept[name, tag] for name in names if (name, tag) in kept]
         if due := {name: wheels[name] for name in names if (name, tag) not in kept}:
-            shipped += _compiled(operation.for_device(alike[0].plan.device), due, folder)
+            shipped += _compiled(operation.for_device(alike[0].plan.device), supply, due, folder)
     return sorted(shipped)
 
 
@@ -212,9 +227,8 @@ def _still_sound(earlier: Lock | None, wheels: Mapping[str, StoredWheel]) -> Ite
 
 
 def _compiled(
-    operation: Operation, wheels: Mapping[str, StoredWheel], folder: Path
+    operation: Operation, supply: BytecodeSupply, wheels: Mapping[str, StoredWheel], folder: Path
 ) -> list[Shipped]:
-    supply = BytecodeSupply(operation, None, rehash=True, is_portable=True)
     if not (python := supply.python):
         message = (
             f"boards with Python {operation.device.python_minor} will compile their own bytecode, "
@@ -222,11 +236,11 @@ def _compiled(
         )
         operation.reporter.tell(Verdict.note("bytecode", message))
         return []
-    with supply:
-        compiled = supply.finish(wheels)
-    shipped = []
-    for name, bytecode in compiled.items():
+    compiled = supply.finish(wheels)
+
+    def packed(name: str) -> Shipped:
         path = folder / "bytecode" / f"{name.removesuffix('.whl')}.{python.cache_tag}.zip"
-        sha256 = pack(wheels[name], bytecode, path)
-        shipped.append(Shipped(name, str(path), sha256, python.cache_tag, python.magic))
-    return shipped
+        sha256 = pack(wheels[name], compiled[name], path)
+        return Shipped(name, str(path), sha256, python.cache_tag, python.magic)
+
+    return map_in_threads(packed, list(compiled), usable_cores())

@@ -192,7 +192,12 @@ class Deployer:
             replace_file(pins, (folder / LOCK_NAME).read_bytes())
         files = sorted(path for path in folder.rglob("*") if path.is_file())
         hashes = {str(path.relative_to(folder)): file_digest(path) for path in files}
-        return _Bundle(folder, application_of(folder), hashes)
+        try:
+            return _Bundle(folder, application_of(folder), hashes)
+        except InputError:
+            raise InputError(
+                "none of these packages is plainly the application. Name it, or its folder, first."
+            ) from None
 
 
 def _error_of(host: str, answer: Exit) -> WheelhookError:

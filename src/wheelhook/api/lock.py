@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,6 +41,7 @@ from wheelhook.planning.planner import finder_for, plan
 from wheelhook.planning.sources import plugins_sources
 from wheelhook.store.disk import replace_file
 from wheelhook.store.text import read_text
+from wheelhook.store.wheels import StoredWheel
 
 _RELATIVE_LINES = ("-r", "-c", "-f", ".", "--find", "--req", "--con")
 
@@ -71,8 +72,9 @@ def plan_each(
     *,
     may_add_hashes: bool = True,
     is_for_a_bundle: bool = False,
+    on_accepted: Callable[[Device, StoredWheel], object] | None = None,
 ) -> list[Outcome]:
-    """An outcome for each device, as if nothing were installed."""
+    """An outcome for each device, as if nothing were installed. See `Pipeline` for the callback."""
     outcomes = []
     operation = replace(operation, common={} if len(devices) > 1 else None)
     if asked.unused_lock:
@@ -102,7 +104,12 @@ def plan_each(
 
         # Building runs an sdist's code, so it is compared before that, and wheels afterwards.
         refuse = functools.partial(_refuse_if_replaced, on_device, goal, asked, earlier)
-        outcome = plan(on_device.under(replace(on_device.policy, vet_source=refuse)), goal)
+        outcome = plan(
+            on_device.under(replace(on_device.policy, vet_source=refuse)),
+            goal,
+            will_install=bool(on_accepted),
+            on_accepted=on_accepted and functools.partial(on_accepted, device),
+        )
         if project:
             project.check(on_device, outcome, locked)
         for package in outcome.plan.packages:

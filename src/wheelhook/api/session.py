@@ -487,6 +487,7 @@ class Session:
     ) -> tuple[Deployment, ...]:
         """Bundle an application for each of the ssh hosts `to`, and install it there as a tool.
 
+        With no requirements it is the project in the current folder, with its own lock.
         A host's failure is returned, not raised. `service` is True or a command, `health` is a
         command, and `force` replaces commands of the same names. `apt` allows system packages; a
         function there is asked, with the host and the packages. `ask_password` is given a host
@@ -511,7 +512,7 @@ class Session:
                 return deployer.roll_back(self.name_of(next(iter(wanted.packages), ".")))
             if any(map(is_bundle, wanted.packages)):  # which is read as its lock
                 wanted = replace(wanted, packages=(), files=[*wanted.files, *wanted.packages])
-            asked = self._read(wanted)
+            asked = self._reader().read_to_renew(wanted, EarlierLock(Path(scratch, LOCK_NAME), ()))
             return deployer.deploy(asked, write_bundle)
 
     @_verb
