@@ -1,12 +1,11 @@
 """Deploys a project to clean emulated boards through sshd, beside pip and uv on the same boards.
 
-The project has a dozen dependencies from PyPI, and one of them is built from C: spidev, which
-is one small file, or lgpio, which drives a Pi 5's pins. Each time is
-from the first command until the application has started, with no wheel in any cache. pip and uv
-get a head start: their board has them already, with compilers and all that lgpio's build needs,
-and pip has its venv. The PC's
-Debian packages are cached in all but the run that is named "a new PC". Arguments choose among the
-boards.
+The project has a dozen dependencies from PyPI, and one of them is built from C: spidev, which is
+one small file, or lgpio, which drives a Pi 5's pins and has a wheel for some boards. Each time is
+from the first command until the application has started, with no wheel in any cache. pip and uv get
+a head start: their board has them already, with compilers and all that lgpio's build needs, and pip
+has its venv. The PC's Debian packages are cached in all but the run that is named "a new PC".
+Arguments choose among the boards.
 """
 
 from __future__ import annotations
