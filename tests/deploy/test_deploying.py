@@ -5,6 +5,7 @@ import random
 import shlex
 import zipfile
 
+import pexpect
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -114,6 +115,21 @@ def test_what_stops_a_deployment_gets_a_plain_error(cli, boards, board, status, 
 @pytest.mark.parametrize("host", ["-oProxyCommand=touch made", "pi@$(touch made)", "a b", ""])
 def test_a_host_is_only_ever_a_name(cli, host):
     assert "is no host" in cli("deploy", "app", f"--to={host}", status=2).err
+
+
+def test_a_rollback_takes_no_health_check(cli):
+    assert "Drop" in cli("deploy", "--to=garden", "--rollback", "--health=true", status=2).err
+
+
+@pytest.mark.rest
+@pytest.mark.usefixtures("indexes")
+def test_a_new_boards_key_is_asked_about_on_the_terminal(boards):
+    home = boards.add("garden", settings=f"UserKnownHostsFile {boards.folder}/new_hosts")
+    terminal = pexpect.spawn(f"wheelhook deploy {app('print(1)')} --to garden", timeout=120)
+    terminal.expect("yes/no")
+    terminal.sendline("yes")
+    terminal.expect(pexpect.EOF)
+    assert terminal.wait() == 0 and started(home) == "1"
 
 
 def test_what_was_never_deployed_cannot_be_rolled_back(cli, boards):

@@ -96,7 +96,7 @@ class Deployer:
                     device = self._device_of(remote)
                     ended = replace(ended, device=device)
                     answer = act(remote, device)
-                if answer.status:
+                if answer.status or not answer.data:
                     raise _error_of(host, answer)
                 ended = replace(ended, result=answer.data)
             except WheelhookError as error:

@@ -504,6 +504,10 @@ class Session:
                 operation = operation.keeping(earlier.homes, earlier.homes)
                 bundle(operation, asked, [device], earlier, bytecode=True)
 
+        if rollback and (service or health):
+            raise InputError(
+                "a rollback only goes back. Drop the service's and the health options."
+            )
         orders = Orders(service, health, force, apt, ask_password)
         wanted = as_requirements(requirements)
         with self._operation() as operation, self._store.scratch() as scratch:

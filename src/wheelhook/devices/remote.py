@@ -112,7 +112,8 @@ class Remote:
         )
         data = {}
         with contextlib.suppress(ValueError):  # it was killed, or never started
-            data = json.loads(answer["output"])
+            # A sitecustomize may print before it.
+            data = json.loads(answer["output"][answer["output"].index('{\n  "format"') :])
         return Exit(answer["status"], data, "\n".join(self._error))
 
     def _call(self, method: str, **arguments: object) -> Any:
