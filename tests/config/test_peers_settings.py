@@ -28,7 +28,11 @@ def test_no_name_is_sorted_twice(table):
         ("pip.conf", "[install]\nnovelty = 0", "novelty"),
         ("pip.conf", "[global]\nonly-final = :all:", "only-final"),
         ("pip.conf", "[install]\ntarget = /elsewhere", "target"),
-        ("pyproject.toml", '[tool.uv]\noverride-dependencies = ["lib<1"]', "override-dependencies"),
+        (
+            "pyproject.toml",
+            '[tool.uv]\noverride-dependencies = [{package = {name = "a"}, dependencies = ["b"]}]',
+            "scoped-override-dependencies",
+        ),
         ("uv.toml", '\nresolution = "lowest"', "resolution"),
         ("uv.toml", "[pip]\nnovelty = false", "novelty"),
         ("pyproject.toml", "[tool.uv]\nnovelty = 1", "novelty"),

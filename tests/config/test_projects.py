@@ -108,7 +108,6 @@ def test_a_source_holds_with_its_extra(private):
             "explicit-default",
         ),
         (PINNED, "the index own, which the project doesn't define"),
-        ('[tool.uv]\nexclude-dependencies = ["lib"]', "exclude-dependencies"),
         ('[dependency-groups]\na_b = []\n"a.b" = []', r"a_b and a\.b name the same group"),
     ],
 )

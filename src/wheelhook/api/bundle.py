@@ -85,11 +85,12 @@ def bundle(
     entries, devices = merge_plans(plans, operation.reporter), [plan.device for plan in plans]
     apt = apt_needs(package for plan in plans for package in plan.packages)
     made_with = {**asked.made_with, "application": _application(asked, outcomes)}
+    made_with |= operation.overrides.to_record()
     texts = {
         **static_index(files.values()),
         "apt.txt": "".join(f"{name}\n" for name in apt),
         "requirements.txt": requirements_text(
-            entries, devices, ["--find-links ."], (), operation.system_of
+            entries, devices, ["--find-links ."], (), operation.system_of, operation.overrides
         ),
         LOCK_NAME: pylock_text(entries, devices, folder, made_with, shipped),
     }

@@ -94,8 +94,9 @@ class _Examination:
     def __init__(
         self, operation: Operation, environment: Environment, search_path: SearchPath, flags: str
     ) -> None:
-        self._operation, self._search_path, self._flags = operation, search_path, flags
         self._environment, self._visible = environment, distributions(environment)
+        operation = operation.under_kept(package.overrides for package in self._visible.values())
+        self._operation, self._search_path, self._flags = operation, search_path, flags
         self._own = [package for package in all_distributions(environment) if not package.inherited]
         self._nameless = list(nameless(environment))
         self._graph = operation.graph(self._visible)

@@ -46,7 +46,10 @@ def _explanation(artifacts: Artifacts, requirement: Requirement) -> Explanation:
     """What an install of one requirement would take, with every verdict."""
     name, finder, reporter = requirement.name, artifacts.finder, artifacts.operation.reporter
     constraints = artifacts.operation.policy.constraints_on(name)
-    request, goal = Request.of(name, [requirement, *constraints]), Goal(requirements=[requirement])
+    lines = artifacts.operation.overrides.in_place_of(requirement, finder.device)
+    if not lines:
+        raise InputError(f"{name} is left out on this device, by {artifacts.operation.overrides}.")
+    request, goal = Request.of(name, [*lines, *constraints]), Goal(requirements=[requirement])
     choice, failure = None, ""
     try:
         choice = _choice(artifacts, goal)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import functools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from wheelhook.api.inputs import Asked
 from wheelhook.environment.graph import PackageGraph
+from wheelhook.environment.installed import Distribution
 from wheelhook.formats.pylock import Entry, Lock, entries_for, locked_device, pins_of
 from wheelhook.formats.requirements_file import parse_requirement
 from wheelhook.model.device import Device
@@ -14,7 +16,15 @@ from wheelhook.model.errors import InputError, InstallError, NoFitError
 from wheelhook.model.names import is_project_name, normalise
 from wheelhook.model.plan import Package, Plan
 from wheelhook.model.policy import without_hashes
-from wheelhook.model.requirements import RequestedFile, Requirement, pin_of
+from wheelhook.model.requirements import (
+    NO_OVERRIDES,
+    Overrides,
+    RequestedFile,
+    Requirement,
+    pin_of,
+    unmet,
+)
+from wheelhook.model.settings import NONE
 from wheelhook.model.urls import index_above, is_piwheels, is_pypi, origin, split_login
 from wheelhook.model.verdict import Verdict
 from wheelhook.planning.faults import fault, stop_for
@@ -55,6 +65,7 @@ def install_goal(
         upgrade_all=bool(upgrade) and operation.settings.upgrade_strategy == "eager",
         no_deps=no_deps,
         constraints_to_keep=asked.constraints_to_keep(operation.device),
+        made_under=asked.made_under,
     )
 
 
@@ -92,7 +103,13 @@ def sync_goal(operation: Operation, asked: Asked) -> Goal:
                 f"{requirement.origin}: sync doesn't resolve, and {requirement} is not pinned. "
                 "Run `Session.lock()`."
             )
-    return Goal(requirements=requirements, no_deps=True, exact=True, lock=LockFacts())
+    return Goal(
+        requirements=requirements,
+        no_deps=True,
+        exact=True,
+        lock=LockFacts(),
+        made_under=asked.made_under,
+    )
 
 
 def upgrade_goal(operation: Operation, asked: Asked, installed: PackageGraph) -> Goal:
@@ -166,6 +183,57 @@ def with_kept_constraints(operation: Operation, goal: Goal, installed: PackageGr
     return replace(goal, constraints=[*goal.constraints, *kept])
 
 
+def with_kept_overrides(
+    operation: Operation, goal: Goal, packages: Mapping[str, Distribution]
+) -> tuple[Operation, Goal]:
+    """Add the overrides that these packages were installed under, and those of the goal's lock.
+
+    A package that a lock or a file names again loses those that a configuration gave it.
+    """
+    named, records = goal.names - set(goal.implied), []
+    for name, package in packages.items():
+        if not (record := package.overrides) or goal.exact or (goal.lock and name in named):
+            continue
+        record = operation.lasting(record, is_renewed=name in named)
+        if name in named and goal.constraints_to_keep is not None:
+            record = record.only(record.names - record.configured)
+        records.append(record)
+    earlier = functools.reduce(Overrides.__or__, records, NO_OVERRIDES) | goal.made_under
+    if not goal.lock:
+        lines = goal.on(operation.device).requirements
+        earlier = moved_to(earlier, (line for line in lines if line.name in named))
+    if any(package.overrides for package in packages.values()) or earlier:
+        operation = replace(operation, kept_overrides=operation.lasting(earlier))
+    tell_of_overrides(operation)
+    new = operation.overrides.only(operation.given_overrides.names | goal.made_under.names)
+    if new and not goal.no_deps:
+        # An override holds for what is there already, too.
+        graph = operation.graph(packages)
+        lines = [line for name in graph.own for line in graph.requirements(name)]
+        due = {line.name for line in unmet(lines, graph.versions)} & new.names - goal.names
+        requirements = [*goal.requirements, *map(Requirement, sorted(due))]
+        goal = replace(goal, requirements=requirements, implied={*goal.implied, *due})
+    return operation, replace(goal, overrides_to_keep=new)
+
+
+def moved_to(earlier: Overrides, named: Iterable[Requirement]) -> Overrides:
+    """Earlier overrides, where naming a project ends its exclusion, and a version moves it."""
+    lines = [line for line in named if line.name in earlier.names]
+    earlier = earlier.only(earlier.names - (earlier.excluded & {line.name for line in lines}))
+    moved = [line for line in lines if line.name in earlier.names and (line.specifier or line.url)]
+    return earlier | Overrides(tuple(moved))
+
+
+def tell_of_overrides(operation: Operation) -> None:
+    """Note the overrides that hold, though this call wasn't given them."""
+    kept = operation.overrides.only(operation.overrides.names - operation.given_overrides.names)
+    if kept:
+        kinds = ["override"] * bool(kept.lines) + ["exclude"] * bool(kept.excluded)
+        options = " and ".join(f'`{kind}="{NONE}"`' for kind in kinds)
+        message = f"keeping to {kept}, as before. To drop that, pass {options}"
+        operation.reporter.tell(Verdict.note("override", message))
+
+
 def _is_capped(requirement: Requirement) -> bool:
     return any(clause.operator not in (">", ">=") for clause in requirement.specifier)
 
@@ -185,6 +253,8 @@ def saved_plan_goal(operation: Operation, plan: Plan, installed: PackageGraph) -
     for package in plan.packages:
         _require_still_cached(package, operation.store)
     files = {package.name: package.file for package in plan.packages}
+    texts = [*plan._requests.values(), *(package._request for package in plan.packages)]
+    records = [RequestedFile.parse(text).overrides for text in texts]
     return Goal(
         requirements=[Requirement(name) for name in [*files, *plan.unchanged]],
         files=files,
@@ -192,6 +262,7 @@ def saved_plan_goal(operation: Operation, plan: Plan, installed: PackageGraph) -
         no_deps=True,
         lock=LockFacts(files={}, advice="Nothing was installed. Resolve again."),
         saved_plan=plan,
+        made_under=functools.reduce(Overrides.__or__, records, NO_OVERRIDES),
     )
 
 
@@ -277,7 +348,7 @@ def locked_goal(operation: Operation, lock: Lock) -> Goal:
     if operation.settings.exclude_newer and is_undated:
         message = f"exclude-newer can't be applied to the files that {lock.path} gives no date for"
         operation.reporter.warn("too-new", message)
-    return Goal(requirements=pins_of(entries), no_deps=True, lock=facts)
+    return Goal(requirements=pins_of(entries), no_deps=True, lock=facts, made_under=lock.overrides)
 
 
 def completing_goal(operation: Operation, lock: Lock) -> Goal:

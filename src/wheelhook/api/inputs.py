@@ -10,11 +10,17 @@ from typing import TYPE_CHECKING, NamedTuple
 from wheelhook.formats import uv_config
 from wheelhook.formats.inputs import read_inputs
 from wheelhook.formats.pylock import entries_for, pins_of
-from wheelhook.formats.requirements_file import Inputs, parse_hash, parse_requirement
+from wheelhook.formats.requirements_file import (
+    Inputs,
+    RequirementsReader,
+    parse_hash,
+    parse_requirement,
+)
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
+from wheelhook.model.names import project_in
 from wheelhook.model.policy import Policy
-from wheelhook.model.requirements import Requirement, Requirements
+from wheelhook.model.requirements import Overrides, Requirement, Requirements
 from wheelhook.model.settings import Choice, Settings
 from wheelhook.store.pages import Pages
 from wheelhook.store.text import decode
@@ -51,6 +57,11 @@ class Asked(NamedTuple):
             line for line in self.inputs.constraints if line.specifier and line.applies(device)
         ]
         return tuple(f"{line.name}{line.specifier}" for line in lines)
+
+    @property
+    def made_under(self) -> Overrides:
+        """The overrides that its lock, of either kind, was made under."""
+        return self.lock.overrides if self.lock else self.inputs.overrides
 
     @property
     def choices(self) -> list[Choice]:
@@ -131,7 +142,32 @@ class InputReader:
             raise InputError(f"{url} does not exist (HTTP 404). Check the address.")
         return text
 
-    def policy(self, asked: Asked | None, device: Device) -> Policy:
+    def overrides(self, typed: Settings) -> Overrides:
+        """Those in files and in uv's settings. `typed` are the flags and keywords alone."""
+        settings = self._settings
+        lines = list(_of_uv(settings.override_dependencies, "override-dependencies"))
+        excluded = set(settings.exclude_dependencies)
+        configured = {*excluded, *(line.name for line in lines), *settings.exclude}
+        configured.update(map(project_in, settings.override))
+        named = {*typed.exclude, *map(project_in, typed.override)}
+        for file in dict.fromkeys([*settings.overrides, *settings.excludes]):
+            own = self._named_lines(file)
+            lines += own if file in settings.overrides else ()
+            excluded.update(line.name for line in own if file in settings.excludes)
+            is_typed = file in (*typed.overrides, *typed.excludes)
+            (named if is_typed else configured).update(line.name for line in own)
+        only_configured = frozenset(filter(None, configured - named))
+        return Overrides(tuple(dict.fromkeys(lines)), frozenset(excluded), only_configured)
+
+    def _named_lines(self, file: str) -> list[Requirement]:
+        inputs = Inputs()
+        RequirementsReader(inputs, self._read_url).read(file)
+        for line in inputs.requirements:
+            if not line.name:
+                raise InputError(f"{line.origin}: this needs a name. Write it as `NAME @ PLACE`.")
+        return inputs.requirements
+
+    def policy(self, asked: Asked | None, device: Device, overrides: Overrides) -> Policy:
         """The hashes and constraints that hold on a device. With no inputs, the settings' do."""
         asked = asked or self.read(Requirements())
         inputs, lock, configured = asked.inputs, asked.lock, asked.configured
@@ -146,10 +182,13 @@ class InputReader:
         if lock:
             pins = pins_of(entries_for(lock, device))
         else:
-            pins = [line for line in inputs.requirements if line.applies(device)]
+            hashed = [line for line in overrides.lines if line.hashes]
+            names = {line.name for line in hashed}
+            lines = [*(line for line in inputs.requirements if line.name not in names), *hashed]
+            pins = [line for line in lines if line.applies(device)]
             # As in pip, one hash calls for all of them.
             if not self._is_set("no_require_hashes", asked):
-                is_required |= any(line.hashes for line in [*inputs.requirements, *constraints])
+                is_required |= any(line.hashes for line in [*lines, *constraints])
         constraints += _of_uv(self._settings.constraint_dependencies, "constraint-dependencies")
         return Policy(
             pins,
@@ -170,7 +209,7 @@ class InputReader:
 
 
 def _of_uv(lines: Iterable[Sequence[str]], key: str) -> Iterator[Requirement]:
-    """The constraints that one of uv's settings lists, each a requirement and then any hashes."""
+    """The lines that one of uv's settings lists, each a requirement and then any hashes."""
     for text, *hashes in lines:
         try:
             checked = frozenset(map(parse_hash, hashes))

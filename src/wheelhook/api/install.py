@@ -10,7 +10,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wheelhook.api.goals import with_kept_constraints
+from wheelhook.api.goals import with_kept_constraints, with_kept_overrides
 from wheelhook.environment.graph import PackageGraph
 from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import Distribution, distributions, nameless
@@ -63,6 +63,9 @@ def install(
             held.enter_context(locked(environment, operation.reporter))
         installed = operation.graph(distributions(environment) if environment else {})
         goal = with_kept_constraints(operation, make_goal(installed), installed)
+        known = {package.name: package for package in stranded} | dict(installed.packages)
+        operation, goal = with_kept_overrides(operation, goal, known)
+        installed = operation.graph(installed.packages)
         homes = {package.name: package.home for package in stranded} | installed.homes
         operation = operation.keeping(homes, {*goal.names, *goal.upgrade})
         supply = None
@@ -221,7 +224,7 @@ def _refuse_if_unreadable(known: Mapping[str, Distribution], going: Container[st
 
 def download(operation: Operation, goal: Goal, folder: Path) -> tuple[Path, ...]:
     """Copy into a folder all the wheels that a goal needs, whatever is installed."""
-    wheels = planner.plan(operation, goal).wheels
+    wheels = planner.plan(*with_kept_overrides(operation, goal, {})).wheels
     require_space_for(wheels.values(), folder)
     return tuple(copy_wheel(wheel, folder) for wheel in wheels.values())
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wheelhook.api.goals import completing_goal
+from wheelhook.api.goals import completing_goal, moved_to, tell_of_overrides
 from wheelhook.api.inputs import Asked
 from wheelhook.formats.inputs import is_toml
 from wheelhook.formats.lock_text import (
@@ -62,6 +62,26 @@ def lock(
     if not check and earlier.differs_from(text, in_goal=True):
         replace_file(output, text.encode())
     return LockResult(output, tuple(plans), changed, operation.reporter.warnings)
+
+
+def under_earlier(operation: Operation, asked: Asked, earlier: EarlierLock) -> Operation:
+    """The operation, with the sources and the overrides that last from earlier locks.
+
+    An override that a configuration gave lasts only as long as it is there.
+    """
+    own = operation.lasting(earlier.overrides, is_renewed=True)
+    records = [moved_to(asked.made_under, asked.inputs.requirements)]
+    if not asked.lock:
+        records.append(own.only(own.names - own.configured))
+    if earlier.text and any(_is_same(file, earlier.path) for file in asked.inputs.texts):
+        del records[0]
+    operation = operation.keeping(earlier.homes, earlier.homes).under_kept(records)
+    tell_of_overrides(operation)
+    return operation
+
+
+def _is_same(file: str, output: Path) -> bool:
+    return os.path.realpath(file) == os.path.realpath(output)
 
 
 def plan_each(
@@ -246,9 +266,8 @@ def _text(operation: Operation, asked: Asked, plans: Sequence[Plan], earlier: Ea
         if not re.fullmatch(r"pylock(\.[^.]+)?\.toml", output.name):
             message = "pip and uv read a lock only if it is called pylock.toml or pylock.NAME.toml"
             operation.reporter.warn("lock", message)
-        return pylock_text(
-            entries, list(map(earlier.as_recorded, devices)), folder, asked.made_with
-        )
+        made_with = {**asked.made_with, **operation.overrides.to_record()}
+        return pylock_text(entries, list(map(earlier.as_recorded, devices)), folder, made_with)
 
     sources = {
         source.name: source
@@ -259,10 +278,12 @@ def _text(operation: Operation, asked: Asked, plans: Sequence[Plan], earlier: Ea
     given = asked.inputs.requirements
     if amendable := _amendable(given, output):
         path, lines = amendable
-        return amended_text(read_text(path), lines, entries, options)
+        return amended_text(read_text(path), lines, entries, options, operation.overrides)
     locked = [entry.requirement for entry in asked.lock.entries] if asked.lock else []
     known = [*given, *locked, *earlier.standing_lines]
-    return requirements_text(entries, devices, options, known, operation.system_of)
+    return requirements_text(
+        entries, devices, options, known, operation.system_of, operation.overrides
+    )
 
 
 def _amendable(given: Sequence[Requirement], output: Path) -> tuple[Path, list[Requirement]] | None:
@@ -272,8 +293,7 @@ def _amendable(given: Sequence[Requirement], output: Path) -> tuple[Path, list[R
         if not os.path.isfile(file):
             continue
         is_sole_hashed = len(by_file) == 1 and all(line.hashes for line in lines)
-        is_output = os.path.realpath(file) == os.path.realpath(output)
-        if is_output or (is_sole_hashed and _keeps_its_meaning(Path(file), output)):
+        if _is_same(file, output) or (is_sole_hashed and _keeps_its_meaning(Path(file), output)):
             return Path(file), lines
     return None
 

@@ -111,11 +111,13 @@ class Mirror:
         self._constraints = [*inputs.constraints, *configured.constraints]
         self._calls, self._location = calls, location
         self._rejections: Rejections = {}
+        wanted = Goal(requirements=inputs.requirements).on(self.device, operation.overrides)
         self._goal = Goal(
-            requirements=self._by_name(inputs.requirements),
+            requirements=self._by_name(wanted.requirements),
             constraints=self._by_name(inputs.constraints),
         )
         own = [*self._goal.requirements, *self._goal.constraints]
+        own += self._by_name(operation.overrides.lines)
         self._users = by_project([*own, *self._by_name(configured.constraints)])
         policy = _policy_of(operation, configured, always_requires_hashes)
         #: Whether the installer must be made to require hashes.
@@ -330,6 +332,9 @@ class Mirror:
             packages = tuple(Package(wheel.file) for _, wheel in new.values())
             plan = Plan(self.device, packages, warnings=operation.reporter.warnings)
             whole = self._package_set(versions, new, is_installed)
+            operation = operation.under_kept(
+                present.distribution.overrides for present in whole.staying.values()
+            )
             found = review(operation, whole, plan)
             if found.clashes:
                 clash = found.clashes[0].error()
@@ -415,7 +420,7 @@ class Mirror:
             with contextlib.suppress(ValueError):
                 requirements += self._by_name([Requirement.parse(line)])
         goal = replace(self._goal, requirements=requirements or [Requirement(default)])
-        return goal.on(self.device)
+        return goal.on(self.device, self._operation.overrides)
 
     def failures(self, asked: Iterable[str]) -> list[NoFitError]:
         """Why the installer may have found no version, given the projects that it asked for."""

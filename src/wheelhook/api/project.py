@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, Self
 from packaging.version import Version
 
 from wheelhook.formats.inputs import LOCK_NAME, is_toml
-from wheelhook.formats.project_table import ProjectTable, strings_in
+from wheelhook.formats.project_table import ProjectTable
 from wheelhook.formats.pylock import Lock
 from wheelhook.formats.requirements_file import parse_requirement
 from wheelhook.formats.uv_workspace import UvTable, with_root
 from wheelhook.model.containers import reachable
 from wheelhook.model.errors import InputError
-from wheelhook.model.names import normalise, project_in
+from wheelhook.model.names import normalise
 from wheelhook.model.requirements import (
     Requirement,
     Requirements,
@@ -68,12 +68,6 @@ class Project:
                 'folder, or a file as in `files="requirements.txt"`.'
             )
         return None
-
-    @property
-    def overridden(self) -> set[str | None]:
-        """The packages whose requirements uv is told to disregard."""
-        lists = map(self._uv[-1].settings.get, ("override-dependencies", "exclude-dependencies"))
-        return set(map(project_in, strings_in(lists)))
 
     def own_lock(self, output: Path) -> Path | None:
         """Its lock, unless that is the very file that is being written."""
@@ -161,7 +155,9 @@ class LockedProject(NamedTuple):
         texts = self.project.table.requirements(self.requirement.extras)
         lines = [parse_requirement(text, str(self.project.pyproject)) for text in texts]
         others = [line for line in lines if line.name != self.project.table.name]
-        return [line for line in others if line.applies(operation.device)]
+        return list(
+            Goal(requirements=others).on(operation.device, operation.overrides).requirements
+        )
 
     @property
     def _may_hold_groups(self) -> bool:
@@ -178,7 +174,8 @@ class LockedProject(NamedTuple):
         versions = {one.name: one.version for one in packages if one.name in {name, *locked}}
 
         def follow(owner: str, extra: str) -> list[tuple[str, str]]:
-            lines = readable_requirements(wheels[owner].metadata, operation.device, extra)
+            metadata = wheels[owner].metadata
+            lines = readable_requirements(metadata, operation.device, extra, operation.overrides)
             met = self._require(operation, owner, lines, versions)
             return [(line.name, extra) for line in met for extra in ("", *line.extras)]
 
@@ -211,7 +208,7 @@ class LockedProject(NamedTuple):
         for line in needed:
             version = versions.get(line.name)
             is_met = line.name in versions and (version is None or line.allows(version))
-            if not (is_met or line.name in self.project.overridden):
+            if not is_met:
                 raise InputError(
                     f"{self.lock.path} is out of date: {owner} requires {line}, and it has "
                     f"{version or 'none'} for {operation.device.name}. To renew it, {self._cure}."

@@ -34,7 +34,7 @@ from wheelhook.formats.settings import (
 )
 from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.environment import Environment
-from wheelhook.model.errors import InputError
+from wheelhook.model.errors import InputError, SourceError
 from wheelhook.model.events import Event, Reporter
 from wheelhook.model.explanation import Explanation
 from wheelhook.model.names import normalise
@@ -52,7 +52,7 @@ from wheelhook.model.reports import (
     Repair,
     Why,
 )
-from wheelhook.model.requirements import Requirements, as_requirements, as_tuple
+from wheelhook.model.requirements import NO_OVERRIDES, Requirements, as_requirements, as_tuple
 from wheelhook.model.settings import Choice, Settings
 from wheelhook.planning.operation import Operation
 from wheelhook.plugins.manager import Plugins
@@ -495,14 +495,20 @@ class Session:
         """
         from wheelhook.api.bundle import bundle
         from wheelhook.api.deploy import Deployer, Orders
+        from wheelhook.api.lock import under_earlier
         from wheelhook.formats.bundle import is_bundle
         from wheelhook.formats.lock_text import EarlierLock
 
         def write_bundle(device: Device, folder: Path) -> None:
             earlier = EarlierLock(folder / LOCK_NAME, _names(upgrade))
             with self._operation(asked, device) as operation:
-                operation = operation.keeping(earlier.homes, earlier.homes)
-                bundle(operation, asked, [device], earlier, bytecode=True)
+                bundle(
+                    under_earlier(operation, asked, earlier),
+                    asked,
+                    [device],
+                    earlier,
+                    bytecode=True,
+                )
 
         if rollback and (service or health):
             raise InputError(
@@ -635,9 +641,18 @@ class Session:
                 choices, settings.harmless_setting, has_lock=bool(asked.lock), is_behind=is_behind
             )
 
+        if is_behind:  # only uv overrules metadata, and only as it is told itself
+            settings = replace(settings, override=(), exclude=())
+        overrides = NO_OVERRIDES
+        is_ours = asked and not is_behind
+        with contextlib.nullcontext() if is_ours else contextlib.suppress(InputError, SourceError):
+            if settings.uv_command or not is_behind:
+                typed = [one for one in choices if one.origin == f"`{one.key}`"]
+                overrides = self._reader(settings).overrides(merge(typed))
+
         def policy_for(device: Device) -> Policy:
             self._plugins.require(self.settings)
-            return self._reader(settings).policy(asked, device)
+            return self._reader(settings).policy(asked, device, overrides)
 
         python = None
         with contextlib.suppress(InputError):  # it is reported when the environment is needed
@@ -651,6 +666,7 @@ class Session:
             device=device,
             python=python or Path(sys.executable),
             policy_for=policy_for,
+            overrides_in_files=overrides,
             install_apt=self._install_apt,
             application=normalise(self._application),
             on_commands=self._on_commands,
@@ -668,6 +684,8 @@ class Session:
         self, requirements: Named, earlier: EarlierLock
     ) -> Iterator[tuple[Operation, Asked, Sequence[Device]]]:
         """A running operation for a lock. What isn't named now stays as the earlier lock has it."""
+        from wheelhook.api.lock import under_earlier
+
         asked = self._reader().read_to_renew(as_requirements(requirements), earlier)
         if self._named_devices:
             devices: Sequence[Device] = self._devices
@@ -678,7 +696,7 @@ class Session:
         else:
             devices = self._device_finder.find_all(earlier.devices) or self._devices
         with self._operation(asked, devices[0], () if asked.lock else devices[1:]) as operation:
-            yield operation.keeping(earlier.homes, earlier.homes), asked, devices
+            yield under_earlier(operation, asked, earlier), asked, devices
 
     def _flags(self) -> str:
         """The options that point the command in a `Finding` at the same environment and device."""

@@ -76,8 +76,8 @@ _ADVICE = {
     """,
     "Use `wheelhook sync`": "--exact",
     "Use `wheelhook uv pip install`": """
-        --exclude-newer-package= --excludes= --fork-strategy= --no-sources
-        --no-sources-package= --overrides= --require-build-hashes --resolution=
+        --exclude-newer-package= --fork-strategy= --no-sources --no-sources-package=
+        --require-build-hashes --resolution=
     """,
     "Write `NAME --config-settings KEY=VALUE` in a requirements file": "--config-settings-package=",
 }

@@ -11,6 +11,8 @@ from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.releases import Home
 from wheelhook.model.requirements import (
+    NO_OVERRIDES,
+    Overrides,
     RequestedFile,
     Requirement,
     SameVersions,
@@ -103,9 +105,13 @@ class PackageGraph:
     """
 
     def __init__(
-        self, packages: Mapping[str, Distribution], device: Device, replacements: Replacements
+        self,
+        packages: Mapping[str, Distribution],
+        device: Device,
+        replacements: Replacements,
+        overrides: Overrides = NO_OVERRIDES,
     ) -> None:
-        self.packages, self._device = packages, device
+        self.packages, self._device, self.overrides = packages, device, overrides
         self.versions = {name: package.version for name, package in packages.items()}
         self.own = dict.fromkeys(
             sorted(name for name in packages if not packages[name].inherited)
@@ -154,7 +160,8 @@ class PackageGraph:
         return self.replacements.in_force(self.packages)
 
     def _read_requirements(self, name: str, extra: str) -> list[Requirement]:
-        declared = readable_requirements(self.packages[name].metadata, self._device, extra)
+        metadata = self.packages[name].metadata
+        declared = readable_requirements(metadata, self._device, extra, self.overrides)
         return with_replacements(declared, self._in_force, of=name)
 
     def _walk(

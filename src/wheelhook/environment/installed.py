@@ -23,7 +23,7 @@ from wheelhook.model.names import (
     parse_version,
 )
 from wheelhook.model.releases import DIRECT, DistFile, Home, Role
-from wheelhook.model.requirements import RequestedFile, Requirement
+from wheelhook.model.requirements import NO_OVERRIDES, Overrides, RequestedFile, Requirement
 from wheelhook.model.urls import file_url
 from wheelhook.model.wheel import Metadata, egg_requirements
 from wheelhook.store.cache import Store
@@ -96,6 +96,11 @@ class Distribution:
         """What it was asked for with, or None if it came only as a dependency."""
         text = self.read("REQUESTED")
         return None if text is None else RequestedFile.parse(text)
+
+    @property
+    def overrides(self) -> Overrides:
+        """Those that it was asked for under."""
+        return self.request.overrides if self.request and not self.inherited else NO_OVERRIDES
 
     @property
     def is_requested(self) -> bool:

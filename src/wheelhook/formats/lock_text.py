@@ -29,6 +29,7 @@ from wheelhook.formats.requirements_file import (
     COMMENT,
     LOCK_END,
     LOCK_START,
+    MADE_UNDER,
     Inputs,
     RequirementsReader,
     logical_lines,
@@ -41,7 +42,7 @@ from wheelhook.model.facts import BOARDS
 from wheelhook.model.names import project_and_version
 from wheelhook.model.plan import Package, Plan, apt_needs
 from wheelhook.model.releases import DIRECT, DistFile, Home, Role, Source
-from wheelhook.model.requirements import Requirement, by_project
+from wheelhook.model.requirements import NO_OVERRIDES, Overrides, Requirement, by_project
 from wheelhook.model.settings import Choice, Settings
 from wheelhook.model.urls import (
     PYPI,
@@ -288,6 +289,7 @@ def requirements_text(
     options: Sequence[str],
     earlier: Sequence[Requirement],
     system_of: Callable[[Device], System],
+    overrides: Overrides,
 ) -> str:
     """The text of a hashed requirements file. It keeps `earlier`'s hashes for the same versions."""
     lines = [f"{LOCK_START}2) for {', '.join(device.name for device in devices)}"]
@@ -295,7 +297,7 @@ def requirements_text(
         packages = (entry.packages.get(device.name) for entry in entries for device in alike)
         if needed := apt_needs(filter(None, packages)):
             lines.append(APT_LINE + system_of(alike[0]).install_command(needed))
-    lines += options
+    lines += [*_made_under(overrides), *options]
     earlier_of = by_project(earlier)
     for entry in entries:
         own = earlier_of.get(entry.first.name, ())
@@ -304,11 +306,16 @@ def requirements_text(
     return "\n".join([*lines, LOCK_END]) + "\n"
 
 
+def _made_under(overrides: Overrides) -> list[str]:
+    return [MADE_UNDER + json.dumps(overrides.to_record())] if overrides else []
+
+
 def amended_text(
     text: str,
     requirements: Sequence[Requirement],
     entries: Sequence[Locked],
     options: Sequence[str],
+    overrides: Overrides,
 ) -> str:
     """The user's own file, comments and all, with what the devices need added."""
     lines = text.removesuffix("\n").split("\n")
@@ -326,11 +333,17 @@ def amended_text(
         new = {pin for entry in matched for pin in _hashes(entry)} - requirement.hashes
         if new:
             _append_hashes(lines, line.last - 1, new)
+        elif requirement.name in overrides.names and not matched:
+            lines[line.first - 1 : line.last] = map(
+                "# {}".format, lines[line.first - 1 : line.last]
+            )
 
+    lines = [line for line in lines if not line.startswith(MADE_UNDER)]
     present = {line.text for line in logical_lines(text)}
     links = [line for line in options if line.startswith("--find-links") and line not in present]
     head = list(itertools.takewhile(lambda line: line.startswith(_HEAD_STARTS), lines))
     added = [_requirement(entry, _hashes(entry)) for entry in unplaced.values()]
+    added += _made_under(overrides)
     end = lines.index(LOCK_END) if LOCK_END in lines[len(head) :] else len(lines)
     return "\n".join([*head, *links, *lines[len(head) : end], *added, *lines[end:]]) + "\n"
 
@@ -430,6 +443,7 @@ class EarlierLock:
         self.standing_lines: list[Requirement] = []
         self._lines: list[Requirement] = []
         self._choices: list[Choice] = []
+        self.overrides = NO_OVERRIDES
         if self.text and path.name.lower() in ("uv.lock", "poetry.lock"):
             raise InputError(
                 f"{path} is another tool's lock, and would be lost. Write to pylock.toml."
@@ -440,9 +454,11 @@ class EarlierLock:
                     f"{path} is not a lock, and would be overwritten. Name another output."
                 )
             self.pylock = parse_lock(self.text, path)
+            self.overrides = self.pylock.overrides
         elif self.text:
             inputs = _pinned_inputs(self.text, path)
             self._lines, self._choices = inputs.requirements, inputs.choices
+            self.overrides = inputs.overrides
             self.standing_lines = [line for line in self._lines if self._is_kept(line.name)]
         entries = self.pylock.entries if self.pylock else ()
         self._entries = grouped_by(lambda entry: entry.requirement.name, entries)

@@ -25,7 +25,7 @@ from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.json_fields import required, required_list, typed
 from wheelhook.model.names import is_sha256
 from wheelhook.model.releases import DistFile, Role
-from wheelhook.model.requirements import Requirement, check_numbers
+from wheelhook.model.requirements import NO_OVERRIDES, Overrides, Requirement, check_numbers
 from wheelhook.model.urls import file_url, index_name, split_login, without_variables
 from wheelhook.model.wheel import BYTECODE_FORMAT, Shipped
 from wheelhook.store.text import locate, parse_toml, table
@@ -75,6 +75,7 @@ class Lock(NamedTuple):
     chosen_groups: tuple[str, ...] = ()
     #: The "extras", "groups" and "constraints" that wheelhook made it with.
     made_with: Mapping[str, Sequence[str]] = MappingProxyType({})
+    overrides: Overrides = NO_OVERRIDES
 
 
 def parse_lock(text: str, path: Path) -> Lock:
@@ -98,6 +99,7 @@ def parse_lock(text: str, path: Path) -> Lock:
         devices = tuple(device_from_json(device, str(path)) for device in tool.get("devices", []))
         asked = table(tool, "asked")
         made_with = {key: required_list(asked, key, str) for key in asked}
+        overrides = Overrides.from_record(made_with)
     except (pylock.PylockValidationError, ValueError, TypeError, AttributeError) as error:
         where = _where(error, text, path)
         raise InputError(f"{where}: not a valid lock: {error}. Write it again.") from None
@@ -115,6 +117,7 @@ def parse_lock(text: str, path: Path) -> Lock:
         tuple(lock.dependency_groups or ()),
         tuple(lock.default_groups or ()),
         made_with=made_with,
+        overrides=overrides,
     )
 
 

@@ -92,9 +92,6 @@ class Pyproject:
         self._check_uv_sources(extras)
         self._add_indexes(extras)
         root = self._uv[-1]  # in a workspace, uv takes these from the root alone
-        for key in "override-dependencies", "exclude-dependencies":
-            if root.settings.get(key):
-                raise InputError(f"{root.at(key)}: {key} can't be honoured. Use `uv export`.")
         key = "constraint-dependencies"
         for text in self._strings(root.settings.get(key), key):
             constraint = parse_requirement(text, root.at(text))

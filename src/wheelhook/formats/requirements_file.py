@@ -1,6 +1,7 @@
 """Requirements as users write them: PEP 508, a path or a URL, alone or in pip's file format."""
 
 import contextlib
+import json
 import os
 import re
 import shlex
@@ -17,7 +18,7 @@ from wheelhook.formats.options import take_option, unabbreviated
 from wheelhook.model import limits
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import is_project_name, normalise, project_and_version
-from wheelhook.model.requirements import Requirement, check_length
+from wheelhook.model.requirements import NO_OVERRIDES, Overrides, Requirement, check_length
 from wheelhook.model.settings import DECLARATIONS, Choice
 from wheelhook.model.text import did_you_mean
 from wheelhook.model.urls import VARIABLE, file_url, is_local, is_web, last_segment, local_path
@@ -155,6 +156,8 @@ def _advice(text: str, error: ValueError) -> str:
 
 #: The first and the last line of a lock that wheelhook writes. Format 1 has no such last line.
 LOCK_START, LOCK_END = "# Locked by wheelhook (format ", "# End of the lock"
+#: It starts the comment in which such a lock has its overrides, as JSON.
+MADE_UNDER = "# wheelhook made this under "
 CUT_SHORT = "is cut short. Copy it again, or delete it and lock again."
 COMMENT = re.compile(r"(^|\s)#.*")
 _REMOTE = re.compile(r"(git\+)?(?:https?|ssh)://([^/?#]*)(.*)", re.IGNORECASE)
@@ -213,6 +216,8 @@ class Inputs:
     texts: dict[str, str] = field(default_factory=dict)
     #: The versions of Python that a script runs on, by where it says so.
     pythons: dict[str, SpecifierSet] = field(default_factory=dict)
+    #: Those that a locked requirements file was made under.
+    overrides: Overrides = NO_OVERRIDES
 
 
 def logical_lines(text: str) -> Iterator[Line]:
@@ -368,6 +373,8 @@ class RequirementsReader:
         if _is_cut_short(text):
             raise InputError(f"{location} {CUT_SHORT}")
         base = None if is_web(location) else Path(location).parent
+        if not constraints:
+            self._inputs.overrides |= _made_under(text, location)
         for line in logical_lines(text):
             self._parse_line(line, location, base, constraints)
 
@@ -443,6 +450,16 @@ class RequirementsReader:
                 "Move it to `files`."
             )
         self._inputs.constraints.append(requirement)
+
+
+def _made_under(text: str, location: str) -> Overrides:
+    found = re.search(f"(?m)^{MADE_UNDER}(.*)", text)
+    try:
+        return Overrides.from_record(json.loads(found[1]) if found else {})
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise InputError(
+            f"{location}: the line `{MADE_UNDER}…` is damaged. Delete it, and lock again."
+        ) from None
 
 
 def _is_cut_short(text: str) -> bool:

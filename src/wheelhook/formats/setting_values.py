@@ -17,7 +17,8 @@ from packaging.version import Version
 from wheelhook.model.facts import Board, OsRelease, read_board, read_os_release
 from wheelhook.model.names import is_project_name, normalise
 from wheelhook.model.recipe_tables import ModuleTable, RecipeTable, read_module, read_recipe
-from wheelhook.model.settings import AptArchive
+from wheelhook.model.requirements import Requirement
+from wheelhook.model.settings import NONE, AptArchive
 from wheelhook.model.urls import (
     file_url,
     host_of,
@@ -191,6 +192,31 @@ def as_requirement(value: Any, base: Path | None) -> tuple[str, ...]:
     if not isinstance(hashes, list):
         raise ValueError("its hashes must be a list")
     return tuple(as_text(part, base) for part in [value.get("requirement"), *hashes])
+
+
+def as_override(value: Any, base: Path | None) -> str:
+    text = _not_a_file(value, "overrides")
+    try:
+        if text != NONE:
+            Requirement.parse(text)
+    except ValueError:
+        raise ValueError("write a requirement with its name, like 'pillow==10.4.0'") from None
+    return text
+
+
+def as_exclusion(value: Any, base: Path | None) -> str:
+    text = _not_a_file(value, "excludes")
+    if text != NONE and not is_project_name(text):
+        raise ValueError("it takes one project's name, with no version")
+    return normalise(text)
+
+
+def _not_a_file(value: Any, plural: str) -> str:
+    """uv takes a file under the singular too, and a file's name is a valid project's name."""
+    text = as_text(value, None)
+    if "@" not in text and os.path.isfile(text) and ("." in text or "/" in text):
+        raise ValueError(f"that is a file. Name it with `{plural}`")
+    return text
 
 
 def as_projects(value: Any, base: Path | None) -> list[str]:

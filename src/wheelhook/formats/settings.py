@@ -35,8 +35,8 @@ _NOT_SETTINGS = {
     "unfollowed": Declaration("unfollowed"),
     "warning": Declaration("text"),
 }
-# A project's sources are part of its requirements, so they hold even where settings are ignored.
-_OF_SOURCES = ("package_index", "login")
+# These are part of a project's requirements, so they hold even where settings are ignored.
+_OF_SOURCES = ("package_index", "login", "override_dependencies", "exclude_dependencies")
 
 
 def own_choice(key: str, value: Any, where: str, base: Path | None = None) -> Choice:
@@ -103,6 +103,8 @@ def merge(choices: Iterable[Choice]) -> Settings:
             merged[key].update(given[0])
         elif key in ("only_binary", "no_binary"):
             _merge_binary_choice(merged, key, [name for names in given for name in names])
+        elif key == "override":
+            merged[key] = (*merged.get(key, ()), *given)
         elif not declared.is_list:
             merged[key] = given[0]
         else:
@@ -203,7 +205,7 @@ def _can_be_made(folder: Path) -> bool:
 
 
 # In a variable, values of these kinds may have commas between them as well as spaces.
-_KINDS_OF_NAME = ("project", "plugin", "replacement")
+_KINDS_OF_NAME = ("project", "exclusion", "plugin", "replacement")
 
 
 def configured_choices(venv: Path | None, of_uv: Iterable[Choice] | None = None) -> list[Choice]:

@@ -28,6 +28,7 @@ from wheelhook.store.text import parse_toml, read_text, table
 _SETTINGS = {theirs: name for name, declared in DECLARATIONS.items() for theirs in declared.uv}
 _KEYS = {key: name for key, name in _SETTINGS.items() if not key.isupper()}
 _VARIABLES = {variable: name for variable, name in _SETTINGS.items() if variable.isupper()}
+_OVERRULING = ("override_dependencies", "exclude_dependencies")
 
 # uv reads these from the project whatever the configuration, and refuses them in a uv.toml.
 _PROJECT_KEYS = (
@@ -141,7 +142,10 @@ def choices(
     for file in configuration:
         yield from file_choices(file)
     for project in projects:
-        yield from _pins(with_root(UvTable.of_project(project)))
+        tables = with_root(UvTable.of_project(project))
+        yield from _pins(tables)
+        if not is_on(os.environ.get("UV_NO_CONFIG", "")):
+            yield from _overrides(tables[-1])
     for variable, text in os.environ.items():
         if variable.startswith("UV_"):
             yield from _unless_followed(variable, text, f"${variable}")
@@ -172,6 +176,7 @@ def project_choices(
     if project.path.name != "pyproject.toml":  # no search finds a script's table
         found += _table_choices(project)
     found += _pins(tables, extras, groups)
+    found += _overrides(tables[-1])  # in a workspace, uv takes these from the root alone
     return [choice._replace(is_borrowed=True) for choice in found]
 
 
@@ -180,14 +185,14 @@ def _reads_projects_files() -> bool:
 
 
 def choices_for_lock(pyproject: Path) -> Iterator[Choice]:
-    """What a lock needs of its project's settings: logins, and the constraints on builds.
+    """What a lock needs of its project's settings: logins, overrides and the constraints on builds.
 
     The lock itself says which file comes from where.
     """
     project = UvTable.of_project(Path(os.path.realpath(pyproject.parent), pyproject.name))
     urls = [_with_login(index) for index in _indexes(project)]
     for choice in project_choices(project):
-        if choice.key in ("ignore_error_codes", "build_constraint_dependencies"):
+        if choice.key in ("ignore_error_codes", "build_constraint_dependencies", *_OVERRULING):
             yield choice
         elif choice.key in ("index_url", "extra_index_url") and isinstance(choice.value, str):
             urls.append(choice.value)
@@ -206,10 +211,11 @@ def _table_choices(uv: UvTable) -> Iterator[Choice]:
         for key, value in section.items():
             yield from _unless_followed(key, value, uv.at(f"{key} =", key))
         for key, name in _KEYS.items():
-            if key in section:
+            if key in section and name not in _OVERRULING:
                 yield Choice(name, section[key], uv.at(key), folder)
         for pair in table(section, "exclude-newer-package").items():
             yield Choice("exclude_newer_package", pair, uv.at("exclude-newer-package"))
+    yield from _overrides(uv)
     indexes = _indexes(uv)
     # Of several that claim to be the default, uv takes the first.
     spare = [index for index in indexes if index.get("default")][1:]
@@ -217,6 +223,18 @@ def _table_choices(uv: UvTable) -> Iterator[Choice]:
         yield from _about_index(index, uv)
         if not index.get("explicit") and not any(index is other for other in spare):
             yield Choice(_setting_for(index), _with_login(index), uv.at(index["url"]), folder)
+
+
+def _overrides(uv: UvTable) -> Iterator[Choice]:
+    """Its overrides and exclusions. We don't follow those that hold for one package alone."""
+    for name in _OVERRULING:
+        key = key_of(name)
+        entries = uv.settings.get(key, [])
+        for entry in entries if isinstance(entries, list) else [entries]:
+            if "package" in table(entry):
+                yield from unfollowed("uv", f"scoped-{key}", True, uv.at(key))
+            else:
+                yield Choice(name, [entry], uv.at(key), uv.path.parent)
 
 
 def allows_prereleases(value: Any) -> bool:

@@ -25,7 +25,7 @@ from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import normalise, parse_filename
 from wheelhook.model.releases import DistFile, parse_time
-from wheelhook.model.requirements import Requirement, holds, parse_specifier
+from wheelhook.model.requirements import Overrides, Requirement, holds, parse_specifier
 from wheelhook.model.urls import (
     file_url,
     index_name,
@@ -56,7 +56,20 @@ def parse_uv_lock(text: str, path: Path, project: Path | None = None) -> Lock:
             extras=graph.names_of("optional-dependencies", "provides-extras"),
             groups=graph.names_of("dev-dependencies", "requires-dev"),
             walk=graph.walk,
+            overrides=_overrides(table(data, "manifest")),
         )
+
+
+def _overrides(manifest: Mapping[str, Any]) -> Overrides:
+    """Those that it was made under, but for any that hold for one package alone."""
+    lines = [
+        f"{entry['name']}[{','.join(entry.get('extras', ()))}]{entry.get('specifier', '')}"
+        + (f"; {entry['marker']}" if "marker" in entry else "")
+        for entry in manifest.get("overrides", ())
+        if "name" in entry
+    ]
+    names = [name for name in manifest.get("excludes", ()) if isinstance(name, str)]
+    return Overrides.from_record({"overrides": lines, "excludes": names})
 
 
 class _Graph:

@@ -276,6 +276,9 @@ class WrappedCommand:
             found["require_hashes"] = "false"
         if self.line.has("--exclude-newer", "--uploaded-prior-to"):
             found["exclude_newer"] = "false"  # the flag beats any setting, and pip or uv applies it
+        if self.is_uv and self.verb != "list":  # whose --exclude takes a name
+            for key in "overrides", "excludes":
+                found[key] = list(map(self.located, self.line.values(f"--{key}", f"--{key[:-1]}")))
         for key, value in self._own_configuration():
             if key == "index_url":
                 found[key] = found[key] or value

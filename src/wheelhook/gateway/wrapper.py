@@ -184,6 +184,8 @@ def _admit_other_inputs(session: Session, command: WrappedCommand, index: Privat
 def _unapplied_settings(session: Session, command: WrappedCommand) -> Iterator[str]:
     """A warning for each setting that can't be applied to some of the command's files."""
     settings = session.settings
+    if settings.override or settings.exclude:
+        yield "wheelhook's override and exclude can't be applied here. Use `wheelhook install`"
     takes_lock_as_it_is = command.is_frozen or not command.is_project_command
     if settings.exclude_newer and takes_lock_as_it_is:
         for lock in command.locks_to_install():

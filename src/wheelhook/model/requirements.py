@@ -7,7 +7,7 @@ import functools
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from wheelhook.model.containers import grouped_by
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import normalise
-from wheelhook.model.urls import without_variables
+from wheelhook.model.urls import split_login, without_variables
 from wheelhook.model.wheel import Metadata
 
 # Each is a mistake that is found in published wheels, and what its author meant.
@@ -194,6 +194,81 @@ class Request:
         )
 
 
+@dataclass(frozen=True)
+class Overrides:
+    """What the user says in place of the metadata, as uv's overrides and exclusions do.
+
+    The `lines` on a project replace every requirement on it, with its extras and its marker. An
+    `excluded` project is required by nothing.
+    """
+
+    lines: tuple[Requirement, ...] = ()
+    excluded: frozenset[str] = frozenset()
+    #: The projects among those that a configuration file or a variable named, and no flag.
+    configured: frozenset[str] = frozenset()
+
+    @functools.cached_property
+    def names(self) -> frozenset[str]:
+        return self.excluded.union(line.name for line in self.lines)
+
+    def __bool__(self) -> bool:
+        return bool(self.names)
+
+    def __str__(self) -> str:
+        lists = {
+            "the override": self.to_record().get("overrides"),
+            "the exclusion of": self.excluded,
+        }
+        return ", ".join(f"{kind} {one}" for kind in lists for one in sorted(lists[kind] or ()))
+
+    def __or__(self, later: Overrides) -> Overrides:
+        """Both. Where they name the same project, the `later` holds."""
+        own = self.only(self.names - later.names)
+        return Overrides(
+            own.lines + later.lines,
+            own.excluded | later.excluded,
+            own.configured | later.configured,
+        )
+
+    def only(self, names: Collection[str]) -> Overrides:
+        lines = tuple(line for line in self.lines if line.name in names)
+        return Overrides(
+            lines, self.excluded.intersection(names), self.configured.intersection(names)
+        )
+
+    def in_place_of(self, requirement: Requirement, device: Device) -> list[Requirement]:
+        """What is required on the device, where this requirement was written."""
+        if requirement.name not in self.names:
+            return [requirement]
+        lines = () if requirement.name in self.excluded else self.lines
+        return [
+            line._replace(marker=None, origin="")
+            for line in lines
+            if line.name == requirement.name and line.applies(device)
+        ]
+
+    def to_record(self) -> dict[str, list[str]]:
+        """The lists that a venv or a lock stores. They have no hash and no login."""
+        lines = [
+            str(line._replace(url=line.url and split_login(line.url)[0]))
+            + (f" ; {line.marker}" if line.marker else "")
+            for line in self.lines
+        ]
+        lists = {"overrides": lines, "excludes": self.excluded, "configured": self.configured}
+        return {key: sorted(set(values)) for key, values in lists.items() if values}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Sequence[str]]) -> Overrides:
+        """Raises ValueError for a line that is no requirement."""
+        return cls(
+            tuple(map(Requirement.parse, record.get("overrides", ()))),
+            frozenset(map(normalise, record.get("excludes", ()))),
+            frozenset(map(normalise, record.get("configured", ()))),
+        )
+
+
+NO_OVERRIDES = Overrides()
+
 # The file may hold a comment. Any other installer empties it, and so leaves no stale record.
 _MARK = "# wheelhook "
 
@@ -208,6 +283,8 @@ class RequestedFile(NamedTuple):
     specifier: SpecifierSet = ANY_VERSION
     #: The constraints, on any project, that it was installed under.
     constraints: tuple[str, ...] = ()
+    #: So are these, which hold for the whole environment.
+    overrides: Overrides = NO_OVERRIDES
 
     @classmethod
     def parse(cls, text: str) -> RequestedFile:
@@ -217,7 +294,8 @@ class RequestedFile(NamedTuple):
                 extras = data["extras"]
                 known = None if extras is None else frozenset(map(normalise, extras))
                 constraints = tuple(map(str, data.get("constraints", ())))
-                return cls(known, parse_specifier(str(data["specifier"])), constraints)
+                specifier = parse_specifier(str(data["specifier"]))
+                return cls(known, specifier, constraints, Overrides.from_record(data))
         return cls()
 
     def to_text(self) -> str:
@@ -227,7 +305,7 @@ class RequestedFile(NamedTuple):
         data = {"format": 1, "extras": extras, "specifier": str(self.specifier)}
         if self.constraints:
             data["constraints"] = list(self.constraints)
-        return f"{_MARK}{json.dumps(data)}\n"
+        return f"{_MARK}{json.dumps(data | self.overrides.to_record())}\n"
 
     def on(self, name: str) -> Requirement:
         return Requirement(name, self.specifier, self.extras or frozenset())
@@ -275,7 +353,9 @@ def _parsed(line: str) -> Requirement:
         return Requirement.parse(repaired_specifiers(line))._replace(origin=line)
 
 
-def requirements_of(metadata: Metadata, device: Device, extra: str = "") -> list[Requirement]:
+def requirements_of(
+    metadata: Metadata, device: Device, extra: str = "", overrides: Overrides = NO_OVERRIDES
+) -> list[Requirement]:
     """The plain requirements, or those that `extra` adds.
 
     Raises ValueError for a line that can't be read.
@@ -288,7 +368,11 @@ def requirements_of(metadata: Metadata, device: Device, extra: str = "") -> list
             continue
         try:
             requirement = _parsed(line)
-            if requirement.applies(device, extra) and not (extra and requirement.applies(device)):
+            # An extra that names its own project only stands for other extras.
+            if requirement.name in overrides.names and not _is_own(requirement, metadata):
+                if extra in _extras_in(requirement.marker):
+                    requirements += overrides.in_place_of(requirement, device)
+            elif requirement.applies(device, extra) and not (extra and requirement.applies(device)):
                 requirements.append(requirement)
         except (ValueError, InputError):
             raise ValueError(f"its requirement {line!r} can't be read") from None
@@ -296,10 +380,21 @@ def requirements_of(metadata: Metadata, device: Device, extra: str = "") -> list
     return requirements
 
 
-def readable_requirements(metadata: Metadata, device: Device, extra: str = "") -> list[Requirement]:
+def _is_own(requirement: Requirement, metadata: Metadata) -> bool:
+    return requirement.name == normalise(metadata.get("Name") or "")
+
+
+def _extras_in(marker: Marker | None) -> list[str]:
+    """The extras that a line is for, on any device. A plain line is for the extra ""."""
+    return list(map(normalise, re.findall(r'extra == "([^"]+)"', str(marker)))) or [""]
+
+
+def readable_requirements(
+    metadata: Metadata, device: Device, extra: str = "", overrides: Overrides = NO_OVERRIDES
+) -> list[Requirement]:
     """As `requirements_of`, but empty if a line can't be read."""
     try:
-        return requirements_of(metadata, device, extra)
+        return requirements_of(metadata, device, extra, overrides)
     except ValueError:
         return []
 

@@ -17,6 +17,9 @@ from wheelhook.model.facts import Board, OsRelease
 from wheelhook.model.recipe_tables import ModuleTable, RecipeTable
 from wheelhook.model.urls import PYPI, Login
 
+#: In `override` or `exclude`, it drops those that a venv or a lock has kept.
+NONE = ":none:"
+
 
 class Choice(NamedTuple):
     """One value for one setting, as written, and where. Relative paths start at `base`."""
@@ -262,6 +265,27 @@ class Settings:
     #: The constraints in uv's own settings, each a requirement and then any hashes.
     constraint_dependencies: tuple[tuple[str, ...], ...] = setting(
         (), "requirement", uv=("constraint-dependencies",), is_borrowed=True
+    )
+    #: Requirements, or ":none:". Of two for one project and marker, the last holds.
+    override: tuple[str, ...] = setting(
+        (),
+        "override",
+        _PLAN | {"explain"},
+        metavar="REQ",
+        help="Require this, whatever is required of its project.",
+    )
+    #: Projects, or ":none:".
+    exclude: tuple[str, ...] = setting(
+        (), "exclusion", _PLAN | {"explain"}, metavar="NAME", help="Leave out this dependency."
+    )
+    #: Files of those two, and the same from uv's own settings.
+    overrides: tuple[str, ...] = setting((), "constraint", _PLAN | {"explain"}, uv=("UV_OVERRIDE",))
+    excludes: tuple[str, ...] = setting((), "constraint", _PLAN | {"explain"}, uv=("UV_EXCLUDE",))
+    override_dependencies: tuple[tuple[str, ...], ...] = setting(
+        (), "requirement", uv=("override-dependencies",), is_borrowed=True
+    )
+    exclude_dependencies: tuple[str, ...] = setting(
+        (), "project", uv=("exclude-dependencies",), is_borrowed=True
     )
     require_hashes: bool = setting(
         False,

@@ -21,7 +21,7 @@ from wheelhook.model.events import Event, Reporter
 from wheelhook.model.names import parse_version
 from wheelhook.model.plan import Plan
 from wheelhook.model.releases import DistFile
-from wheelhook.model.requirements import Request, Requirement
+from wheelhook.model.requirements import NO_OVERRIDES, Request, Requirement
 from wheelhook.model.urls import without_variables
 from wheelhook.model.verdict import Verdict
 from wheelhook.planning.artifacts import Learned
@@ -242,6 +242,8 @@ class Builds:
             outer.settings,
             build=tuple(to_build),
             replace=(),
+            override=(),
+            exclude=(),
             try_imports=False,
             no_binary=(),
             config_settings=(),
@@ -254,6 +256,7 @@ class Builds:
         origin = f"the recipe for {attempt.name}"
         own = [parse_requirement(line, origin) for line in attempt.recipe.build_constraints]
         inner = replace(outer, settings=settings, reporter=Reporter(tell_if_slow))
+        inner = replace(inner, overrides_in_files=NO_OVERRIDES, kept_overrides=NO_OVERRIDES)
         policy = outer.policy.for_build_requirements(own)
         return inner.for_device(attempt.machine.device).under(policy)
 

@@ -68,7 +68,7 @@ def draft_plan(
     }
     for name, (judged, wheel) in sorted(inspected.items()):
         predecessor, direct = installed.predecessors.get(name), chosen[name].direct
-        request = request_after(goal, name, wheel.file.version, predecessor)
+        request = request_after(goal, name, wheel.file.version, predecessor, operation.overrides)
         if request is None and name in for_others:
             request = RequestedFile()
         package = Package(
@@ -88,6 +88,8 @@ def draft_plan(
     unwanted = {old for old, new in learned.replacements.items() if new in chosen}
     if goal.exact:
         unwanted |= installed.all.keys() - chosen.keys() - SEEDS
+    going = {*inspected, *unwanted}
+    staying = {name: package for name, package in installed.all.items() if name not in going}
     in_use = [name for name in chosen if name in inspected or resolution.required_by[name]]
     wanted = {*goal.replaced, *installed.all}
     for metadata in resolution.metadata.values() if learned.replacements else ():
@@ -107,7 +109,7 @@ def draft_plan(
                 if new in in_use and (old in wanted or not isinstance(new, SameVersions))
             ),
         ),
-        _requests=changed_requests(goal, kept),
+        _requests=changed_requests(goal, staying, operation.overrides),
     )
 
 

@@ -186,7 +186,7 @@ def unmet_by_lock(operation: Operation, packages: PackageSet) -> Iterator[Verdic
     }
     metadata |= {name: inspected.wheel.metadata for name, inspected in packages.new.items()}
     for name in sorted(metadata):
-        declared = readable_requirements(metadata[name], operation.device)
+        declared = readable_requirements(metadata[name], operation.device, "", operation.overrides)
         for line in unmet(with_replacements(declared, in_force, of=name), packages.versions):
             has = packages.versions.get(line.name)
             message = f"requires {line} on this device, but the lock has {has or 'none'}"

@@ -16,6 +16,8 @@ from wheelhook.model.plan import Plan
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import (
     ANY_VERSION,
+    NO_OVERRIDES,
+    Overrides,
     Request,
     RequestedFile,
     Requirement,
@@ -78,6 +80,10 @@ class Goal:
     constraints: Sequence[Requirement] = ()
     #: The user's constraints, to be recorded for later verbs. With None, the earlier record stays.
     constraints_to_keep: tuple[str, ...] | None = None
+    #: The overrides that its lock or saved plan was made under. The operation has all that hold.
+    made_under: Overrides = NO_OVERRIDES
+    #: Of those that hold, the ones to be recorded with the packages that it names.
+    overrides_to_keep: Overrides = NO_OVERRIDES
     preferred: Mapping[str, Preference] = field(default_factory=dict)
     #: By project, a file that is chosen already. It is verified, and no other will do.
     files: Mapping[str, DistFile] = field(default_factory=dict)
@@ -114,19 +120,47 @@ class Goal:
     def reinstalls(self, name: str) -> bool:
         return name in self.reinstall or ALL in self.reinstall
 
-    def on(self, device: Device) -> Goal:
-        """The goal without the lines whose markers leave the device out."""
-        requirements = [line for line in self.requirements if line.applies(device)]
+    def on(self, device: Device, overrides: Overrides = NO_OVERRIDES) -> Goal:
+        """The goal under the overrides, without the lines whose markers leave the device out."""
+        requirements = []
+        for line in self.requirements:
+            lines = [line] if self.saved_plan else overrides.in_place_of(line, device)
+            is_locked = (self.lock or line.hashes) and line.applies(device)
+            if lines and is_locked and _is_within(line, lines):
+                lines = [line]
+            requirements += [each for each in lines if each.applies(device)]
         return replace(self, requirements=requirements)
 
 
+def _is_within(pin: Requirement, overrides: Sequence[Requirement]) -> bool:
+    """Whether a locked line is one that these overrides could have led to."""
+    pinned = preferences_of([pin]).get(pin.name)
+    return not pinned or all(line.allows(pinned.version) for line in overrides)
+
+
 def request_after(
-    goal: Goal, name: str, version: Version, predecessor: Distribution | None
+    goal: Goal, name: str, version: Version, predecessor: Distribution | None, overrides: Overrides
 ) -> RequestedFile | None:
     """What a package will have been requested with, or None if it is only a dependency.
 
-    Extras add up. Bounds last until others are given, it is upgraded by name, or they are broken.
+    `overrides` are all that hold. It records those that it had, and the goal's if that is for it.
     """
+    request = _bounds_after(goal, name, version, predecessor)
+    if request is None:
+        return None
+    names = predecessor.overrides.names if predecessor else frozenset()
+    if name in goal.names or goal.names <= set(goal.implied):
+        names |= goal.overrides_to_keep.names
+    own = overrides.only(names)
+    # What came from a path or URL stays as it is, and that place may not last.
+    lines = tuple(line._replace(url=None) for line in own.lines)
+    return request._replace(overrides=Overrides.from_record(replace(own, lines=lines).to_record()))
+
+
+def _bounds_after(
+    goal: Goal, name: str, version: Version, predecessor: Distribution | None
+) -> RequestedFile | None:
+    """Extras add up. Bounds last until others are given, it is upgraded by name, or they break."""
     before = None
     if predecessor and predecessor.is_requested:
         before = predecessor.request or RequestedFile()
@@ -150,14 +184,18 @@ def request_after(
     return RequestedFile(all_extras, specifier, constraints)
 
 
-def changed_requests(goal: Goal, kept: Mapping[str, Distribution]) -> dict[str, str]:
+def changed_requests(
+    goal: Goal, staying: Mapping[str, Distribution], overrides: Overrides
+) -> dict[str, str]:
     """The new REQUESTED text for the packages that stay, but are now wanted in another way."""
-    if goal.lock:
-        return {}
+    named = set() if goal.lock else goal.names - set(goal.implied)
     changed = {}
-    for name in goal.names & kept.keys() - set(goal.implied):
-        present = kept[name]
-        request = request_after(goal, name, present.version, present)
+    for name, present in staying.items():
+        if not (name in named or overrides or present.overrides):
+            continue
+        request = request_after(goal, name, present.version, present, overrides)
+        if request and name not in named and request.overrides == present.overrides:
+            continue
         is_ours_to_change = not present.inherited and present.info.endswith(".dist-info")
         if request is not None and request != present.request and is_ours_to_change:
             changed[name] = request.to_text()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +20,8 @@ from wheelhook.model.events import Reporter
 from wheelhook.model.policy import Policy
 from wheelhook.model.recipe import Recipe
 from wheelhook.model.releases import Home
-from wheelhook.model.settings import Settings
+from wheelhook.model.requirements import NO_OVERRIDES, Overrides, Requirement
+from wheelhook.model.settings import NONE, Settings
 from wheelhook.plugins.manager import Plugins
 from wheelhook.store.cache import Store
 from wheelhook.store.client import Client
@@ -50,6 +51,10 @@ class Operation:
     install_apt: Callable[[Sequence[str]], object] | None = None
     #: By project, the source that it came from in the environment or lock that is being changed.
     homes: Mapping[str, Home] = field(default_factory=dict)
+    #: The overrides in files and in uv's settings. Its `configured` covers our own settings too.
+    overrides_in_files: Overrides = NO_OVERRIDES
+    #: Those that last from the environment or lock that is being changed. See `under_kept`.
+    kept_overrides: Overrides | None = None
     #: The projects that this call is for. See `keeping`.
     asked_for: Collection[str] = ()
     #: The project whose main command has to work, if the environment is an application's own.
@@ -116,9 +121,43 @@ class Operation:
         pairs = {old: new for answer in answers for old, new in answer.items()}
         return Replacements(pairs, self.settings.replace)
 
+    @functools.cached_property
+    def given_overrides(self) -> Overrides:
+        """Those that this call was given. `override` and `exclude` beat the files."""
+        settings, in_files = self.settings, self.overrides_in_files
+        lines = [Requirement.parse(text) for text in settings.override if text != NONE]
+        latest = {(line.name, line.marker): line._replace(origin="`override`") for line in lines}
+        words = Overrides(tuple(latest.values()), frozenset(settings.exclude) - {NONE})
+        return replace(in_files | words, configured=in_files.configured)
+
+    @functools.cached_property
+    def overrides(self) -> Overrides:
+        """All the overrides and exclusions that hold."""
+        return (self.kept_overrides or NO_OVERRIDES) | self.given_overrides
+
+    def lasting(self, record: Overrides, *, is_renewed: bool = False) -> Overrides:
+        """A venv's or a lock's overrides, less those that the settings drop.
+
+        Where the packages are asked for again, a file that is named replaces its kind.
+        """
+        settings = self.settings
+        if NONE in settings.override or (is_renewed and settings.overrides):
+            record = record.only(record.excluded)
+        if NONE in settings.exclude or (is_renewed and settings.excludes):
+            record = record.only(record.names - record.excluded)
+        return record
+
+    def under_kept(self, records: Iterable[Overrides]) -> Operation:
+        """The same call, under these earlier overrides too, unless it has settled that already."""
+        if self.kept_overrides is not None:
+            return self
+        kept = functools.reduce(Overrides.__or__, filter(None, records), NO_OVERRIDES)
+        return replace(self, kept_overrides=self.lasting(kept)) if kept else self
+
     def graph(self, packages: Mapping[str, Distribution]) -> PackageGraph:
         """These installed packages, with what they require on the device."""
-        return PackageGraph(packages, self.device, self.replacements)
+        overrides = self.under_kept(package.overrides for package in packages.values()).overrides
+        return PackageGraph(packages, self.device, self.replacements, overrides)
 
     def installation(self, environment: Environment, *, is_undoable: bool = False) -> Installation:
         """What commits a plan to an environment, under this call's settings and policy."""

@@ -72,11 +72,12 @@ def plan(
     builds = Builds(verifier, plan, waiting)
     pipeline = Pipeline(verifier, will_install or bool(waiting), on_accepted)
     operation.reporter.step("Resolving", phase="resolve")
+    goal = goal.on(operation.device, operation.overrides)
 
     with cancellable(), contextlib.closing(pipeline):
         opener = functools.partial(_open_direct, verifier=verifier, builds=builds)
         artifacts = Artifacts(verifier, pipeline=pipeline, open_direct=opener)
-        goal, artifacts = _with_names_known(goal.on(operation.device), artifacts, packages)
+        goal, artifacts = _with_names_known(goal, artifacts, packages)
 
         def check(goal: Goal, resolution: Resolution, artifacts: Artifacts) -> Outcome | Learned:
             proposal = Proposal(operation, goal, resolution, artifacts, packages, pipeline, builds)
@@ -90,6 +91,7 @@ def choose_versions(goal: Goal, artifacts: Artifacts) -> Resolution:
     """The versions that `plan` would start from in an empty environment. Nothing is built."""
     graph = PackageGraph({}, artifacts.operation.device, Replacements({}, ()))
     nothing = InstalledPackages(artifacts.verifier, graph)
+    goal = goal.on(artifacts.operation.device, artifacts.operation.overrides)
     return _search(goal, artifacts, nothing, lambda goal, resolution, artifacts: resolution)
 
 

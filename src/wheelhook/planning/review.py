@@ -21,7 +21,7 @@ from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.imports.modules import Importable
 from wheelhook.planning.operation import Operation
-from wheelhook.planning.undeclared import Lack, LackFinder, in_words
+from wheelhook.planning.undeclared import Lack, LackFinder, in_words, why_left_out
 from wheelhook.planning.verifier import Clash, clashes, missing_file
 
 if TYPE_CHECKING:
@@ -128,7 +128,8 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
 
     sound = {name: wheels[name] for name in subjects if name not in rejections}
     lacks = _lacks(operation, packages, sound)
-    allowed = packages.allowed
+    left_out = [why_left_out(lack) for lack in lacks if lack.excluded]
+    lacks, allowed = [lack for lack in lacks if not lack.excluded], packages.allowed
     if additions := [lack for lack in lacks if lack.requirement and allowed.may_add(lack)]:
         return Review(additions=additions)
     apt = _system_needs(operation, packages, sound)
@@ -143,6 +144,7 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
         if name in packages.new or not plan
         for verdict in having(judged[name].verdicts, Effect.WARN, Effect.LAST_RESORT, Effect.NOTE)
     ]
+    warnings += left_out
     for name, result in sorted(trials.items()):
         apt[name] = tuple(sorted({*apt.get(name, ()), *result.apt}))
         if result.verdict and result.is_fatal:

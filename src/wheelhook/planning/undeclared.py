@@ -1,7 +1,7 @@
 """Finds what packages need that their metadata doesn't declare, and what would provide it."""
 
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -34,6 +34,8 @@ class Lack(NamedTuple):
     is_doubtful: bool = False
     #: It stops the project's "import", its "main command", a "side command" or a "part".
     stops: str = "part"
+    #: The projects that may have it, and that the user has excluded.
+    excluded: Sequence[str] = ()
 
 
 class LackFinder:
@@ -54,6 +56,7 @@ class LackFinder:
         self._operation, self._device = operation, operation.device
         self._versions, self._replacements = versions, replacements
         self._importable, self._board_requirements = importable, board_requirements
+        self._overrides = operation.overrides
         self._standard = standard_library(self._device.python.minor)
 
     def lacks_of(self, name: str, wheel: Wheel) -> list[Lack]:
@@ -82,8 +85,11 @@ class LackFinder:
             requirements = self._board_requirements(name, bool(lacks))
             reason = "declares more when it is built on a Pi"
         for requirement in requirements:
-            if requirement.applies(self._device) and not self._is_met(requirement):
-                lacks.append(Lack(name, reason, requirement._replace(marker=None)))
+            if requirement.applies(self._device):
+                needed = self._overrides.in_place_of(
+                    requirement._replace(marker=None), self._device
+                )
+                lacks += [Lack(name, reason, line) for line in needed if not self._is_met(line)]
         return lacks
 
     def _is_met(self, requirement: Requirement) -> bool:
@@ -92,16 +98,25 @@ class LackFinder:
 
     def _less_absent_dependencies(self, wheel: Wheel, lacks: dict[str, Lack]) -> Iterator[Lack]:
         """The lacks, without those that a dependency's absence explains."""
-        absent = []
-        if lacks:
-            declared = readable_requirements(wheel.metadata, self._device)
-            required = with_replacements(declared, self._replacements)
-            absent = [line.name for line in required if line.name not in self._versions]
+        if not lacks:
+            return
+        declared = readable_requirements(wheel.metadata, self._device, "", self._overrides)
+        required = with_replacements(declared, self._replacements)
+        absent = [line.name for line in required if line.name not in self._versions]
+        written = {line.name for line in readable_requirements(wheel.metadata, self._device)}
+        excluded = sorted(written - {line.name for line in declared} - self._versions.keys())
         recipes = [self._operation.recipe(name, Version("0")) for name in absent]
         explained = {"", *(recipe.debian_package for recipe in recipes)}
         for module, lack in sorted(lacks.items()):
             is_named = any(normalise(prefix) in absent for prefix in prefixes(module))
-            if lack.requirement or not absent:
+            if lack.requirement:
+                needed = self._overrides.in_place_of(lack.requirement, self._device)
+                yield from (lack._replace(requirement=line) for line in needed)
+                if not needed:
+                    yield lack._replace(excluded=[lack.requirement.name])
+            elif excluded:
+                yield lack._replace(excluded=excluded)
+            elif not absent:
                 yield lack
             elif lack.debian_package not in explained and not is_named:
                 yield lack._replace(is_doubtful=True)
@@ -182,6 +197,11 @@ class LackFinder:
 
 def why_added(lack: Lack) -> str:
     return f"{lack.requirement} was added, because {lack.project} {lack.reason}"
+
+
+def why_left_out(lack: Lack) -> Verdict:
+    message = f"{lack.reason}, and nothing provides that. You excluded {', '.join(lack.excluded)}"
+    return Verdict.warn("import", message).about(lack.project)
 
 
 def in_words(

@@ -172,7 +172,9 @@ class Candidates:
         file, learned = candidate.file, self.artifacts.learned
         metadata = self.metadata(candidate)
         try:
-            declared = requirements_of(metadata, self.finder.device, candidate.extra)
+            declared = requirements_of(
+                metadata, self.finder.device, candidate.extra, self.operation.overrides
+            )
         except ValueError:
             if file and learned.wheel_of(file):
                 raise
