@@ -16,6 +16,7 @@ nav:
   - Hashes, constraints and dates: policy.md
   - Tasks:
       - Applications and scripts: tasks/tools.md
+      - Another Python: tasks/python.md
       - Working from a PC: tasks/pc.md
       - Upgrading and mending: tasks/upkeep.md
       - pip: tasks/pip.md

@@ -1,4 +1,5 @@
 import collections
+import functools
 import gc
 import json
 import logging
@@ -11,6 +12,7 @@ from command_line import run_command
 from hypothesis import settings
 from support import BIN, make_venv
 
+from wheelhook import Settings
 from wheelhook.api import bundle
 
 pytest_plugins = ["wheelhook.testing"]
@@ -71,6 +73,9 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    # The same for a Session that reads no variables.
+    unfetching = functools.partial(Settings, python_downloads="never")
+    monkeypatch.setattr("wheelhook.formats.settings.Settings", unfetching)
     monkeypatch.setenv("WHEELHOOK_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr("wheelhook.store.client.back_off", lambda attempt: 0)
     monkeypatch.setattr("wheelhook.store.pages.back_off", lambda attempt: 0)

@@ -74,7 +74,7 @@ def test_a_venv_is_made_at_any_path(cli, pypi, named):
 
 @pytest.mark.parametrize("named", ["python3.99", "3.99", "/usr/bin/python3.99"])
 def test_a_missing_python_is_not_taken_for_a_new_venv(cli, named):
-    assert "no Python at" in cli("install", "lib", "--venv", "--python", named, status=2).err
+    assert "no Python " in cli("install", "lib", "--venv", "--python", named, status=2).err
 
 
 @pytest.mark.rest

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import os
+import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +15,10 @@ from packaging.version import Version
 from wheelhook.api.inputs import Asked
 from wheelhook.api.install import copy_wheel, require_space_for
 from wheelhook.api.lock import plan_each
+from wheelhook.api.pythons import with_own_pythons
 from wheelhook.api.zipapp import zipapp
 from wheelhook.devices.probe import cache_tag_of
+from wheelhook.devices.standalone import StandalonePythons
 from wheelhook.formats.bundle import MARK, ZIPAPP, install_command
 from wheelhook.formats.index_page import static_index
 from wheelhook.formats.inputs import LOCK_NAME
@@ -24,6 +28,7 @@ from wheelhook.model.containers import grouped_by
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError
 from wheelhook.model.plan import Package, Plan, apt_needs
+from wheelhook.model.pythons import StandalonePython
 from wheelhook.model.releases import DistFile
 from wheelhook.model.reports import LockResult
 from wheelhook.model.urls import file_url, split_login
@@ -32,7 +37,7 @@ from wheelhook.model.wheel import Shipped
 from wheelhook.planning.bytecode import BytecodeSupply
 from wheelhook.planning.draft import Outcome
 from wheelhook.planning.operation import Operation
-from wheelhook.store.disk import flush_file_system, replace_file
+from wheelhook.store.disk import flush_file_system, replace_file, replacing
 from wheelhook.store.download import digest_of
 from wheelhook.store.shipping import pack
 from wheelhook.store.threads import map_in_threads, usable_cores
@@ -51,6 +56,7 @@ def bundle(
 ) -> LockResult:
     """Write a bundle into a new folder, or bring an earlier one up to date."""
     folder = Path(os.path.abspath(earlier.path.parent))
+    archives = _fetch_pythons(operation, asked.pythons)
     with contextlib.ExitStack() as held:
         # By Python. They start on each wheel while others are still being fetched or built.
         supplies = {
@@ -78,7 +84,17 @@ def bundle(
         replace_file(folder / MARK, b"format = 1\n")
         files = {filename: _copied(wheel, folder) for filename, wheel in wheels.items()}
         shipped = _write_bytecode(operation, supplies, outcomes, wheels, earlier)
-        _write_zipapp(operation, supplies.values(), folder / ZIPAPP)
+        for name, archive in archives.items():
+            _copy_python(archive, folder / name)
+        # wheelhook itself runs on a board's own Python, whichever one the application gets.
+        own = grouped_by(
+            cache_tag_of, with_own_pythons(devices, asked.made_with) if bytecode else ()
+        )
+        for_zipapp = [
+            supplies.get(tag) or BytecodeSupply(operation.for_device(device), None)
+            for tag, (device, *_) in own.items()
+        ]
+        _write_zipapp(operation, for_zipapp, folder / ZIPAPP)
     flush_file_system(str(folder))
 
     plans = [_moved(outcome, files) for outcome in outcomes]
@@ -92,18 +108,29 @@ def bundle(
         "requirements.txt": requirements_text(
             entries, devices, ["--find-links ."], (), operation.system_of, operation.overrides
         ),
-        LOCK_NAME: pylock_text(entries, devices, folder, made_with, shipped),
+        LOCK_NAME: pylock_text(entries, devices, folder, made_with, shipped, asked.pythons),
     }
     for name, text in texts.items():
         replace_file(folder / name, text.encode())
     advice = f"To install this bundle, run this in its folder:\n{install_command(folder, '.')}\n"
     replace_file(folder / "README.txt", advice.encode())
     if earlier.pylock:
-        _remove_unused(
-            earlier.pylock, folder, {*files, *texts, *(archive.path for archive in shipped)}
-        )
+        in_use = {*files, *texts, *archives, *(archive.path for archive in shipped)}
+        _remove_unused(earlier.pylock, folder, in_use)
     changed = earlier.differs_from(texts[LOCK_NAME])
     return LockResult(folder / LOCK_NAME, tuple(plans), changed, operation.reporter.warnings)
+
+
+def _fetch_pythons(operation: Operation, builds: Iterable[StandalonePython]) -> dict[str, str]:
+    """Each verified archive in the cache, by its place in the bundle."""
+    pythons = StandalonePythons(operation.settings, operation.store, operation.reporter)
+    return {build.place_in_bundle: pythons.archive(build) for build in builds}
+
+
+def _copy_python(archive: str, path: Path) -> None:
+    if not (path.is_file() and filecmp.cmp(archive, path, shallow=False)):
+        with open(archive, "rb") as old, replacing(path) as new:
+            shutil.copyfileobj(old, new)
 
 
 def _application(asked: Asked, outcomes: Sequence[Outcome]) -> Sequence[str]:
@@ -171,11 +198,12 @@ def _copied(wheel: StoredWheel, folder: Path) -> DistFile:
 
 def _remove_unused(earlier: Lock, folder: Path, in_use: Collection[str]) -> None:
     """Remove only what the earlier bundle put there."""
-    for shipped in (shipped for entry in earlier.entries for shipped in entry.bytecode):
-        if shipped.path not in in_use:
+    paths = [shipped.path for entry in earlier.entries for shipped in entry.bytecode]
+    for path in [*paths, *(python.place_in_bundle for python in earlier.pythons)]:
+        if path not in in_use:
             with contextlib.suppress(OSError):
-                Path(shipped.path).unlink()
-                Path(shipped.path).parent.rmdir()
+                (folder / path).unlink()
+                (folder / path).parent.rmdir()
     for file in (file for entry in earlier.entries for file in entry.files):
         if file.filename not in in_use:
             (folder / file.filename).unlink(missing_ok=True)

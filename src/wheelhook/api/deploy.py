@@ -15,23 +15,31 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from packaging.version import Version
+
 from wheelhook.api.inputs import Asked
 from wheelhook.devices.probe import device_from_facts
 from wheelhook.devices.remote import START_COMMAND, Exit, Remote
 from wheelhook.devices.remote_script import file_digest
 from wheelhook.devices.ssh import Connection, check_host
 from wheelhook.formats.bundle import MARK, ZIPAPP, application_of
-from wheelhook.formats.inputs import LOCK_NAME
+from wheelhook.formats.inputs import LOCK_NAME, stated_name
+from wheelhook.formats.pylock import parse_lock
 from wheelhook.model import errors
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, InstallError, WheelhookError
 from wheelhook.model.events import Event
+from wheelhook.model.names import is_project_name, normalise
+from wheelhook.model.pythons import has_python
 from wheelhook.model.reports import Deployment
 from wheelhook.model.text import printable
 from wheelhook.planning.operation import Operation
 from wheelhook.store.disk import disk_errors, replace_file
+from wheelhook.store.text import read_text
 from wheelhook.store.threads import Once, map_in_threads
 
+#: Takes a device, a folder, the Python that is wanted, and the board's own of that version.
+WriteBundle = Callable[[Device, Path, Version | None, Version | None], object]
 _BOARDS_AT_ONCE = 32
 _ERRORS = {error.kind: error for error in WheelhookError.__subclasses__()}
 
@@ -67,15 +75,25 @@ class Deployer:
         self._building, self._asking = threading.Lock(), threading.Lock()
 
     def deploy(
-        self, asked: Asked, write_bundle: Callable[[Device, Path], object]
+        self, asked: Asked, python: Version | None, write_bundle: WriteBundle
     ) -> tuple[Deployment, ...]:
-        """Install what `write_bundle` puts into a folder for a device."""
+        """Install what `write_bundle` puts into a folder for a device, on that version of Python.
+
+        With no version, a board that has the application keeps it on the Python that it has.
+        """
         bundles: Once[str, _Bundle] = Once()
 
         def install(remote: Remote, device: Device) -> Exit:
+            wanted = python or self._earlier_python(remote, asked, device)
+            is_another = wanted and not has_python(device, wanted)
+            present = remote.python_within(wanted) if wanted and is_another else None
+
+            def write(folder: Path) -> None:
+                write_bundle(device, folder, wanted, present)
+
             # Boards of one kind seldom have the very same kernel.
-            kind = json.dumps({**device.to_json(), "kernel": ""})
-            bundle = bundles.get(kind, lambda: self._bundle(asked, device, write_bundle))
+            kind = json.dumps([{**device.to_json(), "kernel": ""}, str(wanted), str(present)])
+            bundle = bundles.get(kind, lambda: self._bundle(asked, device, write))
             return self._install(remote, bundle)
 
         return self._on_each_host(install)
@@ -175,20 +193,36 @@ class Deployer:
         if self._operation.settings.allow_broken:
             yield "--allow-broken"
 
-    def _bundle(
-        self, asked: Asked, device: Device, write: Callable[[Device, Path], object]
-    ) -> _Bundle:
-        """A new bundle, with the versions that this kind of board was given last time."""
+    def _pins(self, asked: Asked, device: Device) -> Path:
+        """Where the lock of the last bundle for this kind of board is kept."""
         named = [line.name or line.url for line in asked.inputs.requirements[:1]]
         key = repr([named, asked.lock and os.path.abspath(asked.lock.path), device.name])
-        pins = Path(self._operation.store.deployed, hashlib.sha256(key.encode()).hexdigest())
+        return Path(self._operation.store.deployed, hashlib.sha256(key.encode()).hexdigest())
+
+    def _earlier_python(self, remote: Remote, asked: Asked, device: Device) -> Version | None:
+        """The application's Python on this board, or else in its last bundle for such a board."""
+        pins = self._pins(asked, device)
+        earlier = parse_lock(read_text(pins), pins) if pins.exists() else None
+        lines = [asked.project.requirement] if asked.project else asked.inputs.requirements[:1]
+        names = [line.name or stated_name(line.url or "") for line in lines]
+        for lock in filter(None, [asked.lock, earlier]):
+            names += lock.made_with.get("application", ())
+        name = next(filter(is_project_name, names), None)
+        if version := remote.tools_python(normalise(name)) if name else None:
+            minor = Version(f"{version.major}.{version.minor}")
+            return None if has_python(device, minor) else minor
+        return earlier.python if earlier else None
+
+    def _bundle(self, asked: Asked, device: Device, write: Callable[[Path], object]) -> _Bundle:
+        """A new bundle, with the versions that this kind of board was given last time."""
+        pins = self._pins(asked, device)
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         (folder / MARK).touch()
         with self._building:
             self._reporter.step(f"Bundling for {device}", is_slow=True)
             with contextlib.suppress(FileNotFoundError):
                 shutil.copy(pins, folder / LOCK_NAME)
-            write(device, folder)
+            write(folder)
             replace_file(pins, (folder / LOCK_NAME).read_bytes())
         files = sorted(path for path in folder.rglob("*") if path.is_file())
         hashes = {str(path.relative_to(folder)): file_digest(path) for path in files}

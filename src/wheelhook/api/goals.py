@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from wheelhook.api.inputs import Asked
-from wheelhook.environment.graph import PackageGraph
+from wheelhook.environment.graph import SEEDS, PackageGraph
 from wheelhook.environment.installed import Distribution
 from wheelhook.formats.pylock import Entry, Lock, entries_for, locked_device, pins_of
 from wheelhook.formats.requirements_file import parse_requirement
@@ -28,7 +28,7 @@ from wheelhook.model.settings import NONE
 from wheelhook.model.urls import index_above, is_piwheels, is_pypi, origin, split_login
 from wheelhook.model.verdict import Verdict
 from wheelhook.planning.faults import fault, stop_for
-from wheelhook.planning.goal import ALL, Goal, LockFacts, preferences_of
+from wheelhook.planning.goal import ALL, Goal, LockFacts, Preference, preferences_of
 from wheelhook.planning.operation import Operation
 from wheelhook.store.cache import Store
 from wheelhook.store.text import table
@@ -232,6 +232,32 @@ def tell_of_overrides(operation: Operation) -> None:
         options = " and ".join(f'`{kind}="{NONE}"`' for kind in kinds)
         message = f"keeping to {kept}, as before. To drop that, pass {options}"
         operation.reporter.tell(Verdict.note("override", message))
+
+
+def succeeding_goal(operation: Operation, goal: Goal, former: PackageGraph) -> Goal:
+    """The goal, with what was asked for in a former environment, at the same versions if they fit.
+
+    Naming a version, a path or a URL for a project replaces what was asked of it there.
+    """
+    goal, kept = with_kept_constraints(operation, goal, former), []
+    urls = {line.url for line in goal.requirements if line.url}
+    renamed = {line.name for line in goal.requirements if line.specifier or line.url}
+    if any(line.url for line in goal.requirements[:1]):
+        renamed.add(operation.application)
+    for name in sorted(former.requested - SEEDS - renamed):
+        line, origin = former.as_requested(name), former.packages[name].origin
+        if name in goal.upgrade:
+            line = Requirement(name, extras=line.extras)
+        elif origin:
+            line = origin._replace(extras=line.extras)
+        elif former.packages[name].is_direct:  # an index's project of that name is another
+            place = former.packages[name].place
+            raise InputError(f"{name} came from {place}. Bundle it again with `python`.")
+        if line.url not in urls:
+            kept.append(line)
+    staying = former.own - SEEDS - set(goal.upgrade)
+    preferred = {name: Preference(former.versions[name]) for name in staying}
+    return replace(goal, requirements=[*goal.requirements, *kept], preferred=preferred)
 
 
 def _is_capped(requirement: Requirement) -> bool:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from wheelhook.api.project import LockedProject
     from wheelhook.formats.lock_text import EarlierLock
     from wheelhook.formats.pylock import Lock
+    from wheelhook.model.pythons import StandalonePython
 
 
 class Asked(NamedTuple):
@@ -48,6 +49,8 @@ class Asked(NamedTuple):
     project: LockedProject | None = None
     #: The lock of a project that is named, if other requirements keep it from being used.
     unused_lock: Path | None = None
+    #: The Pythons that a bundle must carry.
+    pythons: Sequence[StandalonePython] = ()
 
     def constraints_to_keep(self, device: Device) -> tuple[str, ...] | None:
         """Its own constraints, for later verbs. None if it has no say, so earlier ones stay."""

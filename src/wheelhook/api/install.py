@@ -10,13 +10,13 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wheelhook.api.goals import with_kept_constraints, with_kept_overrides
+from wheelhook.api.goals import succeeding_goal, with_kept_constraints, with_kept_overrides
 from wheelhook.environment.graph import PackageGraph
 from wheelhook.environment.installation import Installation
 from wheelhook.environment.installed import Distribution, distributions, nameless
 from wheelhook.environment.location import Location
 from wheelhook.environment.recovery import locked
-from wheelhook.environment.venvs import stranded_in
+from wheelhook.environment.venvs import packages_in, stranded_in
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import InstallError
 from wheelhook.model.events import Event
@@ -43,6 +43,7 @@ def install(
     bytecode: bool = True,
     break_system_packages: bool = False,
     is_repair: bool = False,
+    in_place_of: Path | None = None,
 ) -> Plan:
     """Bring the environment to a goal, whole or not at all, and return what was done.
 
@@ -64,9 +65,15 @@ def install(
         installed = operation.graph(distributions(environment) if environment else {})
         goal = with_kept_constraints(operation, make_goal(installed), installed)
         known = {package.name: package for package in stranded} | dict(installed.packages)
+        if in_place_of:
+            former = operation.graph(packages_in(in_place_of))
+            goal, known = succeeding_goal(operation, goal, former), {**former.packages, **known}
         operation, goal = with_kept_overrides(operation, goal, known)
         installed = operation.graph(installed.packages)
         homes = {package.name: package.home for package in stranded} | installed.homes
+        if in_place_of:
+            goal = replace(goal, overrides_to_keep=operation.overrides)
+            homes = former.homes | homes
         operation = operation.keeping(homes, {*goal.names, *goal.upgrade})
         supply = None
         if environment and bytecode and not dry_run:

@@ -16,12 +16,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
+from packaging.version import Version
+
 from wheelhook.api.devices import DeviceFinder, DeviceLike
 from wheelhook.api.inputs import Asked, InputReader
 from wheelhook.devices.system import System
 from wheelhook.environment.graph import PackageGraph
 from wheelhook.environment.location import Location, StrPath, find_python
 from wheelhook.environment.recovery import recover_if_interrupted
+from wheelhook.formats.config_files import user_folder
 from wheelhook.formats.inputs import LOCK_NAME, stated_name
 from wheelhook.formats.peers import check_unfollowed
 from wheelhook.formats.settings import (
@@ -64,7 +67,9 @@ from wheelhook.store.threads import Calls, callers_code
 
 if TYPE_CHECKING:
     from wheelhook.api.mirror import Mirror
+    from wheelhook.devices.standalone import StandalonePythons
     from wheelhook.formats.lock_text import EarlierLock
+    from wheelhook.model.pythons import StandalonePython
     from wheelhook.planning.goal import Goal
 
 Named = Requirements | Iterable[str]
@@ -182,7 +187,7 @@ class Session:
     def device(self) -> Device:
         if len(self._devices) > 1:
             raise InputError("only `lock` and `bundle` take several devices. Pass one `device`.")
-        return self._devices[0]
+        return self._location.with_wanted_python(self._devices[0])
 
     @functools.cached_property
     def _devices(self) -> list[Device]:
@@ -201,10 +206,12 @@ class Session:
         bytecode: bool = True,
         break_system_packages: bool = False,
         dry_run: bool = False,
+        in_place_of: StrPath | None = None,
     ) -> Plan:
         """Install requirements, a chosen `Package` or an earlier `Plan`, whole or not at all.
 
-        Returns what was done, or with `dry_run` what would be.
+        Returns what was done, or with `dry_run` what would be. If the environment is `in_place_of`
+        a venv with another Python, what was asked for there is installed too.
         """
         from wheelhook.api.install import install
 
@@ -218,6 +225,7 @@ class Session:
                 dry_run=dry_run,
                 bytecode=bytecode,
                 break_system_packages=break_system_packages,
+                in_place_of=Path(in_place_of) if in_place_of else None,
             )
 
     def resolve(
@@ -329,21 +337,50 @@ class Session:
             return repair(operation, self._location, self._flags(), dry_run=dry_run)
 
     @_verb
-    def make_venv(self, folder: StrPath | None = None, *, with_pip: bool = True) -> Path | None:
+    def make_venv(
+        self, folder: StrPath | None = None, *, with_pip: bool = True, bundle: StrPath | None = None
+    ) -> Path | None:
         """Make a venv, and install there from now on. On a Pi it sees the OS's packages.
 
         With no `folder` it is where `python` says, or else ./.venv, and None is returned if there
-        is an environment already.
+        is an environment already. If `python`, `python_version` or the `bundle` that it is for
+        names a version that this machine lacks, it gets the bundle's Python, or downloads one.
         """
         from wheelhook.api.admission import objection_to_pip
+        from wheelhook.formats.bundle import python_of
+
+        version, carried = python_of(bundle) if bundle else (None, ())
+
+        if named := self.settings.python_version:
+            version = Version(f"{named.major}.{named.minor}")
+
+        def provide(device: Device, wanted: Version, present: Path | None) -> Path:
+            build = next((build for build in carried if build.serves(device, wanted)), None)
+            if present and not build:
+                return present
+            pythons = self._standalone()
+            with self._store.in_use(self.settings.cache_limit):
+                # Not in the cache, which may be emptied while venvs still need it.
+                lasting = user_folder("XDG_DATA_HOME", ".local/share") / "wheelhook/pythons"
+                return pythons.unpacked(build or pythons.find(device, wanted), lasting)
 
         def objection_to(wheel: Path) -> str | None:
             with self._operation() as operation:
                 return objection_to_pip(operation, wheel)
 
+        def find_device() -> Device:
+            vars(self).pop("_devices", None)
+            return self.device
+
         path, reporter = None if folder is None else Path(folder), Reporter(self._on_event)
         venv = self._location.make_venv(
-            path, lambda: self.device, reporter, objection_to, with_pip=with_pip
+            path,
+            find_device,
+            reporter,
+            objection_to,
+            provide,
+            with_pip=with_pip,
+            version=version,
         )
         del self._devices  # this machine is now known by another Python
         return venv
@@ -468,7 +505,8 @@ class Session:
         from wheelhook.formats.lock_text import EarlierLock
 
         earlier = EarlierLock(lock_of_bundle(Path(folder)), _names(upgrade))
-        with self._locking(requirements, earlier) as (operation, asked, devices):
+        provide = functools.partial(self._python_to_carry, earlier, upgrade is True)
+        with self._locking(requirements, earlier, provide) as (operation, asked, devices):
             return bundle(operation, asked, devices, earlier, bytecode=bytecode)
 
     @_verb
@@ -496,19 +534,22 @@ class Session:
         from wheelhook.api.bundle import bundle
         from wheelhook.api.deploy import Deployer, Orders
         from wheelhook.api.lock import under_earlier
+        from wheelhook.api.pythons import with_python
         from wheelhook.formats.bundle import is_bundle
         from wheelhook.formats.lock_text import EarlierLock
 
-        def write_bundle(device: Device, folder: Path) -> None:
+        def write_bundle(
+            device: Device, folder: Path, python: Version | None, present: Version | None
+        ) -> None:
             earlier = EarlierLock(folder / LOCK_NAME, _names(upgrade))
-            with self._operation(asked, device) as operation:
-                bundle(
-                    under_earlier(operation, asked, earlier),
-                    asked,
-                    [device],
-                    earlier,
-                    bytecode=True,
-                )
+
+            def provide(device: Device, python: Version) -> StandalonePython | Version:
+                return present or self._python_to_carry(earlier, False, asked, device, python)
+
+            for_it, devices = with_python(asked, [device], python, provide)
+            with self._operation(for_it, devices[0]) as operation:
+                operation = under_earlier(operation, for_it, earlier)
+                bundle(operation, for_it, devices, earlier, bytecode=True)
 
         if rollback and (service or health):
             raise InputError(
@@ -523,7 +564,8 @@ class Session:
             if any(map(is_bundle, wanted.packages)):  # which is read as its lock
                 wanted = replace(wanted, packages=(), files=[*wanted.files, *wanted.packages])
             asked = self._reader().read_to_renew(wanted, EarlierLock(Path(scratch, LOCK_NAME), ()))
-            return deployer.deploy(asked, write_bundle)
+            python = self._location.wanted or (asked.lock.python if asked.lock else None)
+            return deployer.deploy(asked, python, write_bundle)
 
     @_verb
     def name_of(self, requirement: str) -> str:
@@ -681,10 +723,17 @@ class Session:
 
     @contextlib.contextmanager
     def _locking(
-        self, requirements: Named, earlier: EarlierLock
+        self,
+        requirements: Named,
+        earlier: EarlierLock,
+        provide: Callable[[Asked, Device, Version], StandalonePython] | None = None,
     ) -> Iterator[tuple[Operation, Asked, Sequence[Device]]]:
-        """A running operation for a lock. What isn't named now stays as the earlier lock has it."""
+        """A running operation for a lock. What isn't named now stays as the earlier lock has it.
+
+        `provide` finds the Python that a bundle carries for a device that lacks the wanted one.
+        """
         from wheelhook.api.lock import under_earlier
+        from wheelhook.api.pythons import with_own_pythons, with_python
 
         asked = self._reader().read_to_renew(as_requirements(requirements), earlier)
         if self._named_devices:
@@ -692,11 +741,30 @@ class Session:
         elif self._fleet:
             devices = self._device_finder.find_all(self._fleet)
         elif asked.lock and asked.lock.devices:
-            devices = asked.lock.devices
+            devices = with_own_pythons(asked.lock.devices, asked.lock.made_with)
         else:
-            devices = self._device_finder.find_all(earlier.devices) or self._devices
+            devices = self._device_finder.find_all(earlier.devices)
+            devices = with_own_pythons(devices, earlier.made_with) or self._devices
+        locks = [] if self.settings.python_version else filter(None, [asked.lock, earlier.pylock])
+        python = self._location.wanted or next((lock.python for lock in locks if lock.python), None)
+        provider = functools.partial(provide, asked) if provide else lambda device, wanted: wanted
+        asked, devices = with_python(asked, devices, python, provider)
         with self._operation(asked, devices[0], () if asked.lock else devices[1:]) as operation:
             yield under_earlier(operation, asked, earlier), asked, devices
+
+    def _standalone(self) -> StandalonePythons:
+        from wheelhook.devices.standalone import StandalonePythons
+
+        return StandalonePythons(self.settings, self._store, Reporter(self._on_event))
+
+    def _python_to_carry(
+        self, earlier: EarlierLock, is_upgrade: bool, asked: Asked, device: Device, wanted: Version
+    ) -> StandalonePython:
+        from wheelhook.api.pythons import carried_before
+
+        locks = [asked.lock, None if is_upgrade else earlier.pylock]
+        pinned = carried_before(locks, device, wanted, self._store)
+        return pinned or self._standalone().find(device, wanted)
 
     def _flags(self) -> str:
         """The options that point the command in a `Finding` at the same environment and device."""

@@ -10,11 +10,18 @@ import click
 
 from wheelhook.cli import options
 from wheelhook.cli.dialect import PipStyleCommand
+from wheelhook.model.pythons import requested_version
 from wheelhook.model.text import counted, one_line
 
 if TYPE_CHECKING:
     from wheelhook.cli.output import Output
     from wheelhook.model.reports import Deployment
+
+
+def _a_version(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not requested_version(value):
+        raise click.BadParameter("name a version, such as 3.11.")
+    return value
 
 
 @click.command(cls=PipStyleCommand)
@@ -30,6 +37,13 @@ if TYPE_CHECKING:
 @click.option("--apt", is_flag=True, help="Install the system libraries that a board lacks.")
 @click.option("--rollback", is_flag=True, help="Go back to the version before.")
 @click.option("--force", is_flag=True, help="Replace commands of the same names.")
+@click.option(
+    "-p",
+    "--python",
+    metavar="X.Y",
+    callback=_a_version,
+    help="Run it on this Python, which is sent if a board lacks it.",
+)
 @options.requirements
 @options.upgrade_pins
 @options.settings_of("deploy")
@@ -45,6 +59,7 @@ def deploy(
     Examples:
       wheelhook deploy --to pi@garden.local
       wheelhook deploy --to garden --to shed --service --health 'curl -f localhost:8000'
+      wheelhook deploy --to garden --python 3.11
       wheelhook deploy --to garden --rollback
     """
     how = {key: given.pop(key) for key in ("rollback", "health", "force")}

@@ -1,5 +1,6 @@
 """The commands that change what is installed: `install`, `sync`, `upgrade` and `uninstall`."""
 
+import contextlib
 from typing import Any
 
 import click
@@ -7,6 +8,7 @@ import click
 from wheelhook.cli import options
 from wheelhook.cli.dialect import PipStyleCommand
 from wheelhook.cli.options import session_with_apt
+from wheelhook.model.errors import InputError
 
 
 @click.command(cls=PipStyleCommand)
@@ -66,11 +68,16 @@ def sync(lock: str, dry_run: bool, no_compile: bool, apt: bool, venv: bool, **gi
       wheelhook sync pylock.toml
       wheelhook sync /media/usb/bundle --apt
     """
+    from wheelhook.formats.bundle import python_of
+
+    if venv and dry_run and not given["python"]:  # for the venv that would be made
+        with contextlib.suppress(InputError):  # the session reports a lock that can't be read
+            given["python"] = str(python_of(lock)[0] or "") or None
     given["files"] = [lock]
     asked = options.take_requirements(given)
     with session_with_apt(given, wanted=apt and not dry_run) as (session, output):
         if venv and not dry_run:
-            output.new_venv(session.make_venv())
+            output.new_venv(session.make_venv(bundle=lock))
         output.plan(session.sync(asked, dry_run=dry_run, bytecode=not no_compile), dry_run=dry_run)
 
 

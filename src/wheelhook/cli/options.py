@@ -93,9 +93,9 @@ def settings_of(command: str) -> Callable[[Callback], Callback]:
 python = click.option(
     "-p",
     "--python",
-    metavar="PATH",
+    metavar="PATH|X.Y",
     type=click.Path(),
-    help="This interpreter's or venv's environment.",
+    help="This interpreter, venv or version of Python.",
 )
 place = _stacked(
     python,

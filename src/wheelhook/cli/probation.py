@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -15,7 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from wheelhook.cli import toolbox
+from wheelhook.cli import switching, toolbox
 from wheelhook.cli.service import Service
 from wheelhook.model.errors import InputError, InstallError, UnhealthyError, WheelhookError
 from wheelhook.model.events import Event
@@ -67,6 +68,10 @@ class Probation:
     def __exit__(self, *exception: object) -> None:
         if not self._is_resumed and self._record.exists() and not self._unproven_changes():
             self._record.unlink()
+        if (former := switching.former(self._venv)) and not any(exception):
+            name, changes = self._venv.name, self._session.history()
+            if not any(name in change.added and name not in change.removed for change in changes):
+                shutil.rmtree(former)  # no rollback reaches as far as the move any more
 
     def prove(self, plan: Plan, commands: Sequence[str]) -> Service | None:
         """Restart and check the tool, and go back if that fails. Returns its service, if any."""
@@ -161,10 +166,15 @@ class Probation:
 
     def _restore(self) -> str | None:
         self._record.unlink(missing_ok=True)
-        if not any(package.name == self._venv.name for package in self._session.list()):
+        if any(package.name == self._venv.name for package in self._session.list()):
+            toolbox.link_current_commands(self._session, self._venv)
+        elif switching.former(self._venv):  # its first install on this Python has been rolled back
+            switching.go_back(self._venv)
+            with type(self._session)(python=self._venv, user=False) as session:
+                toolbox.link_current_commands(session, self._venv)
+        else:
             toolbox.remove_tool(self._venv)  # its first install has been rolled back
             return None
-        toolbox.link_current_commands(self._session, self._venv)
         return self._service.restart() if self._service.is_enabled else None
 
 

@@ -88,10 +88,13 @@ def rollback(list_all: bool, dry_run: bool, **given: Any) -> None:
             data = {"format": 1, "changes": [change.to_json() for change in changes]}
             output.result(data, lines or ["There is no change to roll back"], always=True)
         else:
-            change = session.rollback(dry_run=dry_run)
-            headline = f"{'Would roll' if dry_run else 'Rolled'} back the change of {_when(change)}"
-            data = {"format": 1, "change": change.to_json()}
-            output.result(data, [headline, *_rows(change.added, change.removed)])
+            show_rollback(output, session.rollback(dry_run=dry_run), dry_run=dry_run)
+
+
+def show_rollback(output: Output, change: Change, *, dry_run: bool) -> None:
+    headline = f"{'Would roll' if dry_run else 'Rolled'} back the change of {_when(change)}"
+    data = {"format": 1, "change": change.to_json()}
+    output.result(data, [headline, *_rows(change.added, change.removed)])
 
 
 def _when(change: Change) -> str:

@@ -9,23 +9,26 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from wheelhook.cli import options, toolbox
+from wheelhook.cli import options, switching, toolbox
 from wheelhook.cli.dialect import PipStyleCommand
 from wheelhook.cli.options import session_with_apt
 from wheelhook.cli.probation import Probation
-from wheelhook.cli.repair import check, rollback
+from wheelhook.cli.repair import check, rollback, show_rollback
 from wheelhook.model.errors import InputError, WheelhookError
+from wheelhook.model.pythons import has_python, requested_version
 from wheelhook.model.requirements import Requirements
-from wheelhook.store.disk import folder_lock
+from wheelhook.store.disk import folder_lock, temporary_folder
 
 if TYPE_CHECKING:
     from wheelhook.api.session import Session
     from wheelhook.cli.output import Output
+    from wheelhook.model.plan import Plan
 
 _PLACES = ("python", "target", "image", "user", "prefix", "root", "system", "require_virtualenv")
 # As uv takes it: name@1.0, or name@latest.
@@ -58,7 +61,7 @@ def tool() -> None:
 )
 @options.upgrade
 @click.option("--force", is_flag=True, help="Replace commands of the same names.")
-@click.option("-p", "--python", metavar="PATH", help="Make its venv with this Python.")
+@click.option("-p", "--python", metavar="PATH|X.Y", help="Run it on this Python, such as 3.11.")
 @options.apt
 @options.service
 @options.settings_of("tool install")
@@ -72,7 +75,7 @@ def install(
     **given: Any,
 ) -> None:
     """Install an application or a bundle. Name it again to change its version, or add plugins."""
-    from wheelhook.formats.bundle import is_bundle
+    from wheelhook.formats.bundle import is_bundle, python_of
 
     service = options.take_service(given)
     if (at := _AT_VERSION.fullmatch(requirement)) and not os.path.exists(requirement):
@@ -87,20 +90,42 @@ def install(
     venv = toolbox.tools_folder() / name
     with _turn_at(venv, given):
         is_new = name not in toolbox.installed_tools()
-        if given["python"] and not is_new:
-            raise click.UsageError(f"{name} has a Python already. Uninstall it to choose another.")
-        place = {"python": given["python"]} if is_new else {}
+        with options.session({key: given[key] for key in ("json", "quiet")}):
+            python = given["python"] or (from_bundle and python_of(requirement)[0])
+            is_moving = bool(python) and not is_new and not _has_python(venv, str(python))
+        is_fresh, bundle = is_new or is_moving, requirement if from_bundle else None
+        place = {"python": given["python"]} if is_fresh else {}
         # The system's own copy would satisfy the requirement, but has no commands in the venv.
-        how: dict[str, Any] = {"upgrade": upgrade, "reinstall": [name] if is_new else []}
+        how: dict[str, Any] = {"upgrade": upgrade, "reinstall": [name] if is_fresh else []}
+
+        def install_with(session: Session, **more: Any) -> Plan:
+            if bundle:
+                return session.sync(bundle, dry_run="dry_run" in more)
+            return session.install(asked, **how, **more)
+
+        if is_moving:  # all that is slow, or likely to fail, while the tool is still in its place
+            with (
+                session_with_apt(given | {"user": False, "application": name}, wanted=apt) as (
+                    session,
+                    output,
+                ),
+                temporary_folder() as folder,
+            ):
+                session.make_venv(folder / name, with_pip=False, bundle=bundle)
+                with output.without_notes():
+                    install_with(session, dry_run=True, in_place_of=venv)
         with (
             _changing(venv, given, apt=apt, force=force, **place) as (session, output),
             _removed_on_failure(venv) if is_new else contextlib.nullcontext(),
+            switching.set_aside(venv) if is_moving else contextlib.nullcontext() as former,
         ):
             if is_new:
                 toolbox.empty(venv)  # of what a killed install left
-                session.make_venv(venv, with_pip=not from_bundle)
+            if is_fresh:
+                session.make_venv(venv, with_pip=not from_bundle, bundle=bundle)
             with Probation(session, output, venv, service, health) as probation:
-                plan = session.sync(requirement) if from_bundle else session.install(asked, **how)
+                plan = install_with(session, in_place_of=former)
+                switching.finish(venv)
                 commands = toolbox.link_current_commands(session, venv, force=force)
                 running = probation.prove(plan, commands)
             lines = output.plan_lines(plan, dry_run=False)
@@ -114,6 +139,20 @@ def install(
                 output.tell("warning", advice)
 
 
+def _has_python(venv: Path, python: str) -> bool:
+    """Whether a tool runs on the Python that a version, a command or a path names."""
+    from wheelhook.api.session import Session
+
+    if not (venv / "bin/python").exists():
+        return False
+    if wanted := requested_version(python):
+        with Session("this-machine", python=venv) as session:
+            return has_python(session.device, wanted)
+    path = os.path.expanduser(python)
+    path = f"{path}/bin/python" if os.path.isdir(path) else shutil.which(path) or path
+    return os.path.realpath(path) == os.path.realpath(venv / "bin/python")
+
+
 @contextlib.contextmanager
 def _turn_at(venv: Path, given: dict[str, Any]) -> Iterator[None]:
     """Keep other commands away from a tool, from before it is looked at until it is linked."""
@@ -124,6 +163,7 @@ def _turn_at(venv: Path, given: dict[str, Any]) -> Iterator[None]:
     with contextlib.ExitStack() as held:
         with options.session({key: given[key] for key in ("json", "quiet")}) as (_, output):
             held.enter_context(folder_lock(str(venv), on_wait=announce_wait))
+            switching.recover(venv)
         try:
             yield
         finally:
@@ -246,6 +286,25 @@ def uninstall(names: Sequence[str], is_all: bool, **given: Any) -> None:
         output.result({"format": 1, "removed": removed}, [f"Removed {name}" for name in removed])
 
 
+def _undo_move(venv: Path, given: dict[str, Any]) -> bool:
+    """Roll back a tool's last change if that moved it to another Python, and say whether it did."""
+    from wheelhook.api.session import Session
+
+    if not (former := switching.former(venv)):
+        return False
+    settings = {key: value for key, value in given.items() if key not in ("list_all", "dry_run")}
+    with options.session(settings | {"python": venv, "user": False}) as (session, output):
+        changes = session.history()
+        if len(changes) != 1 or venv.name in changes[0].removed:
+            return False
+        with Session(target=max(former.glob("lib/python3*/site-packages")), user=False) as old:
+            back = {package.name: package.version for package in old.list()}
+        if not given["dry_run"]:
+            switching.go_back(venv)
+        show_rollback(output, replace(changes[0], removed=back), dry_run=given["dry_run"])
+    return True
+
+
 def _for_a_tool(command: click.Command, summary: str) -> click.Command:
     """One of the usual commands, which takes a tool's name in place of an environment."""
 
@@ -255,7 +314,10 @@ def _for_a_tool(command: click.Command, summary: str) -> click.Command:
             venv = toolbox.venv_of(name)
         assert command.callback
         with _turn_at(venv, given):
-            status = command.callback(python=venv, user=False, **given)
+            if command is rollback and not given["list_all"] and _undo_move(venv, given):
+                status = 0
+            else:
+                status = command.callback(python=venv, user=False, **given)
             is_a_change = given.get("fix") or (command is rollback and not given["list_all"])
             if is_a_change and not (status or given["dry_run"]):
                 with _changing(venv, quiet, apt=False) as (session, output):

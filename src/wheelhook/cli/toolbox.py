@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wheelhook.cli import switching
 from wheelhook.cli.service import Service
 from wheelhook.formats.config_files import user_folder
 from wheelhook.model.errors import InputError, InstallError, NoFitError
@@ -29,7 +30,9 @@ def _commands_folder() -> Path:
 
 
 def installed_tools() -> list[str]:
-    return sorted(path.parent.name for path in tools_folder().glob("*/pyvenv.cfg"))
+    folder = tools_folder()
+    marks = [*folder.glob("*/pyvenv.cfg"), *folder.glob(f"*/{switching.UNFINISHED}")]
+    return sorted({mark.relative_to(folder).parts[0] for mark in marks})
 
 
 def venv_of(name: str) -> Path:

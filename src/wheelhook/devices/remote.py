@@ -12,10 +12,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from packaging.version import Version
+
 from wheelhook.devices import remote_script
 from wheelhook.devices.ssh import Connection
 from wheelhook.model import limits
 from wheelhook.model.errors import InstallError
+from wheelhook.model.pythons import is_within, requested_version
 from wheelhook.model.text import in_megabytes
 
 # The remote shell sees only this. All else comes on stdin, so no name is ever read as a command.
@@ -67,6 +70,16 @@ class Remote:
         """What the probe says of the board's python3."""
         script = Path(__file__).with_name("probe_script.py").read_text()
         return dict(self._call("probe", script=script))
+
+    def tools_python(self, application: str) -> Version | None:
+        """The version of the Python that the application has there, if it is installed."""
+        return requested_version(self._call("tools_python", name=application))
+
+    def python_within(self, wanted: Version) -> Version | None:
+        """The exact version of the board's Python that would be taken for the wanted one."""
+        found = self._call("pythons", minor=f"{wanted.major}.{wanted.minor}")
+        versions = filter(None, map(requested_version, found))
+        return next((version for version in versions if is_within(version, wanted)), None)
 
     def open(self, application: str) -> dict[str, str]:
         """Take the application's folder on the board. Returns the hashes of the files in it."""

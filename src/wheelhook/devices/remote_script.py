@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import glob
 import hashlib
 import json
 import os
@@ -65,6 +66,35 @@ def pieces(path: Path) -> list[tuple[str, int, int]]:
         return [(digest(stream, *span), *span) for span in spans]
 
 
+def data_folder() -> str:
+    data = os.environ.get("XDG_DATA_HOME", "")
+    return data if os.path.isabs(data) else os.path.expanduser("~/.local/share")
+
+
+def python_commands(minor: str) -> list[str]:
+    """What may be a Python of that version: on PATH, or else ours, uv's or pyenv's."""
+    data = glob.escape(data_folder())
+    pyenv = glob.escape(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
+    folders = [glob.escape(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]
+    folders += [
+        f"{data}/wheelhook/pythons/cpython-{minor}.*/python/bin",
+        f"{data}/uv/python/cpython-{minor}.*/bin",
+        f"{pyenv}/versions/{minor}.*/bin",
+    ]
+    return [path for each in folders for path in sorted(glob.glob(f"{each}/python{minor}"))[::-1]]
+
+
+def version_of(python: str) -> str | None:
+    """The version of a CPython that works, and is not free-threaded."""
+    code = "import sys; print(*sys.version_info[:3], sys.implementation.name + sys.abiflags)"
+    with contextlib.suppress(OSError):
+        done = subprocess.run([python, "-Ic", code], stdin=subprocess.DEVNULL, capture_output=True)
+        words = done.stdout.decode(errors="replace").split()[-4:]
+        if words[3:] in (["cpython"], ["cpythonm"]):
+            return ".".join(words[:3])
+    return None
+
+
 def read_frame() -> bytes:
     head = sys.stdin.buffer.read(4)
     data = sys.stdin.buffer.read(int.from_bytes(head, "big"))
@@ -88,11 +118,15 @@ class Board:
         exec(script, names)
         return names["facts"]()
 
+    def tools_python(self, name: str) -> str | None:
+        return version_of(f"{data_folder()}/wheelhook/tools/{name}/bin/python")
+
+    def pythons(self, minor: str) -> list[str]:
+        return list(filter(None, map(version_of, python_commands(minor))))
+
     def open(self, name: str) -> dict[str, str]:
         """Wait for any other deployment of the application. Returns its bundle's hashes."""
-        data = os.environ.get("XDG_DATA_HOME", "")
-        data = data if os.path.isabs(data) else os.path.expanduser("~/.local/share")
-        self.folder = Path(data, "wheelhook/deployed", name)
+        self.folder = Path(data_folder(), "wheelhook/deployed", name)
         self.folder.mkdir(parents=True, exist_ok=True)
         lock = os.open(self.folder, os.O_RDONLY)
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
 import os
 from collections.abc import Callable, Collection, Sequence
@@ -14,10 +15,19 @@ from packaging.version import Version
 from wheelhook.devices import elf
 from wheelhook.devices.probe import Interpreter, local_python
 from wheelhook.model.device import Device
-from wheelhook.model.errors import InstallError, NoFitError
+from wheelhook.model.errors import (
+    InputError,
+    InstallError,
+    NoFitError,
+    SourceError,
+    VerificationError,
+)
 from wheelhook.model.events import Event, Reporter
 from wheelhook.model.facts import OS_RELEASES
 from wheelhook.model.releases import DistFile
+from wheelhook.model.settings import Settings
+from wheelhook.model.text import one_line
+from wheelhook.model.verdict import Verdict
 from wheelhook.store.cache import Store
 
 if TYPE_CHECKING:
@@ -141,11 +151,16 @@ class System:
 
 
 def find_bytecode_python(
-    device: Device, system_of: Callable[[Device], System], store: Store, reporter: Reporter
+    device: Device,
+    system_of: Callable[[Device], System],
+    store: Store,
+    settings: Settings,
+    reporter: Reporter,
 ) -> Interpreter | None:
-    """A Python that writes the device's bytecode: this machine's, or else that of some release.
+    """A Python that writes the device's bytecode: this machine's, a release's or a standalone one.
 
     Bytecode depends only on the version of Python, so the release need not be the device's.
+    It only saves time, so a Python that can't be fetched is no failure.
     """
     if python := local_python(device, store.probes):
         return python
@@ -155,8 +170,26 @@ def find_bytecode_python(
         for release in OS_RELEASES.values()
         if release.has_python_of(plain)
     ]
-    pythons = (system_of(other).bytecode_python(store, reporter) for other in [plain, *others])
-    return next(filter(None, pythons), None)
+    ways = [
+        functools.partial(system_of(other).bytecode_python, store, reporter)
+        for other in dict.fromkeys([plain, *others])
+    ]
+    if device.implementation == "cpython":
+        from wheelhook.devices.standalone import StandalonePythons
+
+        standalone = StandalonePythons(settings, store, reporter)
+        ways.append(functools.partial(standalone.for_this_machine, device.python_minor))
+    failure = ""
+    for way in ways:
+        try:
+            if python := way():
+                return python
+        except (InputError, InstallError, NoFitError, SourceError, VerificationError) as error:
+            failure = one_line(str(error))
+    if failure:
+        message = f"no Python {device.python_minor} could be fetched to write bytecode: {failure}"
+        reporter.tell(Verdict.note("bytecode", message))
+    return None
 
 
 def has_library(device: Device, soname: str) -> bool:

@@ -6,9 +6,11 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+
+from packaging.version import Version
 
 from wheelhook.devices.image import device_in_image, is_raspberry_pi_os
 from wheelhook.devices.probe import Interpreter, probe
@@ -31,6 +33,7 @@ from wheelhook.model.environment import SCHEMES, Environment
 from wheelhook.model.errors import InputError, InstallError, NoEnvironmentError
 from wheelhook.model.events import Reporter
 from wheelhook.model.imports import SearchPath
+from wheelhook.model.pythons import has_python, on_python, requested_version
 from wheelhook.model.settings import Settings
 from wheelhook.model.verdict import Verdict
 from wheelhook.store.disk import Records, folder_lock, hand_over, other_owner
@@ -42,7 +45,8 @@ class Location:
     """Where a session installs: `environment`, else the `target` folder, else a Python's own.
 
     `command` is that Python. If it is misnamed, the error comes only when it is needed. Where none
-    is named, it is that of the `active` venv, or else of ./.venv.
+    is named, it is that of the `active` venv, or else of ./.venv. A `python` that is a version,
+    such as "3.11", need not be on this machine until a venv is made.
     """
 
     def __init__(
@@ -57,6 +61,8 @@ class Location:
         self._active = active
         self.python, self.target, self.given = python, target, environment
         self._settings, self._probes = settings, probes
+        #: The version that `python` names, if it is no path.
+        self.wanted = None if settings.image else requested_version(python)
         #: The device that a mounted image is for, if the environment is in one.
         self.image: Device | None = None
         if settings.image and not environment:
@@ -112,6 +118,8 @@ class Location:
         """The venv that is meant, if its Python is gone or doesn't know that it is in one."""
         if self.given or self.target is not None or self._is_moved or self._settings.system:
             return None
+        if self.wanted:
+            return None
         named = Path(self.python or self._active or ".venv").absolute()
         venv = named.parent.parent if named.parent.name == "bin" and not named.is_dir() else named
         return venv if is_broken(venv) else None
@@ -125,6 +133,8 @@ class Location:
     def command(self) -> Path | None:
         if self.given:
             return self.given.interpreter
+        if self.wanted:
+            return self._wanted_command(self.wanted)
         if self.broken_venv:
             return successor_python(self.broken_venv) or system_python()
         is_for_user = self._settings.user and not os.environ.get("VIRTUAL_ENV")
@@ -136,6 +146,30 @@ class Location:
         if not found and wants_none:
             return system_python()
         return found
+
+    def _wanted_command(self, wanted: Version) -> Path | None:
+        """The Python of that version in the venv at hand, or else on PATH."""
+        settings = self._settings
+        wants_no_venv = self._is_moved or settings.system or settings.break_system_packages
+        commands: list[StrPath | None] = [
+            None if wants_no_venv else find_python(None, self._active),
+            shutil.which(f"python{wanted.major}.{wanted.minor}"),
+        ]
+        found = self._first_with(wanted, commands)
+        return found.command if found else None
+
+    def _first_with(
+        self, wanted: Version, commands: Iterable[StrPath | None]
+    ) -> Interpreter | None:
+        for command in filter(None, commands):
+            with contextlib.suppress(InputError):  # a version manager's shim may lead nowhere
+                python = probe(Path(command).absolute(), self._probes)
+                if has_python(python.device, wanted) and not python.device.abi.endswith("t"):
+                    return python
+        return None
+
+    def with_wanted_python(self, device: Device) -> Device:
+        return self.placed(on_python(device, self.wanted)) if self.wanted else device
 
     @functools.cached_property
     def interpreter(self) -> Interpreter:
@@ -164,6 +198,11 @@ class Location:
                 f"the venv {self.broken_venv} has no working Python, "
                 "as after an upgrade of the OS. Run `Session.fix()`."
             )
+        if self.command is None and self.wanted:
+            raise NoEnvironmentError(
+                f"no environment with Python {self.wanted} was found. "
+                "Use `Session.make_venv()` to make ./.venv with one, or pass `target`."
+            )
         if self.command is None:
             raise NoEnvironmentError(
                 "no environment was found. Use `Session.make_venv()` to make ./.venv, "
@@ -180,7 +219,8 @@ class Location:
 
     def environment_at_hand(self, device: Device) -> Environment | None:
         """The environment to read. None if none is named, and the venv here isn't the device's."""
-        is_named = self.given or self.target is not None or self.python or self._is_moved
+        is_a_path = self.python and not self.wanted
+        is_named = self.given or self.target is not None or is_a_path or self._is_moved
         if self.broken_venv and self._runs(device):
             return self.as_if_mended(device)
         if is_named or (self.command and self._runs(device)):
@@ -225,13 +265,20 @@ class Location:
         find_device: Callable[[], Device],
         reporter: Reporter,
         objection_to: Callable[[Path], str | None],
+        provide: Callable[[Device, Version, Path | None], Path],
         *,
         with_pip: bool,
+        version: Version | None = None,
     ) -> Path | None:
         """Make a venv the environment. With no `folder`, only if there is no other.
 
-        It gets pip, unless there is an `objection_to` that wheel.
+        It gets pip, unless there is an `objection_to` that wheel. Its Python is of this `version`,
+        unless `python` says otherwise. If that is not the system's, `provide` gives it, and is told
+        of any that the machine has.
         """
+        if version and not (self.python or self.given or self.target is not None):
+            self.wanted = version
+        version = self.wanted or version
         venv = (folder or self._missing_venv() or Path(".venv")).absolute()
 
         def announce_wait() -> None:
@@ -246,10 +293,17 @@ class Location:
             if folder is None:
                 with contextlib.suppress(NoEnvironmentError):
                     self.environment(device)
+                    is_placed = self.given or self.target is not None or self._is_moved
+                    if is_placed or not self.wanted or self.interpreter.is_venv:
+                        return None
+                if self.wanted and (venv / "pyvenv.cfg").exists():
+                    self._use_instead(venv, self.wanted)
                     return None
             elif self.given or self.target is not None:
                 raise InputError(f"a venv at {folder} and another place are both named. Drop one.")
-            elif folder.exists() and any(folder.iterdir()):
+            elif folder.exists() and any(
+                not path.name.startswith(".wheelhook-") for path in folder.iterdir()
+            ):
                 raise InputError(f"{folder} is not empty. Name a new folder for the venv.")
 
             if venv.is_symlink() and not venv.exists():
@@ -257,11 +311,16 @@ class Location:
                     f"{venv} is a link to {venv.readlink()}, which isn't there. "
                     "Mount or make that, or remove the link."
                 )
-            named = self.command if self.python else None
+            named = self.command if self.python and not self.wanted else None
             python = probe(named or system_python() or Path(sys.executable), self._probes)
-            here = python.device
+            version = None if named else version
+            here = on_python(python.device, version) if version else python.device
+            device = on_python(device, version) if version else device
             if self._settings.device and not here.runs_wheels_of(device):
                 raise InputError(f"a venv here would be for {here}, not {device}. Use `target`.")
+            if version and not has_python(python.device, version):
+                command = provide(python.device, version, self._on_this_machine(version))
+                python = probe(command, self._probes)
             pip = bundled_pip(python) if with_pip else None
             objection = objection_to(pip) if pip else None
 
@@ -273,7 +332,8 @@ class Location:
                 make_venv(venv, python.command, with_system=with_system)
                 if pip and not objection:
                     add_pip(probe(venv / "bin/python", self._probes), pip)
-            self._new_venv, self.python = venv, folder and venv
+            self._new_venv, self.python = venv, venv if folder or self.wanted else None
+            self.wanted = None
             self._forget_python()
             if owner:
                 hand_over(venv.resolve(), owner)
@@ -284,9 +344,31 @@ class Location:
             reporter.warn("venv", f'{cause}. `Session.install("pip")` adds it')
         return venv
 
+    def _use_instead(self, venv: Path, wanted: Version) -> None:
+        """Take ./.venv, though another venv is active, if it has the wanted Python."""
+        if not self._first_with(wanted, [venv / "bin/python"]):
+            raise InputError(
+                f"{venv} is there already, and its Python is not {wanted}. Remove it, or name a "
+                f'new folder: `python="venv{wanted}"` `python_version="{wanted}"`'
+            )
+        self.python, self.wanted = venv, None
+        self._forget_python()
+
+    def _on_this_machine(self, wanted: Version) -> Path | None:
+        from wheelhook.devices.remote_script import python_commands
+
+        found = self._first_with(wanted, python_commands(f"{wanted.major}.{wanted.minor}"))
+        return found.command if found else None
+
     def _missing_venv(self) -> Path | None:
         """The new or empty folder that `python` names, as itself or by its bin/python."""
-        if self.python is None or self.given or self.target is not None or self._is_moved:
+        if (
+            self.python is None
+            or self.wanted
+            or self.given
+            or self.target is not None
+            or self._is_moved
+        ):
             return None
         text = os.path.expanduser(self.python)
         venv = Path(re.sub(r"/bin/python[\d.]*$", "", text) or "/")
@@ -358,7 +440,7 @@ class Location:
         try:
             return self.interpreter.device.runs_wheels_of(device)
         except InputError:
-            if self.python:
+            if self.python and not self.wanted:
                 raise
             return False
 

@@ -78,10 +78,15 @@ def stranded_in(environment: Environment) -> dict[str, Distribution]:
     """The packages that a venv has for other versions of Python than its own."""
     if environment.purelib == environment.data or not (environment.data / "pyvenv.cfg").exists():
         return {}
+    return packages_in(environment.data, apart_from=environment.purelib)
+
+
+def packages_in(venv: Path, apart_from: Path | None = None) -> dict[str, Distribution]:
+    """A venv's packages for any version of Python, read without running it."""
     found: dict[str, Distribution] = {}
-    sites = environment.data.glob("lib/python3*/site-packages")
+    sites = venv.glob("lib/python3*/site-packages")
     for site in sorted(sites, key=lambda site: (len(str(site)), str(site))):
-        if site.resolve() != environment.purelib.resolve():
+        if not (apart_from and site.resolve() == apart_from.resolve()):
             found |= distributions(Environment.in_folder(site))
     return found
 

@@ -7,13 +7,17 @@ import os
 import re
 import shlex
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from packaging.version import Version
 
 from wheelhook.formats.inputs import LOCK_NAME
 from wheelhook.formats.pylock import Lock, parse_lock
 from wheelhook.model.errors import InputError
 from wheelhook.model.names import is_project_name, normalise, project_in
+from wheelhook.model.pythons import StandalonePython
 from wheelhook.model.wheel import Metadata
 from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusing
 from wheelhook.store.text import read_text
@@ -46,6 +50,16 @@ def install_command(folder: str | os.PathLike[str], shown: str) -> str:
     if any(entry.apt for entry in lock.entries):
         words.append("--apt")
     return shlex.join(["python3", f"{shown}/{ZIPAPP}", *words])
+
+
+def python_of(path: str | os.PathLike[str]) -> tuple[Version | None, Sequence[StandalonePython]]:
+    """The Python that a bundle, or one of our locks, was asked to be for, and those it carries."""
+    lock = Path(path, LOCK_NAME) if os.path.isdir(path) else Path(path)
+    text = read_text(lock) if lock.suffix == ".toml" and lock.is_file() else ""
+    if "[tool.wheelhook.asked]" not in text or "\npython = [" not in text:  # spares a parse
+        return None, ()
+    parsed = parse_lock(text, lock)
+    return parsed.python, parsed.pythons
 
 
 def _lock_of(folder: str | os.PathLike[str]) -> Lock:

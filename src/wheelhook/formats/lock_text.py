@@ -41,6 +41,7 @@ from wheelhook.model.events import Reporter
 from wheelhook.model.facts import BOARDS
 from wheelhook.model.names import project_and_version
 from wheelhook.model.plan import Package, Plan, apt_needs
+from wheelhook.model.pythons import StandalonePython
 from wheelhook.model.releases import DIRECT, DistFile, Home, Role, Source
 from wheelhook.model.requirements import NO_OVERRIDES, Overrides, Requirement, by_project
 from wheelhook.model.settings import Choice, Settings
@@ -152,6 +153,7 @@ def pylock_text(
     folder: Path,
     made_with: Mapping[str, Sequence[str]],
     bytecode: Sequence[Shipped] = (),
+    pythons: Sequence[StandalonePython] = (),
 ) -> str:
     """The text of a pylock.toml. Local paths are relative to `folder`, where it will be kept."""
     apt = apt_needs(package for entry in entries for package in entry.packages.values())
@@ -165,6 +167,7 @@ def pylock_text(
             "wheelhook": {
                 "format": FORMAT,
                 "apt": apt,
+                **({"pythons": list(map(_python, pythons))} if pythons else {}),
                 "devices": list(map(_device, devices)),
                 **({"asked": asked} if asked else {}),
             }
@@ -178,6 +181,15 @@ def pylock_text(
             "Lock to a requirements.txt instead."
         ) from None
     return tomli_w.dumps(lock.to_dict())
+
+
+def _python(python: StandalonePython) -> dict[str, str]:
+    return {
+        "version": str(python.version),
+        "platform": python.platform,
+        "path": python.place_in_bundle,
+        "sha256": python.sha256,
+    }
 
 
 def _device(device: Device) -> dict[str, Any]:

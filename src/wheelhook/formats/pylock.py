@@ -17,6 +17,7 @@ from packaging import pylock
 from packaging.markers import Environment
 from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_wheel_filename
+from packaging.version import Version
 
 from wheelhook.devices.boards import device_from_json
 from wheelhook.formats.requirements_file import CUT_SHORT, strong_hashes
@@ -24,6 +25,7 @@ from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.json_fields import required, required_list, typed
 from wheelhook.model.names import is_sha256
+from wheelhook.model.pythons import TRIPLES, StandalonePython, requested_version
 from wheelhook.model.releases import DistFile, Role
 from wheelhook.model.requirements import NO_OVERRIDES, Overrides, Requirement, check_numbers
 from wheelhook.model.urls import file_url, index_name, split_login, without_variables
@@ -73,9 +75,16 @@ class Lock(NamedTuple):
     walk: Callable[[Device, Collection[str], Collection[str]], list[Entry]] | None = None
     chosen_extras: tuple[str, ...] = ()
     chosen_groups: tuple[str, ...] = ()
-    #: The "extras", "groups" and "constraints" that wheelhook made it with.
+    #: The "extras", "groups", "constraints" and "python" that wheelhook made it with.
     made_with: Mapping[str, Sequence[str]] = MappingProxyType({})
     overrides: Overrides = NO_OVERRIDES
+    #: The Pythons that a bundle carries.
+    pythons: tuple[StandalonePython, ...] = ()
+
+    @property
+    def python(self) -> Version | None:
+        """The version of Python that was asked for, if one was."""
+        return requested_version("".join(self.made_with.get("python", ())))
 
 
 def parse_lock(text: str, path: Path) -> Lock:
@@ -100,6 +109,7 @@ def parse_lock(text: str, path: Path) -> Lock:
         asked = table(tool, "asked")
         made_with = {key: required_list(asked, key, str) for key in asked}
         overrides = Overrides.from_record(made_with)
+        pythons = tuple(_carried_python(item, path) for item in tool.get("pythons", []))
     except (pylock.PylockValidationError, ValueError, TypeError, AttributeError) as error:
         where = _where(error, text, path)
         raise InputError(f"{where}: not a valid lock: {error}. Write it again.") from None
@@ -118,6 +128,7 @@ def parse_lock(text: str, path: Path) -> Lock:
         tuple(lock.default_groups or ()),
         made_with=made_with,
         overrides=overrides,
+        pythons=pythons,
     )
 
 
@@ -183,6 +194,17 @@ def _bytecode_archives(listed: Any, lock: Path) -> Iterator[Shipped]:
         if not is_valid:
             raise ValueError(f"the entry for the bytecode of {shipped.wheel} is malformed")
         yield shipped._replace(path=os.path.abspath(lock.parent / shipped.path))
+
+
+def _carried_python(item: Any, lock: Path) -> StandalonePython:
+    version, platform, path, sha256 = (
+        required(item, key, str) for key in ("version", "platform", "path", "sha256")
+    )
+    python = StandalonePython(Version(version), platform, file_url(lock.parent / path), sha256)
+    is_valid = requested_version(version) and platform in TRIPLES and is_sha256(sha256)
+    if not (is_valid and path == python.place_in_bundle):
+        raise ValueError(f"the entry for Python {version} is malformed")
+    return python
 
 
 def _files(

@@ -164,6 +164,14 @@ as_keyring_provider = _one_of("disabled", "subprocess", auto="disabled", **{"imp
 as_plugin = as_text
 
 
+def as_python_downloads(value: Any, base: Path | None) -> str:
+    """As in uv, which also takes true and false. Its "manual" allows none of ours."""
+    word = str(value).strip().lower()
+    if word in _TRUTH:
+        return "automatic" if _TRUTH[word] else "never"
+    return _one_of("automatic", "never", auto="automatic", manual="never")(word, base)
+
+
 def as_unfollowed(value: Any, base: Path | None) -> Any:
     return value
 

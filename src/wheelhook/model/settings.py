@@ -380,11 +380,20 @@ class Settings:
 
     # Installing.
     link_mode: str = setting("copy", "link_mode", _INSTALL)
-    fetch_python: bool = setting(
-        False,
-        "switch",
-        {"install", "sync", "upgrade", "bundle", "deploy"},
-        help="Fetch a Python for another device's bytecode.",
+    #: Whether a Python is fetched to write another device's bytecode. See `may_fetch_python`.
+    fetch_python: bool | None = setting(
+        None, "switch", {"install", "sync", "upgrade", "bundle", "deploy"}
+    )
+    python_downloads: str = setting(
+        "automatic", "python_downloads", uv=("python-downloads", "UV_PYTHON_DOWNLOADS")
+    )
+    #: What stands in for the address of python-build-standalone's releases.
+    python_install_mirror: str | None = setting(
+        None, "location", uv=("python-install-mirror", "UV_PYTHON_INSTALL_MIRROR")
+    )
+    #: A list of standalone Pythons in uv's format, in place of pbs-installer's.
+    python_downloads_json_url: str | None = setting(
+        None, "location", uv=("python-downloads-json-url", "UV_PYTHON_DOWNLOADS_JSON_URL")
     )
     #: Whether packages' own `tests` folders get bytecode too, as they do from pip.
     compile_tests: bool = setting(False, "switch")
@@ -513,6 +522,13 @@ class Settings:
         tables = [name for name, declared in DECLARATIONS.items() if declared.is_table]
         tables += ["_logins", "_tokens"]
         settle(self, **{name: frozen(getattr(self, name)) for name in tables})
+
+    @property
+    def may_fetch_python(self) -> bool:
+        """Whether a Python may be fetched only to write bytecode."""
+        if self.fetch_python is None:
+            return self.python_downloads != "never" and not self.offline
+        return self.fetch_python
 
     def may_change_source(self, project: str) -> bool:
         return project in self.change_source or ":all:" in self.change_source

@@ -56,7 +56,11 @@ class BytecodeSupply:
 
         operation = self._operation
         return find_bytecode_python(
-            operation.device, operation.system_of, operation.store, operation.reporter
+            operation.device,
+            operation.system_of,
+            operation.store,
+            operation.settings,
+            operation.reporter,
         )
 
     def start(self, wheel: StoredWheel) -> None:

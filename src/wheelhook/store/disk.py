@@ -268,6 +268,22 @@ def _try_to_lock(descriptor: int, mode: int) -> bool:
     return True
 
 
+def make_once(folder: str, fill: Callable[[str], object]) -> None:
+    """Have `fill` make a folder, whole or not at all, unless it is there."""
+    if os.path.isdir(folder):
+        return
+    draft = f"{folder}.lock/draft"
+    with folder_lock(f"{folder}.lock"):
+        if not os.path.isdir(folder):
+            shutil.rmtree(draft, ignore_errors=True)
+            try:
+                fill(draft)
+                flush_file_system(draft)
+                os.rename(draft, folder)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+
+
 Owner = tuple[int, int]
 
 

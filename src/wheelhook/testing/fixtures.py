@@ -70,6 +70,7 @@ def make_session(pypi: Index, piwheels: Index, tmp_path: Path) -> Callable[..., 
             "index_url": pypi.simple,
             "piwheels_url": piwheels.url,
             "cache_dir": tmp_path / "cache",
+            "python_downloads": "never",
         }
         if "python" not in options and "environment" not in options:
             defaults["target"] = tmp_path / "site"

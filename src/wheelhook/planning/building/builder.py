@@ -34,12 +34,12 @@ from wheelhook.planning.building.failures import (
 from wheelhook.planning.building.folders import copy_folder
 from wheelhook.planning.building.sources import (
     SourceCode,
-    extract,
     survey,
     survey_folder,
 )
 from wheelhook.planning.operation import Operation
 from wheelhook.store.archive import dist_info_of, open_zip, read_member, refusing
+from wheelhook.store.extract import extract
 from wheelhook.store.fetcher import Fetcher
 from wheelhook.store.filesets import amend_record
 from wheelhook.version import __version__

@@ -14,7 +14,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -29,7 +29,14 @@ from wheelhook.plugins.debian.apt import Apt, AptError, AptSource, added_sources
 from wheelhook.plugins.debian.architectures import Architecture, kernels_architecture
 from wheelhook.plugins.debian.tables import RELEASES
 from wheelhook.store.cache import Store
-from wheelhook.store.disk import Records, flush_file_system, folder_lock, link_or_copy, replacing
+from wheelhook.store.disk import (
+    Records,
+    flush_file_system,
+    folder_lock,
+    link_or_copy,
+    make_once,
+    replacing,
+)
 from wheelhook.store.threads import affordable_workers, map_in_threads
 
 _UNUSED = [f"--exclude=./usr/share/{name}" for name in ("doc", "man", "info", "locale", "lintian")]
@@ -371,19 +378,6 @@ def _link_folder(source: str, target: str, replace: bool) -> None:
                     link_or_copy(entry.path, place)
 
 
-def make_once(folder: str, fill: Callable[[str], object]) -> None:
-    """Have `fill` make a folder in the cache, whole or not at all, unless it is there."""
-    if os.path.isdir(folder):
-        return
-    draft = f"{folder}.lock/draft"
-    with folder_lock(f"{folder}.lock"):
-        if not os.path.isdir(folder):
-            shutil.rmtree(draft, ignore_errors=True)
-            fill(draft)
-            flush_file_system(draft)
-            os.rename(draft, folder)
-
-
 # Debian's Python starts through its own loader, since this machine's C library may be older.
 _LAUNCHER = """#!/bin/sh
 libraries="${{0%/*}}/usr/lib/{triplet}"
@@ -400,7 +394,7 @@ def debians_python(
         return None
     archive = Archive(store.roots, device.os, native.name, settings, reporter)
     command = Path(archive.folder, "python/python")
-    if not (settings.fetch_python or command.exists()):
+    if not (settings.may_fetch_python or command.exists()):
         return None
 
     def assemble(folder: str) -> None:

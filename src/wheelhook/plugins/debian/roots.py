@@ -16,12 +16,14 @@ from pathlib import Path
 from wheelhook.devices.elf import read_binary
 from wheelhook.devices.machine import BUILD_FOLDER, BuildRoot, Command, Machine, Output, execute
 from wheelhook.devices.probe import Interpreter, local_python
+from wheelhook.devices.standalone import StandalonePythons
 from wheelhook.devices.venv import write_venv
 from wheelhook.model.build import COMPILERS
 from wheelhook.model.device import Device
 from wheelhook.model.environment import Environment
 from wheelhook.model.errors import NoFitError
 from wheelhook.model.events import Reporter
+from wheelhook.model.pythons import StandalonePython
 from wheelhook.model.settings import Settings
 from wheelhook.plugins.debian.apt import added_sources, cache_name
 from wheelhook.plugins.debian.architectures import (
@@ -36,7 +38,6 @@ from wheelhook.plugins.debian.archive import (
     Contents,
     RootFileSystem,
     debians_python,
-    make_once,
     package_in,
 )
 from wheelhook.plugins.debian.emulation import (
@@ -49,6 +50,7 @@ from wheelhook.plugins.debian.emulation import (
     find_emulation,
 )
 from wheelhook.store.cache import Store
+from wheelhook.store.disk import link_or_copy, make_once
 from wheelhook.store.threads import affordable_workers
 
 _BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
@@ -79,6 +81,7 @@ def network_variables(settings: Settings) -> dict[str, str]:
     return variables | dict.fromkeys(_BUNDLE_VARIABLES, _BUNDLE)
 
 
+_STANDALONE = "/opt/python"
 _BASE = ("python3", "libstdc++6", "libc-bin", "dash")
 # Its qemu can emulate a Pi 5's pages, which trixie's can't.
 _QEMU_RELEASE = "bookworm"
@@ -93,6 +96,7 @@ class DebianRoot(Machine):
 
     Commands see none of the user's variables, and no network unless they ask. With `as_the_board`,
     qemu emulates the board's own CPU and page size, and not the ones that it is fastest at.
+    A `standalone` Python is used in place of the release's own.
     """
 
     python = "/usr/bin/python3"
@@ -106,6 +110,7 @@ class DebianRoot(Machine):
         reporter: Reporter,
         *,
         as_the_board: bool = False,
+        standalone: StandalonePython | None = None,
     ) -> None:
         architecture, native = architecture_of(device), kernels_architecture()
         assert architecture and native
@@ -138,19 +143,30 @@ class DebianRoot(Machine):
             self._variables["QEMU_PAGESIZE"] = str(device.page_size)
         board = f"{device.machine} {device.board} {cpu} {kernel}"
         self.fingerprint = f"root {cache_name(device.os, architecture.name, added)} {board}"
+        self._standalone = standalone
+        if standalone:
+            self.python = f"{_STANDALONE}/bin/python3"
+            self.fingerprint += f" {standalone.sha256}"
         self.caveat = _caveat(device, cpu, self._emulation.method) if device.is_arm else ""
 
     @functools.cached_property
     def bytecode_python(self) -> Interpreter:
         settings = replace(self._settings, fetch_python=True)
         python = local_python(self._target, self._store.probes)
+        if self._standalone and not python:
+            pythons = StandalonePythons(settings, self._store, self._reporter)
+            python = pythons.for_this_machine(self._target.python_minor)
         python = python or debians_python(self._target, self._store, settings, self._reporter)
         assert python
         return python
 
     def start(self, folder: str, packages: Collection[str] = ()) -> None:
         self.files = RootFileSystem(folder)
-        self._add_bytecode(self.install([*_BASE, *packages]))
+        trees = self.install([*_BASE, *packages])
+        if self._standalone:
+            self._add_standalone(self._standalone)
+        else:
+            self._add_bytecode(trees)
         self.files.write("/etc/passwd", "root:x:0:0:root:/tmp:/bin/sh\n")
         self.files.write("/etc/group", "root:x:0:\n")
         self._describe_hardware()
@@ -213,7 +229,8 @@ class DebianRoot(Machine):
         minor = self.device.python_minor
         venv = replace(Environment.in_image("/", folder, minor), root=None)
         os.makedirs(venv.purelib)
-        write_venv(Path(folder), f"/usr/bin/python{minor}", self.device, with_system=False)
+        python = self.python if self._standalone else f"/usr/bin/python{minor}"
+        write_venv(Path(folder), python, self.device, with_system=False)
         return venv
 
     def run(self, command: Command, output: Output) -> int:
@@ -276,14 +293,27 @@ class DebianRoot(Machine):
 
         def compile_into(folder: str) -> None:
             RootFileSystem(folder).add(library)
-            command = [str(self.bytecode_python.command), "-I", "-m", "compileall", "-qq"]
-            workers = affordable_workers(_COMPILER_BYTES)
-            command += [f"-j{workers}", f"{folder}/usr/lib/python{minor}"]
-            execute(Command(command, "/", os.environ), io.BytesIO())
+            self._compile(f"{folder}/usr/lib/python{minor}")
 
         folder = f"{self._archive.folder}/bytecode/{len(library)}-{os.path.basename(library[0])}"
         make_once(folder, compile_into)
         self.files.add([folder])
+
+    def _add_standalone(self, build: StandalonePython) -> None:
+        def assemble(folder: str) -> None:
+            python = StandalonePythons(self._settings, self._store, self._reporter).unpacked(build)
+            top = folder + _STANDALONE
+            shutil.copytree(python.parent.parent, top, symlinks=True, copy_function=link_or_copy)
+            self._compile(f"{top}/lib/python{self.device.python_minor}")
+
+        folder = f"{self._archive.folder}/bytecode/{build.folder_name}"
+        make_once(folder, assemble)
+        self.files.add([folder])
+
+    def _compile(self, library: str) -> None:
+        command = [str(self.bytecode_python.command), "-I", "-m", "compileall", "-qq"]
+        command += [f"-j{affordable_workers(_COMPILER_BYTES)}", library]
+        execute(Command(command, "/", os.environ), io.BytesIO())
 
     def _emulator(self) -> str:
         others = [other.qemu for other in (ARMHF, ARM64, AMD64) if other != self.native]

@@ -5,6 +5,8 @@ Most runs only look up packages, so the code that runs apt is imported when it i
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import re
 import shlex
 import shutil
@@ -15,8 +17,11 @@ from typing import TYPE_CHECKING
 from packaging.version import Version
 
 from wheelhook.devices.image import inside
+from wheelhook.model.errors import InputError, NoFitError, SourceError
+from wheelhook.model.events import Reporter
 from wheelhook.plugins.debian import tables
 from wheelhook.plugins.debian.architectures import architecture_of, is_debian_like
+from wheelhook.store.cache import Store
 from wheelhook.toolkit import (
     COMPILERS,
     SYSTEMS,
@@ -33,8 +38,7 @@ from wheelhook.toolkit import (
 if TYPE_CHECKING:
     from wheelhook.devices.machine import Machine
     from wheelhook.devices.probe import Interpreter
-    from wheelhook.model.events import Reporter
-    from wheelhook.store.cache import Store
+    from wheelhook.model.pythons import StandalonePython
 
 # Parts of the standard library that Debian packages apart. These names hold in every release.
 _SPLIT_OFF = {
@@ -206,15 +210,39 @@ class Debian(System):
                 f"{self.device.name} doesn't run Debian or Raspberry Pi OS, "
                 "for armhf, arm64 or amd64"
             )
-        if not self.has_own_python:
+        if not (self.has_own_python or self._standalone_python):
             python = f"{release.python.major}.{release.python.minor}"
-            return f"Debian {release.name} has CPython {python}, which is not the device's Python"
+            return (
+                f"Debian {release.name} has CPython {python}, which is not the device's Python, "
+                "and no standalone build of that can be had"
+            )
         return find_emulation(architecture).obstacle or None
+
+    @functools.cached_property
+    def _standalone_python(self) -> StandalonePython | None:
+        """The Python for a root, where the device's is not the release's own."""
+        from wheelhook.devices.standalone import StandalonePythons
+
+        device, minor = self.device, self.device.python_minor
+        is_plain = device.abi in ("", f"cp{minor.replace('.', '')}")
+        if self.has_own_python or not (device.implementation == "cpython" and is_plain):
+            return None
+        pythons = StandalonePythons(self._settings, Store(self._settings.cache_dir), Reporter())
+        with contextlib.suppress(InputError, NoFitError, SourceError):
+            return pythons.find(device, Version(minor))
+        return None
 
     def root(self, store: Store, reporter: Reporter, *, as_the_board: bool = False) -> Machine:
         from wheelhook.plugins.debian.roots import DebianRoot
 
-        return DebianRoot(self.device, store, self._settings, reporter, as_the_board=as_the_board)
+        return DebianRoot(
+            self.device,
+            store,
+            self._settings,
+            reporter,
+            as_the_board=as_the_board,
+            standalone=self._standalone_python,
+        )
 
     def bytecode_python(self, store: Store, reporter: Reporter) -> Interpreter | None:
         from wheelhook.plugins.debian.archive import debians_python
