@@ -23,6 +23,7 @@ from .model.errors import PluginError as PluginError
 from .model.errors import Rejection as Rejection
 from .model.errors import SourceError as SourceError
 from .model.errors import VerificationError as VerificationError
+from .model.errors import WayOut as WayOut
 from .model.errors import WheelhookError as WheelhookError
 from .model.events import Event as Event
 from .model.explanation import Explanation as Explanation

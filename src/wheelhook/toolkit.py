@@ -10,7 +10,7 @@ from wheelhook.hookspecs import Page, Web, hookimpl
 from wheelhook.model.build import COMPILERS, Build, BuildFailure, Remedy, Root
 from wheelhook.model.device import Device
 from wheelhook.model.errors import NoFitError, SourceError
-from wheelhook.model.facts import BOARDS, SYSTEMS, Board, OsRelease
+from wheelhook.model.facts import BOARDS, SYSTEMS, Board, OsRelease, python_release_date
 from wheelhook.model.imports import parse_source
 from wheelhook.model.json_fields import typed
 from wheelhook.model.names import (
@@ -99,6 +99,7 @@ __all__ = [
     "parse_time",
     "parse_version",
     "project_and_version",
+    "python_release_date",
     "read_binary",
     "repaired_specifiers",
     "split_login",

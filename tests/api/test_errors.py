@@ -57,7 +57,9 @@ def test_each_version_has_one_rejection_for_each_rule_and_json_says_the_same(
     ]
     assert pickle.loads(pickle.dumps(error)).to_json() == error.to_json()
     shown = cli("install", "app", "--device", PI4, "--target", site, "--json", status=1).json
-    assert shown["error"] == error.to_json()
+    in_words = {"message": None, "ways_out": None}  # which the command line spells in its own way
+    assert shown["error"] | in_words == error.to_json() | in_words
+    assert shown["error"]["ways_out"][0]["options"] == [["exclude", "lib"]]
     assert shown["error"]["blockers"] == [
         {"name": "lib", "version": None, "required_by": ["app"], "kind": "rejected"}
     ]

@@ -291,7 +291,7 @@ class TestBuildPackages:
     def test_the_command_has_apt_install_them_before_the_build(self, cli, tmp_path):
         said = cli("install", "gpio", "--target", "site", status=1).err
         assert "  wheelhook install --apt --build gpio gpio --target site\n" in said
-        assert "with apt: libnot-here-dev\n" in said
+        assert "after apt has installed libnot-here-dev:" in said
         subprocess.run(
             shlex.split("wheelhook install --apt --build gpio gpio --target site"), check=True
         )

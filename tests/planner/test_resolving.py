@@ -37,12 +37,12 @@ def test_markers_and_extras_go_by_the_device(make_session, pypi):
 
 
 def test_backtracking_says_what_was_passed_over(make_session, pypi):
-    pypi.wheel("app", "2.0", requires=["vision"])
+    pypi.wheel("app", "1.1", requires=["vision"])
     pypi.wheel("app", "1.0")
     pypi.wheel("vision", tag=MANY_64)
     (note,) = make_session().resolve("app").warnings
     assert (
-        note.message == "app 1.0 was chosen, not 2.0: it requires vision, which can't be had here"
+        note.message == "app 1.0 was chosen, not 1.1: it requires vision, which can't be had here"
     )
 
 
@@ -85,6 +85,8 @@ def test_a_failure_gives_cause_groups_chain_and_only_steps_that_work(make_sessio
         '  3.0 and 1 older   piwheels skips it: "binary only"; '
         f"{host} has no wheel for this device",
         "  required by camera 1.0, which is required by app 1.0",
+        "To go without vision, which works only if that is never used:",
+        '  install with `exclude="vision"`',
         "A 64-bit OS would fit: vision 3.0 has an aarch64 wheel.",
     ]
     pypi.sdist("vision", "1.0")

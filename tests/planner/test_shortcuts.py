@@ -29,10 +29,11 @@ def stock_at_random(index, chance):
 @pytest.mark.parametrize("seed", range(12))
 def test_a_lock_for_many_devices_gives_each_what_it_would_get_alone(make_session, pypi, seed):
     stock_at_random(pypi, random.Random(seed))
-    together = make_session(DEVICES, no_piwheels=True).lock(["a[x]", "b"]).plans
+    options = {"no_piwheels": True, "max_fallback": "any"}
+    together = make_session(DEVICES, **options).lock(["a[x]", "b"]).plans
     assert sorted(plan.device.name for plan in together) == sorted(DEVICES)
     for plan in together:
-        alone = make_session(plan.device, no_piwheels=True).resolve(["a[x]", "b"])
+        alone = make_session(plan.device, **options).resolve(["a[x]", "b"])
         assert plan.packages == alone.packages
         assert {"a", "b"} <= {package.name for package in plan.packages}
         for package in plan.packages:

@@ -262,14 +262,15 @@ class TestStandIns:
     )
     def test_a_pi_5_or_a_recent_kernel_is_told(self, make_session, device, is_told):
         assert (
-            '`replace="rpi-gpio=rpi-lgpio"`' in said(make_session(device).resolve("reader"))
+            '`replace="rpi-gpio=rpi-lgpio"`'
+            in said(make_session(device, allow_broken=True).resolve("reader"))
         ) is is_told
 
     def test_a_saved_pi_5_is_told(self, cli):
         write("board.json", cli("device", PI5, "--json").out.replace(PI5, "kitchen"))
         assert (
             "can't drive a Pi 5"
-            in cli("install", "reader", "--dry-run", "--device", "board.json").err
+            in cli("install", "reader", "--dry-run", "--device", "board.json", status=1).err
         )
 
 

@@ -65,5 +65,5 @@ def refuse_private_tools(operation: Operation, project: str, tools: Iterable[str
     if any(map(is_private, tools)) and not is_private(project):
         raise NoFitError(
             f"{project} is public, and its build needs a private package. "
-            "If you trust it, build it on the server with `wheelhook bundle`."
+            "If you trust it, build it on the server with `Session.bundle()`."
         )

@@ -10,6 +10,8 @@ import click
 
 from wheelhook.cli import options
 from wheelhook.cli.dialect import PipStyleCommand
+from wheelhook.cli.suggestion import spell_out
+from wheelhook.model.errors import NoFitError
 from wheelhook.model.pythons import requested_version
 from wheelhook.model.text import counted, one_line
 
@@ -77,6 +79,8 @@ def deploy(
         if len(errors) == 1 and not output.as_json:
             raise errors[0]  # which adds the command that would cure it
         for error in errors:
+            if isinstance(error, NoFitError):
+                spell_out(error, options.typed_arguments(), output)
             output.tell("error", str(error))
         return max((error.exit_status for error in errors), default=0)
 

@@ -76,8 +76,7 @@ _ADVICE = {
     """,
     "Use `wheelhook sync`": "--exact",
     "Use `wheelhook uv pip install`": """
-        --exclude-newer-package= --fork-strategy= --no-sources --no-sources-package=
-        --require-build-hashes --resolution=
+        --fork-strategy= --no-sources --no-sources-package= --require-build-hashes --resolution=
     """,
     "Write `NAME --config-settings KEY=VALUE` in a requirements file": "--config-settings-package=",
 }

@@ -14,11 +14,11 @@ import click
 from wheelhook.api.session import Session
 from wheelhook.cli import options
 from wheelhook.cli.output import Output
-from wheelhook.cli.suggestion import as_wrapped_command
+from wheelhook.cli.suggestion import spell_out_for_a_wrapper
 from wheelhook.gateway import shims
 from wheelhook.gateway.command import WrappedCommand
 from wheelhook.gateway.wrapper import run_program, run_wrapped
-from wheelhook.model.errors import BlockedError, NoFitError, WheelhookError
+from wheelhook.model.errors import NoFitError, WheelhookError
 from wheelhook.store.disk import disk_errors, temporary_folder
 
 _ELSEWHERE = ("--python", "--target", "--prefix", "--root", "--user", "--help")
@@ -85,9 +85,8 @@ def _run(command: WrappedCommand, given: dict[str, Any], outer: shims.Outer) -> 
         note = functools.partial(output.tell, "note")
         report = run_wrapped(session, command, sys.stdout.buffer.write, note, outer.typed)
         for problem in report.problems:
-            if isinstance(problem, BlockedError):
-                line = as_wrapped_command(problem, outer.typed, session.settings.build, output)
-                problem = problem.amended(command=line)
+            if isinstance(problem, NoFitError):
+                spell_out_for_a_wrapper(problem, outer.typed, session.settings.build, output)
             output.tell("error" if report.status else "warning", f"wheelhook: {problem}")
             blockers = problem.blockers if isinstance(problem, NoFitError) else ()
             if outer.typed[0] != "run" and any(each.kind == "broken" for each in blockers):

@@ -14,10 +14,10 @@ import click
 from wheelhook.cli import suggestion
 from wheelhook.cli.output import Output
 from wheelhook.model.errors import (
-    BlockedError,
     BrokenError,
     InputError,
     NoEnvironmentError,
+    NoFitError,
     WheelhookError,
 )
 from wheelhook.model.requirements import Requirements
@@ -203,14 +203,13 @@ def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
             output.configure(made.settings)
             output.system_of = made.system
             yield made, output
-    except BlockedError as error:
-        arguments = suggestion.with_builds(error, typed_arguments())
-        output.fail(error.amended(command=suggestion.as_command(error, arguments, output)))
-        if output.may_offer:
-            suggestion.offer(error, arguments)
-        raise click.exceptions.Exit(error.exit_status) from None
     except WheelhookError as error:
+        best = isinstance(error, NoFitError) and suggestion.spell_out(
+            error, typed_arguments(), output
+        )
         output.fail(error)
+        if isinstance(error, NoFitError) and best and output.may_offer:
+            suggestion.offer(error, best)
         if isinstance(error, NoEnvironmentError) and output.may_offer:
             suggestion.offer_venv(typed_arguments())
         if isinstance(error, BrokenError) and error.apt and output.may_offer:

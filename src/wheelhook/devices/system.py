@@ -74,6 +74,10 @@ class System:
         """The package of a Python module, if the device's Python can use that."""
         return None
 
+    def projects_with(self, module: str) -> Sequence[str]:
+        """The projects that have a module of this name, in any letter case: "pil" is pillow's."""
+        return ()
+
     def tool_packages(self, tool: str) -> Sequence[str]:
         """The packages of what a build needs: "cc", "Python.h", "pkg-config" or "cargo"."""
         return ()

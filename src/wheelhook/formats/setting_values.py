@@ -185,7 +185,10 @@ def as_project_and_index(pair: Any, base: Path | None) -> tuple[str, str]:
 
 
 def as_project_and_moment(pair: Any, base: Path | None) -> tuple[str, datetime | None]:
-    return normalise(pair[0]), as_moment(pair[1], base)
+    name, moment = pair.partition("=")[::2] if isinstance(pair, str) else pair
+    if not (is_project_name(name) and moment != ""):
+        raise ValueError("write it as NAME=DATE, like setuptools=2025-01-31 or setuptools=false")
+    return normalise(name), as_moment(moment, base)
 
 
 def as_index_and_moment(pair: Any, base: Path | None) -> tuple[str, datetime | None]:

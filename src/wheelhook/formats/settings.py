@@ -56,7 +56,7 @@ def _converted(choice: Choice) -> list[Any]:
     """The choice's value, or each of its values, checked and converted."""
     declared = _declaration_of(choice)
     convert = getattr(values, f"as_{declared.kind}")
-    is_pair = "_and_" in declared.kind
+    is_pair = "_and_" in declared.kind and not all("=" in str(one) for one in choice.value)
     is_several = declared.is_list and isinstance(choice.value, list | tuple) and not is_pair
     try:
         return [

@@ -59,6 +59,29 @@ class Rejection(NamedTuple):
     message: str
 
 
+class WayOut(NamedTuple):
+    """A step that would get past a stop. `reason` is a sentence, less its full stop.
+
+    It is the same call with more `options`, such as ("build", "lgpio"), once the system packages
+    `apt` are there. Or it is another `command`, or only words.
+    """
+
+    reason: str
+    options: tuple[tuple[str, str], ...] = ()
+    apt: tuple[str, ...] = ()
+    command: str = ""
+
+    def __str__(self) -> str:
+        keywords = " ".join(f'`{name}="{value}"`' for name, value in self.options)
+        if step := self.command or (keywords and f"install with {keywords}"):
+            return f"{self.reason}:\n  {step}"
+        return (
+            self.reason
+            if self.reason.endswith((".", "?")) or "\n" in self.reason
+            else f"{self.reason}."
+        )
+
+
 class WheelhookError(Exception):
     """Base of every error. `str(error)` gives the cause and the next step, safe to print."""
 
@@ -74,7 +97,7 @@ class WheelhookError(Exception):
 
 
 class NoFitError(WheelhookError):
-    """Nothing satisfies the requirements on this device."""
+    """Nothing satisfies the requirements on this device. Its text is `cause`, then `ways_out`."""
 
     kind = "no-fit"
     exit_status = 1
@@ -87,14 +110,21 @@ class NoFitError(WheelhookError):
         blockers: Iterable[Blocker] = (),
         rejections: Iterable[Rejection] = (),
         apt: Iterable[str] = (),
+        ways_out: Iterable[WayOut] = (),
     ) -> None:
         super().__init__(message)
+        self.cause: str = self.args[0]
+        #: Best first.
+        self.ways_out = tuple(dict.fromkeys(ways_out))
         #: The projects whose source, if it were built, would cure it.
         self.builds = tuple(dict.fromkeys(builds))
         self.blockers = tuple(dict.fromkeys(blockers))
         self.rejections = tuple(dict.fromkeys(rejections))
         #: The system packages that a build or an import needs, and that this machine lacks.
         self.apt = tuple(sorted(set(apt)))
+
+    def __str__(self) -> str:
+        return "\n".join([self.cause, *(shortened(printable(str(way))) for way in self.ways_out)])
 
     def to_json(self) -> dict[str, Any]:
         def fields(value: Blocker | Rejection) -> dict[str, Any]:
@@ -112,6 +142,10 @@ class NoFitError(WheelhookError):
                 for rejection in self.rejections
             ],
             "apt": list(self.apt),
+            "ways_out": [
+                {"message": way.reason, "options": way.options, "command": way.command or None}
+                for way in self.ways_out
+            ],
         }
 
 
@@ -123,6 +157,7 @@ def reworded(message: str, *errors: NoFitError) -> NoFitError:
         blockers=[blocker for error in errors for blocker in error.blockers],
         rejections=[rejection for error in errors for rejection in error.rejections],
         apt=[package for error in errors for package in error.apt],
+        ways_out=[way for error in errors for way in error.ways_out],
     )
 
 
@@ -242,39 +277,7 @@ class RelistedError(NoFitError):
 
 
 class BlockedError(NoFitError):
-    """Only builds stand in the way. The message is `cause`, a command, then `afterword`."""
-
-    def __init__(
-        self,
-        cause: str,
-        builds: Iterable[str],
-        *,
-        afterword: str = "",
-        command: str = "",
-        **fields: Any,
-    ) -> None:
-        builds = tuple(builds)
-        self.cause, self.afterword = cause, afterword
-        command = command or "install with " + " ".join(f'`build="{name}"`' for name in builds)
-        lines = [
-            cause,
-            "To build them:" if builds[1:] else "To build it:",
-            f"  {command}",
-            afterword,
-        ]
-        super().__init__("\n".join(filter(None, lines)), builds, **fields)
-
-    def amended(self, *, cause: str = "", afterword: str = "", command: str = "") -> BlockedError:
-        """As `reworded`, for the parts of this message. `command` is the whole one to suggest."""
-        return BlockedError(
-            cause or self.cause,
-            self.builds,
-            afterword=afterword or self.afterword,
-            command=command,
-            blockers=self.blockers,
-            rejections=self.rejections,
-            apt=self.apt,
-        )
+    """Only builds stand in the way."""
 
 
 class BrokenError(VetoError):

@@ -11,6 +11,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -57,6 +58,11 @@ def _is_a(kind: type, value: object) -> bool:
     if kind is list:
         return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
     return isinstance(value, Mapping) if kind is dict else kind in (object, type(value))
+
+
+def python_release_date(python: Version) -> datetime:
+    """A day by which a Python 3 had come out. Since 3.9, 3.N has come in October of 2011 + N."""
+    return datetime(2011 + python.minor, 12, 31, tzinfo=UTC)
 
 
 def as_version(key: str, value: object) -> Version:

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from packaging.version import Version
 
 from wheelhook.model.containers import frozen, settle
-from wheelhook.model.names import is_system_package
+from wheelhook.model.names import is_project_name, is_system_package
 from wheelhook.model.requirements import Requirement
 
 
@@ -34,6 +34,10 @@ class Recipe:
     config_settings: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     #: Limits on the versions of its build requirements, such as "cython<3".
     build_constraints: tuple[str, ...] = ()
+    #: Why it can't work on the device, if that is certain. An install then stops.
+    fault: str = ""
+    #: The project to offer where it can't be had, or can't work.
+    instead: str = ""
 
     def __post_init__(self) -> None:
         for key in "build_packages", "run_packages":
@@ -45,6 +49,8 @@ class Recipe:
             settle(self, **{key: tuple(names)})
         if self.debian_package and not is_system_package(self.debian_package):
             raise ValueError(f"{self.debian_package!r} is not a system package's name")
+        if self.instead and not is_project_name(self.instead):
+            raise ValueError("instead must be a project's name")
         for name, value in self.variables.items():
             if not name.isidentifier() or not isinstance(value, str) or "\0" in value:
                 raise ValueError(f"the variable {name} needs a plain name, and text in quotes")
@@ -128,6 +134,8 @@ def combined(recipes: Iterable[Recipe], board: str = "") -> Recipe:
         debian_version=packaged.debian_version,
         config_settings=config_settings,
         build_constraints=_union(recipe.build_constraints for recipe in recipes),
+        fault=next(filter(None, (recipe.fault for recipe in recipes)), ""),
+        instead=next(filter(None, (recipe.instead for recipe in recipes)), ""),
     )
 
 

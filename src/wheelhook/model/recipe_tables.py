@@ -35,6 +35,8 @@ _RECIPE_FACTS: dict[str, type] = {
     "requirements": object,
     "debian-package": str,
     "warning": str,
+    "fault": str,
+    "instead": str,
     "evidence": list,
 }
 _RECIPE_KEYS = {

@@ -237,7 +237,11 @@ class Settings:
     )
     #: Pairs of a project and its own date in place of `exclude_newer`, or None for no limit.
     exclude_newer_package: tuple[tuple[str, datetime | None], ...] = setting(
-        (), "project_and_moment", is_borrowed=True
+        (),
+        "project_and_moment",
+        _ASK_INDEXES,
+        metavar="NAME=DATE",
+        help="Another date for NAME, or false for none.",
     )
     #: The same for indexes, by address. A project's own date beats its index's.
     exclude_newer_index: tuple[tuple[str, datetime | None], ...] = setting(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from wheelhook.model.errors import InputError, SourceError, UnpinnedError, VerificationError
 from wheelhook.model.explanation import JudgedFile
+from wheelhook.model.names import project_in
 from wheelhook.model.releases import DistFile, Role
 from wheelhook.model.requirements import Requirement, readable_requirements
 from wheelhook.model.verdict import Verdict
@@ -198,8 +199,31 @@ def _estimated_metadata(file: DistFile, verifier: Verifier, must_be_exact: bool)
         # An estimate that fails leaves the failure to whoever needs the file.
         with contextlib.suppress(SourceError, VerificationError):
             if metadata := _metadata_in(other, verifier, must_be_exact):
-                return metadata
+                is_anothers = other.is_native and not file.is_wheel
+                return _confirmed_by(file, metadata, verifier) if is_anothers else metadata
     return None
+
+
+def _confirmed_by(sdist: DistFile, metadata: Metadata, verifier: Verifier) -> Metadata:
+    """Another platform's metadata, less the requirements that the source's own list lacks.
+
+    A wheel may require what only wheels do, such as a copy of a library for its own platform.
+    """
+    from wheelhook.planning.building.sources import survey
+
+    if not metadata.get_all("Requires-Dist") or (sdist.size or 0) > LARGEST_SDIST_BYTES:
+        return metadata
+    own = survey(sdist, verifier.fetcher).metadata
+    if not (listed := set(map(project_in, own.get_all("Requires-Dist")))):
+        return metadata
+    fields = metadata.fields
+    return Metadata(
+        tuple(
+            (key, value)
+            for key, value in fields
+            if key != "requires-dist" or project_in(value) in listed
+        )
+    )
 
 
 def _files_to_read(files: list[DistFile]) -> list[DistFile]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 
+from wheelhook.devices.machine import ThisMachine
 from wheelhook.model.errors import (
     BlockedError,
     Blocker,
     NoFitError,
     SourceError,
     VerificationError,
+    WayOut,
 )
 from wheelhook.model.explanation import (
     JudgedRelease,
@@ -23,9 +24,9 @@ from wheelhook.model.text import counted
 from wheelhook.model.verdict import Effect, having
 from wheelhook.planning.artifacts import Artifacts
 from wheelhook.planning.building.needs import missing_for_build
+from wheelhook.planning.building.sources import survey
 from wheelhook.planning.finder import Finder
 from wheelhook.planning.goal import Goal
-from wheelhook.planning.operation import Operation
 from wheelhook.planning.reasons import in_words, other_steps, staleness
 from wheelhook.planning.resolver.candidates import Candidate
 from wheelhook.planning.resolver.resolver import Resolution
@@ -55,15 +56,13 @@ def blocked(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> NoFitEr
         lines += [f"  {'':{width}}   {fact}" for fact in others]
 
     apt = sorted({name for blocker in blockers for name in _build_packages(blocker, verifier)})
-    manager = artifacts.operation.system.manager
-    afterword = [f"That first installs, with {manager}: {' '.join(apt)}"] if apt else []
-    afterword += _system_packages(requests, blockers, artifacts.operation)
+    ways = [_way_to_build(blockers, tuple(apt), verifier)]
     for name, release in releases.items():
-        afterword += other_steps([release], finder, requests[name], with_builds=False)
+        ways += map(WayOut, other_steps([release], finder, requests[name], with_builds=False))
     return BlockedError(
         "\n".join(lines),
         requests,
-        afterword="\n".join(afterword),
+        ways_out=ways,
         blockers=[
             Blocker(
                 blocker.name, blocker.version, resolution.required_by[blocker.name], "needs-build"
@@ -115,20 +114,19 @@ def _build_packages(blocker: Candidate, verifier: Verifier) -> tuple[str, ...]:
     return ()
 
 
-def _system_packages(
-    requests: dict[str, Request], blockers: list[Candidate], operation: Operation
-) -> Iterator[str]:
-    """Offer the packages that the system has, where they would satisfy the requirements."""
-    system = operation.system
-    if not (system.name and system.has_own_python):
-        return
-    packages = []
-    for blocker in blockers:
-        recipe = operation.recipe(blocker.name, blocker.version)
-        request = requests[blocker.name]
-        if recipe.debian_version and request.allows(recipe.debian_version) and not request.hashes:
-            packages.append(recipe.debian_package)
-    if packages:
-        which = "" if len(packages) == len(blockers) else " for some"
-        yield f"Or use {system.name}'s{which}, in a venv made with --system-site-packages:"
-        yield f"  {system.install_command(list(dict.fromkeys(packages)))}"
+def _way_to_build(blockers: list[Candidate], apt: tuple[str, ...], verifier: Verifier) -> WayOut:
+    """The option that builds them, unless this machine can't compile one for the device."""
+    operation, them = verifier.operation, "them" if blockers[1:] else "it"
+    is_cross = not ThisMachine(operation.python, operation.store).builds_for(operation.device)
+    if is_cross and (obstacle := operation.system.why_no_root()):
+        with contextlib.suppress(SourceError, VerificationError):
+            sdists = [blocker.file for blocker in blockers if blocker.file]
+            if any(survey(sdist, verifier.fetcher).has_compiled_code for sdist in sdists):
+                flags = " ".join(f'`build="{blocker.name}"`' for blocker in blockers)
+                return WayOut(
+                    f"This machine can't compile for that device, since {obstacle}.\n"
+                    f"To build {them}, run wheelhook on the device itself, with {flags}."
+                )
+    first = f", after {operation.system.manager} has installed {' '.join(apt)}" if apt else ""
+    options = tuple(("build", blocker.name) for blocker in blockers)
+    return WayOut(f"To build {them}{first}", options, apt)

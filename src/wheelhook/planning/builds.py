@@ -16,8 +16,9 @@ from packaging.version import Version
 from wheelhook.environment.installed import distributions
 from wheelhook.formats.requirements_file import parse_requirement
 from wheelhook.model.build import BuildFailure, Remedy
-from wheelhook.model.errors import BlockedError, Blocker, NoFitError, SourceError, reworded
+from wheelhook.model.errors import BlockedError, Blocker, NoFitError, SourceError, WayOut, reworded
 from wheelhook.model.events import Event, Reporter
+from wheelhook.model.facts import python_release_date
 from wheelhook.model.names import parse_version
 from wheelhook.model.plan import Plan
 from wheelhook.model.releases import DistFile
@@ -181,7 +182,19 @@ class Builds:
             build=attempt, failure=failure, system=operation.system, settings=operation.settings
         )
         proposed = [remedy for answer in answers for remedy in answer]
-        return healing.next_after(failure, proposed, attempt.missing_apt)
+        if not (dated := _dated_tools(operation, tools)):
+            return healing.next_after(failure, proposed, attempt.missing_apt)
+        try:  # still older tools would be tried in vain
+            cures = [remedy for remedy in proposed if not remedy.is_guess]
+            return healing.next_after(failure, cures, attempt.missing_apt)
+        except NoFitError as error:
+            reason = (
+                "The likely cause is `exclude_newer`, which dates the build's tools too, to before "
+                f"Python {operation.device.python_minor} came out. To leave them undated"
+            )
+            options = tuple(("exclude_newer_package", f"{name}=false") for name in dated)
+            error.ways_out = (WayOut(reason, options),)
+            raise
 
     def _provide(self, attempt: Attempt, lines: Collection[str], source: SourceCode) -> None:
         """Install a build's requirements. Wheels come first, whatever may be built."""
@@ -211,7 +224,7 @@ class Builds:
                 requirements = [line for line in requirements if line.name not in programs]
                 to_build += others
             except NoFitError as error:
-                raise reworded(f"{source.label} can't be built: {error}", error) from None
+                raise reworded(f"{source.label} can't be built: {error.cause}", error) from None
 
     def _install(
         self, attempt: Attempt, requirements: list[Requirement], to_build: list[str], label: str
@@ -275,6 +288,13 @@ class Builds:
             )
 
 
+def _dated_tools(operation: Operation, tools: Collection[str]) -> list[str]:
+    """The build's tools that `exclude_newer` holds to a day before the device's Python was out."""
+    settings, python = operation.settings, python_release_date(operation.device.python)
+    own = dict(settings.exclude_newer_package)
+    return [name for name in tools if (own.get(name, settings.exclude_newer) or python) < python]
+
+
 def _released(source: SourceCode, project: Path, finder: Finder) -> datetime | None:
     """When an archive came out. A lock and a URL don't say, but an index or the archive may."""
     sdist = source.archive
@@ -314,7 +334,7 @@ def build_or_go_back(sdists: Mapping[DistFile, Request], finder: Finder, builds:
         (error for error in failures.values() if isinstance(error, NoFitError)), key=str
     )
     if len(errors) == len(failures) > 1:
-        raise reworded("\n".join(dict.fromkeys(map(str, errors))), *errors)
+        raise reworded("\n".join(dict.fromkeys(error.cause for error in errors)), *errors)
     if failures:
         raise next(iter(failures.values()))
     return learned
@@ -347,10 +367,10 @@ def _go_back(
     found = _newest(older, is_old_enough)
     if found is None:
         reason = f"No older version that fits '{name}{request.specifier}' does without that."
-        raise reworded(f"{error}\n{reason} Loosen the requirement, or use a newer OS.", error)
+        raise reworded(f"{error.cause}\n{reason} Loosen the requirement, or use a newer OS.", error)
     why = f"{name} {sdist.version} {error.need}"
     if found in failures:
-        message = f"{why}, so {found.version} was tried, but {failures[found]}"
+        message = f"{why}, so {found.version} was tried, but {failures[found].cause}"
         raise reworded(message, error, failures[found])
     if age := staleness(finder, name, found.version, sdist.version):
         raise reworded(

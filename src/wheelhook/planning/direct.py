@@ -35,7 +35,7 @@ def open_direct(requirement: Requirement, verifier: Verifier, builds: Builds) ->
     if verifier.operation.is_confined:  # it could name our files, or use our logins
         raise NoFitError(
             f"{requirement.name} is required by its address, and a server takes packages only "
-            "from its indexes. If you trust it, build it on the server with `wheelhook bundle`."
+            "from its indexes. If you trust it, build it on the server with `Session.bundle()`."
         )
     verifier.operation.policy.require_pins([requirement], "named")
     try:

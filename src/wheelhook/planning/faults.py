@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 from packaging.version import Version
 
 from wheelhook.environment.graph import PackageGraph
-from wheelhook.model.errors import Blocker, BrokenError
+from wheelhook.model.errors import Blocker, BrokenError, WayOut
 from wheelhook.model.imports import parse_source
 from wheelhook.model.names import project_in
 from wheelhook.model.plan import Plan
@@ -57,7 +57,6 @@ def stop_for(
             lines.append(
                 f"Pass `install_apt`, or run: {operation.system.install_command(packages)}"
             )
-        lines.append("To go on all the same, pass `allow_broken`.")
         raise BrokenError(
             "\n".join(lines),
             blockers=[
@@ -69,6 +68,7 @@ def stop_for(
                 for rejection in as_rejections(each.project, versions.get(each.project), [each])
             ],
             apt=packages,
+            ways_out=[WayOut("To go on all the same, pass `allow_broken`.")],
         )
 
 

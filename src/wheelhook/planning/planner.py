@@ -16,19 +16,22 @@ from wheelhook.model.errors import (
     GoneError,
     HashMismatchError,
     NoFitError,
+    SourceError,
     UnpinnedError,
     VerificationError,
     VetoError,
+    WayOut,
     reworded,
 )
 from wheelhook.model.imports import SearchPath
 from wheelhook.model.releases import Source
 from wheelhook.model.requirements import Requirement, pin_of, with_replacements
-from wheelhook.planning.artifacts import Artifacts, Direct, Learned
+from wheelhook.planning.artifacts import Artifacts, Direct, Learned, Reach
 from wheelhook.planning.attempts import Attempt, first_attempts
 from wheelhook.planning.blockers import blocked
 from wheelhook.planning.builds import Builds, Waiting
 from wheelhook.planning.checks import Proposal, first_failure
+from wheelhook.planning.dead_ends import stop_for_a_slide, stop_for_known_faults
 from wheelhook.planning.draft import Outcome
 from wheelhook.planning.faults import stop_for
 from wheelhook.planning.finder import Finder, identity
@@ -84,7 +87,32 @@ def plan(
             with _naming_parents(resolution):
                 return first_failure(proposal) or _outcome(proposal)
 
-        return _search(goal, artifacts, packages, check)
+        try:
+            return _search(goal, artifacts, packages, check)
+        except NoFitError as error:
+            if not (waiting or goal.lock or goal.saved_plan):
+                _add_ways_out(error, goal, artifacts, packages)
+            raise
+
+
+def _add_ways_out(
+    error: NoFitError, goal: Goal, artifacts: Artifacts, installed: InstalledPackages
+) -> None:
+    from wheelhook.planning.ways_out import Adviser
+
+    def resolve_in(operation: Operation) -> None:
+        verifier = Verifier(operation, finder_for(operation, goal))
+        others = Artifacts(verifier, Reach.ESTIMATES, open_direct=artifacts.direct)
+        is_in_place = operation.device == artifacts.operation.device
+        graph = operation.graph(installed.all if is_in_place else {})
+        packages = InstalledPackages(verifier, graph)
+        changed = goal.on(operation.device, operation.overrides)
+        _search(*_with_names_known(changed, others, packages), packages, lambda *found: None)
+
+    artifacts.operation.reporter.step("Looking for a way out", phase="resolve")
+    with contextlib.suppress(SourceError):  # the error at hand matters more
+        adviser = Adviser(error, goal, artifacts.operation, artifacts.finder, resolve_in)
+        error.ways_out = adviser.ways_out()
 
 
 def choose_versions(goal: Goal, artifacts: Artifacts) -> Resolution:
@@ -120,6 +148,8 @@ def _search(
             ):
                 attempts[:0] = improvements
                 continue
+            stop_for_known_faults(found, goal, artifacts)
+            stop_for_a_slide(found, goal, artifacts)
             if found.blockers:
                 raise blocked(found, goal, artifacts)
             result = check(goal, attempt.with_notes(found, installed.graph), artifacts)
@@ -259,7 +289,8 @@ def _explained(error: NoFitError, goal: Goal, learned: Learned) -> Exception:
         lines = [*dict.fromkeys(map(why_added, learned.added.values()))]
         advice = "\n".join([*lines, "To do without what was added, pass `no_undeclared_deps`."])
     if isinstance(error, BlockedError):
-        return error.amended(afterword="\n".join(filter(None, [advice, error.afterword])))
+        error.ways_out += (WayOut(advice),) if advice else ()
+        return error
     clashes = {str(clash): clash.error() for clash in learned.clashes.values()}
-    message = "\n".join(filter(None, [*clashes, str(error), advice]))
+    message = "\n".join(filter(None, [*clashes, error.cause, advice]))
     return reworded(message, error, *clashes.values())

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from packaging.version import Version
 
-from wheelhook.model.errors import Blocker, NoFitError
+from wheelhook.model.errors import Blocker, NoFitError, WayOut
 from wheelhook.model.explanation import JudgedRelease, grouped, is_forbidden, reason, rejections_in
 from wheelhook.model.releases import Release
 from wheelhook.model.requirements import Request, Requirement
@@ -122,11 +122,11 @@ def no_fit(
         sources = ", ".join(finder.source_names) or "none is configured"
         state = "lists no files" if project.sources else "was not found"
         advice = "Check its spelling, and the index that it should come from."
-        lines = [f"{name} {state} (sources: {sources})", *chain, advice]
+        lines, ways = [f"{name} {state} (sources: {sources})", *chain], [WayOut(advice)]
         if project.kept_to:
-            lines = [f"{name} {state}", *chain]
+            lines, ways = [f"{name} {state}", *chain], []
         blocker = blocker._replace(kind="no-such-version" if project.sources else "no-such-project")
-        return NoFitError("\n".join(lines), blockers=[blocker])
+        return NoFitError("\n".join(lines), blockers=[blocker], ways_out=ways)
 
     versions = matching(project.versions, request.specifier)
     releases = [finder.judge(project.release(version), request) for version in versions]
@@ -138,21 +138,24 @@ def no_fit(
             f"no version of {name} matches {asked}",
             f"  {' and '.join(project.sources)}: {newest}",
         ]
-        message = "\n".join([*lines, *chain, "Ask for one of those."])
-        return NoFitError(message, blockers=[blocker._replace(kind="no-such-version")])
+        return NoFitError(
+            "\n".join([*lines, *chain]),
+            blockers=[blocker._replace(kind="no-such-version")],
+            ways_out=[WayOut("Ask for one of those.")],
+        )
 
     steps = other_steps(releases, finder, request, with_builds=True)
     headline = f"no wheel of {asked} fits {finder.device}"
     if any(map(is_forbidden, releases)):
         headline = f"every usable file of {asked} is forbidden by policy"
     lines = [headline, *grouped(releases, _MOST_GROUPS), *chain]
-    lines += steps or [f'`Session.explain("{name}")` shows every file.']
     can_be_built = any(file.needs_build for judged in releases for file in judged.files)
     return NoFitError(
         "\n".join(lines),
         [name] if can_be_built else [],
         blockers=[blocker._replace(kind="needs-build") if can_be_built else blocker],
         rejections=rejections_in(name, releases),
+        ways_out=map(WayOut, steps or [f'`Session.explain("{name}")` shows every file.']),
     )
 
 

@@ -5,7 +5,7 @@ import itertools
 import re
 import subprocess
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -20,6 +20,7 @@ from wheelhook.toolkit import (
     System,
     hookimpl,
     is_debian_package,
+    python_release_date,
 )
 
 # Each takes a pass over the system's list of files.
@@ -299,8 +300,7 @@ def _versions(name: str, build: Build, failure: BuildFailure, released: datetime
     dates = {version: date for version, date in failure.dates_of(name).items() if version >= oldest}
     if not dates:
         return []
-    # Since 3.9, Python 3.N has come out in October of the year 2011 + N.
-    python_released = datetime(2011 + minor, 12, 31, tzinfo=UTC)
+    python_released = python_release_date(build.device.python)
     then = _newest_on(released, dates)
     last_fix = max(version for version in dates if _series(version) == _series(then))
     return [_newest_on(max(released, python_released), dates), last_fix, then]

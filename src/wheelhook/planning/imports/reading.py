@@ -133,7 +133,16 @@ class _Reader:
         project = self._wheel.file.name
         named = [name for name in packages if normalise(name) == project and "._" not in name]
         tops = [name for name in packages if not is_stray(name)]
-        return named or (tops if len(tops) == 1 else []), tops
+        main = named or (tops if len(tops) == 1 else [])
+        return [*main, *filter(None, map(self._only_content_of, main))], tops
+
+    def _only_content_of(self, package: str) -> str | None:
+        """The one module in a package that is otherwise empty, as RPi.GPIO is in RPi."""
+        inside = [name for name in self.modules if name.rpartition(".")[0] == package]
+        if len(inside) != 1 or is_stray(inside[0]):
+            return None
+        source = self._wheel.head(self.modules[package], _SOURCE_BYTES)
+        return None if re.search(rb"(?m)^\s*[^#\s]", source) else inside[0]
 
     def is_importable_alone(self, name: str) -> bool:
         """Whether users may import it. A file in a folder that is no package is usually data."""
@@ -290,5 +299,5 @@ def certain_imports(wheel: Wheel, device: Device) -> list[Import]:
         except RecursionError:  # no real package nests its conditions so deep
             return []
 
-    key = f"imports-5-{device.implementation}-{device.python}-{device.machine}"
+    key = f"imports-6-{device.implementation}-{device.python}-{device.machine}"
     return [Import(*row) for row in wheel.remember(key, read)]

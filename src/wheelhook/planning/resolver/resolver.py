@@ -113,13 +113,15 @@ def _resolution(
     unfollowed: Mapping[str, Sequence[Requirement]],
 ) -> Resolution:
     resolution = Resolution({}, {}, {}, {}, [], {})
-    for name, extra in sorted(_still_required(state)):
+    keys = sorted(_still_required(state))
+    names = {name for name, _ in keys}
+    for name, extra in keys:
         candidate, criterion = state.mapping[name, extra], state.criteria[name, extra]
         if extra:
             resolution.extras.setdefault(name, set()).add(extra)
             resolution.remarks.extend(_unknown_extra(candidate, candidates))
             continue
-        parents = {parent.name for parent in criterion.iter_parent() if parent} - {name}
+        parents = {parent.name for parent in criterion.iter_parent() if parent} & names - {name}
         asked = [dependency.requirement for dependency in criterion.iter_requirement()]
         resolution.chosen[name] = candidate
         resolution.asked[name] = asked

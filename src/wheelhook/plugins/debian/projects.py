@@ -9,11 +9,8 @@ from wheelhook.plugins.debian.architectures import is_debian_like
 from wheelhook.plugins.debian.tables import lines_starting, nearest_release, package_of
 from wheelhook.toolkit import (
     SYSTEMS,
-    Build,
     Device,
     Recipe,
-    Remedy,
-    System,
     Verdict,
     Wheel,
     hookimpl,
@@ -38,20 +35,6 @@ def wheelhook_recipe(name: str, device: Device) -> Recipe | None:
         debian_package=package if is_debians else "",
         debian_version=parse_version(version) if is_debians else None,
     )
-
-
-@hookimpl
-def wheelhook_remedy(build: Build, system: System) -> list[Remedy]:
-    """Offer Debian's own package of a project that fails to build."""
-    package, version = build.recipe.debian_package, build.recipe.debian_version
-    if not (version and system.has_own_python and is_debian_like(build.device)):
-        return []
-    return [
-        Remedy.advice(
-            f"Or use Debian's {build.name} {version}, in a venv made with --system-site-packages:\n"
-            f"  {system.install_command([package])}"
-        )
-    ]
 
 
 @hookimpl

@@ -92,6 +92,16 @@ class Debian(System):
         # Any other Python, such as pyenv's or Docker's, has a standard library of its own.
         return split_off[name] if self.device.python == release.python else None
 
+    def projects_with(self, module: str) -> Sequence[str]:
+        spelling = re.escape(module.replace("-", "_"))
+        names = re.findall(rf"(?mi)^({spelling}) ", tables.text_of("modules.txt"))
+        projects = f"projects-{tables.nearest_release(self.device)}.txt"
+        packages = filter(None, (self._owner(name, "modules.txt") for name in names))
+        rows = (
+            row.split() for each in packages for row in tables.lines_with(f" {each} ", projects)
+        )
+        return [row[0] for row in rows if row[1].startswith("python3-")]
+
     def _owner(self, name: str, table: str) -> str | None:
         """The package of a module or a typelib. Disabling the plugin `debian` hides these."""
         if "debian" in self._settings.disable_plugin:
