@@ -273,3 +273,16 @@ def test_a_new_venvs_pip_is_named_for_its_own_python(cli, pypi, monkeypatch):
     cli("install", "lib", "--venv")
     names = {path.name for path in Path(".venv/bin").glob("pip*")}
     assert names == {"pip", f"pip3.{sys.version_info.minor}"}
+
+
+@pytest.mark.parametrize("place", [[], ["--python", "my venvs/one"]])
+def test_an_install_says_how_to_use_a_venv_that_is_not_active(cli, pypi, monkeypatch, place):
+    pypi.wheel("one"), pypi.wheel("two")
+    venv = Path(place[1] if place else ".venv")
+    make_venv(venv)
+    for name in "one", "two":
+        advice = cli("install", name, *place).err.partition("Use it with: ")[2].strip()
+        run("sh", "-c", f"{advice} && python -c 'import {name}'")
+    assert "activate" not in cli("install", "one", "--target", "site", *place).err
+    monkeypatch.setenv("VIRTUAL_ENV", str(venv.absolute()))
+    assert "activate" not in cli("install", "one", *place).err

@@ -258,7 +258,7 @@ def test_explain_fits_one_screen_unless_asked_for_all(cli, pypi):
     for minor in range(1, 60):
         pypi.wheel("lib", f"1.{minor}", MANY_64)
     short = cli("explain", "lib", "--device", PI4).out.splitlines()
-    assert len(short) == 3
+    assert len(short) == 4
     assert "1.59 and 58 older" in short[1]
     assert "gets lib-1.0-" in short[2]
     assert cli("explain", "lib", "--device", PI4, "--all").out.count("rejected") == 59

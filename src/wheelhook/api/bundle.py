@@ -219,7 +219,7 @@ def _moved(outcome: Outcome, files: dict[str, DistFile]) -> Plan:
     def bundled(package: Package) -> Package:
         wheel, listed = files[outcome.wheels[package.name].file.filename], package.file
         file = replace(wheel, source=listed.source, role=listed.role, index=listed.index)
-        return Package(file, package.apt)
+        return Package(file, package.apt, size=file.size, installed_size=package.installed_size)
 
     return replace(outcome.plan, packages=tuple(map(bundled, outcome.plan.packages)))
 

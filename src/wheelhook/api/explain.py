@@ -52,7 +52,7 @@ def _explanation(artifacts: Artifacts, requirement: Requirement) -> Explanation:
     request, goal = Request.of(name, [*lines, *constraints]), Goal(requirements=[requirement])
     choice, failure = None, ""
     try:
-        choice = _choice(artifacts, goal)
+        choice, dependencies = _choice(artifacts, goal)
     except NoFitError as error:
         failure = str(error)
 
@@ -69,12 +69,21 @@ def _explanation(artifacts: Artifacts, requirement: Requirement) -> Explanation:
     chosen = Package(
         choice.file,
         tuple(artifacts.operation.system.listed_packages(choice.file)),
+        size=choice.file.size,
         _request=asked.to_text(),
     )
-    return Explanation(name, finder.device, chosen, releases, reporter.warnings, provisional)
+    return Explanation(
+        name,
+        finder.device,
+        chosen,
+        releases,
+        reporter.warnings,
+        provisional,
+        dependencies=dependencies,
+    )
 
 
-def _choice(artifacts: Artifacts, goal: Goal) -> JudgedFile:
+def _choice(artifacts: Artifacts, goal: Goal) -> tuple[JudgedFile, tuple[Package, ...]]:
     """Resolve as an install would, since a dependency can decide the matter."""
     name, reporter = goal.requirements[0].name, artifacts.operation.reporter
     resolution = choose_versions(goal, artifacts)
@@ -85,7 +94,11 @@ def _choice(artifacts: Artifacts, goal: Goal) -> JudgedFile:
     for remark in resolution.remarks:
         if remark.project == name or remark.rule == "explain":
             reporter.tell(remark)
-    return choice
+    return choice, tuple(
+        Package(listed.file, required_by=resolution.required_by[other], size=listed.file.size)
+        for other, candidate in sorted(resolution.chosen.items())
+        if other != name and (listed := candidate.listed)
+    )
 
 
 def _shown(judged: JudgedRelease, request: Request, is_last_resort: bool) -> JudgedRelease:

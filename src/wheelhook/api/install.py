@@ -48,8 +48,9 @@ def install(
     """Bring the environment to a goal, whole or not at all, and return what was done.
 
     The goal is made from what is installed once the environment is locked. A dry run fetches and
-    verifies the wheels, but only reads the environment. A repair also mends the venv itself, takes
-    along the packages that were installed for another Python, and can't be rolled back.
+    verifies all but the largest wheels, and only reads the environment. A repair also mends the
+    venv itself, takes along the packages that were installed for another Python, and can't be
+    rolled back. See `succeeding_goal` for the venv that it may be `in_place_of`.
     """
     if dry_run:
         environment = location.environment_at_hand(operation.device)
@@ -86,6 +87,7 @@ def install(
             former=[*stranded, *nameless(environment)] if environment else (),
             search_path=location.search_path(environment) if environment else None,
             will_install=not dry_run,
+            may_skim=dry_run,
             on_accepted=supply.start if supply else None,
         )
         plan, wheels = outcome.plan, outcome.wheels

@@ -128,6 +128,7 @@ def plan_each(
             on_device.under(replace(on_device.policy, vet_source=refuse)),
             goal,
             will_install=bool(on_accepted),
+            may_skim=not is_for_a_bundle,
             on_accepted=on_accepted and functools.partial(on_accepted, device),
         )
         if project:

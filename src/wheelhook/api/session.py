@@ -37,7 +37,7 @@ from wheelhook.formats.settings import (
 )
 from wheelhook.model.device import THIS_MACHINE, Device
 from wheelhook.model.environment import Environment
-from wheelhook.model.errors import InputError, SourceError
+from wheelhook.model.errors import InputError, InstallError, SourceError
 from wheelhook.model.events import Event, Reporter
 from wheelhook.model.explanation import Explanation
 from wheelhook.model.names import normalise
@@ -189,6 +189,16 @@ class Session:
             raise InputError("only `lock` and `bundle` take several devices. Pass one `device`.")
         return self._location.with_wanted_python(self._devices[0])
 
+    @property
+    def venv(self) -> Path | None:
+        """The venv on this machine that it installs into, if that is where packages go."""
+        with contextlib.suppress(InputError, InstallError):
+            environment = self._environment()
+            is_a_folder = environment.purelib == environment.data or not environment.interpreter
+            if not is_a_folder and (environment.data / "pyvenv.cfg").exists():
+                return environment.data
+        return None
+
     @functools.cached_property
     def _devices(self) -> list[Device]:
         return self._device_finder.find_all(self._named_devices or [THIS_MACHINE])
@@ -238,7 +248,7 @@ class Session:
     ) -> Plan:
         """What `install` would do.
 
-        Wheels are fetched and inspected; the environment is only read.
+        Wheels up to 100 MB are fetched and inspected; the environment is only read.
         """
         return self.install(
             requirements, upgrade=upgrade, reinstall=reinstall, no_deps=no_deps, dry_run=True
@@ -394,7 +404,7 @@ class Session:
 
     @_verb
     def explain(self, requirement: str) -> Explanation:
-        """Every release and file of one project, with its verdicts. Downloads no wheel."""
+        """A project's releases and files with their verdicts, and its dependencies. No download."""
         from wheelhook.api.explain import explain
 
         asked = self._read([requirement])

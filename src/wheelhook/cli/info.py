@@ -9,7 +9,8 @@ import click
 
 from wheelhook.cli import options
 from wheelhook.model.explanation import grouped
-from wheelhook.model.text import counted, in_megabytes
+from wheelhook.model.plan import total_size
+from wheelhook.model.text import counted, in_bytes, in_megabytes
 
 if TYPE_CHECKING:
     from wheelhook.api.session import Session
@@ -25,7 +26,7 @@ _MOST_GROUPS = 12
 @options.python
 @options.settings_of("explain")
 def explain(requirement: str, show_all: bool, **given: Any) -> int:
-    """Show what an install would take, and why not anything newer. Downloads no wheel.
+    """Show what an install would take and bring along, and why nothing newer. Downloads no wheel.
 
     \b
     Examples:
@@ -82,6 +83,17 @@ def _choice(explanation: Explanation, session: Session) -> Iterator[str]:
         yield "  That is provisional: an install takes it only if inspecting the wheel clears it."
     if chosen.apt:
         yield f"  It needs: {session.system().install_command(chosen.apt)}"
+    if others := explanation.dependencies:
+        yield f"It brings {counted(len(others), 'package')}:"
+        labels = [f"{package.name} {package.version}" for package in others]
+        for label, package in zip(labels, others, strict=True):
+            facts = [package.file.source, *([in_bytes(package.size)] if package.size else [])]
+            facts += [] if package.file.is_wheel else ["source code"]
+            parents = ", ".join(package.required_by)
+            yield f"  {label:{max(map(len, labels))}}  {', '.join(facts)}; for {parents}"
+    if size := total_size([chosen, *others]):
+        is_known = all(package.size for package in [chosen, *others])
+        yield f"Size: {'' if is_known else 'at least '}{in_bytes(size)} as downloads"
 
 
 @click.command()

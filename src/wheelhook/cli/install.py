@@ -45,9 +45,9 @@ def install(dry_run: bool, no_compile: bool, apt: bool, venv: bool, **given: Any
         if dry_run:
             output.plan(session.install(asked, **how, dry_run=True), dry_run=True)
             return
-        if venv:
-            output.new_venv(session.make_venv())
-        output.plan(session.install(asked, **how, bytecode=not no_compile))
+        is_new = venv and bool(session.make_venv())
+        output.plan(plan := session.install(asked, **how, bytecode=not no_compile))
+        output.whereabouts(session.venv, plan, is_new=is_new)
 
 
 @click.command(cls=PipStyleCommand)
@@ -76,9 +76,11 @@ def sync(lock: str, dry_run: bool, no_compile: bool, apt: bool, venv: bool, **gi
     given["files"] = [lock]
     asked = options.take_requirements(given)
     with session_with_apt(given, wanted=apt and not dry_run) as (session, output):
-        if venv and not dry_run:
-            output.new_venv(session.make_venv(bundle=lock))
-        output.plan(session.sync(asked, dry_run=dry_run, bytecode=not no_compile), dry_run=dry_run)
+        is_new = venv and not dry_run and bool(session.make_venv(bundle=lock))
+        plan = session.sync(asked, dry_run=dry_run, bytecode=not no_compile)
+        output.plan(plan, dry_run=dry_run)
+        if not dry_run:
+            output.whereabouts(session.venv, plan, is_new=is_new)
 
 
 @click.command(cls=PipStyleCommand)
@@ -101,6 +103,8 @@ def upgrade(
     with session_with_apt(given, wanted=apt and not dry_run) as (session, output):
         plan = session.upgrade(names, dry_run=dry_run, bytecode=not no_compile)
         output.plan(plan, dry_run=dry_run)
+        if not dry_run:
+            output.whereabouts(session.venv, plan)
 
 
 @click.command(cls=PipStyleCommand)

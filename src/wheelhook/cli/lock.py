@@ -9,6 +9,7 @@ import click
 
 from wheelhook.cli import options
 from wheelhook.cli.dialect import PipStyleCommand
+from wheelhook.cli.output import size_of
 from wheelhook.formats.bundle import install_command
 from wheelhook.model.errors import NoFitError
 from wheelhook.model.plan import apt_needs
@@ -60,6 +61,8 @@ def _summary(headline: str, result: LockResult, session: Session) -> list[str]:
     lines = [headline]
     for plan in result.plans:
         lines.append(f"  {plan.device}: {counted(len(plan.packages), 'package')}")
+        if plan.size:
+            lines.append(f"    {size_of(plan)}")
         if apt := apt_needs(plan.packages):
             lines.append(f"    {session.system(plan.device).install_command(apt)}")
     return lines

@@ -18,7 +18,7 @@ import click
 
 from wheelhook.formats.flags import json_with_flags, with_flags
 from wheelhook.model.events import Event
-from wheelhook.model.text import as_clock, counted, in_megabytes, printable
+from wheelhook.model.text import as_clock, counted, in_bytes, in_megabytes, printable
 from wheelhook.store.threads import start_thread
 
 if TYPE_CHECKING:
@@ -277,11 +277,18 @@ class Output:
             label = labels[package.name].ljust(width)
             rows.append((package.name, f" + {label}  {package.file.source}, {_kind(package)}"))
         rows.sort(key=lambda row: row[0])
-        return [_summary(plan, dry_run), *(line for _, line in rows)]
+        sizes = [f"Size: {size_of(plan)}"] if plan.size else []
+        return [_summary(plan, dry_run), *(line for _, line in rows), *sizes]
 
-    def new_venv(self, venv: Path | None) -> None:
-        if venv:
-            self.note(f"made {venv}. Use it with: . {shlex.quote(f'{venv.name}/bin/activate')}")
+    def whereabouts(self, venv: Path | None, plan: Plan, *, is_new: bool = False) -> None:
+        """Say where the packages are, unless that is the active venv."""
+        active = os.environ.get("VIRTUAL_ENV")
+        is_active = venv and active and os.path.realpath(active) == os.path.realpath(venv)
+        if venv and not is_active and (is_new or plan.packages or plan.unchanged):
+            near = os.path.relpath(venv)
+            script = shlex.quote(f"{venv if near.startswith('..') else near}/bin/activate")
+            place = f"made {venv}" if is_new else f"the packages are in {venv}, which isn't active"
+            self.note(f"{place}. Use it with: . {script}")
 
     def apt(
         self, packages: tuple[str, ...], device: Device | None = None, *, to_stderr: bool = False
@@ -307,6 +314,10 @@ def _summary(plan: Plan, dry_run: bool) -> str:
         return f"Nothing to change: {counted(len(plan.unchanged), 'package')} already installed"
     summary = ", ".join(parts)
     return summary[0].upper() + summary[1:]
+
+
+def size_of(plan: Plan) -> str:
+    return f"{in_bytes(plan.size)} as downloads, {in_bytes(plan.installed_size)} installed"
 
 
 def _kind(package: Package) -> str:

@@ -109,6 +109,8 @@ def _package(entry: dict[str, Any], facts: dict[str, Any]) -> Package:
         apt=required_list(entry, "apt", str),
         required_by=required_list(entry, "required_by", str),
         built=typed(entry, "built", dict),
+        size=typed(entry, "size", int),
+        installed_size=typed(entry, "installed_size", int),
         requested=required(facts, "requested", bool),
         direct_url=typed(facts, "direct_url", dict),
         replaces=required_list(facts, "replaces", str),

@@ -76,7 +76,8 @@ class Explanation:
     """The choice for one project, and every verdict behind it.
 
     `releases` is newest first. With nothing `chosen`, `failure` says why.
-    A `provisional` choice stands only if inspecting the wheel clears it.
+    A `provisional` choice stands only if inspecting the wheel clears it. `dependencies` are
+    what an empty environment would get with it.
     """
 
     name: str
@@ -86,6 +87,7 @@ class Explanation:
     warnings: tuple[Verdict, ...] = ()
     provisional: bool = False
     failure: str = ""
+    dependencies: tuple[Package, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -93,6 +95,7 @@ class Explanation:
             "name": self.name,
             "device": self.device.to_json(),
             "chosen": self.chosen and self.chosen.to_json(),
+            "dependencies": [package.to_json() for package in self.dependencies],
             "provisional": self.provisional,
             "failure": self.failure or None,
             "warnings": [warning.to_json() for warning in self.warnings],

@@ -27,5 +27,7 @@ RESOLVER_ROUNDS = 20_000
 # Each rejected wheel, build or URL costs the planner one more resolve.
 PLANNER_ROUNDS = 1_000
 RETRY_AFTER_SECONDS = 60
+#: A lock or a dry run doesn't download a larger wheel just to inspect it.
+INSPECTED_BYTES = 100 * 10**6
 #: How many wheels of one project `--try` may reject.
 FAILED_IMPORTS = 4

@@ -29,7 +29,8 @@ class Package:
 
     `apt` is all the system packages that it needs, `direct_url` is PEP 610's record, and
     `required_by` names the packages that depend on it. `replaces` are the projects that it
-    replaces. `built` says how wheelhook built it from source, if it did.
+    replaces. `built` says how wheelhook built it from source, if it did. `size` is the bytes of
+    the file, and `installed_size` those of its contents, without bytecode. Either may be unknown.
     """
 
     file: DistFile
@@ -39,6 +40,8 @@ class Package:
     required_by: tuple[str, ...] = field(default=(), compare=False)
     replaces: tuple[str, ...] = field(default=(), compare=False)
     built: Mapping[str, Any] | None = field(default=None, compare=False)
+    size: int | None = field(default=None, compare=False, kw_only=True)
+    installed_size: int | None = field(default=None, compare=False, kw_only=True)
     _request: str = field(default="", compare=False, repr=False)
     #: The requirements that were added to those that it declares, each with its reason.
     _added: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
@@ -73,6 +76,8 @@ class Package:
             "apt": list(self.apt),
             "required_by": list(self.required_by),
             "built": self.built,
+            "size": self.size,
+            "installed_size": self.installed_size,
         }
 
     def _replay(self) -> dict[str, Any]:
@@ -104,6 +109,11 @@ def versions_to_json(versions: Mapping[str, Version]) -> list[dict[str, str]]:
     return [{"name": name, "version": str(version)} for name, version in sorted(versions.items())]
 
 
+def total_size(packages: Iterable[Package]) -> int:
+    """The bytes of their files, as far as those are known."""
+    return sum(package.size or 0 for package in packages)
+
+
 def apt_needs(packages: Iterable[Package]) -> list[str]:
     """All the system packages that they need, whatever the device has already."""
     return sorted({name for package in packages for name in package.apt})
@@ -131,12 +141,24 @@ class Plan:
         settle(self, unchanged=frozen(self.unchanged), removed=frozen(self.removed))
         settle(self, warnings=tuple(self.warnings), _requests=frozen(self._requests))
 
+    @property
+    def size(self) -> int:
+        """The bytes of its packages' files, whether or not the cache has them."""
+        return total_size(self.packages)
+
+    @property
+    def installed_size(self) -> int:
+        """The bytes that those unpack to."""
+        return sum(package.installed_size or 0 for package in self.packages)
+
     def to_json(self) -> dict[str, Any]:
         """All of the plan. `read_plan` reads it back, and is the only reader of "replay"."""
         return {
             "format": 1,
             "device": self.device.to_json(),
             "packages": [package.to_json() for package in self.packages],
+            "size": self.size,
+            "installed_size": self.installed_size,
             "unchanged": versions_to_json(self.unchanged),
             "removed": versions_to_json(self.removed),
             "apt": list(self.apt),

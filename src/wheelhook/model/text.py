@@ -40,6 +40,13 @@ def in_megabytes(size: int) -> str:
     return f"{size / 1e6:,.1f} MB"
 
 
+def in_bytes(size: int) -> str:
+    """A size in kB, MB or GB, whichever suits it."""
+    if size < 10**6:
+        return f"{max(size / 1e3, 1):.0f} kB"
+    return in_megabytes(size) if size < 10**9 else f"{size / 1e9:,.1f} GB"
+
+
 def as_clock(seconds: float) -> str:
     return f"{seconds // 60:.0f}:{int(seconds % 60):02}"
 

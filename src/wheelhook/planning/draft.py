@@ -79,6 +79,8 @@ def draft_plan(
             _added={str(lack.requirement): lack.reason for lack in added if lack.project == name},
             direct_url=direct.record if direct else None,
             built=_build_record(wheel),
+            size=wheel.size if judged.file.is_wheel else judged.file.size,
+            installed_size=wheel.unpacked_size,
             required_by=resolution.required_by[name],
             replaces=operation.replacements.replaced_by(name, predecessor),
         )

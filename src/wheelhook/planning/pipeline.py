@@ -9,6 +9,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
+from wheelhook.model import limits
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.releases import DistFile
 from wheelhook.model.text import counted
@@ -35,6 +36,7 @@ class Pipeline:
 
     If the caller `will_install`, wheels are unpacked in the cache and inspected there, which spares
     reading each archive twice. `on_accepted` hears of each that passes, while others are arriving.
+    A caller that needs no wheel's bytes `may_skim`, so that the largest aren't downloaded.
     """
 
     def __init__(
@@ -42,9 +44,11 @@ class Pipeline:
         verifier: Verifier,
         will_install: bool,
         on_accepted: Callable[[StoredWheel], object] | None,
+        may_skim: bool = False,
     ) -> None:
         self._operation, self._verifier = verifier.operation, verifier
         self._will_install, self._on_accepted = will_install, on_accepted
+        self._may_skim = may_skim
         self._downloads = Pool(_DOWNLOADS)
         self._results: Once[FileId, Inspected] = Once()
         # Unpacking is mostly Python, and more threads only slow it. Inspecting is mostly zlib.
@@ -69,7 +73,9 @@ class Pipeline:
             reporter.step(f"Fetching {counted(len(files), 'wheel')}", phase="download")
         remote = [listed for listed in files if not store.has(listed.file.sha256)]
         # A wheel unpacks to at least its own size. Each one's true size is checked in its turn.
-        size = sum(listed.file.size or 0 for listed in remote) * (2 if self._will_install else 1)
+        sizes = [listed.file.size or 0 for listed in remote]
+        size = sum(size for size in sizes if size <= limits.INSPECTED_BYTES or not self._may_skim)
+        size *= 2 if self._will_install else 1
         if size and os.path.isdir(store.root):
             require_space(store.root, size, counted(len(remote), "download"))
         remote_names = {listed.file.name for listed in remote}
@@ -90,7 +96,7 @@ class Pipeline:
 
         def download() -> None:
             with contextlib.suppress(BaseException):
-                fetch(listed.file)
+                self._wheel(listed, fetch)
             # A large one is mostly zlib, which runs beside the rest, and mustn't be left for last.
             self._inspections.submit(inspect, is_urgent=(listed.file.size or 0) > _LARGE_BYTES)
 
@@ -108,8 +114,12 @@ class Pipeline:
     def _result(self, listed: JudgedFile, fetch: Fetch) -> Inspected:
         return self._results.get(identity(listed.file), lambda: self._process(listed, fetch))
 
+    def _wheel(self, listed: JudgedFile, fetch: Fetch) -> StoredWheel:
+        skimmed = self._verifier.skim(listed) if self._may_skim else None
+        return skimmed or fetch(listed.file)
+
     def _process(self, listed: JudgedFile, fetch: Fetch) -> Inspected:
-        operation, wheel = self._operation, fetch(listed.file)
+        operation, wheel = self._operation, self._wheel(listed, fetch)
         with self._workers, wheel.reading():
             raise_if_cancelled()
             operation.reporter.progress(wheel.file.name, "inspect")

@@ -61,19 +61,20 @@ def plan(
     will_install: bool = False,
     on_accepted: Callable[[StoredWheel], object] | None = None,
     waiting: Waiting | None = None,
+    may_skim: bool = False,
 ) -> Outcome:
     """The plan that takes the `installed` packages to a goal. It changes nothing but the cache.
 
     `former` are packages that the environment no longer sees, and `search_path` is where its Python
     looks for modules. `waiting` are the builds whose requirements this plan is for. See `Pipeline`
-    for `will_install` and `on_accepted`.
+    for `will_install`, `on_accepted` and `may_skim`.
     """
     # A build uses only a part of each tool, and says for itself if an import fails.
     search_path = None if waiting else search_path or SearchPath()
     verifier = Verifier(operation, finder_for(operation, goal))
     packages = InstalledPackages(verifier, installed or operation.graph({}), former, search_path)
     builds = Builds(verifier, plan, waiting)
-    pipeline = Pipeline(verifier, will_install or bool(waiting), on_accepted)
+    pipeline = Pipeline(verifier, will_install or bool(waiting), on_accepted, may_skim)
     operation.reporter.step("Resolving", phase="resolve")
     goal = goal.on(operation.device, operation.overrides)
 

@@ -21,6 +21,7 @@ from wheelhook.model.errors import (
 from wheelhook.model.explanation import JudgedFile, refusal
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement
+from wheelhook.model.text import in_megabytes
 from wheelhook.model.urls import is_local, is_web
 from wheelhook.model.verdict import Effect, Verdict, having, refused
 from wheelhook.model.wheel import Wheel
@@ -28,7 +29,7 @@ from wheelhook.planning.finder import Finder
 from wheelhook.planning.operation import Operation
 from wheelhook.store.download import digest_of
 from wheelhook.store.fetcher import Fetcher
-from wheelhook.store.wheels import StoredWheel
+from wheelhook.store.wheels import SkimmedWheel, StoredWheel
 
 UNPINNED = Verdict.reject("hash", "matches no pinned hash")
 
@@ -71,6 +72,14 @@ class Verifier:
         self.admit(file)
         return self.fetcher.wheel(file)
 
+    def skim(self, listed: JudgedFile) -> SkimmedWheel | None:
+        """As `fetch`, for a large wheel that isn't to be installed, and is under no suspicion."""
+        if self.operation.settings.try_imports or having(listed.verdicts, Effect.SUSPECT):
+            return None
+        if wheel := self.fetcher.skim(listed.file):
+            self.admit(listed.file)
+        return wheel
+
     def check_hashes(self, file: DistFile, pinned: frozenset[str]) -> None:
         """Raise UnpinnedError, unless the file's bytes match one of `pinned`."""
         if not pinned:
@@ -110,12 +119,17 @@ class Verifier:
         found = self.finder.judge_declared(listed.file, wheel.metadata.get("Requires-Python"))
         if not listed.file.is_wheel:
             found += self.finder.judge_alone(wheel.file).rejected
-        found += operation.hook.wheelhook_inspect(
-            wheel=wheel,
-            device=operation.device,
-            system=operation.system,
-            settings=operation.settings,
-        )
+        if isinstance(wheel, SkimmedWheel):
+            size = in_megabytes(wheel.size)
+            message = f"its {size} were not downloaded or inspected; an install does both"
+            found.append(Verdict.note("not-inspected", message))
+        else:
+            found += operation.hook.wheelhook_inspect(
+                wheel=wheel,
+                device=operation.device,
+                system=operation.system,
+                settings=operation.settings,
+            )
         said = [verdict for verdict in listed.verdicts if verdict.effect is not Effect.NOTE]
         return JudgedFile(listed.file, _with_suspicions_settled([*said, *found]))
 

@@ -191,7 +191,7 @@ class RemoteFile(io.RawIOBase):
 
     def __init__(self, client: Client, url: str) -> None:
         self._client, self._url = client, url
-        self._position = self._size = 0
+        self._position = self.size = 0
         self._pieces: list[tuple[int, bytes]] = []
         self._load(f"-{_WINDOW_BYTES}")
 
@@ -202,7 +202,7 @@ class RemoteFile(io.RawIOBase):
             found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
             if response.status_code != 206 or not found:
                 raise SourceError(f"{self._url} is sent whole or not at all")
-            self._size = int(found[2])
+            self.size = int(found[2])
             piece = (int(found[1]), self._client.body(response, limits.DOCUMENT_BYTES))
         self._pieces.append(piece)
         return piece
@@ -211,7 +211,7 @@ class RemoteFile(io.RawIOBase):
         for offset, data in self._pieces:
             if offset <= start and end <= offset + len(data):
                 return offset, data
-        last = min(end + _WINDOW_BYTES, self._size) - 1
+        last = min(end + _WINDOW_BYTES, self.size) - 1
         return self._load(f"{start}-{last}")
 
     def seekable(self) -> bool:
@@ -221,13 +221,13 @@ class RemoteFile(io.RawIOBase):
         return self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        starts = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        starts = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self.size}
         self._position = max(0, starts[whence] + offset)
         return self._position
 
     def read(self, size: int = -1) -> bytes:
         start = self._position
-        end = self._size if size < 0 else min(start + size, self._size)
+        end = self.size if size < 0 else min(start + size, self.size)
         if start >= end:
             return b""
         offset, data = self._piece_covering(start, end)

@@ -21,7 +21,7 @@ from wheelhook.store.disk import folder_lock
 from wheelhook.store.download import Download, PluginFetch, RemoteFile, check_other_hash, digest_of
 from wheelhook.store.secrets import UnsetVariableError
 from wheelhook.store.threads import Latch, Once
-from wheelhook.store.wheels import StoredWheel
+from wheelhook.store.wheels import SkimmedWheel, StoredWheel
 
 # Below this, a whole wheel costs about what its last piece would.
 _SMALL_BYTES = 2**19
@@ -54,6 +54,7 @@ class Fetcher:
         self._hashed: Once[str, str] = Once()
         self._wheels: Once[_Listed, StoredWheel] = Once()
         self._metadata: Once[_Listed, Metadata] = Once()
+        self._skimmed: Once[_Listed, SkimmedWheel | None] = Once()
         self._opened = opened
         self._is_plugins: Once[str, bool] = Once()
         self._plugin_streams: dict[str, Iterable[bytes]] = {}
@@ -85,6 +86,26 @@ class Fetcher:
 
         known = self._opened.get(_key(file))
         return known if known and known.file == file else self._wheels.get(_key(file), load)
+
+    def skim(self, file: DistFile) -> SkimmedWheel | None:
+        """A wheel that is too large to download for a look, if its server sends pieces of it.
+
+        It needs a listed hash, since only the whole file could give one.
+        """
+
+        def read() -> SkimmedWheel | None:
+            with contextlib.suppress(WheelhookError):  # the download will say what is wrong
+                remote = RemoteFile(self._client, file.url)
+                if remote.size > limits.INSPECTED_BYTES:
+                    return SkimmedWheel(self.store, file, lambda: self.archive(file), remote)
+            return None
+
+        # Where an index lists no sizes, it isn't worth a request to measure a pure wheel.
+        may_be_large = file.size > limits.INSPECTED_BYTES if file.size else file.is_native
+        is_remote = file.is_wheel and is_web(file.url) and not self.store.has(file.sha256)
+        if not (may_be_large and is_remote and file.sha256) or self._is_for_a_plugin(file):
+            return None
+        return self._skimmed.get(_key(file), read)
 
     def metadata(self, file: DistFile) -> Metadata:
         """A wheel's metadata: unverified, unless the wheel itself has been fetched."""

@@ -10,7 +10,7 @@ import tempfile
 import threading
 import zipfile
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, Any, cast
 from urllib.parse import quote
 
 from wheelhook.model.errors import VerificationError
@@ -21,6 +21,7 @@ from wheelhook.store import filesets
 from wheelhook.store.archive import examine, open_zip, refusing
 from wheelhook.store.cache import Store
 from wheelhook.store.disk import folder_lock, read_record, require_space, write_record
+from wheelhook.store.download import RemoteFile
 from wheelhook.store.filesets import FileSet
 
 _IN_MEMORY_BYTES = 2 * 2**20
@@ -51,6 +52,17 @@ class StoredWheel:
         self.dist_info: str = self._contents["dist_info"]
         self.root_scheme: str = self._contents["root"]
         self._check_identity()
+
+    @property
+    def size(self) -> int | None:
+        """The bytes of its archive, if they are listed or the cache still has that."""
+        with contextlib.suppress(OSError):
+            return self.file.size or os.path.getsize(f"{self.entry}/archive")
+        return None
+
+    @property
+    def unpacked_size(self) -> int:
+        return int(self._contents["size"])
 
     def _check_identity(self) -> None:
         """Refuse a wheel whose .dist-info or METADATA is of another project or version."""
@@ -168,7 +180,7 @@ class StoredWheel:
 
         filesets.discard(manifest)
         shutil.rmtree(self.tree, ignore_errors=True)
-        size = self._contents["size"] + _BLOCK_BYTES * len(self.members)
+        size = self.unpacked_size + _BLOCK_BYTES * len(self.members)
         require_space(self.entry, size, self.file.filename)
         self._store.grew(self.entry)
         mtime = filesets.new_mtime()
@@ -180,3 +192,38 @@ class StoredWheel:
         files = FileSet(manifest, mtime, rows, {"stale": stale[:1], "stale_count": len(stale)})
         files.save()
         return files
+
+
+class SkimmedWheel(StoredWheel):
+    """A large wheel that stays on its server, where its directory and its metadata are read.
+
+    Its code looks empty to `head`. Nothing here is verified, so none of it is kept in the cache.
+    """
+
+    def __init__(
+        self, store: Store, file: DistFile, archive: Callable[[], str], remote: RemoteFile
+    ) -> None:
+        with refusing(file.filename):
+            self._remote_zip, self._size = open_zip(cast("IO[bytes]", remote)), remote.size
+        super().__init__(store, file, archive)
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+        return self._remembered[key]
+
+    @contextlib.contextmanager
+    def _zip(self) -> Iterator[zipfile.ZipFile]:
+        with refusing(self.file.filename):
+            yield self._remote_zip
+
+    def head(self, member: str, size: int) -> bytes:
+        is_metadata = member.startswith(f"{self.dist_info}/") or member.endswith(".pth")
+        return super().head(member, size) if is_metadata else b""
+
+    def unpacked(self, *, rehash: bool = False) -> FileSet:
+        return StoredWheel(self._store, self.file, self.archive).unpacked(rehash=rehash)
