@@ -100,6 +100,13 @@ def test_with_a_target_it_only_chooses_the_version(cli, pypi):
     assert "cp311" in said.json["packages"][0]["filename"]
 
 
+def test_a_venv_that_is_only_on_path_is_not_installed_into(cli, pypi, monkeypatch):
+    pypi.wheel("lib")
+    monkeypatch.setenv("PATH", str(make_venv(Path("stranger").absolute()).parent), prepend=":")
+    cli("install", "lib", "--venv", "--python", OWN)
+    assert "lib" in installed(".venv") and not installed("stranger")
+
+
 def test_a_venv_gets_a_python_that_outlasts_the_cache(cli, pypi, other):
     pypi.wheel("lib")
     assert "--venv" in cli("install", "lib", "--python", other.minor, status=2).err

@@ -18,11 +18,14 @@ print(serial.VERSION > "3", [path for path in compiled if "/serial/" in str(path
 """
 
 
-def test_a_flag_fetches_a_python_that_then_serves_from_the_cache(monkeypatch):
+def test_a_python_is_fetched_unasked_and_then_serves_from_the_cache(monkeypatch):
     device = "pi5:trixie-64"
     others = [one for one in os.get_exec_path() if not Path(one, "python3.13").exists()]
     monkeypatch.setenv("PATH", os.pathsep.join(others))
-    run("wheelhook", "bundle", "six", "--device", device, "--fetch-python", "-o", "bundle")
+    with monkeypatch.context() as patch:
+        patch.delenv("UV_PYTHON_DOWNLOADS")
+        patch.setenv("UV_PYTHON_INSTALL_MIRROR", os.getcwd())  # only Debian's is to be had
+        run("wheelhook", "bundle", "six", "--device", device, "-o", "bundle")
     assert [path.name.split(".")[-2] for path in Path("bundle/bytecode").iterdir()] == [
         "cpython-313"
     ]

@@ -261,8 +261,10 @@ def _compiled(
     if not (python := supply.python):
         message = (
             f"boards with Python {operation.device.python_minor} will compile their own bytecode, "
-            "as there is none here. Put one on PATH, or pass `fetch_python` to download one"
+            "as there is none here. Put one on PATH"
         )
+        if not (operation.settings.may_fetch_python or operation.settings.offline):
+            message += ", or pass `fetch_python` to download one"
         operation.reporter.tell(Verdict.note("bytecode", message))
         return []
     compiled = supply.finish(wheels)

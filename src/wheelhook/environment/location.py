@@ -294,7 +294,11 @@ class Location:
                 with contextlib.suppress(NoEnvironmentError):
                     self.environment(device)
                     is_placed = self.given or self.target is not None or self._is_moved
-                    if is_placed or not self.wanted or self.interpreter.is_venv:
+                    if (
+                        is_placed
+                        or not self.wanted
+                        or self.command == find_python(None, self._active)
+                    ):
                         return None
                 if self.wanted and (venv / "pyvenv.cfg").exists():
                     self._use_instead(venv, self.wanted)
