@@ -304,3 +304,14 @@ def test_a_python_for_bytecode_is_fetched_unasked_and_a_failure_is_a_note(
     cli("install", "lib", "-t", "site", *board)
     assert not list(Path("bare").rglob("*.pyc"))
     assert list(Path("site").rglob(f"*-{other.minor.replace('.', '')}.pyc"))
+
+
+@pytest.mark.rest
+@pytest.mark.parametrize("command", [["tool", "install"], ["install", "--venv"]], ids=" ".join)
+def test_the_python_that_a_stop_names_works(cli, pypi, other, command):
+    tag = "cp" + other.minor.replace(".", "")
+    pypi.wheel("lib", tag=f"{tag}-{tag}-manylinux_2_17_{os.uname().machine}")
+    said = cli(*command, app(requires=["lib"]), status=1).err
+    advice = next(line for line in said.splitlines() if line.startswith("  wheelhook "))
+    cli(*advice.split()[1:])
+    assert version_in(TOOL if "tool" in command else f"venv{other.minor}") == other.minor

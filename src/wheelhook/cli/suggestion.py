@@ -41,7 +41,7 @@ def spell_out(error: NoFitError, typed: Sequence[str], output: Output) -> list[s
             if not way.apt or "--apt" in arguments:
                 offers.append(arguments)
         else:
-            ways.append(way._replace(options=()))
+            ways.append(way.as_words())
     error.ways_out = tuple(ways)
     return offers[0] if offers else None
 
@@ -62,7 +62,10 @@ def _arguments_for(way: WayOut, typed: Sequence[str]) -> list[str] | None:
         if name == "python":
             if not _can_bring_a_python(command[0], context.params):
                 return None
-            added += ["--venv"] if command[0] in _MAKE_A_VENV and "--venv" not in rest else []
+            if command[0] in _MAKE_A_VENV:
+                added += [] if "--venv" in rest else ["--venv"]
+                if os.path.exists(".venv"):  # which has another Python, and stays as it is
+                    added, flag = [*added, "--python", f"venv{value}"], "--python-version"
         if flag not in flags and command[0] != "run":
             return None
         added += [flag, value]
@@ -105,7 +108,7 @@ def spell_out_for_a_wrapper(
 
     def spelt(way: WayOut) -> WayOut:
         if {name for name, _ in way.options} != {"build"}:
-            return way._replace(options=())
+            return way.as_words()
         if typed[0] == "run":
             return way._replace(command=_as_line(way, _arguments_for(way, typed) or (), output))
         names = ",".join([*allowed, *(value for _, value in way.options)])

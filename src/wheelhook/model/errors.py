@@ -60,7 +60,7 @@ class Rejection(NamedTuple):
 
 
 class WayOut(NamedTuple):
-    """A step that would get past a stop. `reason` is a sentence, less its full stop.
+    """A step that would get past a stop. `reason` leads up to the step, or is all of it.
 
     It is the same call with more `options`, such as ("build", "lgpio"), once the system packages
     `apt` are there. Or it is another `command`, or only words.
@@ -75,11 +75,11 @@ class WayOut(NamedTuple):
         keywords = " ".join(f'`{name}="{value}"`' for name, value in self.options)
         if step := self.command or (keywords and f"install with {keywords}"):
             return f"{self.reason}:\n  {step}"
-        return (
-            self.reason
-            if self.reason.endswith((".", "?")) or "\n" in self.reason
-            else f"{self.reason}."
-        )
+        return self.reason
+
+    def as_words(self) -> WayOut:
+        """The same advice, for a caller that has no such options."""
+        return WayOut(f"{self.reason}.") if self.options else self
 
 
 class WheelhookError(Exception):

@@ -193,7 +193,7 @@ class Builds:
                 f"Python {operation.device.python_minor} came out. To leave them undated"
             )
             options = tuple(("exclude_newer_package", f"{name}=false") for name in dated)
-            error.ways_out = (WayOut(reason, options),)
+            error.ways_out = (WayOut(reason, options), *error.ways_out)
             raise
 
     def _provide(self, attempt: Attempt, lines: Collection[str], source: SourceCode) -> None:

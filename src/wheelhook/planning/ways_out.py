@@ -162,7 +162,7 @@ class Adviser:
             is_missing = all(blocker.kind.startswith("no-such") for blocker in self._blockers)
             ways = list(self._tried(reason, pairs))
             # The right name is worth knowing even where no index at hand has it.
-            yield from ways or [WayOut(f"You may want to {' and '.join(reasons)}")] * is_missing
+            yield from ways or [WayOut(f"You may want to {' and '.join(reasons)}.")] * is_missing
 
     def _newer_versions(self) -> Iterator[WayOut]:
         nearest = {blocker.name: self._next_with_a_wheel(blocker) for blocker in self._blockers}
@@ -201,7 +201,7 @@ class Adviser:
                 yield (
                     way
                     if can_get_python(device, minor)
-                    else WayOut(f"{reason}, but none can be had for this device")
+                    else WayOut(f"{reason}, but none can be had for this device.")
                 )
                 return
 

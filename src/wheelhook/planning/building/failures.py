@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelhook.model.build import BuildFailure, Remedy
-from wheelhook.model.errors import NoFitError
+from wheelhook.model.errors import NoFitError, WayOut
 from wheelhook.model.events import Event, Reporter
 from wheelhook.model.recipe import Recipe, combined
 from wheelhook.model.text import one_line
@@ -135,6 +135,10 @@ def _without_tracebacks(log: str) -> Iterator[str]:
 
 _MOST_CURES = 8
 _MOST_GUESSES = 3
+_GENERAL_ADVICE = (
+    "If it needs a system package, a variable or older tools, "
+    "give it a [recipe.NAME] in wheelhook.toml."
+)
 
 
 class BuildFailedError(NoFitError):
@@ -213,9 +217,11 @@ class Healing:
                 return remedy
         for remedy in proposed:
             if remedy.is_older_version:
-                raise TooNewError(self._message(f"It {remedy.message}."), remedy.message)
+                message = "\n".join([self._message(f"It {remedy.message}."), *self._advice])
+                raise TooNewError(message, remedy.message)
         if not self._guesses:
-            raise BuildFailedError(self._message(), apt=missing_apt)
+            ways = map(WayOut, self._advice or [_GENERAL_ADVICE])
+            raise BuildFailedError(self._message(), apt=missing_apt, ways_out=ways)
         self._guess = self._guesses.pop(0)
         return self._guess
 
@@ -226,10 +232,6 @@ class Healing:
         if self._cures:
             lines.append(f"It was given {'; '.join(cure.message for cure in self._cures)}.")
         lines += [*self._failed_guesses, f"The whole log is {self._log}"]
-        lines += self._advice or [
-            "If it needs a system package, a variable or older tools, "
-            "give it a [recipe.NAME] in wheelhook.toml."
-        ]
         return "\n".join(lines)
 
 
