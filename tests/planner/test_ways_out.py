@@ -65,6 +65,14 @@ class TestAPinThatIsOlderThanThePython:
         _, (python, *_) = advice("bundle", "imaging==1.0", "--device", TRIXIE)
         assert python[:3] == ["bundle", "--python", "3.11"]
 
+    def test_a_lock_is_offered_another_python_but_no_other_version(self, cli, advice):
+        cli("lock", "imaging==1.0", "--device", PI5)
+        _, commands = advice("bundle", "-r", "pylock.toml", "--device", TRIXIE)
+        assert [command[1:3] for command in commands] == [
+            ["--python", "3.11"],
+            ["--build", "imaging"],
+        ]
+
     def test_a_version_that_would_not_resolve_is_not_named(self, advice, pypi):
         pypi.wheel("imaging", "2.0", CP313, requires=["absent"])
         said, commands = advice("install", "imaging==1.0", *ON_TRIXIE)

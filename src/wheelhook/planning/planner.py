@@ -91,7 +91,7 @@ def plan(
         try:
             return _search(goal, artifacts, packages, check)
         except NoFitError as error:
-            if not (waiting or goal.lock or goal.saved_plan):
+            if not (waiting or goal.saved_plan):
                 _add_ways_out(error, goal, artifacts, packages)
             raise
 

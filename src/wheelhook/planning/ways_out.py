@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from wheelhook.devices.standalone import can_get_python
 from wheelhook.formats.settings import merge, own_choice
+from wheelhook.model.device import Device
 from wheelhook.model.errors import BlockedError, Blocker, NoFitError, WayOut, WheelhookError
 from wheelhook.model.events import Reporter
 from wheelhook.model.requirements import Request, Requirement
@@ -21,8 +22,8 @@ from wheelhook.planning.operation import Operation
 
 Options = Sequence[tuple[str, str]]
 
-# How many minor versions of Python to look away, and how many of those to resolve for.
-_PYTHON_STEPS = 4
+# The minor versions of Python to look at, from the device's, and how many of them to resolve for.
+_PYTHON_STEPS = (-1, 1, -2, 2, -3, 3, -4)
 _MOST_PYTHONS = 2
 _ANY = Version("0")
 
@@ -53,32 +54,19 @@ class Adviser:
         """The error's own ways and ours, best first."""
         own = self._error.ways_out
         kinds = {blocker.kind for blocker in self._blockers}
-        others = [*self._other_projects()]
+        # A lock's projects and versions are settled.
+        others = [] if self._goal.lock else [*self._other_projects()]
         if kinds <= {"broken", "conflict"}:
             return (*others, *own)
-        newer = [*self._newer_versions()]
-        can_be_built = any(name == "build" for way in own for name, _ in way.options)
-        # Source that has never had a wheel for the device is simply to be built. If only later
-        # versions have one, this version is older than the device's Python, and may well fail.
-        pythons = [] if can_be_built and not newer else [*self._other_python()]
+        ways = [*others, *self._other_python()]
+        ways += [] if self._goal.lock else self._newer_versions()
         # A failed build's own way out is the cure for that very failure.
-        first = own if kinds == {"build-failed"} else ()
-        ways = [
-            *first,
-            *others,
-            *pythons,
-            *newer,
-            *own,
-            *self._system_packages(),
-            *self._leaving_out(),
-        ]
-        # Mere words come after what can be run, and a guess at the name before all.
-        return tuple(
-            sorted(
-                dict.fromkeys(ways),
-                key=lambda way: not (way.options or way.command or way in others),
-            )
-        )
+        ways = [*own, *ways] if kinds == {"build-failed"} else [*ways, *own]
+        ways += self._system_packages()
+        ways += [] if self._goal.lock else self._leaving_out()
+        # Mere words come after what can be run, but for a guess at the name.
+        ways.sort(key=lambda way: not (way.options or way.command or way in others))
+        return tuple(ways)
 
     def _tried(
         self, reason: str, options: Options, operation: Operation | None = None
@@ -138,6 +126,10 @@ class Adviser:
         return min(newer, default=None)
 
     def _is_outdated(self, blocker: Blocker) -> bool:
+        """Whether a build is not the plain answer, as it is for source that never had a wheel here.
+
+        If later versions have one, this is older than the device's Python, and may well not build.
+        """
         return blocker.kind != "needs-build" or bool(self._next_with_a_wheel(blocker))
 
     # The kinds of way
@@ -152,9 +144,8 @@ class Adviser:
             elif not (blocker.required_by or any(self._wheels(name))):
                 projects = self._operation.system.projects_with(name)
                 if projects and name not in projects:
-                    reasons.append(
-                        f"install {(new := projects[0])}, which is imported under that name"
-                    )
+                    new = projects[0]
+                    reasons.append(f"install {new}, which is imported under that name")
             if new:
                 pairs.append(("replace", f"{name}={new}"))
         if pairs:
@@ -176,33 +167,22 @@ class Adviser:
     def _other_python(self) -> Iterator[WayOut]:
         """The nearest Python that has wheels of the very versions that were wanted."""
         device = self._operation.device
-        wanted = {
-            each.name: self._wanted(each) for each in self._blockers if self._is_outdated(each)
-        }
-        steps = (sign * step for step in range(1, _PYTHON_STEPS + 1) for sign in (-1, 1))
+        outdated = filter(self._is_outdated, self._blockers)
+        wanted = {blocker.name: self._wanted(blocker) for blocker in outdated}
+
+        def has_wheels(other: Device) -> bool:
+            finder = self._finder.for_device(other)
+            return all(one and one in self._wheels(name, finder) for name, one in wanted.items())
+
         # A late release of each, since a project may need more than the first.
-        others = (
-            device.with_python(Version(f"3.{device.python.minor + step}.99")) for step in steps
-        )
-
-        def has_wheels(finder: Finder) -> bool:
-            return all(
-                version and version in self._wheels(name, finder)
-                for name, version in wanted.items()
-            )
-
-        fitting = filter(has_wheels, map(self._finder.for_device, others)) if wanted else ()
-        for finder in itertools.islice(fitting, _MOST_PYTHONS):
-            minor, named = finder.device.python_minor, " and ".join(wanted)
-            reason = f"Python {minor} has wheels of {named} as asked for"
-            for way in self._tried(
-                reason, [("python", minor)], self._operation.for_device(finder.device)
-            ):
-                yield (
-                    way
-                    if can_get_python(device, minor)
-                    else WayOut(f"{reason}, but none can be had for this device.")
-                )
+        pythons = (Version(f"3.{device.python.minor + step}.99") for step in _PYTHON_STEPS)
+        fitting = filter(has_wheels, map(device.with_python, pythons)) if wanted else ()
+        for other in itertools.islice(fitting, _MOST_PYTHONS):
+            minor, operation = other.python_minor, self._operation.for_device(other)
+            reason = f"Python {minor} has wheels of {' and '.join(wanted)} as asked for"
+            for way in self._tried(reason, [("python", minor)], operation):
+                words = WayOut(f"{reason}, but wheelhook can't get that for this device.")
+                yield way if can_get_python(device, minor) else words
                 return
 
     def _system_packages(self) -> Iterator[WayOut]:
