@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import runpy
 import shutil
 import sys
 import tarfile
@@ -123,10 +124,12 @@ def test_a_venv_gets_a_python_that_outlasts_the_cache(cli, pypi, other):
     assert started() == other.minor and len(other.log) == 1
 
 
-def test_a_python_on_the_machine_is_used_and_a_venv_with_another_is_left(cli, pypi, other):
+@pytest.mark.parametrize("place", [".pyenv/versions/{}", ".local/share/uv/python/cpython-{}-linux"])
+def test_a_python_on_the_machine_is_used_and_a_venv_with_another_is_left(cli, pypi, other, place):
     pypi.wheel("lib")
-    Path("home/.pyenv/versions").mkdir(parents=True)
-    Path("home/.pyenv/versions", other.prefix.name).symlink_to(other.prefix)
+    folder = Path("home", place.format(other.prefix.name))
+    folder.parent.mkdir(parents=True)
+    folder.symlink_to(other.prefix)
     make_venv(Path(".venv"))
     said = cli("install", "lib", "--venv", "--python", other.minor, status=2).err
     cli("install", "lib", "--venv", *said.rpartition("new folder: ")[2].split())
@@ -218,6 +221,29 @@ def test_a_bundle_carries_its_python_and_keeps_it(cli, other, monkeypatch):
     assert not Path("bundle/python").exists()
     cli("tool", "install", "./bundle")
     assert started() == OWN
+
+
+def test_a_bundle_takes_a_newer_build_only_when_it_is_upgraded(cli, httpserver, monkeypatch):
+    def carried(*options):
+        cli("bundle", app(), "--no-compile", *options)
+        return [path.read_text() for path in Path("bundle/python").iterdir()]
+
+    publish(httpserver, write("old", "old"), "3.12.1", "aarch64", monkeypatch)
+    assert carried("--device", PI5, "--python", "3.12") == ["old"]
+    publish(httpserver, write("new", "new"), "3.12.10", "aarch64", monkeypatch)
+    assert carried() == carried("--device", PI5) == ["old"]
+    assert carried("-U") == ["new"]
+
+
+def test_a_build_is_told_of_the_pythons_new_place_and_the_usual_compilers():
+    made = {"LDSHARED": "clang -shared -L/install/lib", "prefix": "/install", "A": "/installed"}
+    path = write("top/lib/python3.11/_sysconfigdata__linux.py", f"build_time_vars = {made}")
+    standalone._relocate(Path("top"))
+    assert runpy.run_path(str(path))["build_time_vars"] == {
+        "LDSHARED": f"cc -shared -L{sys.base_prefix}/lib",
+        "prefix": sys.base_prefix,
+        "A": "/installed",
+    }
 
 
 def test_a_bundles_altered_python_is_refused(cli, other):
