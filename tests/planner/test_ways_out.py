@@ -147,11 +147,11 @@ def test_a_modules_name_leads_to_its_project(cli, advice, pypi, module, project)
     assert versions() == {project.replace("-", "_"): "1.0"}
 
 
-def test_a_frozen_line_that_only_the_system_has_can_be_left_out(cli, advice, pypi):
+def test_frozen_lines_that_only_the_system_has_can_be_left_out(cli, advice, pypi):
     pypi.wheel("six")
-    listed = write("frozen.txt", "six\npkg-resources==0.0.0\n")
+    listed = write("frozen.txt", "six\npkg-resources==0.0.0\ncupshelpers==1.0\n")
     said, commands = advice("install", "-r", listed, *ON_TRIXIE)
-    assert "frozen.txt:2, delete the line" in said
+    assert "frozen.txt:3), delete those lines" in said and "python3-cupshelpers" in said
     cli(*commands[0])
     assert versions() == {"six": "1.0"}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -55,6 +55,9 @@ class Adviser:
         own = self._error.ways_out
         kinds = {blocker.kind for blocker in self._blockers}
         # A lock's projects and versions are settled.
+        frozen = self._frozen_lines() if kinds <= {"no-such-project", "no-such-version"} else {}
+        if frozen.keys() & {blocker.name for blocker in self._blockers}:  # name them all at once
+            self._blockers = [Blocker(name, None, kind="no-such-version") for name in frozen]
         others = [] if self._goal.lock else [*self._other_projects()]
         if kinds <= {"broken", "conflict"}:
             return (*others, *own)
@@ -63,7 +66,7 @@ class Adviser:
         # A failed build's own way out is the cure for that very failure.
         ways = [*own, *ways] if kinds == {"build-failed"} else [*ways, *own]
         ways += self._system_packages()
-        ways += [] if self._goal.lock else self._leaving_out()
+        ways += [] if self._goal.lock else self._leaving_out(frozen)
         # Mere words come after what can be run, but for a guess at the name.
         ways.sort(key=lambda way: not (way.options or way.command or way in others))
         return tuple(ways)
@@ -200,25 +203,32 @@ class Adviser:
                 others.append(f", and let {blocker.name} be {recipe.debian_version}")
         if packages:
             which = "" if len(packages) == len(self._blockers) else " for some"
-            reason = f"Or use {system.name}'s{which}, in a venv made with --system-site-packages"
+            reason = f"To use {system.name}'s{which}, in a venv made with --system-site-packages"
             command = system.install_command(list(dict.fromkeys(packages)))
             yield WayOut(reason + "".join(others), command=command)
 
-    def _leaving_out(self) -> Iterator[WayOut]:
-        """A dependency that has no file for the device, or a pinned line that no index knows."""
-        names, reason = [], "To go without {}, which works only if that is never used"
-        for blocker in self._blockers:
-            lines = [line for line in self._users(blocker.name) if line.is_pinned and line.origin]
-            if blocker.kind == "rejected" and blocker.required_by:
-                names.append(blocker.name)
-            elif (
-                lines and blocker.kind.startswith("no-such") and not any(self._wheels(blocker.name))
-            ):
-                names.append(blocker.name)
-                reason = (
-                    "`pip freeze` also lists the system's own packages. If that wrote "
-                    f"{lines[0].origin}, delete the line. To leave out {{}} this time"
-                )
+    def _frozen_lines(self) -> dict[str, str]:
+        """By project, the place of each pinned line that names what only a system can have."""
+        return {
+            line.name: line.origin
+            for line in self._goal.requirements
+            if line.is_pinned and line.origin
+            if not any(map(line.allows, self._finder.project(line.name).versions))
+            if not any(self._wheels(line.name))
+        }
+
+    def _leaving_out(self, frozen: Mapping[str, str]) -> Iterator[WayOut]:
+        """A dependency that has no file for the device, or the lines that no index knows."""
+        names = [
+            each.name for each in self._blockers if each.kind == "rejected" and each.required_by
+        ]
+        reason = f"To go without {' and '.join(names)}, which works only if that is never used"
+        if frozen:
+            names = list(frozen)
+            places = ", ".join(f"{name} ({origin})" for name, origin in frozen.items())
+            reason = (
+                f"`pip freeze` also lists the system's own packages. If it wrote {places}, "
+                f"delete {'those lines' if names[1:] else 'that line'}. To go without, this time"
+            )
         if names:
-            options = [("exclude", name) for name in names]
-            yield from self._tried(reason.replace("{}", " and ".join(names)), options)
+            yield from self._tried(reason, [("exclude", name) for name in names])
