@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import pytest
 from command_line import run_command
+from ssh_boards import SSHD, Boards
 from support import MANY_64, PI5, attempt, command_names, installed, make_venv, site_of, write
 
 from wheelhook import Requirements, Session, WheelhookError
@@ -36,6 +37,7 @@ check      ...i. ...i. ...i. ..... w.i.. ...i. ...i. ...i. i..i. i..i.
 rollback   ...i. ...i. ...i. ...i. /     ...i. ...i. ...i. i..i. i..i.
 lock       i.... i.... i.... i.... w.i.. i..i. i..i. i..i. i.... i..w.
 bundle     ..... ..... ..... ..... w.i.. ...i. ...i. ...i. i.... i..w.
+deploy     ..... ..... ..... ..... w.i.. ...i. ...i. ...i. /     /
 download   ..... ..... ..... ..... w.i.. ...i. ...i. ...i. i.... i..w.
 plan       i.... i.... i.... i.... w.i.. i..i. i..i. ...i. i.... i..i.
 pip        ..... ..... -     ..... w.i.. ...i. ...i. ...i. i..w. i..i.
@@ -200,6 +202,28 @@ def by_lock(given, pypi):
 
 def by_bundle(given, pypi):
     return lambda: wheelhook("bundle", "-r", given.file, "-o", "out", "--no-compile")
+
+
+def by_deploy(given, pypi):
+    """Deploy the input beside an application that is pinned and old enough."""
+    if not os.path.exists(SSHD):
+        pytest.skip("needs Debian's openssh-server")
+    runner = pypi.wheel("runner", scripts=["runner"])
+    for folder in "ssh", "cache/v1/deployed":
+        shutil.rmtree(folder, ignore_errors=True)
+    boards = Boards(Path("ssh").absolute())
+    home = boards.add("garden")
+
+    def deploy():
+        limits = write("runner.txt", pin(runner, "runner") if is_hashing() else "")
+        with boards.serving(), pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PATH", str(boards.bin), prepend=":")
+            done = wheelhook("deploy", "runner==1.0", "-r", given.file, "-c", limits, "--to=garden")
+        for site in home.glob(".local/share/wheelhook/tools/runner/lib/*/site-packages"):
+            shutil.copytree(site, "out")
+        return done
+
+    return deploy
 
 
 def by_download(given, pypi):

@@ -251,6 +251,14 @@ class TestStandIns:
         cli("check", *place)
         assert installed(site).keys() == {"other", "reader"}
 
+    def test_the_board_itself_agrees_with_a_replacement_in_a_bundle(self, cli, python):
+        write("board.json", cli("device", "--json").out.replace("this-machine", "kitchen"))
+        cli(
+            "bundle", "reader", "--replace", "rpi-gpio=other", "--device=board.json", "--no-compile"
+        )
+        cli("sync", "bundle", "--python", python)
+        cli("check", "--python", python)
+
     def test_a_lock_holds_the_stand_in(self, make_session, site):
         make_session(replace=["rpi-gpio=rpi-lgpio"]).lock("reader")
         make_session().sync("pylock.toml")

@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from wheelhook.api.inputs import Asked
 from wheelhook.api.install import copy_wheel, require_space_for
-from wheelhook.api.lock import plan_each
+from wheelhook.api.lock import overruled_in, plan_each
 from wheelhook.api.pythons import with_own_pythons
 from wheelhook.api.zipapp import zipapp
 from wheelhook.devices.probe import cache_tag_of
@@ -101,7 +101,7 @@ def bundle(
     entries, devices = merge_plans(plans, operation.reporter), [plan.device for plan in plans]
     apt = apt_needs(package for plan in plans for package in plan.packages)
     made_with = {**asked.made_with, "application": _application(asked, outcomes)}
-    made_with |= operation.overrides.to_record()
+    made_with |= overruled_in(operation, plans)
     texts = {
         **static_index(files.values()),
         "apt.txt": "".join(f"{name}\n" for name in apt),

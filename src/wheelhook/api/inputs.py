@@ -84,6 +84,8 @@ class InputReader:
         inputs, lock = read_inputs(requirements, (), self._read_url, strict=strict, folder=folder)
         if lock and (project := lock.path.with_name("pyproject.toml")).is_file():
             inputs.choices += uv_config.choices_for_lock(project)
+        if lock and (pairs := lock.made_with.get("replace")):
+            inputs.choices.append(Choice("replace", list(pairs), str(lock.path)))
         configured = self._constraints(self._settings.constraint, strict=strict)
         names_files = bool(requirements.files or requirements.constraints)
         asked = Asked(inputs, lock, configured, names_files)

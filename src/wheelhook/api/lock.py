@@ -267,7 +267,7 @@ def _text(operation: Operation, asked: Asked, plans: Sequence[Plan], earlier: Ea
         if not re.fullmatch(r"pylock(\.[^.]+)?\.toml", output.name):
             message = "pip and uv read a lock only if it is called pylock.toml or pylock.NAME.toml"
             operation.reporter.warn("lock", message)
-        made_with = {**asked.made_with, **operation.overrides.to_record()}
+        made_with = {**asked.made_with, **overruled_in(operation, plans)}
         return pylock_text(entries, list(map(earlier.as_recorded, devices)), folder, made_with)
 
     sources = {
@@ -285,6 +285,13 @@ def _text(operation: Operation, asked: Asked, plans: Sequence[Plan], earlier: Ea
     return requirements_text(
         entries, devices, options, known, operation.system_of, operation.overrides
     )
+
+
+def overruled_in(operation: Operation, plans: Sequence[Plan]) -> dict[str, list[str]]:
+    """The overrides and replacements to record, so that the board agrees with the lock."""
+    names = {package.name for each in plans for package in each.packages}
+    pairs = {f"{old}={new}" for old, new in operation.settings.replace if new in names}
+    return {**operation.overrides.to_record(), "replace": sorted(pairs)}
 
 
 def _amendable(given: Sequence[Requirement], output: Path) -> tuple[Path, list[Requirement]] | None:
