@@ -399,7 +399,7 @@ def _private_indexes(operation: Operation, entries: Sequence[Entry]) -> list[tup
         if entry.index_url:
             index = operation.client.learn(entry.index_url).rstrip("/")
             is_private = not is_pypi(index) and index != settings.index_url
-        elif entry.files:
+        elif entry.files and entry.files[0].source != "PyTorch":
             url = split_login(entry.files[0].url)[0]
             index = index_above(url, entry.files[0].name) or url.rpartition("/")[0]
             is_private = origin(index) not in known

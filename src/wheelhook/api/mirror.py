@@ -44,15 +44,17 @@ from wheelhook.model.requirements import (
     Request,
     Requirement,
     by_project,
+    pin_of,
     readable_requirements,
 )
 from wheelhook.model.urls import is_local, is_piwheels
 from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.artifacts import Artifacts
+from wheelhook.planning.cuda import is_unwanted, with_implied_backend
 from wheelhook.planning.faults import clashing_modules, import_faults, stop_for, top_level
 from wheelhook.planning.finder import Finder, Rejections
-from wheelhook.planning.goal import Goal, preferences_of
+from wheelhook.planning.goal import Goal, Preference, preferences_of
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.planner import choose_versions
 from wheelhook.planning.reasons import no_fit, passed_over, staleness
@@ -92,6 +94,7 @@ class Mirror:
         for_strangers: bool = False,
         always_requires_hashes: bool = False,
         location: Location | None = None,
+        locked: Iterable[tuple[str, Version]] = (),
     ) -> None:
         inputs, self._lock, configured = asked.inputs, asked.lock, asked.configured
         self._for_strangers = for_strangers
@@ -124,7 +127,9 @@ class Mirror:
         self.requires_hashes = policy.requires_hashes
         #: Whether a plugin that the user installed can reject a file.
         self.has_own_rules = has_own_rules(operation)
-        self._operation = operation.under(policy)
+        preferred = {name: Preference(version) for name, version in locked}
+        goal = replace(self._goal, preferred=preferred)
+        self._operation = with_implied_backend(operation.under(policy), goal, {})
 
     def _by_name(self, lines: Iterable[Requirement]) -> list[Requirement]:
         return [line for line in lines if line.name and not line.url and line.applies(self.device)]
@@ -152,7 +157,10 @@ class Mirror:
             # A wheel that can't be had stays listed, and fails whoever fetches it.
             # Hiding it would have the installer take an older one without a word.
             while best := next(finder.choices(request), None):
-                if not _is_out_on_inspection(verifier, best):
+                is_for_cuda = is_unwanted(best, Artifacts(verifier))
+                if is_for_cuda and self._leads_past(verifier, best.file):
+                    finder.reject(best.file, Verdict.reject("pytorch", "it is for CUDA"))
+                elif is_for_cuda or not _is_out_on_inspection(verifier, best):
                     break
             project = finder.project(name, complete=True, lenient=True)
             if not project.sources:
@@ -168,6 +176,13 @@ class Mirror:
                 for version in project.versions
             )
             return tuple(self._with_built(verifier, judged) for judged in releases)
+
+    def _leads_past(self, verifier: Verifier, file: DistFile) -> bool:
+        """Whether an install of the requirements would take another version of its project."""
+        with contextlib.suppress(NoFitError):
+            versions = choose_versions(self._goal, Artifacts(verifier)).versions
+            return versions.get(file.name, file.version) != file.version
+        return False
 
     def _with_built(self, verifier: Verifier, judged: JudgedRelease) -> JudgedRelease:
         """The release, with each sdist that was built replaced by its wheel."""
@@ -237,6 +252,10 @@ class Mirror:
         if self._built and self.is_to_be_built(listed):
             self._built.build(verifier, listed)
             raise RelistedError(f"{file.filename} has been built, and its wheel is listed now.")
+        if not listed.rejected and is_unwanted(listed, Artifacts(verifier)):
+            # Each raises the stop that an install would. The first knows who needs it.
+            for goal in self._goal, Goal(requirements=[pin_of(file.name, file.version)]):
+                choose_versions(goal, Artifacts(verifier))
         try:
             judged = self._admitted(verifier, listed)
             if is_taken and file.is_wheel and not listed.rejected:

@@ -66,6 +66,8 @@ from wheelhook.store.pages import Pages
 from wheelhook.store.threads import Calls, callers_code
 
 if TYPE_CHECKING:
+    from packaging.version import Version
+
     from wheelhook.api.mirror import Mirror
     from wheelhook.devices.standalone import StandalonePythons
     from wheelhook.formats.lock_text import EarlierLock
@@ -598,11 +600,13 @@ class Session:
         device: Device | str | None = None,
         build: bool = False,
         for_strangers: bool = False,
+        locked: Iterable[tuple[str, Version]] = (),
     ) -> Mirror:
         """The same choices, for serving to another installer. `device` is never read as a file.
 
         With `build`, source that may be built is, and its wheel is listed instead.
         One `for_strangers` lists earlier builds, and builds only in `Mirror.build`, in a root.
+        `locked` are the projects and versions in the lock that the installer starts from.
         """
         from wheelhook.api.mirror import Mirror
 
@@ -618,6 +622,7 @@ class Session:
             for_strangers=for_strangers,
             always_requires_hashes=own.require_hashes,
             location=self._location,
+            locked=locked,
         )
 
     # What the verbs share

@@ -50,7 +50,6 @@ _GENERAL = """
 _ADVICE = {
     "Drop it: every project is built by its backend": "--no-use-pep517",
     "Drop it: hashes are always verified": "--no-verify-hashes",
-    "Name PyTorch's index with --extra-index-url": "--torch-backend=",
     "Name the board with --device, as in --device pi4:bookworm-64": """
         --abi= --implementation= --platform= --python-platform=
     """,

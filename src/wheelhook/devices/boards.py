@@ -254,4 +254,5 @@ def device_from_json(data: Any, where: str, *, rename: bool = False) -> Device:
         board=word("board", r"[\w.-]*", "pi4", board_in_name(name)),
         page_size=choice("page_size", 0, *PAGE_SIZES),
         os_family=word("os_family", r"[\w.-]*", "debian"),
+        nvidia_gpu=choice("nvidia_gpu", False, True, False),
     )

@@ -22,6 +22,7 @@ from wheelhook.model.facts import BOARDS
 from wheelhook.store.disk import Records
 
 _LIBC_FOLDER = re.compile(r"(/usr)?/lib(32|64)?(/[\w]+-linux-\w+)?/[^/]+$")
+_JETSON = re.compile("NVIDIA|Jetson")
 _ARM_MACHINES = {5: "armv5tel", 6: "armv6l"}
 
 
@@ -78,6 +79,8 @@ def device_from_facts(facts: Mapping[str, Any]) -> Device:
         board=Catalogue(BOARDS.values()).board_of_model(model) if model else "",
         os_family=family_name(facts["os_release"]),
         page_size=facts.get("page_size", 0),
+        # It decides nothing on a PC.
+        nvidia_gpu=machine == "aarch64" and bool(facts.get("nvidia") or _JETSON.search(model)),
     )
 
 
@@ -122,7 +125,7 @@ def _abi_tag(soabi: str) -> str:
 
 
 _TIMEOUT_SECONDS = 120
-_SCRIPT_VERSION = 4
+_SCRIPT_VERSION = 5
 
 
 class Interpreter(NamedTuple):

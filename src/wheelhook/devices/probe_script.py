@@ -84,6 +84,7 @@ def facts() -> dict[str, object]:
         "page_size": os.sysconf("SC_PAGE_SIZE"),
         "cpuinfo": read("/proc/cpuinfo", 8192).decode(errors="replace"),
         "model": read("/proc/device-tree/model").decode(errors="replace"),
+        "nvidia": any(map(os.path.exists, ["/proc/driver/nvidia", "/etc/nv_tegra_release"])),
         "os_release": os_release.decode(errors="replace"),
         "libc_path": libc_path,
         "glibc": glibc(),

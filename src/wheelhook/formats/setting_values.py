@@ -18,7 +18,7 @@ from wheelhook.model.facts import Board, OsRelease, read_board, read_os_release
 from wheelhook.model.names import is_project_name, normalise
 from wheelhook.model.recipe_tables import ModuleTable, RecipeTable, read_module, read_recipe
 from wheelhook.model.requirements import Requirement
-from wheelhook.model.settings import NONE, AptArchive
+from wheelhook.model.settings import NONE, TORCH_BACKENDS, AptArchive
 from wheelhook.model.urls import (
     file_url,
     host_of,
@@ -95,6 +95,13 @@ def as_index(value: Any, base: Path | None) -> str:
 
 def as_piwheels(value: Any, base: Path | None) -> str:
     return as_index(value, base).removesuffix("/simple")
+
+
+def as_torch_backend(value: Any, base: Path | None) -> str:
+    word = as_text(value, base).lower()
+    if not re.fullmatch(TORCH_BACKENDS, word):
+        raise ValueError("it must be auto, cpu, pypi, or one of PyTorch's such as cu130")
+    return word
 
 
 def as_python_version(value: Any, base: Path | None) -> Version:

@@ -142,14 +142,18 @@ def _body_for(error: WheelhookError) -> bytes:
     return f"{with_flags(str(error))}\n".encode()
 
 
+def _as_reason(text: str) -> str:
+    line = one_line(with_flags(text))[:_LONGEST_REASON].rstrip(".:")
+    return line.encode("ascii", "replace").decode()
+
+
 def _instead_of_sdist(job: Job | None) -> Reply:
     """An installer that has chosen an sdist can't be given a wheel. This stops it, and says why."""
     said = job.state if job else "the server has too many builds to do. Run the command again later"
-    reason = one_line(with_flags(said))[:_LONGEST_REASON].rstrip(".:")
+    reason = _as_reason(said)
     if job and job.failure:
         reason += ". The project's page on the server has more"
     body = f"{with_flags(job.failure) if job and job.failure else reason}\n".encode()
-    reason = reason.encode("ascii", "replace").decode()
     return Reply(410, body, headers=(("Cache-Control", "no-store"),), reason=reason)
 
 
@@ -205,7 +209,9 @@ class Gateway:
             reply = self._route(path, environ)
         except WheelhookError as error:
             self._observer.failed(error)
-            reply = Reply(410 if isinstance(error, NoFitError) else 502, _body_for(error))
+            reply = Reply(502, _body_for(error))
+            if isinstance(error, NoFitError):
+                reply = Reply(410, reply.body, reason=_as_reason(str(error).partition("\n")[0]))
         client = environ.get("REMOTE_ADDR", "")
         self._observer.answered(client, one_line(f"{method} {path}"), reply.status)
         body, status = (

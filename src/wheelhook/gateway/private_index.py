@@ -85,14 +85,14 @@ class FallbackGuard:
 
     def __init__(self, command: WrappedCommand) -> None:
         self._command = command
-        self._locked = _locked_versions(command)
+        self.locked = _locked_versions(command)
 
     def sees_all(self, mirror: Mirror) -> bool:
         """Whether it can tell a fallback from a version that was asked for."""
         return self._project_requirements(mirror) is not None
 
     def admit(self, listings: Listings, offer: Offer) -> None:
-        if (offer.file.name, offer.file.version) in self._locked:
+        if (offer.file.name, offer.file.version) in self.locked:
             return
         also_asked = self._project_requirements(listings.mirror)
         if also_asked is not None and (stop := listings.stop_for(offer, also_asked)):
@@ -123,14 +123,15 @@ class FallbackGuard:
         return lines
 
 
-def _locked_versions(command: WrappedCommand) -> set[tuple[str, Version | None]]:
+def _locked_versions(command: WrappedCommand) -> set[tuple[str, Version]]:
     """The pins in the lock or the output file that the installer starts from."""
     outputs = [command.folder / name for name in command.line.values("--output")]
     pins = set()
     for path in filter(Path.is_file, [*command.lock_files(), *outputs]):
         with contextlib.suppress(InputError):
             for found in _PIN.finditer(read_text(path)):
-                pins.add((normalise(found[1] or found[3]), parse_version(found[2] or found[4])))
+                if version := parse_version(found[2] or found[4]):
+                    pins.add((normalise(found[1] or found[3]), version))
     return pins
 
 
@@ -185,6 +186,7 @@ class PrivateIndex(Observer):
                     self.requirements,
                     device=self._device.with_python(python),
                     build=self._command.takes_built_wheels,
+                    locked=() if self._command.line.has("--upgrade") else self._fallbacks.locked,
                 )
                 rules = self._rules._replace(yank_stale=not self._fallbacks.sees_all(mirror))
                 listings = Listings(mirror, rules)
@@ -270,7 +272,7 @@ _PORTS = range(20000, 32000)
 _PORTS_TO_TRY = 4
 _DECIDING_SETTINGS = """
     index_url extra_index_url package_index find_links folder_index piwheels_url no_piwheels
-    no_index plugin recipe config_settings
+    torch_url torch_backend no_index plugin recipe config_settings
 """
 _SOURCE_OPTION = re.compile(r"(?m)^\s*(?:-[if]|--(?:extra-|no-)?(?:index|find-links|pypi)).*")
 

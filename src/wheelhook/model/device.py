@@ -35,7 +35,7 @@ class Device:
     `root` is where its files are, if they are on this machine. `evidence` tells how a probe knew.
     `board` is its model, such as "pi5", if that is known. `page_size` is its kernel's, in bytes;
     0 stands for the usual one on that board. `os_family` is needed only where `os` is not one of
-    the built-in releases.
+    the built-in releases. `nvidia_gpu` says that a probe has found one.
     """
 
     name: str
@@ -55,6 +55,7 @@ class Device:
     board: str = field(default="", compare=False)
     page_size: int = field(default=0, compare=False)
     os_family: str = field(default="", compare=False, repr=False)
+    nvidia_gpu: bool = field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         """Accept versions and the ARM level as text, which is how a plugin's author writes them."""
@@ -96,6 +97,11 @@ class Device:
     def is_raspberry_pi(self) -> bool:
         """Whether its board is named as a Pi is: "pi", and then a digit or a dash."""
         return bool(re.match(r"pi[\d-]", self.board))
+
+    @property
+    def has_nvidia_gpu(self) -> bool:
+        """Whether a probe has found one, or its kernel or its board's name is a Jetson's."""
+        return self.nvidia_gpu or "tegra" in self.kernel or "jetson" in self.board
 
     @property
     def family(self) -> str:
@@ -214,4 +220,6 @@ class Device:
         }
         if self.os_family and self.os not in OS_RELEASES:
             facts["os_family"] = self.os_family
+        if self.nvidia_gpu:
+            facts["nvidia_gpu"] = True
         return facts

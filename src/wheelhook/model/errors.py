@@ -43,6 +43,7 @@ class Blocker(NamedTuple):
         "no-such-version",
         "conflict",
         "needs-build",
+        "needs-gpu",
         "build-failed",
         "broken",
         "rejected",

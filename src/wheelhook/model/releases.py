@@ -19,6 +19,7 @@ class Role(enum.Enum):
     """How a source's answer combines with the others'."""
 
     EXCLUSIVE = "exclusive"  # a name that it has comes from it alone
+    PREFERRED = "preferred"  # the main source supplies only the older versions that it lacks
     MAIN = "main"
     SUPPLEMENT = "supplement"  # merged with the main source, and ranked after it
     ADDITIVE = "additive"  # adds files, whichever source has the name
@@ -177,7 +178,7 @@ class Source:
 #: The source of a file that was named by its path or URL.
 DIRECT = "direct"
 # These say that nothing private was involved, or that nothing is known.
-_PUBLIC_NAMES = ("", "PyPI", "piwheels", "the lock")
+_PUBLIC_NAMES = ("", "PyPI", "piwheels", "PyTorch", "the lock")
 
 
 class Home(NamedTuple):

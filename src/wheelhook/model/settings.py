@@ -13,12 +13,15 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from wheelhook.model.containers import frozen, settle
+from wheelhook.model.device import Device
 from wheelhook.model.facts import Board, OsRelease
 from wheelhook.model.recipe_tables import ModuleTable, RecipeTable
 from wheelhook.model.urls import PYPI, Login
 
 #: In `override` or `exclude`, it drops those that a venv or a lock has kept.
 NONE = ":none:"
+#: uv's, and "pypi" for whatever the usual sources have.
+TORCH_BACKENDS = r"auto|pypi|cpu|xpu|cu\d+|rocm[\d.]+"
 
 
 class Choice(NamedTuple):
@@ -205,7 +208,7 @@ class Settings:
         False,
         "switch",
         _ASK_INDEXES,
-        help="Use only --find-links and a --piwheels-url.",
+        help="Use only --find-links, --piwheels-url and --torch-url.",
         pip=("no-index",),
         uv=("no-index",),
         in_requirements=True,
@@ -213,6 +216,19 @@ class Settings:
     )
     piwheels_url: str | None = setting(
         None, "piwheels", _ASK_INDEXES, metavar="URL", help="The root of a piwheels instance."
+    )
+    torch_url: str | None = setting(
+        None, "index", _ASK_INDEXES, metavar="URL", help="A copy of PyTorch's index for CPUs."
+    )
+    #: One of `TORCH_BACKENDS`.
+    torch_backend: str = setting(
+        "auto",
+        "torch_backend",
+        _ASK_INDEXES,
+        metavar="NAME",
+        help="The build of torch: cpu, pypi, or one such as cu130.",
+        uv=("torch-backend", "UV_TORCH_BACKEND"),
+        from_wrapped=True,
     )
     no_piwheels: bool = setting(False, "switch", _ASK_INDEXES, help="Never ask piwheels.")
 
@@ -536,6 +552,12 @@ class Settings:
 
     def may_change_source(self, project: str) -> bool:
         return project in self.change_source or ":all:" in self.change_source
+
+    def torch_backend_on(self, device: Device) -> str:
+        """The build of torch that a device gets. Unless one is named, a GPU decides that on ARM."""
+        if self.torch_backend != "auto":
+            return self.torch_backend
+        return "cpu" if device.is_arm and not device.has_nvidia_gpu else "pypi"
 
     def may_build(self, project: str) -> bool:
         """Naming the project in `build` beats `only_binary`, which may be a machine's default."""

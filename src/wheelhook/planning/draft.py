@@ -187,7 +187,8 @@ def refuse_namesakes(finder: Finder, goal: Goal, plan: Plan, installed: PackageG
 
 
 def _is_listed(finder: Finder, package: Distribution) -> bool:
-    return package.version in finder.project(package.name, complete=True, lenient=True)
+    project = finder.project(package.name, complete=True, lenient=True)
+    return package.version in project or package.version in project.superseded
 
 
 def _hiding(operation: Operation, plan: Plan, installed: PackageGraph) -> Iterator[Verdict]:

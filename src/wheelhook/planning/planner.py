@@ -31,6 +31,7 @@ from wheelhook.planning.attempts import Attempt, first_attempts
 from wheelhook.planning.blockers import blocked
 from wheelhook.planning.builds import Builds, Waiting
 from wheelhook.planning.checks import Proposal, first_failure
+from wheelhook.planning.cuda import stop_for_cuda, with_implied_backend
 from wheelhook.planning.dead_ends import stop_for_a_slide, stop_for_known_faults
 from wheelhook.planning.draft import Outcome
 from wheelhook.planning.faults import stop_for
@@ -71,6 +72,7 @@ def plan(
     """
     # A build uses only a part of each tool, and says for itself if an import fails.
     search_path = None if waiting else search_path or SearchPath()
+    operation = with_implied_backend(operation, goal, installed.packages if installed else {})
     verifier = Verifier(operation, finder_for(operation, goal))
     packages = InstalledPackages(verifier, installed or operation.graph({}), former, search_path)
     builds = Builds(verifier, plan, waiting)
@@ -149,6 +151,7 @@ def _search(
             ):
                 attempts[:0] = improvements
                 continue
+            stop_for_cuda(found, goal, artifacts)
             stop_for_known_faults(found, goal, artifacts)
             stop_for_a_slide(found, goal, artifacts)
             if found.blockers:

@@ -27,7 +27,7 @@ class Project:
     `is_complete` is false while an on-demand source is yet to be asked. `outage` is an optional
     source that is down, with the cause. `timed_out` says that such a source was given only a
     short time to answer. `notice` is what an index says of the project itself, and `kept_to` says
-    why only one source was asked.
+    why only one source was asked. `preferred_outage` is why a preferred source has not answered.
     """
 
     def __init__(
@@ -39,17 +39,21 @@ class Project:
         outage: tuple[Source, str] | None = None,
         timed_out: bool = False,
         kept_to: str = "",
+        preferred_outage: str = "",
     ) -> None:
         self.name, self.is_complete, self.kept_to = name, is_complete, kept_to
-        self.outage, self.timed_out = outage, timed_out
+        self.outage, self.timed_out, self.preferred_outage = outage, timed_out, preferred_outage
         notices = (release.notice for _, releases in listings for release in releases)
         self.notice = next(filter(None, notices), "")
         self.sources = [source.name for source, _ in listings]
         self._parts: dict[Version, list[tuple[Source, Release]]] = {}
         self._merged: dict[Version, Release] = {}
+        #: The main source's releases that a preferred source's take the place of.
+        self.superseded = _superseded(listings)
         for source, releases in listings:
             for release in releases:
-                self._parts.setdefault(release.version, []).append((source, release))
+                if source.role is not Role.MAIN or release.version not in self.superseded:
+                    self._parts.setdefault(release.version, []).append((source, release))
         self.versions = sorted(self._parts, reverse=True)
 
     def __contains__(self, version: Version) -> bool:
@@ -63,6 +67,10 @@ class Project:
         if version not in self._merged:
             parts = self._parts[version]
             releases = [release for _, release in parts]
+            if twin := self.superseded.get(Version(version.public)) if self.superseded else None:
+                # PyTorch's index gives no dates, and marks nothing as yanked.
+                dates = filter(None, (file.upload_time for file in twin.files))
+                releases.append(replace(twin, released=min(dates, default=twin.released)))
             files = tuple(
                 file
                 if file.source
@@ -81,6 +89,17 @@ class Project:
                 unbuilt=any(release.unbuilt for release in releases),
             )
         return self._merged[version]
+
+
+def _superseded(listings: Sequence[Listing]) -> dict[Version, Release]:
+    def releases_of(role: Role) -> list[Release]:
+        return [one for source, releases in listings if source.role is role for one in releases]
+
+    preferred = {Version(release.version.public) for release in releases_of(Role.PREFERRED)}
+    if not preferred:
+        return {}
+    newest, main = max(preferred), releases_of(Role.MAIN)
+    return {one.version: one for one in main if one.version in preferred or one.version > newest}
 
 
 class LockedFiles(Source):
@@ -259,17 +278,20 @@ class Sources:
     def _gather(self, name: str, complete: bool, patient: bool, lenient: bool) -> Project:
         reporter = self._operation.reporter
         listings: list[Listing] = []
-        outage, timed_out = None, False
+        outage, timed_out, preferred_outage = None, False, ""
         sources, kept_to = self._homes.sources_of(name) if self._homes else (self._sources, "")
 
         def ask(source: Source) -> bool:
-            nonlocal outage, timed_out
+            nonlocal outage, timed_out, preferred_outage
             try:
                 releases = self._answer(source, name, patient)
             except WheelhookError as error:
                 is_down = source.optional and isinstance(error, UnreachableError)
                 timed_out |= is_down and not patient
-                if lenient and source.on_demand and listings:
+                if source.role is Role.PREFERRED and isinstance(error, SourceError):
+                    preferred_outage = str(error).partition("\n")[0]
+                    reporter.warn("outage", f"going on without {source.name}'s index, which failed")
+                elif lenient and source.on_demand and listings:
                     reporter.warn(
                         "outage", f"going on without {source.name}, which failed: {error}"
                     )
@@ -291,7 +313,8 @@ class Sources:
 
         # Exclusive sources go first and alone, so a private name is never sent to a public index.
         is_private = any(ask(source) for source in sources if source.role is Role.EXCLUSIVE)
-        roles = [Role.ADDITIVE] if is_private else [Role.MAIN, Role.ADDITIVE, Role.SUPPLEMENT]
+        public = [Role.PREFERRED, Role.MAIN, Role.ADDITIVE, Role.SUPPLEMENT]
+        roles = [Role.ADDITIVE] if is_private else public
         due = [source for role in roles for source in sources if source.role is role]
         for source in due:
             if complete or not source.on_demand:
@@ -304,6 +327,7 @@ class Sources:
             outage=outage,
             timed_out=timed_out,
             kept_to=kept_to if len(sources) == 1 else "",
+            preferred_outage=preferred_outage,
         )
 
     def _answer(self, source: Source, name: str, patient: bool) -> list[Release] | None:

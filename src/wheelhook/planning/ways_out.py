@@ -59,7 +59,7 @@ class Adviser:
         if frozen.keys() & {blocker.name for blocker in self._blockers}:  # name them all at once
             self._blockers = [Blocker(name, None, kind="no-such-version") for name in frozen]
         others = [] if self._goal.lock else [*self._other_projects()]
-        if kinds <= {"broken", "conflict"}:
+        if kinds <= {"broken", "conflict", "needs-gpu"}:
             return (*others, *own)
         ways = [*others, *self._other_python()]
         ways += [] if self._goal.lock else self._newer_versions()

@@ -34,6 +34,7 @@ _BUILT_IN_ORIGIN, _PASSED_ORIGIN = "built in", "passed to Session"
 BUILT_IN = {
     "find-links": "sources.indexes:FindLinks",
     "piwheels": "sources.piwheels",
+    "pytorch": "sources.pytorch",
     "index": "sources.indexes:Indexes",
     "boards": "facts:Boards",
     "debian-system": "debian.system",

@@ -256,7 +256,7 @@ class SourceOnly:
         return Verdict.reject("source-only", message, hint=hint, cause=Cause.NEEDS_BUILD)
 
 
-_BY_ROLE = {Role.ADDITIVE: 2, Role.EXCLUSIVE: 1, Role.MAIN: 1, Role.SUPPLEMENT: 0}
+_BY_ROLE = dict.fromkeys(Role, 1) | {Role.ADDITIVE: 2, Role.SUPPLEMENT: 0}
 
 
 class Ranking:

@@ -21,6 +21,7 @@ from wheelhook.model.requirements import (
 from wheelhook.model.verdict import Effect, Verdict, having
 from wheelhook.model.wheel import Metadata
 from wheelhook.planning.artifacts import Artifacts, Direct
+from wheelhook.planning.cuda import is_chosen_already, is_unwanted
 from wheelhook.planning.finder import FileId, Finder, identity
 from wheelhook.planning.goal import Goal
 from wheelhook.planning.reasons import staleness
@@ -171,6 +172,9 @@ class Candidates:
     def _requirements_of(self, candidate: Candidate) -> list[Requirement]:
         file, learned = candidate.file, self.artifacts.learned
         metadata = self.metadata(candidate)
+        is_free = candidate.listed and not is_chosen_already(candidate.listed.file, self.goal)
+        if is_free and candidate.listed and is_unwanted(candidate.listed, self.artifacts):
+            return []  # if it is chosen the plan stops, and its libraries may be large to look at
         try:
             declared = requirements_of(
                 metadata, self.finder.device, candidate.extra, self.operation.overrides
