@@ -15,6 +15,13 @@ FLAGS = "--override", "arrays>=2", "--exclude", "lite"
 OVERRULED = {"wake": "1.0 pypi", "arrays": "2.0 pypi"}
 PROJECT = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["wake"]\n[tool.uv]\n'
 UVS = 'package = false\noverride-dependencies = ["arrays>=2"]\nexclude-dependencies = ["lite"]\n'
+COPYING_BACKEND = """
+import shutil
+
+def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
+    shutil.copy("mine-1.0-py3-none-any.whl", wheel_directory)
+    return "mine-1.0-py3-none-any.whl"
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -119,6 +126,17 @@ def test_one_that_a_project_gave_goes_with_its_line(cli, here):
         assert installed("venv") == {name: f"{one} pypi" for name, one in locked().items()}
 
 
+def test_a_folders_constraints_and_overrides_last_too(cli, pypi, here):
+    pypi.wheel("arrays", "3.0")
+    build_wheel("mine", requires=["wake"]).save("app")
+    write("app/backend.py", COPYING_BACKEND)
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    write("app/pyproject.toml", f'{system}{PROJECT}{UVS}constraint-dependencies = ["arrays<3"]')
+    for words in ("install", "./app"), ("upgrade",), ("check",):
+        cli(*words, *here)
+        assert installed("venv") == OVERRULED | {"mine": "1.0"}
+
+
 @pytest.mark.parametrize("output", ["pylock.toml", "requirements.txt"])
 def test_a_lock_keeps_them_and_hands_them_to_a_venv(cli, here, output):
     cli("lock", "wake", *FLAGS, "-o", output)
@@ -209,9 +227,10 @@ def test_explain_follows_them(cli):
         ("--override", "over.txt", "--overrides"),
         ("--exclude", "lite==1", "no version"),
         ("--overrides", "over.txt", "over.txt:1: this needs a name"),
+        ("--overrides", "index.txt", "index.txt:1: an option has no effect"),
         ("--excludes", "missing.txt", "missing.txt"),
     ],
 )
 def test_a_bad_one_is_explained(cli, here, flag, value, said):
-    write("over.txt", "./somewhere")
+    write("over.txt", "./somewhere"), write("index.txt", "--no-index\narrays")
     assert said in " ".join(cli("install", "wake", flag, value, *here, status=2).err.split())

@@ -54,7 +54,7 @@ class Asked(NamedTuple):
 
     def constraints_to_keep(self, device: Device) -> tuple[str, ...] | None:
         """Its own constraints, for later verbs. None if it has no say, so earlier ones stay."""
-        if not self.names_files:
+        if not (self.names_files or self.inputs.constraints):
             return None
         lines = [
             line for line in self.inputs.constraints if line.specifier and line.applies(device)
@@ -167,6 +167,12 @@ class InputReader:
     def _named_lines(self, file: str) -> list[Requirement]:
         inputs = Inputs()
         RequirementsReader(inputs, self._read_url).read(file)
+        for choice in inputs.choices if not self._settings.uv_command else ():
+            if choice.key != "warning":
+                raise InputError(
+                    f"{choice.origin}: an option has no effect in a file of overrides or "
+                    "exclusions. Move it to your requirements."
+                )
         for line in inputs.requirements:
             if not line.name:
                 raise InputError(f"{line.origin}: this needs a name. Write it as `NAME @ PLACE`.")

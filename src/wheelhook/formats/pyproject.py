@@ -69,7 +69,7 @@ class Pyproject:
         self._add_settings()
 
     def add_for_folder(self, requirement: Requirement, given: Collection[str] | None) -> None:
-        """Add the indexes that go with a project that is installed from its folder.
+        """Add the settings that go with a project that is installed from its folder.
 
         `given` are the packages that the command names by path or URL, which need no source.
         It is None if pip or uv is to install the project, and so judges its sources.
@@ -79,6 +79,7 @@ class Pyproject:
             needed = map(project_in, self._project.requirements(extras))
             self._added_names |= {name for name in needed if name and name not in given}
             self._check_uv_sources(extras)
+            self._add_constraints()
         self._add_indexes(extras)
 
     def _add_indexes(self, extras: Collection[str]) -> None:
@@ -91,9 +92,15 @@ class Pyproject:
         extras = {extra for extra, _ in self._added_extras}
         self._check_uv_sources(extras)
         self._add_indexes(extras)
+        self._add_constraints()
+
+    def _add_constraints(self) -> None:
         root = self._uv[-1]  # in a workspace, uv takes these from the root alone
         key = "constraint-dependencies"
-        for text in self._strings(root.settings.get(key), key):
+        entries = root.settings.get(key)
+        if isinstance(entries, list):  # a table has hashes, and is read with the settings
+            entries = [entry for entry in entries if not isinstance(entry, dict)]
+        for text in self._strings(entries, key):
             constraint = parse_requirement(text, root.at(text))
             if constraint not in self._inputs.constraints:
                 self._inputs.constraints.append(constraint)
