@@ -1,5 +1,6 @@
 """What a package imports and doesn't declare is added, or else named."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -258,3 +259,44 @@ def test_a_part_that_debian_packages_apart_is_named_with_or_without_the_rest(ses
 def test_a_private_module_is_in_the_pythons_that_have_it(session, pypi, device, is_missing):
     pypi.wheel("lib", files={"lib/__init__.py": "import _pyrepl.console"})
     assert ("imports _pyrepl" in said(session(device).resolve("lib"))) == is_missing
+
+
+COMMANDS = {
+    "directly": ("def main():\n    import lens\n", True),
+    "through calls": (
+        "import sys\ndef main():\n    sys.exit(go(1))\ndef go(n):\n    import lens\n",
+        True,
+    ),
+    "from another module": ("from .gui import main\n", True),
+    "by a module's name": ("def main():\n    from app import gui\n    return gui.main()\n", True),
+    "with a handler that fails": (
+        "def main():\n  try:\n    import lens\n  except Exception:\n    return -1\n",
+        True,
+    ),
+    "with a fallback": (
+        "def main():\n  try:\n    import lens\n  except ImportError:\n    pass\n",
+        False,
+    ),
+    "under an option": (
+        "def main():\n    if gui():\n        go()\ndef go():\n    import lens\n",
+        False,
+    ),
+    "never called": ("def main():\n    main()\ndef go():\n    import lens\n", False),
+    "with no known cure": ("def main():\n    import absent\n", False),
+}
+
+
+@pytest.mark.parametrize(("code", "is_named"), COMMANDS.values(), ids=COMMANDS)
+def test_what_a_command_imports_in_its_functions(session, pypi, code, is_named):
+    files = {"app/__init__.py": code, "app/gui.py": "def main():\n    import lens\n"}
+    pypi.wheel("app", scripts=["app"], files=files)
+    plan = session().resolve("app")
+    assert (plan.apt, bool(said(plan))) == (("python3-lens",) * is_named, is_named)
+
+
+def test_a_backport_does_not_hide_the_standard_library_in_a_folder(make_session, pypi, site):
+    pypi.wheel("enum", "1.0")  # whose one module has that name
+    pypi.wheel("app", requires=["enum"])
+    make_session().install("app")
+    run(sys.executable, "-c", "import json, app", PYTHONPATH=site)
+    assert make_session().check() == () and not make_session().install("app").packages

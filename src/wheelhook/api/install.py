@@ -6,7 +6,7 @@ import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,9 +23,12 @@ from wheelhook.model.events import Event
 from wheelhook.model.names import normalise
 from wheelhook.model.plan import Plan
 from wheelhook.model.text import counted
+from wheelhook.model.verdict import Verdict
 from wheelhook.planning import planner
 from wheelhook.planning.bytecode import BytecodeSupply
+from wheelhook.planning.draft import Outcome
 from wheelhook.planning.goal import Goal
+from wheelhook.planning.imports.reading import is_a_backport
 from wheelhook.planning.installed import VerifiedPackages
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.originals import original_wheels
@@ -103,13 +106,30 @@ def install(
         if is_repair:
             location.mend_venv(environment)
         operation.installation(environment, is_undoable=not is_repair).commit(
-            plan, wheels, compiled, originals=outcome.originals, stranded=stranded
+            plan,
+            wheels,
+            compiled,
+            originals=outcome.originals,
+            stranded=stranded,
+            only_recorded=list(_harmful_backports(operation, outcome, environment)),
         )
         location.finish(environment, needs_system=outcome.needs_system)
         if outcome.sound:
             now = distributions(environment)
             VerifiedPackages(operation).add(now[name] for name in now.keys() & outcome.sound)
     return _announce(operation, plan, environment)
+
+
+def _harmful_backports(
+    operation: Operation, outcome: Outcome, environment: Environment
+) -> Iterator[str]:
+    """The packages that would hide the standard library, which comes after PYTHONPATH."""
+    is_a_folder = environment.purelib == environment.data
+    for package in outcome.plan.packages if is_a_folder else ():
+        if not package.direct_url and is_a_backport(outcome.wheels[package.name], operation.device):
+            message = f"{package.name}'s modules were left out, since they would hide Python's own"
+            operation.reporter.tell(Verdict.note("backport", message))
+            yield package.name
 
 
 def planned_name(operation: Operation, goal: Goal) -> str:

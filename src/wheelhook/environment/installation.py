@@ -6,7 +6,7 @@ import contextlib
 import errno
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from wheelhook.environment.changes import Changes
@@ -83,11 +83,13 @@ class Installation:
         *,
         originals: Mapping[str, Sequence[StoredWheel]] | None = None,
         stranded: Sequence[Distribution] = (),
+        only_recorded: Collection[str] = (),
     ) -> None:
         """Apply the plan atomically. The caller holds the environment's lock.
 
         `originals` restore the files that a leaving package had overwritten. The `stranded`
-        packages, which were installed for another Python, are removed too.
+        packages, which were installed for another Python, are removed too. Of those that are
+        `only_recorded`, just the .dist-info folder is installed.
         """
         # How a package was requested is not worth failing for, where all else is in place.
         has_requests = plan._requests and os.access(self._environment.purelib, os.W_OK)
@@ -103,7 +105,7 @@ class Installation:
         own = [package for package in all_distributions(environment) if not package.inherited]
         leaving = [package for package in [*own, *nameless(environment)] if package.name in going]
         staying = [package for package in own if package.name not in going]
-        placed = self._files_of(plan, wheels, bytecode)
+        placed = self._files_of(plan, wheels, bytecode, only_recorded)
         changes = Changes(layout, placed, [*leaving, *stranded], staying, originals or {}, reporter)
         amended = [package for package in staying if package.name in plan._requests]
         for distribution in amended:
@@ -132,15 +134,22 @@ class Installation:
         self._seal([*sources, *(compiled.files for compiled in bytecode.values())])
 
     def _files_of(
-        self, plan: Plan, wheels: Mapping[str, StoredWheel], bytecode: Mapping[str, Bytecode]
+        self,
+        plan: Plan,
+        wheels: Mapping[str, StoredWheel],
+        bytecode: Mapping[str, Bytecode],
+        only_recorded: Collection[str],
     ) -> Iterator[dict[str, NewFile]]:
         """For each package, every file that installing it adds."""
         layout = self._layout
         for package in plan.packages:
             name, wheel = package.name, wheels[package.name]
             files = unpacked_files(wheel, layout)
-            compiled = bytecode_files(name, bytecode[name], layout) if name in bytecode else {}
-            yield with_metadata(package, wheel, files | compiled, layout)
+            if name in only_recorded:
+                files = {path: files[path] for path in files if path.startswith(wheel.dist_info)}
+            elif name in bytecode:
+                files |= bytecode_files(name, bytecode[name], layout)
+            yield with_metadata(package, wheel, files, layout)
 
     def _prune(self, history: History, limit: int) -> None:
         with contextlib.suppress(OSError):  # the change is made, and the next one prunes again

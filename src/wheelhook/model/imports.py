@@ -25,6 +25,8 @@ class Import(NamedTuple):
     loader: str = ""
     #: "main" or "side", if `start` is the module of the project's main command or of another.
     command: str = ""
+    #: Whether only running that command's function makes it. An earlier return may avoid it.
+    is_in_function: bool = False
 
 
 class SearchPath(NamedTuple):

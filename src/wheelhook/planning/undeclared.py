@@ -138,7 +138,8 @@ class LackFinder:
         for lacks in choices:
             if all(lack.requirement or lack.debian_package for lack in lacks.values()):
                 return lacks
-        return choices[0]
+        # It is likely but not certain, so it is worth a cure and no alarm.
+        return {} if item.is_in_function else choices[0]
 
     def _split_off_parts(
         self, name: str, item: Import, modules: Iterable[str], lacks: Mapping[str, Lack]

@@ -7,11 +7,13 @@ import contextlib
 import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from wheelhook.model.device import Device
 from wheelhook.model.imports import TYPELIB, Import
 from wheelhook.model.names import normalise
 from wheelhook.model.wheel import Wheel
+from wheelhook.planning.imports.calls import Function, bodies_run_by
 from wheelhook.planning.imports.modules import (
     SPLIT_OFF,
     modules_in,
@@ -52,6 +54,9 @@ def read_imports(wheel: Wheel, device: Device) -> list[Import]:
         found += [
             item._replace(start=start, command=command) for item in reader.follow([start], seen)
         ]
+    for entry in _main_entry(wheel):
+        how: dict[str, Any] = {"start": entry[0], "command": "main", "is_in_function": True}
+        found += [item._replace(**how) for item in reader.follow_calls(entry, set(seen))]
     for group, modules in groups.items():
         loader = loader_of(group)
         if loader in reader.modules:  # its own backends, among which it chooses at run time
@@ -62,6 +67,12 @@ def read_imports(wheel: Wheel, device: Device) -> list[Import]:
     for item in found:
         unique.setdefault((repr(item.choices), item.start), item)
     return [item for item in unique.values() if not reader.is_provided_at_run_time(item)]
+
+
+def is_a_backport(wheel: Wheel, device: Device) -> bool:
+    """Whether all that it offers is in the standard library of the device's Python already."""
+    tops = {name for name in provided_by(wheel).modules if not is_stray(name)}
+    return bool(tops) and tops <= standard_library(device.python.minor) - SPLIT_OFF
 
 
 def main_modules(wheel: Wheel, device: Device) -> list[str]:
@@ -77,10 +88,16 @@ def loaded_files(wheel: Wheel, device: Device, *, with_command: bool) -> set[str
 
 
 def _main_command(wheel: Wheel) -> list[str]:
-    """The module of the command that has the project's name, or else of its only one."""
+    return [module for module, _ in _main_entry(wheel)]
+
+
+def _main_entry(wheel: Wheel) -> list[Function]:
+    """The function of the command that has the project's name, or else of its only one."""
     groups = _named_entry_points(wheel)
     commands = {
-        normalise(name): module for group in _COMMANDS for name, module in groups.get(group, ())
+        normalise(name): (module, function)
+        for group in _COMMANDS
+        for name, module, function in groups.get(group, ())
     }
     if wheel.file.name in commands:
         return [commands[wheel.file.name]]
@@ -90,18 +107,18 @@ def _main_command(wheel: Wheel) -> list[str]:
 def entry_points(wheel: Wheel) -> dict[str, list[str]]:
     """By group, the modules behind a wheel's entry points, less those that need an extra."""
     groups = _named_entry_points(wheel)
-    return {group: [module for _, module in points] for group, points in groups.items()}
+    return {group: [module for _, module, _ in points] for group, points in groups.items()}
 
 
-def _named_entry_points(wheel: Wheel) -> dict[str, list[tuple[str, str]]]:
-    groups: dict[str, list[tuple[str, str]]] = {}
+def _named_entry_points(wheel: Wheel) -> dict[str, list[tuple[str, str, str]]]:
+    groups: dict[str, list[tuple[str, str, str]]] = {}
     for member in wheel.members:
         if not re.fullmatch(r"[^/]+-info/entry_points\.txt", member):
             continue
         text = wheel.head(member, _SOURCE_BYTES).decode(errors="replace")
         for group, lines in re.findall(r"(?ms)^\[(.+?)\]\s*$(.*?)(?=^\[|\Z)", text):
-            points = re.findall(r"(?m)^([^=\n]*)=\s*([\w.]+)[^\[\n]*$", lines)
-            groups[group] = [(name.strip(), module) for name, module in points]
+            points = re.findall(r"(?m)^([^=\n]*)=\s*([\w.]+)[ :]*(\w*)[^\[\n]*$", lines)
+            groups[group] = [(name.strip(), module, function) for name, module, function in points]
     return groups
 
 
@@ -184,6 +201,33 @@ class _Reader:
                         waiting.append((step, member))
         return found
 
+    def follow_calls(self, entry: Function, seen: set[str]) -> Iterator[Import]:
+        """What the imports inside a command's functions need."""
+        for module, body in bodies_run_by(entry, functools.cache(self._source), self._names_in):
+            for step in self._steps(body, module, seen):
+                if isinstance(step, Import):
+                    yield step
+                else:
+                    yield from self.follow([step], seen, self.modules[module])
+
+    def _source(self, module: str) -> bytes:
+        member = self.modules.get(module, "")
+        return self._wheel.head(member, _SOURCE_BYTES) if member.endswith(".py") else b""
+
+    def _names_in(self, module: str, body: Sequence[ast.stmt]) -> dict[str, str]:
+        """The dotted name behind each name that a module, or this body in it, plainly imports."""
+        names = {}
+        for statement in *self._parsed(self.modules.get(module, "")), *body:
+            if isinstance(statement, ast.ImportFrom):
+                parts = self._origin_of(statement, module)
+                for alias in statement.names:
+                    names[alias.asname or alias.name] = ".".join([*parts, alias.name])
+            elif isinstance(statement, ast.Import):
+                for alias in statement.names:
+                    top = alias.name.partition(".")[0]
+                    names[alias.asname or top] = alias.name if alias.asname else top
+        return names
+
     def _needs_no_package(self, top: str, importer: str) -> bool:
         """Whether a module needs no package. Cython compiles its own imports away."""
         if top != "cython":
@@ -222,13 +266,18 @@ class _Reader:
                             self._choices[statement] = self._choice(branches, module, seen)
                         yield from self._choices[statement]
 
-    def _imported_from(self, statement: ast.ImportFrom, module: str) -> list[str]:
+    def _origin_of(self, statement: ast.ImportFrom, module: str) -> list[str]:
+        """The parts of the absolute name that stands after `from`."""
         parts = [statement.module] if statement.module else []
         if statement.level:
             package = module.split(".")
             if "/__init__." in self.modules[module]:
                 package.append("__init__")
             parts[:0] = package[: -statement.level]
+        return parts
+
+    def _imported_from(self, statement: ast.ImportFrom, module: str) -> list[str]:
+        parts = self._origin_of(statement, module)
         names = [".".join([*parts, alias.name]).removesuffix(".*") for alias in statement.names]
         submodules = [name for name in names if name in self.modules]
         if submodules or (statement.level and ".".join(parts) not in self.modules):
@@ -275,6 +324,10 @@ def _gives_up(body: Sequence[ast.stmt]) -> bool:
     match body[-1]:
         case ast.Raise() | ast.Expr(ast.Call(ast.Attribute(ast.Name("sys"), "exit"))):
             return True
+        case ast.Return(
+            ast.Constant(int(status)) | ast.UnaryOp(ast.USub(), ast.Constant(int(status)))
+        ):
+            return bool(status)
     return False
 
 
@@ -299,5 +352,5 @@ def certain_imports(wheel: Wheel, device: Device) -> list[Import]:
         except RecursionError:  # no real package nests its conditions so deep
             return []
 
-    key = f"imports-6-{device.implementation}-{device.python}-{device.machine}"
+    key = f"imports-7-{device.implementation}-{device.python}-{device.machine}"
     return [Import(*row) for row in wheel.remember(key, read)]
