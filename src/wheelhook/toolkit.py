@@ -7,7 +7,7 @@ whatever they do, anyone's plugin can.
 from wheelhook.devices.elf import Binary, elf_machine, read_binary
 from wheelhook.devices.system import Console, System, has_library
 from wheelhook.hookspecs import Page, Web, hookimpl
-from wheelhook.model.build import COMPILERS, Build, BuildFailure, Remedy, Root
+from wheelhook.model.build import COMMAND_FAILED, COMPILERS, Build, BuildFailure, Remedy, Root
 from wheelhook.model.device import Device
 from wheelhook.model.errors import NoFitError, SourceError
 from wheelhook.model.facts import BOARDS, SYSTEMS, Board, OsRelease, python_release_date
@@ -46,6 +46,7 @@ from wheelhook.model.wheel import Wheel
 
 __all__ = [
     "BOARDS",
+    "COMMAND_FAILED",
     "COMPILERS",
     "HASH_DIGITS",
     "PIWHEELS",

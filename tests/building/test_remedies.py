@@ -2,15 +2,18 @@
 
 import random
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 from support import installed, named_device, system_of, write
 
-from wheelhook import BuildFailure, Device, DistFile, Recipe, Remedy, hookimpl
+from wheelhook import BuildFailure, Device, DistFile, Recipe, Remedy, Settings, hookimpl
 from wheelhook.planning.building.failures import what_matters
 from wheelhook.planning.builds import _newest
-from wheelhook.plugins.remedies import OlderTools, OldLibrary, missing_in
+from wheelhook.plugins.debian.emulation import Hardware
+from wheelhook.plugins.remedies import MissingFiles, OlderTools, OldLibrary, missing_in
 
 TOO_OLD = "raise SystemExit(\"Requested 'sensor >= 2.0' but version of sensor is 1.4\")"
 
@@ -121,6 +124,15 @@ def test_a_library_that_is_too_old_gives_the_newest_version_that_builds(
     assert attempts() == tried
 
 
+def test_an_older_version_starts_with_the_cures_of_the_newer(cli, source, attempts):
+    refused = "import os, sys; 'fcommon' in os.getenv('CPPFLAGS') or "
+    refused += "sys.exit('a.o: multiple definition of x')"
+    source("probe", "1.0", "2025-01-01", refused)
+    source("probe", "1.1", "2025-01-01", f"{refused}; {TOO_OLD}")
+    cli("install", "probe", "--build", "probe", "--dry-run")
+    assert attempts() == ["1.1", "1.1", "1.0"]
+
+
 def test_going_back_stays_within_the_requirement(cli, source, attempts):
     source("probe", "1.0", "2025-01-01")
     source("probe", "1.1", "2025-01-01", TOO_OLD)
@@ -133,7 +145,7 @@ def test_a_stale_version_that_builds_is_offered_as_a_pin(cli, source, site):
     source("probe", "1.0", "2019-01-01")
     source("probe", "5.0", "2025-01-01", TOO_OLD)
     said = cli("install", "probe", "--build", "probe", "--target", site, status=1).err
-    assert "6 years older" in said and "'probe==1.0'" in said
+    assert "6 years older" in said and "probe==1.0" in said.partition("all the same:")[2]
     assert not installed(site)
 
 
@@ -168,16 +180,149 @@ def test_the_search_finds_the_first_that_passes_in_few_tries():
 
 
 class Fake:
-    root = None
+    root, project = None, Path("project")
 
     def __init__(self, device):
         self.device: Device = named_device(device)
 
+    def package_with(self, patterns):
+        return "any-dev"
 
-def proposed(plugin, log, device="pi4:bookworm-64"):
-    failure = BuildFailure(log, *what_matters(log), None, {}, dict)
-    system = {"system": system_of(device)} if isinstance(plugin, OldLibrary) else {}
+
+def proposed(plugin, log, device="pi4:bookworm-64", year=2025):
+    tools = dict.fromkeys(["setuptools", "cython", "numpy", "cmake"], Version("90"))
+    dates = {Version("80"): datetime(2020, 1, 1, tzinfo=UTC)}
+    released = datetime(year, 1, 1, tzinfo=UTC)
+    failure = BuildFailure(log, *what_matters(log), released, tools, lambda name: dates)
+    system = {} if isinstance(plugin, OlderTools) else {"system": system_of(device)}
     return list(plugin.wheelhook_remedy(Fake(device), failure, **system))
+
+
+def raised(error, file="<string>"):
+    """A traceback, which like every build's passes through setuptools."""
+    frames = ["/venv/site-packages/setuptools/build_meta.py", file]
+    lines = [f'  File "{frame}", line 1, in run\n    step()' for frame in frames]
+    return "\n".join(["Traceback (most recent call last):", *lines, error])
+
+
+OPTIONAL = "Package sndfile was not found in the pkg-config search path.\n"
+PASSED_ON = "error: Command '['gcc', '-I/site-packages/numpy']' returned non-zero exit status 1."
+PROBE = "probe.c:1:1: fatal error: extra.h: No such file or directory\nbuilding 'a' extension\n"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        raised("KeyError: '__version__'"),
+        raised("AttributeError: module 'configparser' has no attribute 'SafeConfigParser'"),
+        raised(
+            "FileNotFoundError: [Errno 2] No such file: 'a/b'", "/site-packages/setuptools/a.py"
+        ),
+        f"a.c:3:1: error: unknown type name 'odd'\n{PASSED_ON}",
+        f"{PROBE}a.c:3:1: error: unknown type name 'odd'\n{PASSED_ON}",
+        r"""b"make: Entering\ntar: a: Cannot change ownership to uid 1000\nmake: *** Error 2\n\"""",
+        "-- Could NOT find Doxygen\nCMake Error at CMakeLists.txt:3 (message):\n  Only for x86",
+    ],
+)
+def test_no_remedy_is_proposed_for_a_failure_that_none_fits(ending):
+    for plugin in MissingFiles(), OldLibrary(), OlderTools():
+        assert not proposed(plugin, OPTIONAL + ending)
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        raised("AttributeError: 'build_ext' object has no attribute 'cython_sources'"),
+        raised("ImportError: cannot import name 'Feature' from 'setuptools'"),
+        raised("ModuleNotFoundError: No module named 'pkg_resources'"),
+        raised("ValueError: odd", "/venv/site-packages/setuptools/dist.py"),
+        "error in aged setup command: use_2to3 is invalid.",
+        "aged/a.pyx:3:9: Cannot assign type 'int (*)() except? -1'\n" + raised("CompileError: a"),
+        f"a.c:3:1: error: 'PyArray_Descr' has no member named 'elsize'\n{PASSED_ON}",
+    ],
+)
+def test_older_tools_are_proposed_for_an_error_of_the_tools(log):
+    assert [remedy.is_guess for remedy in proposed(OlderTools(), OPTIONAL + log)] == [True]
+
+
+def test_a_build_that_no_remedy_fits_is_tried_once(cli, source, tool, attempts):
+    source("aged", "1.0", "2020-01-01", "{}['__version__']", build_requires=["tool"])
+    said = cli("install", "aged", "--build", "aged", "--dry-run", status=1).err
+    assert "KeyError: '__version__'" in said and attempts() == ["1.0"]
+
+
+def test_the_end_of_a_long_error_finds_its_cure_whatever_else_was_not_found(cli, source, attempts):
+    error = f"a.c:4:3: error: initialization of {'x' * 600} [-Wincompatible-pointer-types]"
+    fail = f"print({OPTIONAL + error!r}) or sys.exit(1)"
+    source(
+        "beat", "1.0", "2025-01-01", f"import os, sys; 'fperm' in os.getenv('CPPFLAGS') or {fail}"
+    )
+    said = cli("install", "beat", "--build", "beat", "--dry-run").err
+    assert "built with CPPFLAGS=-fpermissive" in said and len(attempts()) == 2
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        raised("RuntimeError: a required library is missing"),
+        raised("CalledProcessError: Command '['pkg-config']' returned non-zero exit status 1."),
+    ],
+)
+def test_a_build_that_gives_up_for_a_lack_gets_what_it_named_earlier(ending):
+    (remedy,) = proposed(MissingFiles(), OPTIONAL + "more\n" * 20 + ending)
+    assert remedy.message == "the package any-dev, for sndfile"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        raised("urllib.error.URLError: <[Errno -3] Temporary failure in name resolution>"),
+        "CMake Error at gitclone.cmake:39 (message):\n  Failed to clone repository: 'a'",
+        f"fatal: unable to access 'a': Could not resolve host: a\n{PASSED_ON}",
+    ],
+)
+def test_a_build_that_wants_the_network_says_so_and_gets_nothing(ending):
+    (remedy,) = proposed(MissingFiles(), OPTIONAL + ending)
+    assert "wants the network" in remedy.message and not remedy.recipe
+    assert not proposed(OlderTools(), OPTIONAL + ending)
+
+
+@pytest.mark.parametrize(
+    ("function", "year", "outcome"),
+    [
+        ("oddlib_later", 2025, "older version"),
+        ("oddlib_dropped", 2019, "advice"),
+        ("oddlib_open", 2025, "lenient"),  # it only forgot the header
+        ("oddlib_own", 2025, "lenient"),
+    ],
+)
+def test_a_call_that_the_library_lacks_is_never_compiled_leniently(
+    monkeypatch, function, year, outcome
+):
+    write("include/oddlib/api.h", "int oddlib_open(void);\n")
+    write("project/own.c", "int oddlib_own(void) {\n    return oddlib_later();\n}\n")
+    write("project/copy-of-api.h", "int oddlib_later(void);\n")
+    monkeypatch.setenv("CPATH", str(Path("include").absolute()))
+    log = f"a.c:1:9: error: implicit declaration of function '{function}' "
+    log += "[-Wimplicit-function-declaration]"
+    (remedy,) = proposed(OldLibrary(), log, year=year) + proposed(OlderTools(), log, year=year)
+    other = "lenient" if remedy.recipe else "advice"
+    assert ("older version" if remedy.is_older_version else other) == outcome
+
+
+@pytest.mark.parametrize(
+    ("device", "cpu"),
+    [
+        ("pi5:trixie-64", "cortex-a76+crypto"),
+        ("pi4:trixie-64", "cortex-a72"),
+        ("pi3:bookworm-32", "cortex-a53"),
+        ("pi2:bookworm", "cortex-a7"),
+        ("pi-zero:bookworm", ""),
+        ("armv7l:bookworm", ""),
+    ],
+)
+def test_native_means_the_boards_cpu_only_where_that_is_known(device, cpu):
+    assert Hardware(named_device(device), Settings(Path("cache"))).gcc_cpu == cpu
 
 
 GIREPOSITORY = "meson.build:31:9: ERROR: Dependency 'girepository-2.0' is required but not found."

@@ -6,13 +6,14 @@ import pytest
 from support import BIN, PI4, PI5, named_device, run, system_of, write
 
 from wheelhook.plugins.rust import wheelhook_remedy, wheelhook_toolchain
-from wheelhook.toolkit import NoFitError, Settings
+from wheelhook.toolkit import NoFitError, Recipe, Settings
 
 
 class RecordingRoot:
     """A root that runs nothing, and notes what cargo is given."""
 
     triplet, native_triplet = "aarch64-linux-gnu", "x86_64-linux-gnu"
+    later_release = ""
 
     def __init__(self):
         self.packages, self.tools = [], []
@@ -42,6 +43,7 @@ def build(tmp_path, monkeypatch):
         device=named_device(PI5),
         requirements=["setuptools", "setuptools_rust>=1"],
         root=None,
+        recipe=Recipe(),
         jobs=lambda bytes_each: 2 * 2**30 // bytes_each,
     )
 
@@ -144,6 +146,17 @@ def test_failures_that_are_rusts_own_get_advice(build, log, advice):
     settings = Settings(Path("cache"), offline=True)
     (remedy,) = wheelhook_remedy(build, SimpleNamespace(log=log), system_of(build.device), settings)
     assert advice in remedy.message
+
+
+def test_a_root_tries_the_latest_releases_rust_once_and_then_says_so(build):
+    build.device, build.root = named_device(PI4), RecordingRoot()
+    build.root.later_release = "trixie"
+    failure = SimpleNamespace(log="  tiny@1.0.0 requires rustc 1.999")
+    arguments = build, failure, system_of(build.device), Settings(Path("cache"))
+    (cure,) = wheelhook_remedy(*arguments)
+    build.recipe = cure.recipe
+    (advice,) = wheelhook_remedy(*arguments)
+    assert not advice.recipe and "a newer Rust than Debian trixie has" in advice.message
 
 
 def test_maturin_may_download_no_rust_offline(build):

@@ -183,6 +183,25 @@ build-system = { requires = ["meson-python"], build-backend = "mesonpy" }
     assert user.use(PI5, "sums-site", "import sums; print(sums.total)", apt) == "3\n"
 
 
+def test_boards_share_a_build_unless_it_asks_for_their_cpu(user, pypi):
+    unpack = (
+        "import subprocess, tarfile; member = tarfile.TarInfo('theirs'); member.uid = 1000; "
+        "archive = tarfile.open('a.tar', 'w'); archive.addfile(member); archive.close(); "
+        "subprocess.run(['tar', 'xf', 'a.tar'], check=True)"
+    )
+    macros = "import os; assert os.system('cc -march=native -mtune=native -dM -E - </dev/null') < 1"
+    pypi.add(build_sdist("plain", before=unpack))
+    pypi.add(build_sdist("tuned", before=macros))
+    write(user.home / "wheelhook.toml", '[recipe.tuned]\nbuild-packages = ["make"]')
+    for board in "pi5", "pi4":
+        user.build(f"{board}:trixie-64", f"for-{board}", "plain", "tuned", "-i", pypi.simple)
+    logs = user.home / "cache/v1/logs"
+    assert [log.name for log in logs.glob("plain-*")] == ["plain-1.0-pi5-trixie-64.log"]
+    assert "__ARM_FEATURE_ATOMICS" in (logs / "tuned-1.0-pi5-trixie-64.log").read_text()
+    on_pi4 = (logs / "tuned-1.0-pi4-trixie-64.log").read_text()
+    assert "__ARM_FEATURE_CRC32" in on_pi4 and "__ARM_FEATURE_ATOMICS" not in on_pi4
+
+
 def test_a_lock_has_the_source_and_a_bundle_the_wheel(user):
     asked = ["spidev", "--build", "spidev", "--device", PI4]
     user.run("lock", *asked)

@@ -124,10 +124,11 @@ def test_a_crate_that_differs_from_the_lock_is_refused(mirror):
     assert "checksum for `answer v1.0.0` changed" in done.stderr
 
 
-def test_a_project_that_needs_a_later_rust_is_told_so(mirror):
-    write("tiny/rust/Cargo.toml", PACKAGE.replace(" }", ', rust-version = "1.999" }'))
-    write("tiny/rust/src/main.rs", "fn main() {}")
+def test_a_project_that_needs_a_later_rust_gets_a_later_releases(mirror, tmp_path):
+    package = PACKAGE.replace(" }", ', rust-version = "1.90" }')
+    write("tiny/rust/Cargo.toml", f'{package}dependencies.answer = "1"')
+    write("tiny/rust/build.rs", "fn main() {}")
     done = install(PI4, "site")
-    assert done.returncode == 1
-    assert "requires rustc 1.999" in done.stderr
-    assert "a newer Rust than Debian bookworm has" in done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "built with the newer Rust of Debian trixie" in done.stderr
+    assert use(f"import os; os.system('{tmp_path}/site/bin/tiny')") == "42\n"

@@ -137,6 +137,9 @@ class BuildRoot(Root, Protocol):
     def package_with(self, patterns: Sequence[str]) -> str | None:
         """As `Build.package_with`."""
 
+    def depends_on_board(self) -> bool:
+        """Whether the build has asked which board or CPU it runs on."""
+
     def linked_packages(self, wheel: str) -> tuple[str, ...]:
         """The packages of the libraries that a new wheel links, less those of every system."""
 
@@ -151,6 +154,8 @@ class Machine(Protocol):
     path: str
     #: Changes whenever the system does, for keys in the cache.
     fingerprint: str
+    #: The part of that which other boards have too, or "" if it can't be told apart.
+    software: str = ""
     #: How it differs from the real device, if the user should know.
     caveat: str = ""
 

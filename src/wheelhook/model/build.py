@@ -14,6 +14,8 @@ from wheelhook.model.recipe import Recipe
 
 #: The C and C++ compilers, by Debian's name for them.
 COMPILERS = "build-essential"
+#: Matches a line of a log that only passes on the failure of another program.
+COMMAND_FAILED = r"\b[Cc]ommand .{1,200} failed with exit|returned non-zero exit status"
 
 
 class Root(Protocol):
@@ -22,12 +24,19 @@ class Root(Protocol):
     #: The GNU names of the device's architecture and of this machine's, as in "aarch64-linux-gnu".
     triplet: str
     native_triplet: str
+    #: The board's CPU as GCC's -mcpu names it, or "" if only its architecture is known.
+    cpu: str
+    #: The newest release of Debian, or "" if that is the device's own.
+    later_release: str
 
     def install(self, packages: Collection[str]) -> None:
         """Add Debian packages of the device's architecture. Raises NoFitError if it can't."""
 
     def install_tools(self, packages: Collection[str]) -> None:
         """Add Debian packages of this machine's architecture, whose programs run at full speed."""
+
+    def install_later(self, folder: str, tools: Collection[str], packages: Collection[str]) -> None:
+        """Unpack tools and packages of `later_release` under a folder, apart from the root's."""
 
     def has(self, path: str) -> bool:
         """Whether it has a file, such as "/usr/bin/make"."""
@@ -89,7 +98,7 @@ class Build(Protocol):
 class BuildFailure(NamedTuple):
     """How an attempt failed."""
 
-    #: The end of its output, the few lines of that which matter, and the one that matters most.
+    #: The end of its output, the few lines of that which matter, and the one that ended the build.
     log: str
     excerpt: str
     cause: str

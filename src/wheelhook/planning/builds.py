@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from packaging.version import Version
 
@@ -63,6 +63,8 @@ class Builds:
         self._verifier, self._operation = verifier, verifier.operation
         self._plan = plan
         self._waiting, self._reporter = waiting or Waiting((), self._operation.reporter)
+        #: By project, the cures that a version needed before it proved too new.
+        self._cures: dict[str, list[Any]] = {}
 
     def attempt_all(
         self, sdists: Sequence[DistFile]
@@ -142,7 +144,7 @@ class Builds:
         if source.label in self._waiting:
             chain = " needs ".join([*self._waiting, source.label])
             raise NoFitError(f"building {source.label} needs itself ({chain}). Use a wheel.")
-        with builder.running() as healing:
+        with builder.running(self._cures.get(builder.survey.name, ())) as healing:
             while True:
                 with builder.attempt(healing) as attempt:
                     try:
@@ -155,7 +157,12 @@ class Builds:
                         if not healing.is_guessing:
                             raise
                         log = str(error).partition("\n")[0]
-                    remedy = self._remedy(attempt, source, log, healing)
+                    try:
+                        remedy = self._remedy(attempt, source, log, healing)
+                    except TooNewError:
+                        if not healing.is_guessing:
+                            self._cures[builder.survey.name] = healing.to_json()
+                        raise
                 attempt.report(f"Trying {source.label} again, with {remedy.message}")
 
     def _wheel(self, attempt: Attempt, source: SourceCode) -> str:
@@ -367,17 +374,21 @@ def _go_back(
     found = _newest(older, is_old_enough)
     if found is None:
         reason = f"No older version that fits '{name}{request.specifier}' does without that."
-        raise reworded(f"{error.cause}\n{reason} Loosen the requirement, or use a newer OS.", error)
+        stop = reworded(f"{error.cause}\n{reason}", error)
+        stop.ways_out += (WayOut("Loosen the requirement, or use a newer OS."),)
+        raise stop
     why = f"{name} {sdist.version} {error.need}"
     if found in failures:
         message = f"{why}, so {found.version} was tried, but {failures[found].cause}"
         raise reworded(message, error, failures[found])
     if age := staleness(finder, name, found.version, sdist.version):
-        raise reworded(
-            f"{why}. The newest version that builds, {found.version}, is {in_words(age)} older.\n"
-            f"To take it all the same, ask for '{name}=={found.version}'.",
+        stop = reworded(
+            f"{why}. The newest version that builds, {found.version}, is {in_words(age)} older.",
             error,
         )
+        pin = ("override", f"{name}=={found.version}")
+        stop.ways_out = (WayOut("To take it all the same", (pin,)), *stop.ways_out)
+        raise stop
     rejection = Verdict.reject("too-new-to-build", f"its build {error.need}", every_build=True)
     newer = [sdist, *older[: older.index(found)]]
     return Learned(rejected={identity(file): (rejection,) for file in newer if not file.is_wheel})

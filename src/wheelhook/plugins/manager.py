@@ -169,6 +169,10 @@ class Plugins:
         """The names of the plugins that implement a hook."""
         return [impl.plugin_name for impl in getattr(self.hook, hook).get_hookimpls()]
 
+    def are_built_in(self, hooks: Iterable[str]) -> bool:
+        """Whether only built-in plugins implement these hooks."""
+        return all(name in BUILT_IN for hook in hooks for name in self.implementing(hook))
+
     def fingerprint(self, hooks: Iterable[str], settings: Settings) -> dict[str, Any]:
         """For a cache key: the origin, code and settings of each plugin with one of these hooks."""
         tables = {normalise(name): table for name, table in settings.plugin.items()}

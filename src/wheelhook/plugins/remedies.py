@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import re
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from packaging.version import Version
 
 from wheelhook.plugins.toolchains import OUT_OF_MEMORY
 from wheelhook.toolkit import (
+    COMMAND_FAILED,
+    SYSTEMS,
     Build,
     BuildFailure,
     NoFitError,
@@ -50,7 +52,8 @@ _COMPLAINTS = [
     (rf"Package '?{_NAME}'?(?:, required by \S{{1,80}}| was)? not found", _PKG_CONFIG),
     (rf"No package '{_NAME}' found", _PKG_CONFIG),
     (rf"Dependency \"?'?{_NAME}'?\"? (?:not found|is required)", _PKG_CONFIG),
-    (rf"Could NOT find {_NAME}", (*_PKG_CONFIG, r"lib/TRIPLET/lib(?i:{})\.so")),
+    # CMake puts "--" before what it can do without.
+    (rf"(?<!-- )Could NOT find {_NAME}", (*_PKG_CONFIG, r"lib/TRIPLET/lib(?i:{})\.so")),
     (rf"library '{_NAME}' not found", _LINKED),
     (r"(?:header|Header) '([\w./+-]{1,200})' not (?:found|usable)", _HEADER),
     (rf"[Cc]ommand '{_NAME}' failed: No such file", _PROGRAM),
@@ -59,6 +62,8 @@ _COMPLAINTS = [
         _PROGRAM,
     ),
     (rf"{_WORD}(?:: command|:| executable) not found", _PROGRAM),
+    (rf"(?:make(?:\[\d+\])?|\(child\)): {_NAME}: (?:Cannot exec: )?No such file", _PROGRAM),
+    (r"could not find (git) for clone", _PROGRAM),
     # A setup.py's own words.
     (rf"could not be found for {_NAME}", (*_LINKED, *_PKG_CONFIG)),
     (rf"\blib{_NAME} (?:development|dev|headers)\b", (*_LINKED, *_PKG_CONFIG)),
@@ -70,6 +75,39 @@ _SAYS_NO_COMPILER = (
     r"|no acceptable C compiler|install gcc|linker `cc` not found"
 )
 _TOOLS = ("Python.h", "pkg-config")
+
+_IN_THE_CODE = r"^\S+:\d+:\d+: (?!ERROR)|multiple definition of|undefined reference to"
+_SPEAKS_OF_A_LACK = (
+    r"(?i)not (be )?found|(n't|not|unable to|failed to) (find|locate)|missing|\brequire[ds]\b"
+    r"|\binstall\b|pkg-?config"
+)
+_NO_NETWORK = (
+    r"(?i)(could not|couldn't|unable to) resolve host|failure in name resolution"
+    r"|Name or service not known|Network is unreachable|Failed to clone repository"
+    r"|Each download failed|is the internet available|No matching distribution found"
+)
+_NO_DOWNLOADER = (
+    r"could not find git for clone|Git program not found, cannot download"
+    r"|\b(curl|wget): (command )?(not found|No such file)|No such file or directory: '(curl|wget)'"
+)
+
+
+def _evidence(failure: BuildFailure) -> str:
+    """The part of the log that tells what ended the build. The rest may be about optional parts."""
+    cause = failure.cause
+    ending = cause + failure.excerpt.partition(cause)[2]
+    if re.search(_IN_THE_CODE, cause):
+        return cause
+    if any(missing_in(ending)):
+        return ending
+    if re.search(_SPEAKS_OF_A_LACK, ending):  # and has said earlier of what
+        return f"{failure.log}\n{ending}"
+    return failure.excerpt if re.search(rf"{COMMAND_FAILED}|(?i:failed)", cause) else ending
+
+
+def _wants_network(build: Build, failure: BuildFailure) -> bool:
+    pattern = f"{_NO_NETWORK}|{_NO_DOWNLOADER}" if build.root else _NO_NETWORK
+    return bool(re.search(pattern, _evidence(failure)))
 
 
 class Missing(NamedTuple):
@@ -85,14 +123,23 @@ class Missing(NamedTuple):
 
 
 class MissingFiles:
-    """Finds the system packages of the files that a failed build lacked."""
+    """Finds the system packages of the files that a build lacked, unless it would download them."""
 
     @hookimpl
     def wheelhook_remedy(self, build: Build, failure: BuildFailure, system: System) -> list[Remedy]:
-        certain = next(missing_in(failure.excerpt), None)
+        if _wants_network(build, failure):
+            advice = (
+                "The build wants the network, which it can't have in a root. "
+                "Run the command on the device, or make a bundle there and share it."
+                if build.root
+                else "The build wants the network, and couldn't reach it. Check the connection."
+            )
+            return [Remedy.advice(advice)]
+        lacking = list(itertools.islice(missing_in(_evidence(failure)), _MOST_LOOKUPS))
+        certain = next((each for each in missing_in(failure.excerpt) if each in lacking), None)
         if certain and system.gets_library_later(certain.name):
             return []
-        for missing in itertools.islice(missing_in(failure.log), _MOST_LOOKUPS):
+        for missing in lacking:
             if package := _package_of(missing, build, system):
                 recipe = Recipe(build_packages=(package,))
                 return [Remedy.cure(f"the package {package}, for {missing.name}", recipe)]
@@ -188,6 +235,14 @@ class OldLibrary:
                 need = f"needs {missing.name}, which {release}'s library lacks"
                 return [Remedy.older_version(need)]
 
+        if function := _function_not_in_library(build, failure):
+            need = f"needs {function}(), which {release}'s library lacks"
+            system_python = SYSTEMS.get(build.device.os, build.device).python
+            if failure.released and failure.released < python_release_date(system_python):
+                # The source is older than the library, which must have dropped the function.
+                return [Remedy.advice(f"It {need}. Use a newer version of it, or an older OS.")]
+            return [Remedy.older_version(need)]
+
         wanted = re.search(_WANTS_ONE_VERSION, failure.cause)
         if (
             wanted
@@ -215,7 +270,41 @@ class OldLibrary:
 
 def _has_library(build: Build, library: str) -> bool:
     """Whether pkg-config finds a library, such as "zlib" or "zlib >= 1.3"."""
-    command = ["pkg-config", "--exists", library]
+    return _succeeds(build, ["pkg-config", "--exists", library])
+
+
+_UNKNOWN_FUNCTION = (
+    r"(?:implicit declaration of function|undefined reference to) \W(\w{1,200})"
+    r"|error: \W(\w{1,200})\W was not declared in this scope"
+)
+# What a library's functions start with, as in heif_init, PQconnectdb and lgGpioRead.
+_PREFIX = r"[A-Za-z][A-Za-z0-9]+_|[A-Z]{2,}(?=[a-z])|[a-z]{2,}(?=[A-Z])"
+# Succeeds if a library's headers have functions with the prefix $2, and are named for it as $3,
+# but no header has the function $1, and the project in $4 doesn't define it.
+_LIBRARY_LACKS = r"""
+IFS=: folders=/usr/include:/usr/local/include${CPATH:+:$CPATH}
+find $folders -ipath "*/include/*$3*.h" ! -path '*/linux/*' ! -path '*/include/python3*' \
+    -exec grep -lE "\b$2\w+ *\(" {} + 2>/dev/null | grep -q . &&
+    ! grep -rqsE --include='*.c' --include='*.cc' --include='*.cpp' \
+        "^([A-Za-z].*[ *])?$1 *\([^;]*$" "$4" &&
+    ! grep -rqswF "$1" $folders
+"""
+
+
+def _function_not_in_library(build: Build, failure: BuildFailure) -> str | None:
+    """A function that the failed code calls, and that the system's version of its library lacks."""
+    errors = failure.cause + failure.log.partition(failure.cause)[2]
+    names = dict.fromkeys(map("".join, re.findall(_UNKNOWN_FUNCTION, errors)))
+    prefixes = {name: found[0] for name in names if (found := re.match(_PREFIX, name))}
+    for name, prefix in itertools.islice(prefixes.items(), _MOST_LOOKUPS):
+        arguments = [name, prefix, prefix.rstrip("_"), str(build.project)]
+        if _succeeds(build, ["sh", "-c", _LIBRARY_LACKS, "sh", *arguments]):
+            return name
+    return None
+
+
+def _succeeds(build: Build, command: Sequence[str]) -> bool:
+    """Run a command where the build ran."""
     try:
         if build.root:
             build.root.run(command)
@@ -232,7 +321,7 @@ _OLD_BEHAVIOURS = [
     (r"multiple definition of", "CPPFLAGS", "-fcommon"),
     # https://gcc.gnu.org/gcc-14/porting_to.html
     (
-        r"error: .{0,400}\[-W(implicit-int|implicit-function-declaration|int-conversion"
+        r"\[-W(implicit-int|implicit-function-declaration|int-conversion"
         r"|incompatible-pointer-types|return-mismatch)\]",
         "CPPFLAGS",
         "-fpermissive",
@@ -240,7 +329,7 @@ _OLD_BEHAVIOURS = [
     # https://cmake.org/cmake/help/latest/variable/CMAKE_POLICY_VERSION_MINIMUM.html
     (r"Compatibility with CMake < 3\.5 has been removed", "CMAKE_POLICY_VERSION_MINIMUM", "3.5"),
 ]
-# A call that Python has dropped would compile that way too, and then fail to import.
+# A call that Python or a library lacks would compile that way too, and then fail to import.
 _DROPPED_BY_PYTHON = r"implicit declaration of function .(_?Py)"
 # Earlier versions fail as they start on a newer Python, and their metadata doesn't say so:
 # https://setuptools.pypa.io/en/latest/history.html#v66-1-0
@@ -249,23 +338,57 @@ _OLDEST_SINCE_PYTHON_3_12 = _OLDEST | {"setuptools": Version("66.1")}
 # Earlier versions of setuptools ask for wheel, whose newest versions no longer serve them.
 _SETUPTOOLS_WITHOUT_WHEEL = Version("70.1")
 
+# The errors of build tools that don't name the tool.
+_FROM_TOOLS = (
+    r"^\S+\.(pyx|pxd|pxi):\d+:\d+: |\b(pkg_resources|distutils|skbuild)\b"
+    r"|^error in .{1,80} setup command|^error: (invalid command|Multiple top-level|option -)"
+    r"|^(Attribute|Type)Error: '?(\w{0,40}([Bb]uild|[Dd]ist|Compiler|Extension)|install|egg_info)"
+)
+_FROM_NUMPY = r"PyArray|PyDataType|\bNPY_"
+# Their names are in every error of a project that uses them.
+_BUILD_SYSTEMS = ("cmake", "meson", "ninja")
+
 
 class OlderTools:
     """Cures builds that today's tools break, with older tools or with their old behaviour."""
 
     @hookimpl
     def wheelhook_remedy(self, build: Build, failure: BuildFailure) -> Iterator[Remedy]:
+        said = failure.excerpt if failure.cause.startswith("CMake Error") else failure.cause
         for pattern, name, value in _OLD_BEHAVIOURS:
-            if re.search(pattern, failure.excerpt) and not re.search(
-                _DROPPED_BY_PYTHON, failure.log
+            if re.search(pattern, said) and not (
+                re.search(_DROPPED_BY_PYTHON, failure.log)
+                or _function_not_in_library(build, failure)
             ):
                 message = f"{name}={value}, as older tools had it"
                 yield Remedy.cure(message, Recipe(variables={name: value}))
-        has_other_cause = any(missing_in(failure.cause)) or re.search(
-            OUT_OF_MEMORY, failure.excerpt
+        has_other_cause = (
+            any(missing_in(failure.cause))
+            or re.search(OUT_OF_MEMORY, failure.excerpt)
+            or _wants_network(build, failure)
         )
-        if failure.released and not has_other_cause:
+        if failure.released and _comes_from_tools(failure) and not has_other_cause:
             yield from _tools_from_its_release(build, failure, failure.released)
+
+
+def _comes_from_tools(failure: BuildFailure) -> bool:
+    """Whether the line that ended the build names a build requirement, or was raised in one."""
+    cause = failure.cause
+    if re.search(rf"{COMMAND_FAILED}|\[Errno \d", cause):
+        return False
+    patterns = [_FROM_TOOLS, *([_FROM_NUMPY] if "numpy" in failure.tools else [])]
+    patterns += [
+        rf"(?i:\b{name.replace('-', '[-_.]')}\b)"
+        for name in failure.tools
+        if name not in _BUILD_SYSTEMS
+    ]
+    if re.search("|".join(patterns), cause):
+        return True
+    # The lines just above an exception are its traceback, which ends where it was raised.
+    above = failure.log.rpartition(f"\n{cause}")[0].splitlines()
+    traceback = itertools.takewhile(lambda line: line.startswith(" "), reversed(above))
+    frame = next((line for line in traceback if line.startswith('  File "')), "")
+    return "/site-packages/" in frame and "/pyproject_hooks/" not in frame
 
 
 def _tools_from_its_release(

@@ -47,8 +47,16 @@ pointer_width={bits}
 """
 _TOO_OLD = (
     r"requires rustc \d|lock file version `?\d+`? (?:requires|was found)"
-    r"|feature `edition\d+` is required|this version of Cargo is older than"
+    r"|feature `edition\d+` is required|this version of Cargo is older than|error\[E0658\]"
 )
+# The remedy for that sets this variable, and a later release's Rust is then unpacked in _LATER.
+_RELEASE_VARIABLE = "WHEELHOOK_RUST_RELEASE"
+_LATER = "/opt/rust"
+# It starts through its own loader, since the root's C library is too old for it.
+_LAUNCHER = """#!/bin/sh
+libraries={folder}/usr/lib/{triplet}
+exec $libraries/ld-linux*.so.? --library-path $libraries {folder}/usr/bin/{program} "$@"
+"""
 _NO_RUST = r"can't find Rust compiler|Cargo, the Rust package manager, is not installed"
 
 
@@ -68,12 +76,18 @@ def wheelhook_toolchain(build: Build, system: System, settings: Settings) -> Rec
         packages = () if has_rust else tuple(system.tool_packages("cargo"))
         return Recipe(variables=variables, build_packages=packages)
 
-    build.root.install_tools(system.tool_packages("cargo"))
-    variables |= _cross_compiler_variables(build, build.root)
-    if build.device.machine == "armv6l":
-        _add_armv6_standard_library(build, build.root, variables, settings)
+    is_armv6 = build.device.machine == "armv6l"
+    tools = [*system.tool_packages("cargo"), *(["rust-web-src"] if is_armv6 else [])]
+    library = () if is_armv6 else system.tool_packages("rust-std")
+    folder = _LATER if build.root.later_release and _has_later_rust(build) else ""
+    if folder:
+        variables |= _install_later_rust(build.root, tools, library)
     else:
-        build.root.install(system.tool_packages("rust-std"))
+        build.root.install_tools(tools)
+        build.root.install(library)
+    variables |= _cross_compiler_variables(build, build.root)
+    if is_armv6:
+        _add_armv6_standard_library(build, build.root, folder, variables, settings)
     variables |= vendor(manifests, build.work / "cargo", build.root, settings)
     return Recipe(variables=variables)
 
@@ -88,9 +102,13 @@ def wheelhook_remedy(
         step = f"Pass `install_apt`, or run: {command}" if command else "See https://rustup.rs."
         return [Remedy.advice(f"It is written in Rust. {step}")]
     if re.search(_TOO_OLD, failure.log):
+        later = build.root.later_release if build.root else ""
+        if later and not _has_later_rust(build):
+            recipe = Recipe(variables={_RELEASE_VARIABLE: later})
+            return [Remedy.cure(f"the newer Rust of {system.name} {later}", recipe)]
         if build.root:
             advice = (
-                f"It needs a newer Rust than {system.name} {build.device.os} has. "
+                f"It needs a newer Rust than {system.name} {later or build.device.os} has. "
                 "Pin an older version, or build it on the device with the Rust "
                 "from https://rustup.rs."
             )
@@ -105,6 +123,20 @@ def wheelhook_remedy(
     if settings.offline and re.search(r"--offline was specified|offline mode", failure.log):
         return [Remedy.advice("Its crates are not all in the cache. Run once without `offline`.")]
     return []
+
+
+def _has_later_rust(build: Build) -> bool:
+    return _RELEASE_VARIABLE in build.recipe.variables
+
+
+def _install_later_rust(root: Root, tools: Sequence[str], library: Sequence[str]) -> dict[str, str]:
+    """Add a later release's Rust. What it compiles is linked with the root's own libraries."""
+    root.install_tools(["gcc", "libc6-dev"])  # for build scripts and macros
+    root.install_later(_LATER, tools, library)
+    for name, program in ("cargo", "cargo"), ("rustc", f"rustc --sysroot {_LATER}/usr"):
+        script = _LAUNCHER.format(folder=_LATER, triplet=root.native_triplet, program=program)
+        root.write(f"/usr/local/bin/{name}", script, executable=True)
+    return {"CARGO": "/usr/local/bin/cargo"}  # it would take the loader for itself
 
 
 def _manifests(build: Build) -> list[Path]:
@@ -152,6 +184,8 @@ def _cross_compiler_variables(build: Build, root: Root) -> dict[str, str]:
         "HOST_CC": "native-cc",
         "TARGET_CC": "cc",
         "TARGET_CXX": "c++",
+        # jemalloc would assume pages of 4 KiB, and works with any up to the size that it is told.
+        "JEMALLOC_SYS_WITH_LG_PAGE": "16" if build.device.machine == "aarch64" else "12",
         "PKG_CONFIG_ALLOW_CROSS": "1",
         "PYO3_CONFIG_FILE": "/etc/pyo3.txt",
     }
@@ -279,9 +313,9 @@ rustc-std-workspace-std.path = "rustc-std-workspace-std"
 
 
 def _add_armv6_standard_library(
-    build: Build, root: Root, variables: Mapping[str, str], settings: Settings
+    build: Build, root: Root, prefix: str, variables: Mapping[str, str], settings: Settings
 ) -> None:
-    """Give the root's compiler the library, which is built once for each compiler."""
+    """Give the compiler under `prefix` the library, which is built once for each compiler."""
     root.run(["sh", "-c", "rustc -vV >rustc-version"])
     compiler = hashlib.sha256((build.work / "rustc-version").read_bytes()).hexdigest()
     cache = root.cache("rust-armv6")
@@ -291,17 +325,16 @@ def _add_armv6_standard_library(
         if not folder.is_dir():
             build.report("Building Rust's standard library for ARMv6, once")
             _keep_standard_library(
-                _compile_standard_library(build, root, variables, settings), folder
+                _compile_standard_library(build, root, prefix, variables, settings), folder
             )
-    root.link(f"/usr/lib/rustlib/{_ARMV6_TARGET}/lib", str(folder))
+    root.link(f"{prefix}/usr/lib/rustlib/{_ARMV6_TARGET}/lib", str(folder))
 
 
 def _compile_standard_library(
-    build: Build, root: Root, variables: Mapping[str, str], settings: Settings
+    build: Build, root: Root, prefix: str, variables: Mapping[str, str], settings: Settings
 ) -> Path:
     """Build the library, and return the folder that holds it."""
-    root.install_tools(["rust-web-src"])
-    root.run(["cp", "-rL", f"{_SOURCE}/library", "library"])
+    root.run(["cp", "-rL", f"{prefix}{_SOURCE}/library", "library"])
     library = build.work / "library"
     if not (library / "Cargo.toml").exists():
         root.run(["cp", f"{_SOURCE}/Cargo.lock", "library"])

@@ -32,11 +32,25 @@ __attribute__((destructor)) static void finalize(void) { __cxa_finalize(__dso_ha
 """
 _START = "/build/work/armv6-start.o"
 _ARMV6_FLAGS = "-marm -march=armv6kz+fp -mtune=arm1176jzf-s -mfpu=vfp"
-_ARMV6_DRIVER = """#!/bin/sh
+_ARMV6_OPTIONS = f"""set -- "$@" {_ARMV6_FLAGS}
 case " $* " in *" -shared "*)
-    linking="-nostartfiles -shared-libgcc -Wl,{start}"
+    set -- "$@" -nostartfiles -shared-libgcc -Wl,{_START}
 esac
-exec {compiler} "$@" {flags} $linking
+"""
+# "native" means the board's CPU. As GCC would, this opens /proc/cpuinfo, by which the root knows
+# that the wheel is for this board alone.
+_DRIVER = """#!/bin/sh
+case "$*" in *=native*)
+    for word; do
+        shift
+        case $word in
+            -march=native | -mcpu=native) true </proc/cpuinfo; set -- "$@" {cpu} ;;
+            -mtune=native) true </proc/cpuinfo; set -- "$@" {tune} ;;
+            *) set -- "$@" "$word"
+        esac
+    done
+esac
+{options}exec {compiler} "$@"
 """
 
 
@@ -68,6 +82,9 @@ class Gcc:
 def _tools_of_backends(build: Build) -> set[str]:
     """The packages that its backends would look for, and fetch or fail without."""
     text = " ".join(build.requirements).lower()
+    setup = build.project / "setup.py"
+    if setup.is_file() and re.search(rb"""\[\s*["']cmake["'],""", setup.read_bytes()):
+        text += " cmake"  # it runs that without requiring it
     found = [tools for pattern, tools in _TOOLS_OF_BACKENDS.items() if re.search(pattern, text)]
     return set().union(*found)
 
@@ -77,15 +94,15 @@ def _link_compilers(build: Build, root: Root) -> None:
     triplet = root.triplet
     for tool in _BINUTILS:
         root.link(f"/usr/local/bin/{tool}", f"/usr/bin/{triplet}-{tool}")
+    is_armv6 = build.device.machine == "armv6l"
+    cpu, tune = (f"-m{option}={root.cpu}" if root.cpu else "" for option in ("cpu", "tune"))
+    options = _ARMV6_OPTIONS if is_armv6 else ""
     for driver, names in _DRIVERS.items():
         compiler = f"/usr/bin/{triplet}-{driver}"
+        script = _DRIVER.format(compiler=compiler, cpu=cpu, tune=tune, options=options)
         for name in (*names, f"{triplet}-{driver}") if root.has(compiler) else ():
-            if build.device.machine == "armv6l":
-                script = _ARMV6_DRIVER.format(compiler=compiler, flags=_ARMV6_FLAGS, start=_START)
-                root.write(f"/usr/local/bin/{name}", script, executable=True)
-            else:
-                root.link(f"/usr/local/bin/{name}", compiler)
-    if build.device.machine == "armv6l":
+            root.write(f"/usr/local/bin/{name}", script, executable=True)
+    if is_armv6:
         root.write("/usr/local/lib/armv6-start.c", _ARMV6_START)
         root.run(["cc", "-O2", "-fPIC", "-c", "/usr/local/lib/armv6-start.c", "-o", _START])
 

@@ -92,6 +92,7 @@ class Attempt(Build):
         variables = {
             "PATH": f"{self.venv.scripts}:{self.machine.path}",
             "TMPDIR": str(self.work),
+            "PYTHONUNBUFFERED": "1",  # else what a setup.py prints would follow its error
             **_REPRODUCIBLE,
             **self.recipe.variables,
             **command.variables,

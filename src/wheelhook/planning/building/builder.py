@@ -6,6 +6,7 @@ A build's requirements are installed by the planner, which drives these steps.
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -85,7 +86,8 @@ class Builder:
             )
         self._must_be_pure = needs_root and bool(operation.system.why_no_root())
         self._is_in_root = needs_root and not self._must_be_pure
-        self._key = cache_key(
+        key = functools.partial(
+            cache_key,
             operation,
             source,
             self.survey.name,
@@ -93,6 +95,8 @@ class Builder:
             self._machine(),
             must_be_pure=self._must_be_pure,
         )
+        #: The key for this board, and the one for all whose builds would start out the same.
+        self._key, self._shared_key = key(), key(for_any_board=True)
 
     def _project_recipe(self) -> Recipe:
         """The project's recipe, under the user's config settings. A repeated key gives a list."""
@@ -132,14 +136,17 @@ class Builder:
     @property
     def _too_new_key(self) -> str:
         """The key of a TooNewError, which holds only until the machine's libraries change."""
-        return f"too new {self._machine().fingerprint}"
+        machine = self._machine()
+        return f"too new {machine.software or machine.fingerprint}"
 
     def _cached(self, what: str) -> Any:
-        return self._operation.store.aliases.get(f"{what} {self._key}") if self._key else None
+        aliases = self._operation.store.aliases
+        found = (aliases.get(f"{what} {key}") for key in (self._key, self._shared_key) if key)
+        return next(filter(None, found), None)
 
-    def _cache(self, what: str, value: Any) -> None:
-        if self._key:
-            self._operation.store.aliases.put(f"{what} {self._key}", value)
+    def _cache(self, what: str, value: Any, *, is_shared: bool) -> None:
+        for key in {self._key, self._shared_key if is_shared else ""} - {""}:
+            self._operation.store.aliases.put(f"{what} {key}", value)
 
     # Building
 
@@ -168,8 +175,11 @@ class Builder:
             )
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[Healing]:
-        """Announce the build and show its progress. Yields the remedies that worked last time."""
+    def running(self, cures: Sequence[Any]) -> Iterator[Healing]:
+        """Announce the build and show its progress.
+
+        Yields the remedies that worked last time, or else `cures`.
+        """
         operation, label = self._operation, self.source.label
         reporter, device = operation.reporter, operation.device
         if self.is_cross and not self._is_in_root and self.source.identity:
@@ -186,9 +196,9 @@ class Builder:
         earlier = None if operation.settings.refresh else self._cached("built")
         try:
             with self.log.shown(label, self.survey.name, reporter):
-                yield Healing(label, str(self.log.path), earlier["remedies"] if earlier else ())
+                yield Healing(label, str(self.log.path), earlier["remedies"] if earlier else cures)
         except TooNewError as error:
-            self._cache(self._too_new_key, [str(error), error.need])
+            self._cache(self._too_new_key, [str(error), error.need], is_shared=True)
             raise
 
     @contextlib.contextmanager
@@ -233,6 +243,7 @@ class Builder:
                 apt=root.linked_packages(path) if root else (),
                 remedies=healing.to_json(),
                 tools_from=tools_from,
+                is_shared=root is not None and not root.depends_on_board(),
             )
 
     def _report_remedies(self, messages: list[str]) -> None:
@@ -283,6 +294,7 @@ class Builder:
         apt: tuple[str, ...] = (),
         remedies: Sequence[Any] = (),
         tools_from: float = 0,
+        is_shared: bool = False,
     ) -> DistFile:
         """Copy a new wheel into the cache. `tools_from` is the time of its newest build tool."""
         source, sdist = self.source, self._sdist
@@ -299,8 +311,9 @@ class Builder:
             raise VerificationError(
                 f"{sdist.filename} built {wheel.filename}, another release. Pin another version."
             )
-        known = {"filename": wheel.filename, "sha256": wheel.sha256, "apt": apt}
-        self._cache("built", {**known, "remedies": remedies, "tools_from": tools_from})
+        known: dict[str, Any] = {"filename": wheel.filename, "sha256": wheel.sha256, "apt": apt}
+        known |= {"remedies": remedies, "tools_from": tools_from}
+        self._cache("built", known, is_shared=is_shared)
         return wheel
 
     def _wheel(
@@ -338,13 +351,23 @@ def cache_key(
     machine: Machine,
     *,
     must_be_pure: bool,
+    for_any_board: bool = False,
 ) -> str:
-    """The key of a project's build on a machine, or "" if a change would go unnoticed."""
+    """The key of a project's build on a machine, or "" if a change would go unnoticed.
+
+    The key `for_any_board` leaves out the page size too, since a root builds with the same pages
+    for all. Each board's rules still judge the wheel.
+    """
     if not (source.identity or source.fingerprint):
         return ""
     device = operation.device
-    if not isinstance(machine, ThisMachine):
-        system: list[Any] = [device.os, device.machine, device.board, machine.fingerprint]
+    if for_any_board:
+        # Another plugin is given the device, and may do anything with it.
+        if not (machine.software and operation.plugins.are_built_in(_BUILD_HOOKS)):
+            return ""
+        system: list[Any] = [machine.software, device.is_raspberry_pi, device.kernel]
+    elif not isinstance(machine, ThisMachine):
+        system = [device.os, device.machine, device.board, machine.fingerprint]
     else:
         here = machine.device
         # A project's own switches are usually named after it, as in PYYAML_FORCE_CYTHON.

@@ -10,11 +10,11 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from wheelhook.model.build import BuildFailure, Remedy
+from wheelhook.model.build import COMMAND_FAILED, BuildFailure, Remedy
 from wheelhook.model.errors import NoFitError, WayOut
 from wheelhook.model.events import Event, Reporter
 from wheelhook.model.recipe import Recipe, combined
@@ -31,7 +31,12 @@ _LAST_LINES = 6
 _FIRST_ERROR = re.compile(
     r"^\S+:\d+(:\d+)?: (fatal error|error|ERROR):|^CMake Error|^error\[E\d+\]|^configure: error:"
     r"|: (fatal error:|cannot find -l|multiple definition of|undefined reference to)"
+    r"|^\S+\.(pyx|pxd|pxi):\d+:\d+: |^(\S*/)?tar( \(child\))?: .*: Cannot "
 )
+# A build that starts its next stage has got past the errors so far, which were only probes.
+_NEXT_STAGE = re.compile(r"running \w+$|building '\S+' (extension|library)|-- Configuring done")
+_OWN_ERROR = re.compile(r"(?i)error( in .{1,80} setup command)?: ")
+_PRINTED_BYTES = re.compile(r"""(?m)^b(['"])(.*\\n.*)\1$""")
 _NOISE = re.compile(
     r"During handling of the above|The above exception was|Traceback \(most recent"
     r"|ninja: build stopped|A full log can be found|compilation terminated"
@@ -110,27 +115,47 @@ class BuildLog:
 
 
 def what_matters(log: str) -> tuple[str, str]:
-    """The few lines that show why a build failed, and the one among them that is the cause."""
-    lines = list(_without_tracebacks(log)) or ["it printed nothing"]
+    """The few lines that show why a build failed, and the one that ended it. All are whole."""
+    said = list(_without_tracebacks(log)) or [("it printed nothing", False)]
+    lines = [line for line, _ in said]
     last = max(len(lines) - _LAST_LINES, 0)
+    stages = [0, *(number for number, line in enumerate(lines) if _NEXT_STAGE.match(line))]
     errors = [number for number, line in enumerate(lines) if _FIRST_ERROR.search(line)]
-    if not errors:
-        return "\n".join(lines[last:]), lines[-1]
-    first = errors[0]
-    shown = lines[first : first + _LINES_OF_ERROR]
-    if first + _LINES_OF_ERROR < last:
+    endings = [
+        number
+        for number, (line, is_exception) in enumerate(said)
+        if number >= stages[-1] and (is_exception or _OWN_ERROR.match(line))
+    ]
+    own = [number for number in endings if not re.search(COMMAND_FAILED, lines[number])]
+    cause = (own or endings or [len(lines) - 1])[-1]
+    start = min(cause, last)
+    # Where jobs run side by side, another may start after the one that fails.
+    if errors and (errors[-1] >= stages[-1] or re.search(COMMAND_FAILED, lines[cause])):
+        stage = max(number for number in stages if number <= errors[-1])
+        start = cause = next(number for number in errors if number >= stage)
+    shown = lines[start : start + _LINES_OF_ERROR]
+    if start + _LINES_OF_ERROR < last:
         shown.append("…")
-    shown += lines[max(first + _LINES_OF_ERROR, last) :]
-    return "\n".join(shown), lines[first]
+    shown += lines[max(start + _LINES_OF_ERROR, last) :]
+    return "\n".join(shown), lines[cause]
 
 
-def _without_tracebacks(log: str) -> Iterator[str]:
-    """The lines that say something. Of a traceback, that is only its exception."""
+def _without_tracebacks(log: str) -> Iterator[tuple[str, bool]]:
+    """The lines that say something, and whether each is the exception that ends a traceback."""
+    # A setup.py may print a command's output as bytes, all in one line.
+    log = _PRINTED_BYTES.sub(lambda found: found[2].replace("\\n", "\n").replace("\\'", "'"), log)
     is_in_traceback = False
-    for line in log.expandtabs().splitlines():
+    for line in log.splitlines():
+        was_in_traceback = is_in_traceback
         is_in_traceback = line.startswith("Traceback (") or (is_in_traceback and line[:1] == " ")
         if line.strip() and not is_in_traceback and not _NOISE.match(line):
-            yield line[:_LINE_WIDTH]
+            yield line, was_in_traceback
+
+
+def _abridged(line: str) -> str:
+    """A line to show. Its end stays, where GCC names a warning and Python an exit status."""
+    line = line.expandtabs()
+    return line if len(line) <= _LINE_WIDTH else f"{line[: _LINE_WIDTH - 81]}…{line[-80:]}"
 
 
 _MOST_CURES = 8
@@ -156,8 +181,8 @@ class StepFailedError(BuildFailedError):
 class TooNewError(BuildFailedError):
     """A version needs something newer than the system has. `need` says what."""
 
-    def __init__(self, message: str, need: str) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, need: str, advice: Iterable[str] = ()) -> None:
+        super().__init__(message, ways_out=map(WayOut, advice))
         self.need = need
 
 
@@ -199,7 +224,7 @@ class Healing:
         """Adopt the best of the proposed remedies, or raise BuildFailedError."""
         if self._guess:
             self._failed_guesses.append(
-                f"With {self._guess.message}, it failed too: {failure.cause}"
+                f"With {self._guess.message}, it failed too: {_abridged(failure.cause)}"
             )
         else:
             self._excerpt, self._advice = failure.excerpt, {}
@@ -217,8 +242,8 @@ class Healing:
                 return remedy
         for remedy in proposed:
             if remedy.is_older_version:
-                message = "\n".join([self._message(f"It {remedy.message}."), *self._advice])
-                raise TooNewError(message, remedy.message)
+                message = self._message(f"It {remedy.message}.")
+                raise TooNewError(message, remedy.message, self._advice)
         if not self._guesses:
             ways = map(WayOut, self._advice or [_GENERAL_ADVICE])
             raise BuildFailedError(self._message(), apt=missing_apt, ways_out=ways)
@@ -227,7 +252,7 @@ class Healing:
 
     def _message(self, *causes: str) -> str:
         lines = [f"building {self._label} failed:"]
-        lines += [f"  | {line}" for line in self._excerpt.splitlines()]
+        lines += [f"  | {_abridged(line)}" for line in self._excerpt.splitlines()]
         lines += causes
         if self._cures:
             lines.append(f"It was given {'; '.join(cure.message for cure in self._cures)}.")

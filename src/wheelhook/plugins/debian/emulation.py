@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import enum
 import functools
 import json
 import os
 import re
+import select
 import subprocess
+import weakref
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -137,6 +141,28 @@ DEVICE_TREE = "/sys/firmware/devicetree/base"
 #: Where a root keeps what it shows in /proc beside the kernel's own files.
 PROC_FILES = "/.board"
 
+_IN_OPEN = 0x20
+
+
+class OpenWatch:
+    """Notices, through inotify, when any program opens one of some files."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        libc = ctypes.CDLL(None)
+        self._events = libc.inotify_init1(os.O_CLOEXEC)
+        if self._events >= 0:
+            weakref.finalize(self, os.close, self._events)
+        self._works = self._events >= 0 and all(
+            libc.inotify_add_watch(self._events, os.fsencode(path), _IN_OPEN) >= 0 for path in paths
+        )
+
+    def may_have_been_opened(self) -> bool:
+        if not self._works:
+            return True
+        events = select.poll()
+        events.register(self._events, select.POLLIN)
+        return bool(events.poll(0))
+
 
 class Hardware:
     """An ARM device as a program in a root sees it, from its board's `emulation` table."""
@@ -156,6 +182,20 @@ class Hardware:
         if self._device.machine == "aarch64":
             return str(self._cpu["qemu"])
         return "max" if self._device.arm_level == 8 else "cortex-a7"
+
+    @property
+    def gcc_cpu(self) -> str:
+        """GCC's name for the CPU, or "" if the board may have any of its architecture."""
+        device, name = self._device, self.qemu_cpu
+        is_known = device.is_raspberry_pi or "qemu" in self._facts.get("cpu", {})
+        if not is_known or device.machine == "armv6l" or (self._board and self._board.generic):
+            return ""
+        if device.arm_level == 8:
+            name = str(self._cpu["qemu"])
+        if not re.fullmatch(r"cortex-a\d+", name):
+            return ""
+        has_crypto = device.machine == "aarch64" and "aes" in self._cpu["features_64"].split()
+        return f"{name}+crypto" if has_crypto else name
 
     @property
     def kernel_release(self) -> str:

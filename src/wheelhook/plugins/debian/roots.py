@@ -45,10 +45,12 @@ from wheelhook.plugins.debian.emulation import (
     PROC_FILES,
     Hardware,
     Method,
+    OpenWatch,
     binfmt_rule,
     enter_command,
     find_emulation,
 )
+from wheelhook.plugins.debian.tables import RELEASES
 from wheelhook.store.cache import Store
 from wheelhook.store.disk import link_or_copy, make_once
 from wheelhook.store.threads import affordable_workers
@@ -136,17 +138,21 @@ class DebianRoot(Machine):
         if device.is_32_bit_arm:  # Debian's Python is ARMv7 code, even where it builds for a Zero
             self.device = replace(self.device, machine="armv7l", arm_level=7)
         self._variables = {"PATH": self.path, "HOME": "/tmp", "LANG": "C.UTF-8"}
+        # A command is root there, but has no other user to whom tar could give a file.
+        self._variables["TAR_OPTIONS"] = "--no-same-owner"
         if device.is_arm:
             self._variables["QEMU_CPU"] = cpu if as_the_board else _FAST_CPUS[architecture]
             self._variables["QEMU_UNAME"] = kernel
         if as_the_board and device.page_size != 4096:
             self._variables["QEMU_PAGESIZE"] = str(device.page_size)
-        board = f"{device.machine} {device.board} {cpu} {kernel}"
-        self.fingerprint = f"root {cache_name(device.os, architecture.name, added)} {board}"
         self._standalone = standalone
+        self.software = f"root {cache_name(device.os, architecture.name, added)} {device.machine}"
         if standalone:
             self.python = f"{_STANDALONE}/bin/python3"
-            self.fingerprint += f" {standalone.sha256}"
+            self.software += f" {standalone.sha256}"
+        self.fingerprint = f"{self.software} {device.board} {cpu} {kernel}"
+        is_old = device.os in RELEASES[:-1]
+        self.gcc_cpu, self.later_release = self._hardware.gcc_cpu, RELEASES[-1] if is_old else ""
         self.caveat = _caveat(device, cpu, self._emulation.method) if device.is_arm else ""
 
     @functools.cached_property
@@ -178,7 +184,9 @@ class DebianRoot(Machine):
 
     def start_build(self, folder: str, work: Path, run: Callable[[Command], None]) -> BuildRoot:
         self.start(folder, _ESSENTIALS)
-        return _BuildRoot(self, f"{self._store.roots}/toolchains", work, run)
+        described = self._hardware.files() if self._target.is_arm else ()
+        watch = OpenWatch(folder + path for path in described)
+        return _BuildRoot(self, f"{self._store.roots}/toolchains", work, run, watch)
 
     def install(self, packages: Collection[str]) -> list[str]:
         """Add packages of the device's architecture, or raise NoFitError. Returns every tree."""
@@ -197,6 +205,12 @@ class DebianRoot(Machine):
         # would hide the device's own.
         wanted = [tree for tree in trees if not _CROSS_LIBC.fullmatch(package_in(tree))]
         self.files.add(wanted, replace=True)
+
+    def install_later(self, folder: str, tools: Collection[str], packages: Collection[str]) -> None:
+        files = RootFileSystem(self.files.folder + folder)
+        for architecture, names in (self.native, tools), (self.architecture, packages):
+            if names:
+                files.add(self._archive_of(self.later_release, architecture.name).trees(names))
 
     def add_packages(self, packages: Collection[str]) -> bool:
         wanted = set(packages) - self._packages
@@ -380,8 +394,15 @@ class _BuildRoot(BuildRoot):
     """A started DebianRoot. `run` carries out a command as a step of the build."""
 
     def __init__(
-        self, machine: DebianRoot, caches: str, work: Path, run: Callable[[Command], None]
+        self,
+        machine: DebianRoot,
+        caches: str,
+        work: Path,
+        run: Callable[[Command], None],
+        hardware: OpenWatch,
     ) -> None:
+        self._hardware = hardware
+        self.cpu, self.later_release = machine.gcc_cpu, machine.later_release
         self._machine, self._caches, self._work, self._run = machine, caches, work, run
         self.triplet, self.native_triplet = machine.architecture.triplet, machine.native.triplet
         self.description = f"Debian {machine.device.os} for {machine.architecture.name}"
@@ -399,6 +420,12 @@ class _BuildRoot(BuildRoot):
 
     def install_tools(self, packages: Collection[str]) -> None:
         self._machine.install_tools(packages)
+
+    def install_later(self, folder: str, tools: Collection[str], packages: Collection[str]) -> None:
+        self._machine.install_later(folder, tools, packages)
+
+    def depends_on_board(self) -> bool:
+        return self._hardware.may_have_been_opened()
 
     def has(self, path: str) -> bool:
         return self._machine.files.has(path)
