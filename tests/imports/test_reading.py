@@ -33,6 +33,14 @@ CASES = {
         "if sys.platform.startswith('win'):\n    import a\nelif os.name == 'posix':\n    import b",
         "b",
     ),
+    "by a name from platform": (
+        "from platform import system as s\nif s() == 'Darwin':\n    import os\nelse:\n    import b",
+        "b",
+    ),
+    "by a name from sys": (
+        "from sys import version_info\nif version_info.major == 3:\n    import a",
+        "a",
+    ),
     "by machine": ("if platform.machine() in ('armv7l', 'armv6l'):\n    import a", "a"),
     "by version": (
         "if sys.version_info >= (3, 12):\n    import a\nif sys.version_info[:2] < (3, 12):\n"
@@ -57,7 +65,10 @@ def missing(plan):
 @pytest.mark.parametrize(("source", "expected"), CASES.values(), ids=CASES)
 def test_an_import_counts_only_if_it_is_certain(make_session, pypi, source, expected):
     pypi.wheel("lib", files={"lib/__init__.py": source, "lib/inner.py": "import deep"})
-    assert missing(make_session(PI4, disable_plugin=["debian"]).resolve("lib")) == expected
+    assert (
+        missing(make_session(PI4, allow_broken=True, disable_plugin=["debian"]).resolve("lib"))
+        == expected
+    )
 
 
 def test_commands_and_other_top_level_modules_count_but_tests_and_backends_do_not(
@@ -95,7 +106,7 @@ def test_a_wheel_that_nests_its_choices_without_end_is_read_at_once(make_session
     files = {f"lib/m{number}.py": choice.format(number + 1) for number in range(60)}
     files |= {"lib/m60.py": "import a", "lib/__init__.py": "from . import m0"}
     pypi.wheel("lib", files=files)
-    assert missing(make_session(PI4).resolve("lib")) == "a"
+    assert missing(make_session(PI4, allow_broken=True).resolve("lib")) == "a"
     pypi.wheel("deep", files={"deep/__init__.py": "if x: import a\n" + "elif x: import a\n" * 900})
     assert make_session(PI4).resolve("deep").warnings == ()
 
@@ -103,7 +114,7 @@ def test_a_wheel_that_nests_its_choices_without_end_is_read_at_once(make_session
 def test_a_private_twin_of_the_main_package_is_not_taken_for_it(make_session, pypi):
     files = {"acme/lib/__init__.py": "import a", "acme/_lib/__init__.py": "import b"}
     pypi.wheel("acme-lib", files=files)
-    assert missing(make_session(PI4).resolve("acme-lib")) == "a"
+    assert missing(make_session(PI4, allow_broken=True).resolve("acme-lib")) == "a"
 
 
 @pytest.mark.parametrize(("compiled", "expected"), [("core", "a"), ("other", "a cython")])
@@ -114,4 +125,4 @@ def test_cython_is_not_needed_by_a_module_that_it_compiled(make_session, pypi, c
         f"lib/{compiled}.abi3.so": "",
     }
     pypi.wheel("lib", files=files)
-    assert missing(make_session(PI4).resolve("lib")) == expected
+    assert missing(make_session(PI4, allow_broken=True).resolve("lib")) == expected

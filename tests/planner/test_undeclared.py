@@ -65,10 +65,12 @@ def test_a_known_provider_is_added_with_its_reason_and_stays_needed(session, pyp
 def test_no_name_is_guessed_and_an_unknown_import_is_named_every_time(session, pypi):
     pypi.wheel("lib", files={"lib/__init__.py": "from . import io", "lib/io.py": "import stray"})
     pypi.wheel("stray")
-    assert "lib: imports stray, in lib/io.py, and nothing provides" in said(
+    with pytest.raises(
+        NoFitError, match=r"lib: imports stray, in lib/io\.py, and nothing provides"
+    ):
         session().install("lib")
-    )
-    assert "imports stray" in said(session().install("lib"))
+    for _ in range(2):
+        assert "imports stray" in said(session(allow_broken=True).install("lib"))
     assert not any("stray" in request.path for request in pypi.requests)
     assert [(finding.package, finding.rule) for finding in session().check()] == [("lib", "import")]
     session().install("stray")
@@ -82,8 +84,8 @@ def test_nothing_is_added_to_a_list_that_is_meant_to_be_complete(session, pypi, 
     plan = {
         "no-deps": lambda: session().install("lib", no_deps=True),
         "setting": lambda: session(no_undeclared_deps=True).install("lib"),
-        "hashes": lambda: session().install(hashed),
-        "sync": lambda: session().sync(write("pinned.txt", "lib==1.0")),
+        "hashes": lambda: session(allow_broken=True).install(hashed),
+        "sync": lambda: session(allow_broken=True).sync(write("pinned.txt", "lib==1.0")),
     }[how]()
     assert names(plan) == ["lib"]
     assert "Add 'sound-lts<2'" in said(plan)
@@ -258,7 +260,9 @@ def test_a_part_that_debian_packages_apart_is_named_with_or_without_the_rest(ses
 @pytest.mark.parametrize(("device", "is_missing"), [("pi5:trixie-64", False), (PI5, True)])
 def test_a_private_module_is_in_the_pythons_that_have_it(session, pypi, device, is_missing):
     pypi.wheel("lib", files={"lib/__init__.py": "import _pyrepl.console"})
-    assert ("imports _pyrepl" in said(session(device).resolve("lib"))) == is_missing
+    assert (
+        "imports _pyrepl" in said(session(device, allow_broken=True).resolve("lib"))
+    ) == is_missing
 
 
 COMMANDS = {

@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from wheelhook.environment.graph import PackageGraph
 from wheelhook.model.errors import Blocker, BrokenError, WayOut
-from wheelhook.model.imports import parse_source
+from wheelhook.model.imports import SearchPath, parse_source
 from wheelhook.model.names import project_in
 from wheelhook.model.plan import Plan
 from wheelhook.model.requirements import readable_requirements, unmet, with_replacements
@@ -88,7 +88,11 @@ def import_faults(
     # Elsewhere, system packages are the user's next step. Here, they have to be there now.
     lacking = review.missing_packages if is_here and not operation.installs_system_packages else ()
 
-    is_python_known = packages.search_path is not None and packages.search_path.is_known
+    # A folder for a board has that board's Python. One for this machine may be beside any venv.
+    search_path = packages.search_path or SearchPath()
+    is_python_known = search_path.is_known or bool(
+        search_path.folders and not operation.device.root
+    )
     for lack, words in [*review.lacks, *review.system_lacks]:
         is_application = lack.project == operation.application
         is_vital = lack.stops == "import" or (lack.stops == "main command" and is_application)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -138,9 +139,12 @@ class _Reader:
     def __init__(self, wheel: Wheel, device: Device) -> None:
         self._wheel, self._facts = wheel, facts_of(device)
         self._standard = standard_library(device.python.minor) - SPLIT_OFF
+        # The names that are imported from these may stand in a condition.
+        self._needs_no_look = self._standard - {"platform", "sys"}
         self.modules = modules_in(wheel.members)
         self._statements: dict[str, list[ast.stmt]] = {}
         self._choices: dict[ast.stmt, list[Import]] = {}
+        self._own_facts: dict[str, dict[str, Any]] = {}
         self._changes_the_path = False
         self._made: set[str] = set()
 
@@ -241,7 +245,7 @@ class _Reader:
             uses = _USES_OF_SYS.findall(source)
             self._changes_the_path |= b"" in uses
             self._made.update(map(bytes.decode, [*uses, *_LAZY_IMPORTS.findall(source)]))
-            self._statements[member] = importing_statements(source, self._standard)
+            self._statements[member] = importing_statements(source, self._needs_no_look)
         return self._statements.get(member, [])
 
     def _steps(
@@ -258,7 +262,7 @@ class _Reader:
                     for typelib in _typelibs(method, arguments):
                         yield Import([[typelib]], self.modules[module])
                 case ast.If() | ast.Try():
-                    branches = self._branches(statement)
+                    branches = self._branches(statement, module)
                     if len(branches) == 1:
                         yield from self._steps(branches[0], module, seen)
                     else:
@@ -284,16 +288,27 @@ class _Reader:
             return submodules
         return names[:1]
 
-    def _branches(self, statement: ast.If | ast.Try) -> list[list[ast.stmt]]:
+    def _branches(self, statement: ast.If | ast.Try, module: str) -> list[list[ast.stmt]]:
         """The ways through a statement that may be taken, and don't end in an error."""
         if isinstance(statement, ast.If):
-            holds = decide(statement.test, self._facts)
+            holds = decide(statement.test, self._facts_in(module))
             if holds is None:
                 return [statement.body, statement.orelse]
             return [statement.body if holds else statement.orelse]
         handlers = [handler.body for handler in statement.handlers if _may_catch(handler)]
         fallbacks = [body for body in handlers if not _gives_up(body)]
         return [[*statement.body, *statement.orelse], *fallbacks]
+
+    def _facts_in(self, module: str) -> dict[str, Any]:
+        """The facts, also by the module's own names, as after `from platform import system`."""
+        if module not in self._own_facts:
+            pairs = itertools.product(self._names_in(module, ()).items(), self._facts.items())
+            self._own_facts[module] = self._facts | {
+                name + key.removeprefix(dotted): value
+                for (name, dotted), (key, value) in pairs
+                if key == dotted or key.startswith((f"{dotted}.", f"{dotted}("))
+            }
+        return self._own_facts[module]
 
     def _choice(self, branches: list[list[ast.stmt]], module: str, seen: set[str]) -> list[Import]:
         """One Import that any of the branches meets. There is none if a branch needs nothing."""
@@ -352,5 +367,5 @@ def certain_imports(wheel: Wheel, device: Device) -> list[Import]:
         except RecursionError:  # no real package nests its conditions so deep
             return []
 
-    key = f"imports-7-{device.implementation}-{device.python}-{device.machine}"
+    key = f"imports-8-{device.implementation}-{device.python}-{device.machine}"
     return [Import(*row) for row in wheel.remember(key, read)]
