@@ -71,6 +71,14 @@ def test_edits_to_the_unit_are_kept_and_a_strangers_unit_is_not_touched(cli, pyp
     assert "RestartSec=60" in unit.read_text() and serving() == "1['--fast']"
 
 
+def test_a_check_leaves_a_running_service_alone(cli, pypi, systemd):
+    release(pypi, "1")
+    cli("tool", "install", "app", "--service")
+    before = run("systemctl", "show")
+    cli("tool", "check", "app", "--fix")
+    assert run("systemctl", "show") == before
+
+
 def test_a_service_that_was_disabled_stays_off(cli, pypi, systemd):
     release(pypi, "1")
     release(pypi, "2")

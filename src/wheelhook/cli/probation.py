@@ -95,7 +95,7 @@ class Probation:
         return self._service if self._is_service else None
 
     def settle(self) -> None:
-        """After a rollback or a repair, have the tool's links and its service follow."""
+        """After a rollback, have the tool's links and its service follow."""
         if failure := self._restore():
             raise UnhealthyError(failure)
 

@@ -321,7 +321,10 @@ def _for_a_tool(command: click.Command, summary: str) -> click.Command:
             is_a_change = given.get("fix") or (command is rollback and not given["list_all"])
             if is_a_change and not (status or given["dry_run"]):
                 with _changing(venv, quiet, apt=False) as (session, output):
-                    Probation(session, output, venv).settle()
+                    if command is rollback:
+                        Probation(session, output, venv).settle()
+                    else:  # a service that was failing is started again by systemd
+                        toolbox.link_current_commands(session, venv)
         return status
 
     own = [parameter for parameter in command.params if parameter.name not in _PLACES]
