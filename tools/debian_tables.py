@@ -2,7 +2,10 @@
 
 libraries.txt says which package holds which library. projects-RELEASE.txt ties a project's name
 to its Debian package, through the .dist-info and .egg-info folders that packages install.
-modules.txt and typelibs.txt say which package holds which Python module and GObject typelib.
+modules.txt and typelibs.txt say which package holds which Python module and GObject typelib, and
+programs.txt which holds a program that Python code may run. runs.txt has the packages of programs
+that a project's package depends on or recommends, plugins.txt the plugins that a library is useless
+without, and functions.txt what the libraries that ctypes may open export. That one needs dpkg-deb.
 
 Name the tables to rewrite only those: debian_tables.py modules.txt typelibs.txt
 """
@@ -10,19 +13,26 @@ Name the tables to rewrite only those: debian_tables.py modules.txt typelibs.txt
 import collections
 import functools
 import gzip
+import io
 import itertools
 import lzma
 import re
+import subprocess
 import sys
+import tarfile
 import urllib.request
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from wheelhook.devices.elf import exported_names
+from wheelhook.plugins.debian.tables import digest
+
 RELEASES = ("bullseye", "bookworm", "trixie")
-MIRROR = "http://deb.debian.org/debian/dists"
+MIRROR = "http://deb.debian.org/debian"
 FOLDER = Path(__file__).parent.parent / "src/wheelhook/plugins/debian"
 CREDIT = "Data: the Debian project."
 LIBRARY = re.compile(
@@ -52,6 +62,18 @@ GENERIC = re.compile(
     r"|integration|libs?|main|models?|plugins?|python|queries|resources|samples?|sandbox|scripts?"
     r"|server|settings|setup|src|templates|tools?|utils?|version|tests?(_\w+)?|testing|\w+_tests?"
 )
+PROGRAM = re.compile(r"usr/bin/([a-z][a-z0-9_+-]+)")
+# The sections of the encoders, players and converters, which PyPI's projects wrap.
+MEDIA_SECTIONS = {"sound", "video", "graphics", "text", "electronics", "hamradio"}
+MOST_PROGRAMS = 40
+# Debian has packages depend on these for a corner of their work.
+FALLBACKS = {"lsb-release", "pigz", "pkexec", "sudo", "xdg-utils"}
+# Projects open these with ctypes, though Debian packages none of those projects.
+BOUND_LIBRARIES = re.compile(
+    r"lib(rtlsdr|hackrf|airspy|gpiod|i2c|portaudio|hidapi|espeak|zbar|dmtx|sndfile|ftdi|nfc|opus"
+    r"|turbojpeg|modbus|fluidsynth|bluetooth|samplerate|usb-1)"
+)
+MOST_FUNCTIONS = 600
 
 Stanza = dict[str, str]
 
@@ -75,7 +97,7 @@ class Release:
         }
 
     def _stanzas(self, path: str) -> dict[str, Stanza]:
-        text = lzma.decompress(fetch(f"{self.name}/main/{path}")).decode()
+        text = lzma.decompress(fetch(f"dists/{self.name}/main/{path}")).decode()
         stanzas = (
             dict(re.findall(r"^([\w-]+): (.*)", one, re.MULTILINE)) for one in text.split("\n\n")
         )
@@ -83,7 +105,7 @@ class Release:
 
     @functools.cached_property
     def contents(self) -> list[tuple[str, list[str]]]:
-        """The paths under lib/ and usr/lib/, each with its packages."""
+        """The paths under lib/, usr/lib/ and usr/bin/, each with its packages."""
         return [*self._contents("armhf"), *self._contents("all")]
 
     @functools.cached_property
@@ -91,9 +113,9 @@ class Release:
         return list(self._contents("arm64"))
 
     def _contents(self, architecture: str) -> Iterator[tuple[str, list[str]]]:
-        data = gzip.decompress(fetch(f"{self.name}/main/Contents-{architecture}.gz"))
+        data = gzip.decompress(fetch(f"dists/{self.name}/main/Contents-{architecture}.gz"))
         text = data.decode(errors="replace")
-        for path, owners in re.findall(r"^((?:usr/)?lib/.*?)\s+(\S+)$", text, re.MULTILINE):
+        for path, owners in re.findall(r"(?m)^((?:lib|usr/lib|usr/bin)/.*?)\s+(\S+)$", text):
             yield path, [owner.rpartition("/")[2] for owner in owners.split(",")]
 
     @functools.cached_property
@@ -135,8 +157,8 @@ class Release:
         real += [self.providers[name] for name in alternatives if name in self.providers]
         return next(iter(real), None)
 
-    def depends(self, package: str) -> list[str]:
-        listed = relations(self.packages[package].get("Depends", ""))
+    def depends(self, package: str, field: str = "Depends") -> list[str]:
+        listed = relations(self.packages[package].get(field, ""))
         return [name for name in map(self.real, listed) if name]
 
 
@@ -254,6 +276,115 @@ def typelibs(release: Release) -> dict[str, str]:
     }
 
 
+@functools.cache
+def programs(release: Release) -> dict[str, str]:
+    """The package of each program that a Python package relies on, or many do for their media."""
+    weight: collections.Counter[str] = collections.Counter()
+    for package in release.packages:
+        for name in release.depends(package) + release.depends(package, "Recommends"):
+            if package.startswith("python3-"):
+                weight[name] += POPULAR
+            elif release.packages[name].get("Section") in MEDIA_SECTIONS:
+                weight[name] += 3
+            elif release.packages[name].get("Section") == "utils":
+                weight[name] += 1
+    in_python = set().union(*release.owners(MODULE).values())
+    owners = release.owners(PROGRAM)
+    sizes = collections.Counter(itertools.chain(*owners.values()))
+    wanted = {
+        name
+        for name, stanza in release.packages.items()
+        if weight[name] >= POPULAR
+        and sizes[name] <= MOST_PROGRAMS
+        and stanza.get("Priority") in ("optional", "extra")  # every system has the others
+        and stanza.get("Section") not in ("python", "devel", "libdevel", "interpreters")
+        and name not in in_python
+    }
+    return {
+        program: max(sorted(packages & wanted), key=weight.__getitem__)
+        for program, packages in owners.items()
+        if packages & wanted
+    }
+
+
+def run_lines(releases: list[Release]) -> Iterator[str]:
+    """A lone recommendation for media is needed, as pydub's ffmpeg is. A desktop never is."""
+    yield f"# project, the packages of programs that it needs, and may use (- none). {CREDIT}"
+    rows = {}
+    for release in releases:
+        with_programs = set(programs(release).values())
+        for project, (package, _) in projects(release).items():
+            needed, optional = release.depends(package), release.depends(package, "Recommends")
+            sections = {name: release.packages[name]["Section"] for name in needed + optional}
+            if len(optional) == 1 and sections[optional[0]] in MEDIA_SECTIONS:
+                needed, optional = needed + optional, []
+            optional += [name for name in needed if sections[name] == "x11" or name in FALLBACKS]
+            needed = [name for name in needed if name not in optional]
+            rows[project] = [sorted(with_programs.intersection(one)) for one in (needed, optional)]
+    for project, cells in sorted(rows.items()):
+        if any(cells):
+            yield " ".join([project, *(",".join(cell) or "-" for cell in cells)])
+
+
+def plugins(release: Release) -> dict[str, str]:
+    """By a library's package, that of its basic plugins: libvlc5 plays nothing by itself."""
+    libraries = set().union(*release.library_owners.values())
+    return {
+        library: package
+        for package in release.packages
+        if (found := re.fullmatch(r"(.+)-plugins?-base", package))
+        for library in libraries
+        if re.fullmatch(rf"lib{re.escape(found[1])}-?\d+(t64)?", library)
+    }
+
+
+def functions(release: Release, sonames: set[str]) -> dict[str, str]:
+    """The digests of what each library exports. Not every package has a symbols file to say."""
+
+    def read(soname: str) -> str:
+        stanza = release.packages_64.get(release.any_owner.get(soname, ""))
+        if not stanza:
+            return "-"
+        command = ["dpkg-deb", "--fsys-tarfile", "/dev/stdin"]
+        deb = fetch(stanza["Filename"])
+        data = subprocess.run(command, input=deb, capture_output=True, check=True).stdout
+        names: set[str] = set()
+        with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+            for member in archive:
+                if Path(member.name).name == soname and "/" not in member.linkname:
+                    names |= exported_names(archive.extractfile(member))
+        digests = sorted({digest(name) for name in names if not name.startswith("_")})
+        return "".join(digests) if 0 < len(digests) <= MOST_FUNCTIONS else "-"
+
+    with ThreadPoolExecutor(8) as pool:
+        return dict(zip(sonames, pool.map(read, sonames), strict=True))
+
+
+def function_lines(releases: list[Release]) -> Iterator[str]:
+    yield (
+        f"# soname, then the digests of its functions in {', '.join(RELEASES)} "
+        f"(- unknown, = as before). {CREDIT}"
+    )
+    sonames = set()
+    for release in releases:
+        pure = [
+            name
+            for name, stanza in release.packages.items()
+            if name.startswith("python3-") and stanza["Architecture"] == "all"
+        ]
+        opened = {name for package in pure for name in release.depends(package)}
+        sonames |= {
+            soname
+            for soname, package in libraries(release).items()
+            if (package in opened and LIBRARY_PACKAGE.match(package))
+            or BOUND_LIBRARIES.match(soname)
+        }
+    columns = [functions(release, sonames) for release in releases]
+    for soname in sorted(sonames):
+        if set(cells := [column[soname] for column in columns]) != {"-"}:
+            yield row(soname, cells)
+
+
 def owner_lines(
     kind: str, find: Callable[[Release], dict[str, str]], releases: list[Release]
 ) -> Iterator[str]:
@@ -353,6 +484,10 @@ def main() -> None:
     tables["libraries.txt"] = library_lines(releases)
     tables["modules.txt"] = owner_lines("module", modules, releases)
     tables["typelibs.txt"] = owner_lines("typelib", typelibs, releases)
+    tables["programs.txt"] = owner_lines("program", programs, releases)
+    tables["plugins.txt"] = owner_lines("library package", plugins, releases)
+    tables["runs.txt"] = run_lines(releases)
+    tables["functions.txt"] = function_lines(releases)
     for filename in sys.argv[1:] or tables:
         (FOLDER / filename).write_text("".join(f"{line}\n" for line in tables[filename]))
 

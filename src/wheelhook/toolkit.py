@@ -4,8 +4,8 @@ This is public API. The built-in sources, rules, toolchains and remedies import 
 whatever they do, anyone's plugin can.
 """
 
-from wheelhook.devices.elf import Binary, elf_machine, read_binary
-from wheelhook.devices.system import Console, System, has_library
+from wheelhook.devices.elf import Binary, elf_machine, exported_names, read_binary
+from wheelhook.devices.system import Console, System, has_library, library_files
 from wheelhook.hookspecs import Page, Web, hookimpl
 from wheelhook.model.build import COMMAND_FAILED, COMPILERS, Build, BuildFailure, Remedy, Root
 from wheelhook.model.device import Device
@@ -80,6 +80,7 @@ __all__ = [
     "Web",
     "Wheel",
     "elf_machine",
+    "exported_names",
     "file_url",
     "has_library",
     "hookimpl",
@@ -94,6 +95,7 @@ __all__ = [
     "is_system_package",
     "is_web",
     "last_segment",
+    "library_files",
     "local_path",
     "normalise",
     "parse_source",

@@ -14,7 +14,7 @@ TABLES = sorted(path.name for path in Path(tables.__file__).parent.glob("*.txt")
 def test_a_search_finds_what_reading_every_line_finds(table):
     lines = tables.text_of(table).splitlines()[1:]
     assert lines == sorted(lines)
-    chosen = [lines[0], lines[-1], *random.Random(1).sample(lines, 20)]
+    chosen = [lines[0], lines[-1], *random.Random(1).choices(lines, k=20)]
     names = [line.split()[0] for line in chosen]
     prefixes = ["!", "#", "~", *(f"{name} " for name in names), *(name[:5] for name in names)]
     for prefix in [*prefixes, *(f"{name}x " for name in names)]:

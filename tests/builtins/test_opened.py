@@ -12,6 +12,14 @@ from support import PI4
         ("import ctypes\nctypes.CDLL('libusb-1.0.so.0')", "libusb-1.0-0"),
         ("import ctypes\nNAME = 'libsodium.so'\nctypes.cdll.LoadLibrary(NAME)", "libsodium23"),
         ("import ctypes\nfor name in ('portaudio', 'x.dll'): _find_library(name)", "libportaudio2"),
+        (
+            "from ctypes import cdll\npaths = ('a.dylib', 'libespeak-ng.so.1', 'libespeak.so.1')\n"
+            "for path in paths:\n    cdll.LoadLibrary(path)\n    break",
+            "libespeak-ng1",
+        ),
+        ("import ctypes\nN = {'Linux': ['libzbar.so.0']}\nctypes.CDLL(N[os][0])", "libzbar0"),
+        ("import ctypes\ndef load(name): ctypes.CDLL(name)\nload('libzbar.so.0')", "libzbar0"),
+        ("import ctypes\na = b\nb = a\nc = 'zbar'\nctypes.CDLL(a)", None),
         ("import cffi\ncffi.FFI().dlopen('sndfile')", "libsndfile1"),
         ("import ctypes\nctypes.CDLL('libc.so.6'), ctypes.CDLL('libunheard-of.so.1')", None),
         ("import ctypes\nprint('zbar')  # not find_library('zbar')", None),

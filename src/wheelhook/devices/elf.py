@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import struct
+from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
 
 _MACHINES = {3: "i686", 40: "arm", 62: "x86_64", 183: "aarch64"}
@@ -12,6 +13,7 @@ _WEAK_VERSION = 2
 _NEEDED, _SONAME = 1, 14
 _MOST_VERSIONS = 10_000  # a damaged table may run in circles; a large real one has a hundred
 _DYNAMIC, _VERSIONS_NEEDED, _ARM_ATTRIBUTES = 6, 0x6FFFFFFE, 0x70000003
+_SYMBOLS = 11
 _LOAD, _STACK, _EXECUTE = 1, 0x6474E551, 1
 # The value of Tag_CPU_arch (6), after any other attributes: each a tag, and a text or a number.
 _CPU_ARCH = rb"(?s)aeabi\0\x01.{4}(?:[\x04\x05\x41\x43][^\0]*\0|[^\x06][\x80-\xff]*.)*+\x06(.)"
@@ -24,6 +26,15 @@ _ARMV7_MOVT = re.compile(rb"[\x40-\x4f]\xe3")
 _THUMB_2_PROLOGUE = re.compile(rb"\x2d\xe9[\xf0\xf8][\x40-\x4f]")  # push.w {r4-r7, ..., lr}
 # PyPI's ARMv6 builds of maturin and uv have over 1,000 barriers to each ARMv7 instruction.
 _BARRIERS_TO_ONE = 20
+# jemalloc says this, and aborts, if the kernel's pages are larger than those it was built for.
+_JEMALLOC_REFUSAL = re.compile(rb"<jemalloc>: Unsupported system page size")
+# The second half of `cmp xN, #M, lsl #12`, and a conditional branch soon after it.
+_PAGE_TEST = re.compile(rb"\x40\xf1(?=(?:.{4}){0,2}.{3}\x54)", re.DOTALL)
+_BRANCH, _IF_HIGHER, _IF_NOT_HIGHER, _ADD = 0x54, 8, 9, 0x244
+_SONAME_TEXT = re.compile(rb"lib[\w+.-]{1,40}\.so\.\d+(?=\0)")
+# Searching every library's constants would slow a large install, and the loaders are small.
+_LARGEST_LOADER = 2**23
+_CHUNK, _OVERLAP = 2**20, 64
 
 
 class Header(NamedTuple):
@@ -38,7 +49,8 @@ class Binary(NamedTuple):
     """What an ELF file is built for, and the libraries that it needs.
 
     `versions` maps a needed library to the symbol versions wanted from it. `largest_page` is the
-    size of the largest memory page that its segments can be mapped with.
+    size of the largest memory page that its segments can be mapped with, and `allocator_page` the
+    largest that its allocator accepts. `opened` are the libraries that it may open by name.
     """
 
     machine: str
@@ -50,6 +62,8 @@ class Binary(NamedTuple):
     is_module: bool
     largest_page: int = 65536
     has_executable_stack: bool = False
+    allocator_page: int = 65536
+    opened: Sequence[str] = ()
 
 
 class _Section(NamedTuple):
@@ -73,7 +87,7 @@ class _ElfFile:
     """An ELF file's tables. pyelftools would take a tenth of a dry run to import and to parse."""
 
     def __init__(self, stream: IO[bytes], start: bytes) -> None:
-        self._stream, self._size = stream, stream.seek(0, os.SEEK_END)
+        self._stream, self.size = stream, stream.seek(0, os.SEEK_END)
         self.order, self.is_64_bit = "<" if start[5] == 1 else ">", start[4] != 1
         layout = "32xQQ8xH2xHH" if self.is_64_bit else "28xII8xH2xHH"
         segments_at, sections_at, segments, sections, self._names = struct.unpack_from(
@@ -93,7 +107,7 @@ class _ElfFile:
         return list(entry.iter_unpack(self._read(offset, count * entry.size)))
 
     def _read(self, offset: int, size: int) -> bytes:
-        if offset + size > self._size:
+        if offset + size > self.size:
             raise ValueError("a part lies past its end")
         self._stream.seek(offset)
         return self._stream.read(size)
@@ -108,12 +122,27 @@ class _ElfFile:
                 return self.data(section), self.data(self.sections[section.link])
         return b"", b""
 
+    def _section(self, name: str) -> _Section | None:
+        names = self.data(self.sections[self._names]) if self.sections else b""
+        return next((part for part in self.sections if _text_at(names, part.name) == name), None)
+
     def named(self, name: str) -> bytes:
-        names = self.data(self.sections[self._names])
-        for section in self.sections:
-            if _text_at(names, section.name) == name:
-                return self.data(section)
-        return b""
+        section = self._section(name)
+        return self.data(section) if section else b""
+
+    def search(self, name: str, pattern: re.Pattern[bytes]) -> Iterator[tuple[int, bytes]]:
+        """The offset and bytes of each short match in a section, which may not fit in memory."""
+        section = self._section(name)
+        end = section.offset + section.size if section else 0
+        for start in range(section.offset if section else 0, end, _CHUNK):
+            for found in pattern.finditer(self._read(start, min(_CHUNK + _OVERLAP, end - start))):
+                if found.start() < _CHUNK:
+                    yield start + found.start(), found[0]
+
+    def instructions(self, offset: int, count: int) -> list[int]:
+        """The 64-bit ARM instructions at an offset, or none if that is outside the file."""
+        is_inside = 0 <= offset <= self.size - 4 * count
+        return [word for (word,) in self._table("I", offset, count)] if is_inside else []
 
 
 def _text_at(strings: bytes, offset: int) -> str:
@@ -178,7 +207,57 @@ def _read_sections(file: _ElfFile, header: Header, module_name: str) -> Binary:
         bool(module_name) and f"PyInit_{module_name}\0".encode() in strings,
         _largest_page([segment for segment in file.segments if segment.kind == _LOAD]),
         _has_executable_stack(file.segments, header),
+        _allocator_page(file, strings) if header.machine == "aarch64" else 65536,
+        _opened(file) if soname and b"dlopen\0" in strings else [],
     )
+
+
+def _opened(file: _ElfFile) -> list[str]:
+    texts = file.search(".rodata", _SONAME_TEXT) if file.size <= _LARGEST_LOADER else ()
+    return sorted({text.decode() for _, text in texts})
+
+
+def _allocator_page(file: _ElfFile, imported: bytes) -> int:
+    """The page size that a jemalloc in the file was built for.
+
+    Only its code tells: it compares the kernel's size with its own, and then loads its complaint.
+    """
+    may_have_it = len(imported) <= 1 or b"madvise\0" in imported
+    refusal = next(file.search(".rodata", _JEMALLOC_REFUSAL), None) if may_have_it else None
+    if not refusal:
+        return 65536
+    for offset, _ in file.search(".text", _PAGE_TEST):
+        start = offset - 2
+        words = [] if start % 4 else file.instructions(start, 4)
+        page = (words[0] >> 10 & 0xFFF) << 12 if words else 0
+        if page in (4096, 16384) and any(
+            # An address and its offset in the file are alike in their last 12 bits.
+            word >> 10 == _ADD << 12 | refusal[0] & 0xFFF
+            for word in _run_if_higher(file, start, words)
+        ):
+            return page
+    return 65536
+
+
+def _run_if_higher(file: _ElfFile, start: int, words: list[int]) -> list[int]:
+    """The first instructions that are run if the comparison which starts `words` says "higher"."""
+    for index, word in enumerate(words):
+        if word >> 24 == _BRANCH and word & 0x1F in (_IF_HIGHER, _IF_NOT_HIGHER):
+            jump = (word >> 5 & 0x3FFFF) - (word >> 5 & 0x40000)
+            step = jump if word & 0x1F == _IF_HIGHER else 1
+            return file.instructions(start + 4 * (index + step), 5)
+    return []
+
+
+def exported_names(stream: IO[bytes]) -> set[str]:
+    """The functions and variables that a library defines. Empty if it can't be read."""
+    try:
+        file = _ElfFile(stream, stream.read(64))
+        table, strings = file.of_kind(_SYMBOLS)
+        symbols = struct.iter_unpack(file.order + ("I2xH16x" if file.is_64_bit else "I10xH"), table)
+        return {_text_at(strings, name) for name, section in symbols if section}
+    except (struct.error, IndexError, OverflowError, ValueError):
+        return set()
 
 
 def _versions_needed(file: _ElfFile) -> dict[str, list[str]]:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import glob
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
@@ -97,6 +97,10 @@ class System:
     def lacks_library(self, soname: str) -> bool:
         """Whether this release is known not to have a library that other releases have."""
         return False
+
+    def library_functions(self, name: str, functions: Collection[str]) -> Collection[str]:
+        """Those of `functions` that the release's library has, or none if that isn't known."""
+        return ()
 
     def gets_library_later(self, name: str) -> bool:
         """Whether a library, by pkg-config's name for it, came only in a later release."""
@@ -197,12 +201,17 @@ def find_bytecode_python(
 
 
 def has_library(device: Device, soname: str) -> bool:
-    """Whether the device's loader would find the library. False if the device is elsewhere.
+    """Whether the device's loader would find the library. False if the device is elsewhere."""
+    return any(library_files(device, soname))
+
+
+def library_files(device: Device, soname: str) -> Iterator[str]:
+    """The device's copies of a library. There are none if the device is elsewhere.
 
     A name such as "libzbar.so.*" stands for any version.
     """
     if device.root is None or "/" in soname:
-        return False
+        return
     root = device.root.rstrip("/")
     folders = [] if root else os.environ.get("LD_LIBRARY_PATH", "").split(":")
     for prefix in "/lib", "/usr/lib", "/usr/local/lib":
@@ -217,7 +226,7 @@ def has_library(device: Device, soname: str) -> bool:
     paths = [f"{folder}/{soname}" for folder in folders if folder]
     if soname.endswith(".so.*"):
         paths = [found for path in paths for found in glob.glob(glob.escape(path[:-1]) + "*")]
-    return any(_is_for(device, path) for path in paths)
+    yield from (path for path in paths if _is_for(device, path))
 
 
 def has_typelib(device: Device, filename: str) -> bool:

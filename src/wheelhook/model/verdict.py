@@ -41,7 +41,8 @@ class Verdict:
     every_build: bool = False
     cause: Cause = Cause.UNFIT
     project: str = ""
-    #: The versions of another project that a wheel can run beside, such as "numpy<2".
+    #: The versions of another project that a wheel can run beside, such as "numpy<2". With
+    #: `filenames`: a requirement that brings those.
     constraint: str = ""
     #: The names of files that other wheels have to bring, such as "libssl.so.1.1". On a plan: the
     #: project's own files that can't be loaded.

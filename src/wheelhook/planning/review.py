@@ -123,6 +123,8 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
         own = judged[name].rejected
         if rejection := own[0] if own else missing_file(judged[name], wheels.values()):
             rejections[name] = rejection
+    if plan and not broken and (additions := _with_missing_files(packages, rejections)):
+        return Review(additions=additions)
     if plan and (broken or rejections):
         return Review(broken, rejections)
 
@@ -173,6 +175,16 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
     if plan and rejections:
         return found
     return found._replace(verdicts=_plugins_verdicts(operation, packages, sound, found, plan))
+
+
+def _with_missing_files(packages: PackageSet, rejections: Mapping[str, Verdict]) -> list[Lack]:
+    """The projects that may be added, since they bring the files that a wheel is rejected for."""
+    lacks = [
+        Lack(name, rejection.message, Requirement.parse(rejection.constraint))
+        for name, rejection in rejections.items()
+        if rejection.filenames and rejection.constraint
+    ]
+    return list(filter(packages.allowed.may_add, lacks))
 
 
 def approved(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -257,6 +258,6 @@ def missing_file(judged: JudgedFile, others: Iterable[Wheel]) -> Verdict | None:
         return None
     present = {member.rpartition("/")[2] for wheel in others for member in wheel.members}
     for need in needs:
-        if not present.issuperset(need.filenames):
+        if not all(fnmatch.filter(present, pattern) for pattern in need.filenames):
             return replace(need, effect=Effect.REJECT)
     return None

@@ -1,6 +1,7 @@
 """Finds a wheel's ELF files, and sorts them by whether an import will load them."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from wheelhook.toolkit import Binary, Device, Wheel, elf_machine, read_binary
@@ -9,6 +10,10 @@ _LIBRARY = re.compile(r"\.so(\.\d[\w.]*)?$")
 # These patterns are compiled when first used, since an install from the cache needs none.
 _MODULE = r"(?:^|/)(\w+)(?:\.(abi3t?|cpython-[\w-]+|pypy[\w-]+))?\.so$"
 _PROGRAM = r"\.data/scripts/|(^|/)bin/[^/.]+$"
+_ELSEWHERE = r"(?<![a-z])(tests?|examples?|docs?|win(32|dows)?|mac(os)?|osx|darwin|\w*bsd)(?![a-z])"
+_PLUGIN = r"/(plugins|qml)/"
+# With more files than this that have no suffix, they are data, such as time zones.
+_MOST_HELPERS = 60
 _NAMES_A_MACHINE = (
     r"(?<![a-z0-9])(x86|x64|amd64|i[3-6]86|aarch64|arm(64|hf|el|11|v\d\w*)?|cortex|neon"
     r"|riscv\d*|ppc\w*|mips\w*|s390x)(?![a-z])"
@@ -36,14 +41,15 @@ class Code(NamedTuple):
 
 def _headers(wheel: Wheel) -> dict[str, Any]:
     """By ELF member, the fields of its `Binary`, or None if it is damaged. They are cached."""
-    headers: dict[str, Any] = wheel.remember("elf-3", lambda: _read_all(wheel))
+    headers: dict[str, Any] = wheel.remember("elf-4", lambda: _read_all(wheel))
     return headers
 
 
 def _read_all(wheel: Wheel) -> dict[str, Any]:
     found: dict[str, Any] = {}
+    helpers = _possible_helpers(wheel)
     for member in wheel.members:
-        is_program = wheel.file.is_native and re.search(_PROGRAM, member)
+        is_program = member in helpers or (wheel.file.is_native and re.search(_PROGRAM, member))
         if (is_program or is_library(member)) and wheel.head(member, 4) == b"\x7fELF":
             module = re.search(_MODULE, member)
             entry_point = module[1] if module and not module[2] else ""
@@ -53,6 +59,20 @@ def _read_all(wheel: Wheel) -> dict[str, Any]:
                 except ValueError:
                     found[member] = None
     return found
+
+
+def _possible_helpers(wheel: Wheel) -> list[str]:
+    """The files that are named as programs are, wherever in a package they lie."""
+    plain = [member for member in wheel.members if "." not in basename(member)]
+    plain = [path for path in plain if basename(path).islower() and ".dist-info/" not in path]
+    if len(plain) > _MOST_HELPERS:
+        return []
+    return [member for member in plain if not is_for_elsewhere(member)]
+
+
+def is_for_elsewhere(member: str) -> bool:
+    """Whether its path says that it is a test, an example or for another OS."""
+    return bool(re.search(_ELSEWHERE, member.lower()))
 
 
 def is_library(member: str) -> bool:
@@ -89,7 +109,7 @@ def bundled_names(wheel: Wheel) -> set[str]:
 def code_in(wheel: Wheel, device: Device) -> Code:
     """The wheel's compiled code. Of a pure wheel's, none counts as imported."""
     is_native = wheel.file.is_native
-    if not is_native and ".so" not in "".join(wheel.members):
+    if not is_native and ".so" not in "".join(wheel.members) and not _possible_helpers(wheel):
         return Code({}, {}, [], {})
     headers = _headers(wheel)
     binaries = {member: Binary(*row) for member, row in headers.items() if row}
@@ -102,7 +122,7 @@ def code_in(wheel: Wheel, device: Device) -> Code:
         damaged = [member for member in unread if _is_imported(member, False, device)]
         return [list(_imported(binaries, device)), damaged, for_machine]
 
-    key = f"code-1-{is_native}-{device.implementation}-{device.python_minor}-{device.machine}"
+    key = f"code-2-{is_native}-{device.implementation}-{device.python_minor}-{device.machine}"
     loaded, damaged, for_machine = wheel.remember(key, sort)
     imported = {member: binaries[member] for member in loaded}
     optional = {member: binary for member, binary in binaries.items() if member not in imported}
@@ -111,12 +131,18 @@ def code_in(wheel: Wheel, device: Device) -> Code:
 
 def _imported(binaries: dict[str, Binary], device: Device) -> dict[str, Binary]:
     """The device's extension modules, and the wheel's own libraries that those link."""
+    modules = [path for path in binaries if _is_imported(path, binaries[path].is_module, device)]
+    return with_linked(modules, binaries)
+
+
+def with_linked(members: Iterable[str], binaries: dict[str, Binary]) -> dict[str, Binary]:
+    """These files, and those of `binaries` that loading them loads."""
     providers: dict[tuple[str, str], list[str]] = {}
     for member, binary in binaries.items():
         for name in {basename(member), binary.soname or ""}:
             providers.setdefault((name, binary.machine), []).append(member)
     imported: dict[str, Binary] = {}
-    waiting = [path for path in binaries if _is_imported(path, binaries[path].is_module, device)]
+    waiting = list(members)
     while waiting:
         member = waiting.pop()
         if member not in imported:
@@ -144,8 +170,9 @@ def _is_imported(member: str, has_entry_point: bool, device: Device) -> bool:
 
 def used_binaries(code: Code, device: Device) -> list[Binary]:
     """The files that an import loads or, with none, those that may be loaded by hand."""
-    by_hand = [binary for path, binary in code.optional.items() if not names_a_machine(path)]
-    used = code.imported.values() or by_hand
+    by_hand = {path: binary for path, binary in code.optional.items() if not names_a_machine(path)}
+    core = [binary for path, binary in by_hand.items() if not re.search(_PLUGIN, path)]
+    used = code.imported.values() or core or by_hand.values()
     return [binary for binary in used if binary.machine == elf_machine(device.machine)]
 
 

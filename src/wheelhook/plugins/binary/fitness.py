@@ -128,9 +128,10 @@ def _rejection(
     )
     if problem:
         return Verdict.reject("binary", f"{name} {problem}")
-    if binary.largest_page < device.page_size:
+    if (page := min(binary.largest_page, binary.allocator_page)) < device.page_size:
+        fault = "is laid out" if page == binary.largest_page else "has a jemalloc that was built"
         message = (
-            f"{name} is laid out for pages of {binary.largest_page // 1024} KiB, "
+            f"{name} {fault} for pages of {page // 1024} KiB, "
             f"and the device's are {device.page_size // 1024} KiB"
         )
         return Verdict.reject("binary", message, hint=_how_to_get_small_pages(device, settings))

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from wheelhook.plugins.binary.contents import basename, bundled_names, code_in, used_binaries
+from wheelhook.plugins.binary.contents import (
+    basename,
+    bundled_names,
+    code_in,
+    is_for_elsewhere,
+    is_library,
+    names_a_machine,
+    used_binaries,
+    with_linked,
+)
+from wheelhook.plugins.binary.opened import Binding, bindings_in, is_imported_by_package
 from wheelhook.toolkit import (
     Device,
     Effect,
@@ -15,16 +24,23 @@ from wheelhook.toolkit import (
     System,
     Verdict,
     Wheel,
+    elf_machine,
+    exported_names,
     has_library,
     hookimpl,
-    parse_source,
+    library_files,
+    normalise,
 )
 
 # Part of the C library, or of any system that can run Python and a package manager.
 _EVERYWHERE = re.compile(
     r"ld(64)?[-.]|lib(c|m|dl|rt|pthread|util|resolv|anl|mvec|gcc_s|z)\.so"
-    r"|libc\.musl|libnsl\.so\.1|libstdc\+\+\.so\.[6*]"
+    r"|libc\.musl|libbz2\.so\.1\.0|libnsl\.so\.1|libstdc\+\+\.so\.[6*]"
 )
+# Qt starts no application without its platform plugin, and takes this one unless it is told not to.
+_MAIN_PLUGIN = "/platforms/libqxcb.so"
+# What a library opens is a choice of back ends. Every other way to play sound ends in this one.
+_MAIN_BACK_END = "libasound.so.2"
 
 
 def _missing(
@@ -48,9 +64,41 @@ def _missing(
 
 
 @hookimpl
-def wheelhook_inspect(wheel: Wheel) -> None:
-    """Read its modules now, while other wheels are still arriving. The plan will need them."""
-    opened_by_name(wheel)
+def wheelhook_inspect(wheel: Wheel, device: Device, system: System) -> Verdict | None:
+    """Judge a binding that takes a function which the system's library lacks."""
+    for binding in bindings_in(wheel):
+        names = [name for group in binding.libraries for name in group]
+        for name in names if binding.functions and not _brings_any(wheel, names) else ():
+            if absent := _absent_functions(name, binding.functions, system):
+                return _too_old(wheel, binding, _soname(name), absent[0], device)
+    return None
+
+
+def _absent_functions(name: str, wanted: Collection[str], system: System) -> list[str]:
+    """A copy on the device is asked first, since its owner may have built a newer one."""
+    present: set[str] = set()
+    for path in library_files(system.device, _soname(name)):
+        with open(path, "rb") as stream:
+            present |= exported_names(stream).intersection(wanted)
+    present = present or set(system.library_functions(name, wanted))
+    # The rest may be another object's attributes. A library's own are alike in their first word.
+    prefixes = tuple({function.partition("_")[0] + "_" for function in present})
+    absent = sorted(each for each in wanted if each.startswith(prefixes) and each not in present)
+    return absent if len(absent) < len(present) else []
+
+
+def _too_old(wheel: Wheel, binding: Binding, soname: str, function: str, device: Device) -> Verdict:
+    library = soname.removesuffix(".*")
+    message = f"needs {function}, in {binding.member}, which the {library} of {device.os} lacks"
+    if not is_imported_by_package(wheel, binding.member):
+        return Verdict.warn("library", message)
+    # An extra that the binding tries to import is its author's way to a newer library.
+    imported = set(map(normalise, binding.imports))
+    lines = [line for line in wheel.metadata.get_all("Requires-Dist") if ";" in line]
+    names = (re.split(r"[^\w.-]", line)[0] for line in lines if "extra" in line)
+    stem = library.partition(".so")[0].removeprefix("lib").lower()
+    extra = next((name for name in map(normalise, names) if name in imported and stem in name), "")
+    return replace(Verdict.needs_files("library", message, soname), constraint=extra)
 
 
 @hookimpl
@@ -61,21 +109,97 @@ def wheelhook_apt(
     for wheel, sonames in _missing(wheels, beside, device):
         file = wheel.file
         unlisted = [soname for soname in sonames if not system.listed_package_with(soname, file)]
-        found = map(system.library_package, [*unlisted, *_missing_by_name(wheel, device)])
-        needs[file.name] = [*system.listed_packages(file), *filter(None, found)]
+        later, _ = _loaded_later(wheel, [*wheels, *beside], system)
+        found = _packages([*unlisted, *_missing_by_name(wheel, system), *later], system)
+        needs[file.name] = [*system.listed_packages(file), *found]
     return needs
 
 
-def _missing_by_name(wheel: Wheel, device: Device) -> Iterator[str]:
-    """The libraries that it opens as "usb", "libusb.so" or "libusb.so.0", and won't find."""
-    for name in opened_by_name(wheel):
-        soname = name
-        if ".so." not in name:
-            soname = f"{name}.*" if name.endswith(".so") else f"lib{name}.so.*"
-        stem = soname.partition(".so")[0]
-        is_bundled = any(own.startswith(stem) for own in bundled_names(wheel))
-        if not (is_bundled or _EVERYWHERE.match(soname) or has_library(device, soname)):
-            yield name
+def _packages(libraries: Iterable[str], system: System) -> list[str]:
+    return sorted(set(filter(None, map(system.library_package, libraries))))
+
+
+def _soname(name: str) -> str:
+    """The file that "usb", "libusb.so" or "libusb.so.0" stands for, with * for any version."""
+    if ".so." in name:
+        return name
+    return f"{name}.*" if name.endswith(".so") else f"lib{name}.so.*"
+
+
+def _brings_any(wheel: Wheel, names: Iterable[str]) -> bool:
+    stems = tuple(_soname(name).partition(".so")[0] for name in names)
+    return any(own.startswith(stems) for own in bundled_names(wheel))
+
+
+def _is_present(name: str, device: Device) -> bool:
+    return bool(_EVERYWHERE.match(_soname(name))) or has_library(device, _soname(name))
+
+
+def _missing_by_name(wheel: Wheel, system: System) -> Iterator[str]:
+    """The libraries that its Python code opens and won't find: of each choice, the first."""
+    for names in (group for binding in bindings_in(wheel) for group in binding.libraries):
+        if not (_brings_any(wheel, names) or any(_is_present(n, system.device) for n in names)):
+            yield from [name for name in names if system.library_package(name)][:1]
+
+
+def _loaded_later(
+    wheel: Wheel, others: Sequence[Wheel], system: System
+) -> tuple[set[str], dict[str, set[str]]]:
+    """The missing libraries that no import loads: those of plugins, programs and back ends.
+
+    First come those that the wheel's main job needs. Then, by file, those of its optional parts.
+    """
+    device = system.device
+    code = code_in(wheel, device)
+    binaries = {
+        path: binary
+        for path, binary in (code.imported | code.optional).items()
+        if binary.machine == elf_machine(device.machine)
+    }
+    parts = [
+        path
+        for path in binaries
+        if path in code.optional and not is_for_elsewhere(path)
+        if path in code.for_machine or not names_a_machine(path)
+    ]
+    main = [path for path in parts if not is_library(path) or path.endswith(_MAIN_PLUGIN)]
+    main += [path for path in parts if path in code.for_machine]
+    loaded = with_linked(main, binaries) | code.imported
+    linked = {name for binary in used_binaries(code, device) for name in binary.needed}
+    linked = linked if wheel.file.is_native else set()
+    needed = {name for binary in loaded.values() for name in binary.needed}
+    optional = {path: set(binaries[path].needed) for path in parts if path not in loaded}
+    for path, binary in binaries.items():
+        if binary.opened and (path in loaded or not code.imported):
+            needed.update({_MAIN_BACK_END}.intersection(binary.opened))
+            opened = [name for name in binary.opened if not _brings_any(wheel, [name])]
+            optional[path] = {*optional.get(path, ()), *opened}
+
+    names = needed.union(*optional.values()) - linked
+    missing = {name for name in names if not _is_present(name, device)}
+    if missing:
+        missing -= {name for other in others for name in bundled_names(other)}
+    return needed & missing, {path: own & missing - needed for path, own in optional.items()}
+
+
+def _optional_note(
+    wheel: Wheel, others: Sequence[Wheel], system: System, named: Collection[str]
+) -> Iterator[Verdict]:
+    """What its optional parts need, beyond the packages that are `named` already."""
+    _, optional = _loaded_later(wheel, others, system)
+    # A part that wants more of a bundled toolkit is for another wheel: the system's won't fit.
+    toolkits = tuple(name[:6] for name in bundled_names(wheel) if name.startswith("libQt"))
+    parts = {
+        path: set(_packages(sonames, system)).difference(named)
+        for path, sonames in sorted(optional.items())
+        if not any(soname.startswith(toolkits) for soname in sonames)
+    }
+    if packages := system.missing(set().union(*parts.values())):
+        neediest = max(parts, key=lambda path: len(parts[path].intersection(packages)))
+        # auditwheel puts a hash in the name of a library that it bundles.
+        example = re.split(r"-[0-9a-f]{8}\b|\.so", basename(neediest))[0]
+        message = f"only optional parts, as in {example}, use {', '.join(packages)}"
+        yield Verdict("optional", message, project=wheel.file.name)
 
 
 @hookimpl
@@ -86,6 +210,7 @@ def wheelhook_planned(
         for soname in sonames:
             if warning := _warning(wheel, soname, system):
                 yield replace(warning, filenames=_files_that_link(wheel, soname, plan.device))
+        yield from _optional_note(wheel, [*wheels, *beside], system, plan.apt)
 
 
 def _files_that_link(wheel: Wheel, soname: str, device: Device) -> tuple[str, ...]:
@@ -120,65 +245,3 @@ def _warning(wheel: Wheel, soname: str, system: System) -> Verdict | None:
     return Verdict(
         "library", message, Effect.WARN, hint, project=wheel.file.name, system_package=package or ""
     )
-
-
-_OPENERS = ("find_library", "CDLL", "LoadLibrary", "dlopen")
-_ELSEWHERE = r"(?<![a-z])(tests?|examples?|docs?|win(32|dows)?|mac(os)?|osx|darwin|\w*bsd)(?![a-z])"
-# A binding is small. Reading every module of the large projects would double a cold resolve.
-_MOST_MODULES = 150
-_MODULE_BYTES = 2**20
-
-
-def opened_by_name(wheel: Wheel) -> list[str]:
-    """The literal names that a pure wheel gives, such as "zbar" or "libzbar.so.0"."""
-    if wheel.file.is_native:  # a wheel that was built for a platform brings what it opens
-        return []
-    names: list[str] = wheel.remember("opened-1", lambda: _scan(wheel))
-    return names
-
-
-def _scan(wheel: Wheel) -> list[str]:
-    modules = [
-        member
-        for member in wheel.members
-        if member.endswith(".py") and not re.search(_ELSEWHERE, member.lower())
-    ]
-    if len(modules) > _MOST_MODULES:
-        return []
-    names: set[str] = set()
-    for member in modules:
-        source = wheel.head(member, _MODULE_BYTES)
-        has_bindings = b"ctypes" in source or b"cffi" in source
-        if has_bindings and any(opener.encode() in source for opener in _OPENERS):
-            names |= _names_in(source)
-    return sorted(names)
-
-
-def _names_in(source: bytes) -> set[str]:
-    """The strings passed to an opener: directly, or through a variable or a loop."""
-    tree = parse_source(source)
-    nodes = list(ast.walk(tree)) if tree else []
-    bound: dict[str, set[str]] = {}
-    for node in nodes:
-        if isinstance(node, ast.For) and isinstance(node.target, ast.Name):
-            bound.setdefault(node.target.id, set()).update(_strings(node.iter))
-        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            bound.setdefault(node.targets[0].id, set()).update(_strings(node.value))
-
-    names: set[str] = set()
-    for node in nodes:
-        if not (isinstance(node, ast.Call) and node.args):
-            continue
-        function = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-        if function.endswith(_OPENERS):
-            argument = node.args[0]
-            names |= _strings(argument)
-            if isinstance(argument, ast.Name):
-                names |= bound.get(argument.id, set())
-    return names
-
-
-def _strings(node: ast.expr) -> set[str]:
-    items = node.elts if isinstance(node, ast.Tuple | ast.List) else [node]
-    values = [item.value for item in items if isinstance(item, ast.Constant)]
-    return {value for value in values if isinstance(value, str)}

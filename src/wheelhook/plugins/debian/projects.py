@@ -1,23 +1,35 @@
 """What Debian's packaging tells of a project: its package, and what it needs to build and run."""
 
 import functools
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from wheelhook.plugins.binary.contents import code_in, linked_libraries
+from wheelhook.plugins.binary.contents import basename, code_in, linked_libraries
+from wheelhook.plugins.binary.opened import bindings_in, runs_any
 from wheelhook.plugins.debian.architectures import is_debian_like
-from wheelhook.plugins.debian.tables import lines_starting, nearest_release, package_of
+from wheelhook.plugins.debian.tables import (
+    lines_starting,
+    lines_with,
+    nearest_release,
+    owner_of,
+    package_of,
+)
 from wheelhook.toolkit import (
     SYSTEMS,
     Device,
+    Plan,
     Recipe,
+    System,
     Verdict,
     Wheel,
+    elf_machine,
     hookimpl,
     parse_version,
 )
 
 _NEEDS_PYGOBJECT = re.compile(r"pygobject(?![\w.-])(?!.*\bextra\b)", re.IGNORECASE)
+_PYTHON_IN_A_NAME = re.compile(r"^py(thon)?3?-?|-?py(thon)?3?$")
 
 
 @hookimpl
@@ -50,6 +62,82 @@ def wheelhook_apt(wheels: Sequence[Wheel], device: Device) -> dict[str, list[str
         if typelibs and _uses_pygobject(wheel):
             needs[wheel.file.name] = typelibs
     return needs
+
+
+@hookimpl(specname="wheelhook_apt")
+def wheelhook_apt_to_run(
+    wheels: Sequence[Wheel], device: Device, system: System
+) -> dict[str, list[str]]:
+    """The programs that a wheel's main job runs, and the plugins of the libraries that it opens."""
+    needs = {}
+    for wheel in wheels if is_debian_like(device) else ():
+        opened = {name for each in bindings_in(wheel) for names in each.libraries for name in names}
+        libraries = filter(None, map(system.library_package, opened))
+        plugins = filter(None, (owner_of(name, "plugins.txt", device) for name in libraries))
+        needs[wheel.file.name] = [*plugins, *_program_packages(wheel, device)[0]]
+    return needs
+
+
+@hookimpl
+def wheelhook_planned(plan: Plan, wheels: Sequence[Wheel], system: System) -> Iterator[Verdict]:
+    """Mention the optional programs of what the user asked for. A dependency's would be noise."""
+    requested = {package.name for package in plan.packages if package.requested}
+    for wheel in wheels if is_debian_like(plan.device) else ():
+        optional = _program_packages(wheel, plan.device)[1] if wheel.file.name in requested else ()
+        if packages := system.missing(optional):
+            message = f"only optional parts run the programs of {', '.join(packages)}"
+            yield Verdict("optional", message, project=wheel.file.name)
+
+
+def _program_packages(wheel: Wheel, device: Device) -> tuple[set[str], set[str]]:
+    """The packages of the programs that its main job runs, and those that optional parts do.
+
+    A program counts if something says that it matters, and the code has its name too.
+    """
+    row = next(lines_starting(f"{wheel.file.name} ", "runs.txt"), "- - -").split()
+    needed = {package: _programs_of(package, device) for package in _names(row[1])}
+    optional = {package: _programs_of(package, device) for package in _names(row[2])}
+    for program in _wrapped_programs(wheel, device):
+        if package := owner_of(program, "programs.txt", device):
+            needed.setdefault(package, [program])
+
+    def lacking(packages: dict[str, list[str]]) -> set[str]:
+        return {
+            package
+            for package, programs in packages.items()
+            if not _has_any(wheel, programs, device) and runs_any(wheel, programs)
+        }
+
+    return lacking(needed), lacking(optional) - needed.keys()
+
+
+def _programs_of(package: str, device: Device) -> list[str]:
+    names = (line.split()[0] for line in lines_with(f" {package}", "programs.txt"))
+    return [name for name in names if owner_of(name, "programs.txt", device) == package]
+
+
+def _wrapped_programs(wheel: Wheel, device: Device) -> Iterator[str]:
+    """What may be programs that it is there to run, by its name, its summary or its own copies."""
+    yield _PYTHON_IN_A_NAME.sub("", wheel.file.name)
+    summary = (wheel.metadata.get("Summary") or "").lower()
+    if "wrapper" in summary and "command" in summary:
+        yield from re.findall(r"[\w-]+", summary)
+    for path, binary in code_in(wheel, device).optional.items():
+        if binary.machine != elf_machine(device.machine):
+            yield re.split(r"[-_]", basename(path))[0]
+
+
+def _has_any(wheel: Wheel, programs: Sequence[str], device: Device) -> bool:
+    """Whether the wheel or the device has one of the programs already."""
+    optional = code_in(wheel, device).optional
+    foreign = {path for path in optional if optional[path].machine != elf_machine(device.machine)}
+    own = {basename(member) for member in wheel.members if member not in foreign}
+    for member in wheel.members:
+        if member.endswith(".dist-info/entry_points.txt"):
+            own.update(re.findall(r"(?m)^[\w-]+", wheel.head(member, 2**16).decode("latin-1")))
+    folders = ("usr/bin", "usr/local/bin") if device.root else ()
+    paths = (f"{device.root}/{folder}/{name}" for folder in folders for name in programs)
+    return not own.isdisjoint(programs) or any(map(os.path.lexists, paths))
 
 
 @hookimpl

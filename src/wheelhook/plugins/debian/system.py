@@ -77,9 +77,11 @@ class Debian(System):
     def library_package(self, name: str) -> str | None:
         if name.endswith(".typelib"):
             return self._owner(name, "typelibs.txt")
+        return tables.package_of(self._soname(name), self.device)
+
+    def _soname(self, name: str) -> str:
         stem = name.removesuffix(".so").removeprefix("lib") if name.endswith(".so") else name
-        soname = name if ".so." in name else tables.soname_of(stem, self.device)
-        return tables.package_of(soname, self.device) if soname else None
+        return name if ".so." in name else tables.soname_of(stem, self.device) or ""
 
     def module_package(self, name: str) -> str | None:
         nearest = tables.nearest_release(self.device)
@@ -140,6 +142,9 @@ class Debian(System):
 
     def lacks_library(self, soname: str) -> bool:
         return tables.lacks(self.device, soname)
+
+    def library_functions(self, name: str, functions: Collection[str]) -> Collection[str]:
+        return tables.functions_among(functions, self._soname(name), self.device)
 
     def gets_library_later(self, name: str) -> bool:
         return tables.comes_later(name, self.device)

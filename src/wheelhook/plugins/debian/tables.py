@@ -1,12 +1,14 @@
-"""Which Debian package holds a library, module or typelib, from the sorted tables beside this.
+"""Which Debian package holds a library, module or program, from the sorted tables beside this.
 
 They are searched, not parsed: an install asks about a few dozen of their thousands of lines.
 """
 
+import base64
 import bisect
 import functools
 import re
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from packaging.version import Version
@@ -101,12 +103,25 @@ def package_of(soname: str, device: Device) -> str | None:
 
 
 def owner_of(name: str, filename: str, device: Device) -> str | None:
-    """The package of a module in modules.txt, or of a typelib in typelibs.txt."""
+    """The package that modules.txt, typelibs.txt, programs.txt or plugins.txt has for a name."""
     row = _rows_starting(f"{name} ", filename).get(name)
     package, _, only_width = row[_column(device)].partition(":") if row else ("-", "", "")
     if package == "-" or (only_width and device.is_32_bit_arm):
         return None
     return package.replace("*", "python3-" + name.lower().replace("_", "-"))
+
+
+def digest(function: str) -> str:
+    """The four letters that stand for a function in functions.txt, which would be large."""
+    return base64.b32encode(zlib.crc32(function.encode()).to_bytes(4)).decode()[:4]
+
+
+def functions_among(names: Collection[str], soname: str, device: Device) -> set[str]:
+    """Those of `names` that the release's library has. Empty if the table doesn't know it."""
+    row = _rows_starting(f"{soname} ", "functions.txt").get(soname)
+    cell = row[RELEASES.index(device.os)] if row and device.os in RELEASES else ""
+    digests = set(re.findall("....", cell))
+    return {name for name in names if digest(name) in digests}
 
 
 def lacks(device: Device, soname: str) -> bool:
