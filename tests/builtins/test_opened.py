@@ -20,6 +20,7 @@ from support import PI4
         ("import ctypes\nN = {'Linux': ['libzbar.so.0']}\nctypes.CDLL(N[os][0])", "libzbar0"),
         ("import ctypes\ndef load(name): ctypes.CDLL(name)\nload('libzbar.so.0')", "libzbar0"),
         ("import ctypes\na = b\nb = a\nc = 'zbar'\nctypes.CDLL(a)", None),
+        ("import ctypes\nctypes.CDLL(os.environ.get('ZBAR', 'libzbar.so.0'))", "libzbar0"),
         ("import cffi\ncffi.FFI().dlopen('sndfile')", "libsndfile1"),
         ("import ctypes\nctypes.CDLL('libc.so.6'), ctypes.CDLL('libunheard-of.so.1')", None),
         ("import ctypes\nprint('zbar')  # not find_library('zbar')", None),

@@ -172,7 +172,7 @@ class Adviser:
         device = self._operation.device
         outdated = filter(self._is_outdated, self._blockers)
         wanted = {blocker.name: self._wanted(blocker) for blocker in outdated}
-        if any(one in self._wheels(name) for name, one in wanted.items()):
+        if any(one and one in self._wheels(name) for name, one in wanted.items()):
             return  # its contents were at fault, and not its tags
 
         def has_wheels(other: Device) -> bool:

@@ -33,7 +33,7 @@ class Binding(NamedTuple):
 def bindings_in(wheel: Wheel) -> list[Binding]:
     if wheel.file.is_native:  # a wheel that was built for a platform brings what it opens
         return []
-    rows: list[Any] = wheel.remember("opened-2", lambda: list(_scan(wheel)))
+    rows: list[Any] = wheel.remember("opened-3", lambda: list(_scan(wheel)))
     return [Binding(*row) for row in rows]
 
 
@@ -137,6 +137,8 @@ def _strings(start: ast.expr, values: dict[str, list[ast.expr]]) -> Iterator[str
             parts = [node.body, node.orelse]
         elif isinstance(node, ast.Subscript):
             parts = [node.value]
+        elif isinstance(node, ast.Call) and _name(node.func) == "get":
+            parts = [getattr(node.func, "value", node.func), *node.args[1:]]
         elif _name(node) not in seen:
             seen.add(_name(node))
             parts = values.get(_name(node), [])
