@@ -4,7 +4,7 @@ import io
 import struct
 
 import pytest
-from support import MANY_V7, PI4, PI5, elf
+from support import MANY_64, MANY_V7, PI4, PI5, elf
 
 from wheelhook import NoFitError
 from wheelhook.devices.elf import exported_names, read_binary
@@ -141,6 +141,24 @@ def test_the_extra_that_brings_a_newer_library_is_added(make_session, pypi):
         make_session(PI4, no_undeclared_deps=True).resolve("radio")
     plan = make_session(PI4).install("radio")
     assert {package.name for package in plan.packages} == {"radio", "rtlsdrlib"}
+
+
+@pytest.mark.parametrize(("tag", "exclude"), [(MANY_64, ()), (MANY_V7, ("rtlsdrlib",))])
+def test_an_older_version_is_taken_if_the_extra_cannot_be_had(make_session, pypi, tag, exclude):
+    pypi.wheel("rtlsdrlib", tag=tag, files={"rtlsdrlib/librtlsdr.so.0": elf("v6")})
+    pypi.wheel("radio", "1.0", files={"radio/__init__.py": BINDING})
+    files = {"radio/__init__.py": BINDING + NEWER}
+    pypi.wheel("radio", "1.1", requires=["rtlsdrlib; extra == 'lib'"], files=files)
+    plan = make_session(PI4, exclude=exclude).resolve("radio")
+    assert [str(package.version) for package in plan.packages] == ["1.0"]
+
+
+def test_a_build_is_no_cure_for_a_missing_function(make_session, pypi):
+    pypi.wheel("radio", files={"radio/__init__.py": BINDING + NEWER})
+    pypi.sdist("radio")
+    with pytest.raises(NoFitError, match="rtlsdr_set_dithering") as caught:
+        make_session(PI4).resolve("radio")
+    assert "build" not in str(caught.value)
 
 
 def test_a_side_module_that_binds_a_missing_function_only_gets_a_warning(make_session, pypi):

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from wheelhook.environment.installed import Distribution, InstalledWheel
 from wheelhook.model import limits
-from wheelhook.model.errors import InstallError
+from wheelhook.model.errors import InstallError, NoFitError
 from wheelhook.model.explanation import JudgedFile, refusal
 from wheelhook.model.plan import Plan
-from wheelhook.model.requirements import Requirement, with_replacements
+from wheelhook.model.requirements import Request, Requirement, with_replacements
 from wheelhook.model.verdict import Verdict, refused
 from wheelhook.planning.artifacts import Artifacts, Learned, Owner
 from wheelhook.planning.builds import Builds, build_or_go_back
@@ -106,7 +107,9 @@ class Proposal:
             self.kept,
             leaving=[InstalledWheel(self.installed.all[name]) for name in self.plan.removed],
             search_path=self.installed.search_path,
-            allowed=AllowedFixes(self._may_add, self._may_name_package, self._board_requirements),
+            allowed=AllowedFixes(
+                self._may_add, self._may_name_package, self._board_requirements, self._has_wheel
+            ),
         )
 
     @property
@@ -129,6 +132,14 @@ class Proposal:
         (needed,) = with_replacements([lack.requirement], self.learned.replacements)
         locked = self.goal.earlier_lock.get(needed.name)
         return locked is not None and needed.allows(locked.version)
+
+    def _has_wheel(self, name: str) -> bool:
+        with contextlib.suppress(NoFitError):
+            choices = (
+                self.artifacts.finder.choices(Request(name)) if self._adds_requirements else ()
+            )
+            return any(choice.file.is_wheel for choice in choices)
+        return False
 
     def _may_name_package(self, lack: Lack) -> bool:
         name = lack.project
@@ -284,6 +295,12 @@ def _ruled_out(proposal: Proposal, rejections: Mapping[str, Verdict]) -> Learned
             f"{judged.file.filename} is rejected: {rejection.message}"
         )
         rejected[identity(judged.file)] = judged.rejected or (rejection,)
+        is_named = name in proposal.artifacts.direct_names
+        if rejection.every_build and rejection.filenames and not is_named:
+            project = proposal.artifacts.finder.project(name)  # its source is no way out either
+            is_listed = judged.file.version in project.versions
+            for file in project.release(judged.file.version).files if is_listed else ():
+                rejected.setdefault(identity(file), (rejection,))
     return Learned(rejected=rejected, misfits=misfits) if rejections else None
 
 

@@ -52,6 +52,7 @@ class AllowedFixes(NamedTuple):
     may_name_package: Callable[[Lack], bool] = lambda lack: True
     #: What a project's Pi-built wheel requires too. See `LackFinder`.
     board_requirements: Callable[[str, bool], list[Requirement]] = lambda name, ask: []
+    has_wheel: Callable[[str], bool] = lambda name: False
 
 
 class PackageSet(NamedTuple):
@@ -123,10 +124,9 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
         own = judged[name].rejected
         if rejection := own[0] if own else missing_file(judged[name], wheels.values()):
             rejections[name] = rejection
-    if plan and not broken and (additions := _with_missing_files(packages, rejections)):
-        return Review(additions=additions)
     if plan and (broken or rejections):
-        return Review(broken, rejections)
+        cures = [] if broken else _with_missing_files(operation, packages.allowed, rejections)
+        return Review(additions=cures) if cures else Review(broken, rejections)
 
     sound = {name: wheels[name] for name in subjects if name not in rejections}
     lacks = _lacks(operation, packages, sound)
@@ -177,14 +177,20 @@ def review(operation: Operation, packages: PackageSet, plan: Plan | None = None)
     return found._replace(verdicts=_plugins_verdicts(operation, packages, sound, found, plan))
 
 
-def _with_missing_files(packages: PackageSet, rejections: Mapping[str, Verdict]) -> list[Lack]:
+def _with_missing_files(
+    operation: Operation, allowed: AllowedFixes, rejections: Mapping[str, Verdict]
+) -> list[Lack]:
     """The projects that may be added, since they bring the files that a wheel is rejected for."""
     lacks = [
-        Lack(name, rejection.message, Requirement.parse(rejection.constraint))
+        Lack(name, rejection.message, line)
         for name, rejection in rejections.items()
         if rejection.filenames and rejection.constraint
+        for line in operation.overrides.in_place_of(
+            Requirement.parse(rejection.constraint), operation.device
+        )
+        if allowed.has_wheel(line.name)  # without one, an older version is the better cure
     ]
-    return list(filter(packages.allowed.may_add, lacks))
+    return list(filter(allowed.may_add, lacks))
 
 
 def approved(

@@ -98,7 +98,8 @@ def _too_old(wheel: Wheel, binding: Binding, soname: str, function: str, device:
     names = (re.split(r"[^\w.-]", line)[0] for line in lines if "extra" in line)
     stem = library.partition(".so")[0].removeprefix("lib").lower()
     extra = next((name for name in map(normalise, names) if name in imported and stem in name), "")
-    return replace(Verdict.needs_files("library", message, soname), constraint=extra)
+    need = Verdict.needs_files("library", message, soname)
+    return replace(need, constraint=extra, every_build=True)
 
 
 @hookimpl
