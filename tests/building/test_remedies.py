@@ -14,6 +14,7 @@ from wheelhook.planning.building.failures import what_matters
 from wheelhook.planning.builds import _newest
 from wheelhook.plugins.debian.emulation import Hardware
 from wheelhook.plugins.remedies import MissingFiles, OlderTools, OldLibrary, missing_in
+from wheelhook.testing import build_wheel
 
 TOO_OLD = "raise SystemExit(\"Requested 'sensor >= 2.0' but version of sensor is 1.4\")"
 
@@ -131,6 +132,20 @@ def test_an_older_version_starts_with_the_cures_of_the_newer(cli, source, attemp
     source("probe", "1.1", "2025-01-01", f"{refused}; {TOO_OLD}")
     cli("install", "probe", "--build", "probe", "--dry-run")
     assert attempts() == ["1.1", "1.1", "1.0"]
+
+
+@pytest.mark.parametrize(("code", "version"), [(b"oddlib_later\0", "1.0"), (b"", "1.1")])
+def test_a_mere_warning_of_a_call_that_the_library_lacks_counts_if_the_wheel_makes_it(
+    cli, source, site, tmp_path, monkeypatch, code, version
+):
+    write("include/oddlib.h", "int oddlib_open(void);\n")
+    monkeypatch.setenv("CPATH", str(Path("include").absolute()))
+    wheel = build_wheel("probe", "1.1", files={"probe/a.so": code}, marker="built").save(tmp_path)
+    warn = "print('a.c:1:9: warning: implicit declaration of function `oddlib_later`')"
+    source("probe", "1.0", "2025-01-01")
+    source("probe", "1.1", "2025-01-01", f"{warn}; import shutil; shutil.copy({str(wheel)!r}, '.')")
+    cli("install", "probe", "--build", "probe", "--target", site)
+    assert installed(site) == {"probe": f"{version} built"}
 
 
 def test_going_back_stays_within_the_requirement(cli, source, attempts):

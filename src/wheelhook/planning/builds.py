@@ -148,7 +148,7 @@ class Builds:
             while True:
                 with builder.attempt(healing) as attempt:
                     try:
-                        return builder.finish(attempt, self._wheel(attempt, source), healing)
+                        return builder.finish(attempt, self._wheel(attempt, builder), healing)
                     except StepFailedError as error:
                         builder.require_root_if_compiled()
                         log = error.output
@@ -165,15 +165,24 @@ class Builds:
                         raise
                 attempt.report(f"Trying {source.label} again, with {remedy.message}")
 
-    def _wheel(self, attempt: Attempt, source: SourceCode) -> str:
-        backend = attempt.equip()
+    def _wheel(self, attempt: Attempt, builder: Builder) -> str:
+        from wheelhook.planning.building.failures import StepFailedError, undeclared_calls
+
+        backend, source = attempt.equip(), builder.source
         if not self._operation.settings.no_build_isolation:
             self._provide(attempt, backend.declared_requirements(), source)
             self._provide(attempt, backend.own_requirements(), source)
-        return backend.wheel(f"{attempt.work}/out")
+        path = backend.wheel(f"{attempt.work}/out")
+        if errors := undeclared_calls(builder.log.tail(), path):
+            _, proposed = self._diagnose(attempt, source, errors)
+            if any(remedy.is_older_version for remedy in proposed):
+                raise StepFailedError(errors)
+        return path
 
-    def _remedy(self, attempt: Attempt, source: SourceCode, log: str, healing: Healing) -> Remedy:
-        """Ask the plugins about a failure, and return what to try next. Raises if nothing is."""
+    def _diagnose(
+        self, attempt: Attempt, source: SourceCode, log: str
+    ) -> tuple[BuildFailure, list[Remedy]]:
+        """The failure that a log shows, and the remedies that the plugins propose."""
         from wheelhook.planning.building.failures import what_matters
 
         operation = self._operation
@@ -188,8 +197,13 @@ class Builds:
         answers = operation.hook.wheelhook_remedy(
             build=attempt, failure=failure, system=operation.system, settings=operation.settings
         )
-        proposed = [remedy for answer in answers for remedy in answer]
-        if not (dated := _dated_tools(operation, tools)):
+        return failure, [remedy for answer in answers for remedy in answer]
+
+    def _remedy(self, attempt: Attempt, source: SourceCode, log: str, healing: Healing) -> Remedy:
+        """What to try after a failure. Raises if nothing is left."""
+        operation = self._operation
+        failure, proposed = self._diagnose(attempt, source, log)
+        if not (dated := _dated_tools(operation, failure.tools)):
             return healing.next_after(failure, proposed, attempt.missing_apt)
         try:  # still older tools would be tried in vain
             cures = [remedy for remedy in proposed if not remedy.is_guess]

@@ -19,6 +19,7 @@ from wheelhook.model.errors import NoFitError, WayOut
 from wheelhook.model.events import Event, Reporter
 from wheelhook.model.recipe import Recipe, combined
 from wheelhook.model.text import one_line
+from wheelhook.store.archive import open_zip, refusing
 from wheelhook.store.threads import Cancelled, start_thread
 
 _HEAD_BYTES = 2**22
@@ -36,6 +37,7 @@ _FIRST_ERROR = re.compile(
 # A build that starts its next stage has got past the errors so far, which were only probes.
 _NEXT_STAGE = re.compile(r"running \w+$|building '\S+' (extension|library)|-- Configuring done")
 _OWN_ERROR = re.compile(r"(?i)error( in .{1,80} setup command)?: ")
+_UNDECLARED = re.compile(r"(?m)^\S+ warning: implicit declaration of function \W(\w+)\W")
 _PRINTED_BYTES = re.compile(r"""(?m)^b(['"])(.*\\n.*)\1$""")
 _NOISE = re.compile(
     r"During handling of the above|The above exception was|Traceback \(most recent"
@@ -150,6 +152,23 @@ def _without_tracebacks(log: str) -> Iterator[tuple[str, bool]]:
         is_in_traceback = line.startswith("Traceback (") or (is_in_traceback and line[:1] == " ")
         if line.strip() and not is_in_traceback and not _NOISE.match(line):
             yield line, was_in_traceback
+
+
+def undeclared_calls(log: str, wheel: str) -> str:
+    """The log's warnings of undeclared functions that the wheel's code names, worded as errors.
+
+    Before GCC 14 such code compiles, and then fails to import if no library has the function.
+    """
+    warnings = {found[1].encode(): found[0] for found in _UNDECLARED.finditer(log)}
+    if not warnings:
+        return ""
+    named: set[bytes] = set()
+    with refusing(os.path.basename(wheel)), open_zip(wheel) as archive:
+        for member in archive.namelist():
+            code = archive.read(member) if member.endswith(".so") else b""
+            named.update(name for name in warnings if name + b"\0" in code)
+    lines = [line for name, line in warnings.items() if name in named]
+    return "\n".join(lines).replace(": warning: ", ": error: ")
 
 
 def _abridged(line: str) -> str:
