@@ -260,6 +260,13 @@ def test_older_tools_are_proposed_for_an_error_of_the_tools(log):
     assert [remedy.is_guess for remedy in proposed(OlderTools(), OPTIONAL + log)] == [True]
 
 
+def test_of_what_cmake_did_not_find_only_what_the_project_insists_on_is_added():
+    remarks = "-- Could NOT find ALSA (missing: A)\n-- Could NOT find Doxygen (missing: B)\n"
+    log = f"{remarks}CMake Error at CMakeLists.txt:3 (message):\n  alsa is required"
+    (remedy,) = proposed(MissingFiles(), log)
+    assert remedy.message.endswith("for ALSA")
+
+
 def test_a_build_that_no_remedy_fits_is_tried_once(cli, source, tool, attempts):
     source("aged", "1.0", "2020-01-01", "{}['__version__']", build_requires=["tool"])
     said = cli("install", "aged", "--build", "aged", "--dry-run", status=1).err

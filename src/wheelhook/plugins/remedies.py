@@ -52,8 +52,7 @@ _COMPLAINTS = [
     (rf"Package '?{_NAME}'?(?:, required by \S{{1,80}}| was)? not found", _PKG_CONFIG),
     (rf"No package '{_NAME}' found", _PKG_CONFIG),
     (rf"Dependency \"?'?{_NAME}'?\"? (?:not found|is required)", _PKG_CONFIG),
-    # CMake puts "--" before what it can do without.
-    (rf"(?<!-- )Could NOT find {_NAME}", (*_PKG_CONFIG, r"lib/TRIPLET/lib(?i:{})\.so")),
+    (rf"Could NOT find {_NAME}", (*_PKG_CONFIG, r"lib/TRIPLET/lib(?i:{})\.so")),
     (rf"library '{_NAME}' not found", _LINKED),
     (r"(?:header|Header) '([\w./+-]{1,200})' not (?:found|usable)", _HEADER),
     (rf"[Cc]ommand '{_NAME}' failed: No such file", _PROGRAM),
@@ -101,7 +100,13 @@ def _evidence(failure: BuildFailure) -> str:
     if any(missing_in(ending)):
         return ending
     if re.search(_SPEAKS_OF_A_LACK, ending):  # and has said earlier of what
-        return f"{failure.log}\n{ending}"
+        # CMake's remarks are about what it can do without, unless the project then insists.
+        log = re.sub(
+            rf"-- Could NOT find {_NAME}",
+            lambda remark: remark[0] if remark[1].lower() in ending.lower() else "",
+            failure.log,
+        )
+        return f"{log}\n{ending}"
     return failure.excerpt if re.search(rf"{COMMAND_FAILED}|(?i:failed)", cause) else ending
 
 

@@ -95,7 +95,8 @@ def _link_compilers(build: Build, root: Root) -> None:
     for tool in _BINUTILS:
         root.link(f"/usr/local/bin/{tool}", f"/usr/bin/{triplet}-{tool}")
     is_armv6 = build.device.machine == "armv6l"
-    cpu, tune = (f"-m{option}={root.cpu}" if root.cpu else "" for option in ("cpu", "tune"))
+    cpu = f"-mcpu={root.cpu}" if root.cpu else ""
+    tune = cpu.replace("-mcpu", "-mtune").partition("+")[0]  # this takes no extensions
     options = _ARMV6_OPTIONS if is_armv6 else ""
     for driver, names in _DRIVERS.items():
         compiler = f"/usr/bin/{triplet}-{driver}"
