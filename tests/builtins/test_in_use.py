@@ -2,9 +2,10 @@
 
 import io
 import struct
+from dataclasses import replace
 
 import pytest
-from support import MANY_64, MANY_V7, PI4, PI5, elf
+from support import MANY_64, MANY_V7, PI4, PI5, elf, named_device, write
 
 from wheelhook import NoFitError
 from wheelhook.devices.elf import exported_names, read_binary
@@ -159,6 +160,18 @@ def test_a_build_is_no_cure_for_a_missing_function(make_session, pypi):
     with pytest.raises(NoFitError, match="rtlsdr_set_dithering") as caught:
         make_session(PI4).resolve("radio")
     assert "build" not in str(caught.value)
+
+
+def test_the_boards_own_copy_of_a_library_is_believed_before_debians(make_session, pypi, tmp_path):
+    library = elf("v6").replace(b"PyInit__native", b"rtlsdr_newer\0\0")
+    source = "import ctypes\nlib = ctypes.CDLL('librtlsdr.so.0')\n"
+    source += "lib.rtlsdr_open, lib.rtlsdr_close, lib.rtlsdr_newer"
+    pypi.wheel("radio", files={"radio/__init__.py": source})
+    session = make_session(replace(named_device(PI4), root=str(tmp_path)))
+    with pytest.raises(NoFitError, match="rtlsdr_newer"):
+        session.resolve("radio")
+    write(tmp_path / "usr/local/lib/librtlsdr.so.0", library)
+    assert session.resolve("radio").apt == ()
 
 
 def test_a_side_module_that_binds_a_missing_function_only_gets_a_warning(make_session, pypi):

@@ -109,7 +109,11 @@ def bundled_names(wheel: Wheel) -> set[str]:
 def code_in(wheel: Wheel, device: Device) -> Code:
     """The wheel's compiled code. Of a pure wheel's, none counts as imported."""
     is_native = wheel.file.is_native
-    if not is_native and ".so" not in "".join(wheel.members) and not _possible_helpers(wheel):
+
+    def may_have_code() -> bool:
+        return ".so" in "".join(wheel.members) or bool(_possible_helpers(wheel))
+
+    if not (is_native or wheel.remember("has-code-1", may_have_code)):
         return Code({}, {}, [], {})
     headers = _headers(wheel)
     binaries = {member: Binary(*row) for member, row in headers.items() if row}
