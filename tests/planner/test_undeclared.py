@@ -304,3 +304,12 @@ def test_a_backport_does_not_hide_the_standard_library_in_a_folder(make_session,
     make_session().install("app")
     run(sys.executable, "-c", "import json, app", PYTHONPATH=site)
     assert make_session().check() == () and not make_session().install("app").packages
+
+
+def test_the_first_stop_also_names_the_builds_that_a_recipe_brings(make_session, pypi):
+    pypi.wheel("hat", requires=["bus"])
+    pypi.sdist("bus")
+    pypi.sdist("pins")
+    with pytest.raises(NoFitError) as stop:
+        make_session(PI5, plugins=[Answers()]).resolve("hat")
+    assert sorted(stop.value.builds) == ["bus", "pins"]

@@ -15,6 +15,7 @@ from wheelhook.model.plan import Plan
 from wheelhook.model.requirements import Request, Requirement, with_replacements
 from wheelhook.model.verdict import Verdict, refused
 from wheelhook.planning.artifacts import Artifacts, Learned, Owner
+from wheelhook.planning.blockers import blocked
 from wheelhook.planning.builds import Builds, build_or_go_back
 from wheelhook.planning.draft import draft_plan, refuse_namesakes, with_effects
 from wheelhook.planning.faults import (
@@ -32,7 +33,7 @@ from wheelhook.planning.pipeline import Pipeline
 from wheelhook.planning.resolver.candidates import Candidate
 from wheelhook.planning.resolver.resolver import Resolution
 from wheelhook.planning.review import AllowedFixes, Inspected, PackageSet, Review, review
-from wheelhook.planning.undeclared import Lack
+from wheelhook.planning.undeclared import Lack, recipe_lacks
 from wheelhook.planning.verifier import Clash, unfit_build_error
 
 
@@ -108,7 +109,7 @@ class Proposal:
             leaving=[InstalledWheel(self.installed.all[name]) for name in self.plan.removed],
             search_path=self.installed.search_path,
             allowed=AllowedFixes(
-                self._may_add, self._may_name_package, self._board_requirements, self._has_wheel
+                self.may_add, self._may_name_package, self._board_requirements, self._has_wheel
             ),
         )
 
@@ -123,7 +124,7 @@ class Proposal:
         locked = self.goal.earlier_lock.get(name)
         return locked is not None and locked.version == self.resolution.versions.get(name)
 
-    def _may_add(self, lack: Lack) -> bool:
+    def may_add(self, lack: Lack) -> bool:
         assert lack.requirement
         if not self._adds_requirements or _attached(self, lack) in self.learned.added:
             return False
@@ -206,6 +207,19 @@ def check_replacements(proposal: Proposal) -> Learned | None:
     return Learned(replacements=found)
 
 
+def check_blockers(proposal: Proposal) -> Learned | None:
+    """Source that may not be built is a stop. What recipes require comes first, to be named too."""
+    resolution, installed = proposal.resolution, proposal.installed
+    if not resolution.blockers:
+        return None
+    present = {**installed.graph.versions, **resolution.versions}, proposal.learned.replacements
+    names = proposal.new if installed.search_path else ()
+    lacks = (lack for name in names for lack in recipe_lacks(proposal.operation, name, *present))
+    if added := {_attached(proposal, lack): lack for lack in lacks if proposal.may_add(lack)}:
+        return Learned(added=added)
+    raise blocked(resolution, proposal.goal, proposal.artifacts)
+
+
 def check_pins(proposal: Proposal) -> None:
     """Refuse every dependency that needs a hash and has none, before any is fetched."""
     asked = proposal.resolution.asked
@@ -267,6 +281,7 @@ def check_the_set(proposal: Proposal) -> Learned | None:
 #: The cheapest come first, and each may count on those before it.
 CHECKS: tuple[Callable[[Proposal], Learned | None], ...] = (
     check_replacements,
+    check_blockers,
     check_pins,
     check_kept_packages,
     check_wheels,

@@ -110,7 +110,7 @@ def _add_ways_out(
         graph = operation.graph(installed.all if is_in_place else {})
         packages = InstalledPackages(verifier, graph)
         changed = goal.on(operation.device, operation.overrides)
-        _search(*_with_names_known(changed, others, packages), packages, lambda *found: None)
+        _search(*_with_names_known(changed, others, packages), packages, _unblocked)
 
     artifacts.operation.reporter.step("Looking for a way out", phase="resolve")
     with contextlib.suppress(SourceError):  # the error at hand matters more
@@ -123,7 +123,13 @@ def choose_versions(goal: Goal, artifacts: Artifacts) -> Resolution:
     graph = PackageGraph({}, artifacts.operation.device, Replacements({}, ()))
     nothing = InstalledPackages(artifacts.verifier, graph)
     goal = goal.on(artifacts.operation.device, artifacts.operation.overrides)
-    return _search(goal, artifacts, nothing, lambda goal, resolution, artifacts: resolution)
+    return _search(goal, artifacts, nothing, _unblocked)
+
+
+def _unblocked(goal: Goal, resolution: Resolution, artifacts: Artifacts) -> Resolution:
+    if resolution.blockers:
+        raise blocked(resolution, goal, artifacts)
+    return resolution
 
 
 def _search(
@@ -154,8 +160,6 @@ def _search(
             stop_for_cuda(found, goal, artifacts)
             stop_for_known_faults(found, goal, artifacts)
             stop_for_a_slide(found, goal, artifacts)
-            if found.blockers:
-                raise blocked(found, goal, artifacts)
             result = check(goal, attempt.with_notes(found, installed.graph), artifacts)
         except UnresolvedError as failure:
             failures.append(failure)

@@ -76,25 +76,15 @@ class LackFinder:
                     by_module.setdefault(module, lack)
         lacks = list(self._less_absent_dependencies(wheel, by_module))
 
-        lines = self._operation.recipe(name, self._versions[name]).requirements
-        requirements, reason = (
-            list(map(Requirement.parse, lines)),
-            "needs more on this board than it declares",
-        )
-        if not requirements:
-            requirements = self._board_requirements(name, bool(lacks))
-            reason = "declares more when it is built on a Pi"
-        for requirement in requirements:
-            if requirement.applies(self._device):
-                needed = self._overrides.in_place_of(
-                    requirement._replace(marker=None), self._device
-                )
-                lacks += [Lack(name, reason, line) for line in needed if not self._is_met(line)]
-        return lacks
-
-    def _is_met(self, requirement: Requirement) -> bool:
-        (needed,) = with_replacements([requirement], self._replacements)
-        return needed.name in self._versions and needed.allows(self._versions[needed.name])
+        operation, present = self._operation, (self._versions, self._replacements)
+        if operation.recipe(name, self._versions[name]).requirements:
+            return [*lacks, *recipe_lacks(operation, name, *present)]
+        on_a_pi = self._board_requirements(name, bool(lacks))
+        unmet = _unmet(operation, on_a_pi, *present)
+        return [
+            *lacks,
+            *(Lack(name, "declares more when it is built on a Pi", line) for line in unmet),
+        ]
 
     def _less_absent_dependencies(self, wheel: Wheel, lacks: dict[str, Lack]) -> Iterator[Lack]:
         """The lacks, without those that a dependency's absence explains."""
@@ -194,6 +184,33 @@ class LackFinder:
             if package := operation.system.module_package(name):
                 return ModuleProvider(debian_package=package)
         return None
+
+
+def recipe_lacks(
+    operation: Operation,
+    name: str,
+    versions: Mapping[str, Version],
+    replacements: Mapping[str, str],
+) -> list[Lack]:
+    """What a project's recipe requires on the device, and these `versions` don't meet."""
+    lines = map(Requirement.parse, operation.recipe(name, versions[name]).requirements)
+    unmet = _unmet(operation, lines, versions, replacements)
+    return [Lack(name, "needs more on this board than it declares", line) for line in unmet]
+
+
+def _unmet(
+    operation: Operation,
+    requirements: Iterable[Requirement],
+    versions: Mapping[str, Version],
+    replacements: Mapping[str, str],
+) -> Iterator[Requirement]:
+    for written in (line for line in requirements if line.applies(operation.device)):
+        for line in operation.overrides.in_place_of(
+            written._replace(marker=None), operation.device
+        ):
+            (needed,) = with_replacements([line], replacements)
+            if not (needed.name in versions and needed.allows(versions[needed.name])):
+                yield line
 
 
 def why_added(lack: Lack) -> str:
