@@ -31,7 +31,8 @@ from wheelhook.planning.attempts import Attempt, first_attempts
 from wheelhook.planning.blockers import blocked
 from wheelhook.planning.builds import Builds, Waiting
 from wheelhook.planning.checks import Proposal, first_failure
-from wheelhook.planning.cuda import stop_for_cuda, with_implied_backend
+from wheelhook.planning.cuda import with_implied_backend
+from wheelhook.planning.cuda_stop import stop_for_cuda
 from wheelhook.planning.dead_ends import stop_for_a_slide, stop_for_known_faults
 from wheelhook.planning.draft import Outcome
 from wheelhook.planning.faults import stop_for
