@@ -194,11 +194,11 @@ def test_boards_share_a_build_unless_it_asks_for_their_cpu(user, pypi):
     pypi.add(build_sdist("tuned", before=macros))
     write(user.home / "wheelhook.toml", '[recipe.tuned]\nbuild-packages = ["make"]')
     for board in "pi5", "pi4":
-        user.build(f"{board}:trixie-64", f"for-{board}", "plain", "tuned", "-i", pypi.simple)
+        user.build(f"{board}:bookworm-64", f"for-{board}", "plain", "tuned", "-i", pypi.simple)
     logs = user.home / "cache/v1/logs"
-    assert [log.name for log in logs.glob("plain-*")] == ["plain-1.0-pi5-trixie-64.log"]
-    assert "__ARM_FEATURE_ATOMICS" in (logs / "tuned-1.0-pi5-trixie-64.log").read_text()
-    on_pi4 = (logs / "tuned-1.0-pi4-trixie-64.log").read_text()
+    assert [log.name for log in logs.glob("plain-*")] == ["plain-1.0-pi5-bookworm-64.log"]
+    assert "__ARM_FEATURE_ATOMICS" in (logs / "tuned-1.0-pi5-bookworm-64.log").read_text()
+    on_pi4 = (logs / "tuned-1.0-pi4-bookworm-64.log").read_text()
     assert "__ARM_FEATURE_CRC32" in on_pi4 and "__ARM_FEATURE_ATOMICS" not in on_pi4
 
 
