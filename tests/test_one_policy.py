@@ -44,7 +44,7 @@ pip        ..... ..... -     ..... w.i.. ...i. ...i. ...i. i..w. i..i.
 uv         ..... ..... -     ..... w.i.. ...i. ...i. ...i. i..w. i..i.
 uv-sync    ..... ..... -     ..... ..... ...i. ...i. ...i. /     /
 run        ..... ..... -     ..... ..i.. ...i. ...i. ...i. ...w. ...i.
-serve      ..... ..... -     ..... w.... /     /     /     /     /
+serve      ..... ..... -     ..... w.i.. /     /     /     /     /
 """
 ROWS = {row.split()[0]: row.split()[1:] for row in TABLE.strip().splitlines()}
 KINDS = ROWS.pop("command")
@@ -112,7 +112,8 @@ def make_input(kind, pypi, monkeypatch):
         line, app = "app==2.0", pypi.wheel("app", "2.0", requires=["old"])
         monkeypatch.setenv("WHEELHOOK_REPLACE", "old=lib")
     elif kind == "tool":
-        use = f"import lib; open({os.path.abspath('ran')!r}, 'w')"
+        here = os.getcwd()
+        use = f"import lib, os; os.path.isdir({here!r}) and open({f'{here}/ran'!r}, 'w')"
         line, app = "app==2.0", pypi.sdist("app", "2.0", build_requires=["lib"], before=use)
     elif kind == "path":
         line = f"lib @ {lib.save('wheels').absolute().as_uri()}"
@@ -266,6 +267,8 @@ def by_serve(given, pypi):
             options = ["--no-cache", "--target", "out", "-i", address[0]]
             attempt("uv", "pip", "install", "-r", given.file, *options)
             server.terminate()
+            if installed("out").get("app", "").endswith("built"):
+                write("ran", "")  # a server builds in a root, where the tool can leave no mark
             return 0, server.stderr.read()
 
     return serve_one_client
@@ -308,8 +311,12 @@ def outcome(command, given, pypi, part):
     return "."
 
 
+# A server builds in a root, which the quick tests do without.
+IN_A_ROOT = dict.fromkeys([("serve", "sdist"), ("serve", "tool")], pytest.mark.rest)
 CELLS = [
-    pytest.param(command, kind, cell, id=f"{command}-{kind}")
+    pytest.param(
+        command, kind, cell, id=f"{command}-{kind}", marks=IN_A_ROOT.get((command, kind), ())
+    )
     for command, row in ROWS.items()
     for kind, cell in zip(KINDS, row, strict=True)
     if cell != "/"
