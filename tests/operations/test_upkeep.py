@@ -19,7 +19,7 @@ def release(pypi):
 
     def publish(version):
         pypi.wheel("server", version, **FAST)
-        for name in "base", "loop", "numbers":
+        for name in "base", "loop", "numeric":
             pypi.wheel(name, version)
 
     publish("1.0")
@@ -28,11 +28,11 @@ def release(pypi):
 
 @pytest.mark.usefixtures("release")
 def test_a_list_in_each_form(cli, site):
-    cli("install", "server[fast]", "numbers<2", "--target", site)
+    cli("install", "server[fast]", "numeric<2", "--target", site)
     assert cli("list", "--target", site).out.splitlines() == [
         "base     1.0",
         "loop     1.0",
-        "numbers  1.0  requested as numbers<2",
+        "numeric  1.0  requested as numeric<2",
         "server   1.0  requested as server[fast]",
     ]
     assert cli("list", "--tree", "--target", site).out.splitlines()[1:] == [
@@ -44,7 +44,7 @@ def test_a_list_in_each_form(cli, site):
     cli("sync", frozen, "--target", "copy")
     assert installed("copy") == installed(site)
     listed = cli("list", "--json", "--target", site).json["packages"]
-    assert [one["name"] for one in listed if one["requested"]] == ["numbers", "server"]
+    assert [one["name"] for one in listed if one["requested"]] == ["numeric", "server"]
 
 
 def test_a_tree_ends_at_a_cycle(cli, pypi, site):
@@ -101,17 +101,17 @@ def test_inherited_packages_are_marked_and_left_alone(cli):
 
 
 def test_an_upgrade_keeps_extras_and_bounds_until_a_package_is_named(cli, release, site):
-    cli("install", "server[fast]", "numbers<2", "--target", site)
+    cli("install", "server[fast]", "numeric<2", "--target", site)
     release("2.0")
     before = snapshot(site)
     assert len(cli("upgrade", "--dry-run", "--json", "--target", site).json["packages"]) == 3
     assert snapshot(site) == before
-    assert "numbers<2" in cli("upgrade", "--target", site).err
-    assert versions(site) == {"base": "2.0", "loop": "2.0", "numbers": "1.0", "server": "2.0"}
+    assert "numeric<2" in cli("upgrade", "--target", site).err
+    assert versions(site) == {"base": "2.0", "loop": "2.0", "numeric": "1.0", "server": "2.0"}
     assert "Nothing to remove" in cli("uninstall", "--unneeded", "--target", site).out
     release("3.0")
-    cli("upgrade", "numbers", "server", "--target", site)
-    assert versions(site) == {"base": "2.0", "loop": "2.0", "numbers": "3.0", "server": "3.0"}
+    cli("upgrade", "numeric", "server", "--target", site)
+    assert versions(site) == {"base": "2.0", "loop": "2.0", "numeric": "3.0", "server": "3.0"}
     assert "as server[fast]" in cli("why", "server", "--target", site).out
 
 
@@ -145,13 +145,13 @@ def test_a_dependency_that_is_upgraded_by_name_stays_a_dependency(cli, release, 
 
 
 def test_without_a_record_whatever_an_extra_names_is_kept(cli, pypi, release, python):
-    run("pip", "--python", python, "install", "-i", pypi.simple, "server[fast]", "numbers")
-    (site_of(python) / "numbers-1.0.dist-info/REQUESTED").unlink()
+    run("pip", "--python", python, "install", "-i", pypi.simple, "server[fast]", "numeric")
+    (site_of(python) / "numeric-1.0.dist-info/REQUESTED").unlink()
     planned = cli("uninstall", "--unneeded", "--dry-run", "--json", "--python", python).json
-    assert [one["name"] for one in planned["removed"]] == ["numbers"]
+    assert [one["name"] for one in planned["removed"]] == ["numeric"]
     release("2.0")
     cli("upgrade", "--python", python)
-    assert versions("venv") == dict.fromkeys(["base", "loop", "numbers", "server"], "2.0")
+    assert versions("venv") == dict.fromkeys(["base", "loop", "numeric", "server"], "2.0")
     cli("uninstall", "--unneeded", "--python", python)
     assert sorted(versions("venv")) == ["base", "loop", "server"]
 
@@ -171,5 +171,5 @@ def test_an_upgrade_that_cannot_be_had_changes_nothing(make_session, release, si
     with pytest.raises(NoFitError):
         make_session(PI4).upgrade("server>=2")
     with pytest.raises(InputError, match="not installed"):
-        make_session(PI4).upgrade("numbers")
+        make_session(PI4).upgrade("numeric")
     assert snapshot(site) == before

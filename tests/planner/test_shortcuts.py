@@ -65,27 +65,27 @@ def test_a_lock_for_many_devices_reads_each_page_once(make_session, pypi):
 
 @pytest.fixture
 def sdk(pypi):
-    """Each version needs its own core, and only the oldest three take an old http."""
-    pypi.wheel("http", "1.0")
-    pypi.wheel("http", "2.0")
+    """Each version needs its own core, and only the oldest three take an old web client."""
+    pypi.wheel("web", "1.0")
+    pypi.wheel("web", "2.0")
     for minor in range(30):
         pypi.wheel("sdk", f"1.{minor}", requires=[f"core>=1.{minor},<1.{minor // 10 + 1}0"])
-        pypi.wheel("core", f"1.{minor}", requires=["http>=2" if minor > 2 else "http"])
+        pypi.wheel("core", f"1.{minor}", requires=["web>=2" if minor > 2 else "web"])
 
 
 @pytest.mark.usefixtures("sdk")
 def test_a_long_walk_back_ends_at_the_newest_that_works_and_fetches_no_other(
     make_session, pypi, site
 ):
-    make_session().install(["sdk", "http<2"])
-    assert installed(site) == {"core": "1.2 pypi", "http": "1.0 pypi", "sdk": "1.2 pypi"}
+    make_session().install(["sdk", "web<2"])
+    assert installed(site) == {"core": "1.2 pypi", "web": "1.0 pypi", "sdk": "1.2 pypi"}
     assert len(downloads(pypi)) == 3
 
 
 @pytest.mark.usefixtures("sdk")
 def test_a_long_walk_that_fails_still_names_the_conflict(make_session):
-    with pytest.raises(NoFitError, match=r"(?s)you require http<2.*require http>=2"):
-        make_session().resolve(["sdk>1.2", "http<2"])
+    with pytest.raises(NoFitError, match=r"(?s)you require web<2.*require web>=2"):
+        make_session().resolve(["sdk>1.2", "web<2"])
 
 
 def test_a_wheel_is_inspected_while_the_resolver_still_waits(make_session, piwheels, site):
