@@ -1,4 +1,4 @@
-"""Tiny Rust projects, built by maturin with Debian's compiler and used under qemu."""
+"""Tiny Rust projects, built with Debian's compiler and used under qemu."""
 
 import hashlib
 import io
@@ -19,6 +19,13 @@ PYPROJECT = """
 build-system = { requires = ["maturin>=1,<2"], build-backend = "maturin" }
 project = { name = "wheelhook-tiny", version = "1.0" }
 tool.maturin = { manifest-path = "rust/Cargo.toml", module-name = "tiny" }
+"""
+SETUPTOOLS_PYPROJECT = """
+build-system.requires = ["setuptools", "setuptools-rust"]
+build-system.build-backend = "setuptools.build_meta"
+project = { name = "wheelhook-tiny", version = "1.0" }
+tool.setuptools.packages = []
+tool.setuptools-rust.bins = [{ target = "tiny", path = "rust/Cargo.toml" }]
 """
 PACKAGE = 'package = { name = "tiny", version = "1.0.0", edition = "2021" }\n'
 MODULE = """
@@ -43,10 +50,10 @@ checksum = "{}"
 """
 
 
-def install(device, target, *arguments):
+def install(device, target, *arguments, pyproject=PYPROJECT):
     """Pack the folder `tiny` as an sdist, and build that."""
     write("tiny/PKG-INFO", "Metadata-Version: 2.2\nName: wheelhook-tiny\nVersion: 1.0\n")
-    write("tiny/pyproject.toml", PYPROJECT)
+    write("tiny/pyproject.toml", pyproject)
     with tarfile.open("wheelhook_tiny-1.0.tar.gz", "w:gz") as archive:
         archive.add("tiny", "wheelhook_tiny-1.0")
     flags = ["-f", ".", "--build", "wheelhook-tiny", "--device", device, "--target", target]
@@ -70,6 +77,14 @@ def test_a_zero_gets_a_module_of_armv6_code_from_a_project_with_no_lock(tmp_path
     code = run("arm-linux-gnueabihf-objdump", "-d", library).split()
     assert {"movw", "movt", "dmb", "ubfx", "cbz"}.isdisjoint(code)
     assert use("import tiny; print(tiny.__doc__)") == "in Rust\n"
+
+
+def test_setuptools_rust_which_runs_cargo_is_given_the_cross_compiler(tmp_path):
+    write("tiny/rust/Cargo.toml", PACKAGE)
+    write("tiny/rust/src/main.rs", 'fn main() { println!("42") }')
+    done = install(PI4, "site", pyproject=SETUPTOOLS_PYPROJECT)
+    assert done.returncode == 0, done.stderr
+    assert use(f"import os; os.system('{tmp_path}/site/bin/tiny')") == "42\n"
 
 
 @pytest.fixture

@@ -387,7 +387,8 @@ _IN_EVERY_SYSTEM = ("libc6", "libgcc-s1", "libgcc1", "libstdc++6", "zlib1g")
 # By PyPI's name, the Debian package of a program whose output doesn't depend on where it runs.
 _PROGRAMS = {"cmake": "cmake", "ninja": "ninja-build", "patchelf": "patchelf", "swig": "swig"}
 _NATIVE = {*_PROGRAMS.values(), "make", "git"}
-_FROM_TOOLCHAINS = {COMPILERS, "gfortran"}
+# A toolchain supplies these as cross compilers. The device's own would conflict with them.
+_FROM_TOOLCHAINS = {COMPILERS, "gfortran", "cargo", "rustc"}
 
 
 class _BuildRoot(BuildRoot):
