@@ -220,7 +220,7 @@ class Location:
     def environment_at_hand(self, device: Device) -> Environment | None:
         """The environment to read. None if none is named, and the venv here isn't the device's."""
         is_a_path = self.python and not self.wanted
-        is_named = self.given or self.target is not None or is_a_path or self._is_moved
+        is_named = is_a_path or self._is_placed
         if self.broken_venv and self._runs(device):
             return self.as_if_mended(device)
         if is_named or (self.command and self._runs(device)):
@@ -293,9 +293,8 @@ class Location:
             if folder is None:
                 with contextlib.suppress(NoEnvironmentError):
                     self.environment(device)
-                    is_placed = self.given or self.target is not None or self._is_moved
                     if (
-                        is_placed
+                        self._is_placed
                         or not self.wanted
                         or self.command == find_python(None, self._active)
                     ):
@@ -364,15 +363,14 @@ class Location:
         found = self._first_with(wanted, python_commands(f"{wanted.major}.{wanted.minor}"))
         return found.command if found else None
 
+    @property
+    def _is_placed(self) -> bool:
+        """Whether something other than `python` says where packages go."""
+        return bool(self.given or self.target is not None or self._is_moved)
+
     def _missing_venv(self) -> Path | None:
         """The new or empty folder that `python` names, as itself or by its bin/python."""
-        if (
-            self.python is None
-            or self.wanted
-            or self.given
-            or self.target is not None
-            or self._is_moved
-        ):
+        if self.python is None or self.wanted or self._is_placed:
             return None
         text = os.path.expanduser(self.python)
         venv = Path(re.sub(r"/bin/python[\d.]*$", "", text) or "/")
