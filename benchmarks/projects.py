@@ -12,6 +12,7 @@ default.
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import json
 import re
@@ -20,7 +21,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -36,7 +37,7 @@ from wheelhook.store.cache import Store
 CACHE = DOWNLOADS / "projects"
 TOOLS = ("wheelhook", "pip", "uv")
 DEVICES = ("pi5:trixie-64", "pi4:bookworm-32")
-LIMIT_SECONDS, START_SECONDS = 240, 90
+LIMIT_SECONDS, START_SECONDS = 1200, 90
 TARGET = 0.95
 COMPILERS = ["build-essential", "python3-dev", "pkg-config", "ca-certificates"]
 COMPILERS += ["coreutils", "findutils", "grep", "sed", "mawk", "bash", "gzip"]
@@ -68,7 +69,10 @@ def new_board(device: Device, folder: Path, apt: Collection[str]) -> DebianRoot:
 def failure_of(board: DebianRoot, command: Command) -> str:
     """The last line of a command that fails."""
     with tempfile.TemporaryFile() as log:
-        status = board.run(command, log)
+        try:
+            status = board.run(command, log)
+        except subprocess.TimeoutExpired:
+            return "it took too long"
         log.seek(0)
         said = log.read().decode(errors="replace").strip().rpartition("\n")[2]
     return (said or f"status {status}") if status else ""
@@ -124,23 +128,47 @@ def by_wheelhook(device: Device, name: str, module: str, folder: Path) -> tuple[
     return outcome, " | ".join([detail, *warnings]) if detail else ""
 
 
-def on_the_board(
-    tool: str, device: Device, name: str, module: str, folder: Path
-) -> tuple[str, str]:
-    board = new_board(device, folder, COMPILERS)
-    venv, tools = board.make_venv(str(folder / "venv")), folder / "tools"
+def peers_board(device: Device, folder: Path) -> DebianRoot:
+    """A board with compilers, and with pip and uv in `folder`/tools. They never run apt."""
+    board, tools = new_board(device, folder, COMPILERS), str(folder / "tools")
     with Session(device, target=tools, no_piwheels=True, cache_dir=CACHE) as session:
-        session.install(tool)
-    python = str(venv.scripts / "python")
-    starts = {"pip": [python, "-m", "pip"], "uv": [f"{tools}/bin/uv", "pip"]}
-    variables = {"PYTHONPATH": str(tools), "UV_PYTHON": python, "UV_SYSTEM_CERTS": "1"}
-    arguments: Sequence[str] = [*starts[tool], "install", name]
-    command = Command(
-        arguments, "/tmp", variables, [str(tools)], [str(venv.data)], LIMIT_SECONDS, True
+        session.install(["pip", "uv"])
+    failure_of(
+        board, Command(["python3", "-m", "compileall", "-q", tools], "/tmp", {}, [], [tools])
     )
+    (folder / "cache").mkdir()
+    return board
+
+
+def by_a_peer(
+    tool: str, board: DebianRoot, name: str, module: str, folder: Path
+) -> tuple[str, str]:
+    venv = board.make_venv(str(folder / "venv"))
+    python, tools, cache = venv.scripts / "python", folder.parent / "tools", folder.parent / "cache"
+    starts = {"pip": [str(python), "-m", "pip"], "uv": [f"{tools}/bin/uv", "pip"]}
+    variables = {"PYTHONPATH": str(tools), "XDG_CACHE_HOME": str(cache), "PIP_COMPILE": "0"}
+    variables |= {"UV_PYTHON": str(python), "UV_SYSTEM_CERTS": "1"}
+    arguments: Sequence[str] = [*starts[tool], "install", name]
+    writable = [str(venv.data), str(cache)]
+    command = Command(arguments, "/tmp", variables, [str(tools)], writable, LIMIT_SECONDS, True)
     if failure := failure_of(board, command):
         return STOPS, failure
     return use(board, venv.purelib, name, module)
+
+
+def outcomes(tool: str, device: Device, modules: dict[str, str]) -> Iterator[str]:
+    with tempfile.TemporaryDirectory(dir=CACHE) as shared:
+        if tool == "wheelhook":
+            install = functools.partial(by_wheelhook, device)
+        else:
+            install = functools.partial(by_a_peer, tool, peers_board(device, Path(shared)))
+        for name, module in modules.items():
+            start = time.perf_counter()
+            with tempfile.TemporaryDirectory(dir=shared) as folder:
+                outcome, detail = install(name, module, Path(folder))
+            seconds = time.perf_counter() - start
+            print(f"{name:36}{seconds:4.0f} s  {outcome}  {detail[:400]}", flush=True)
+            yield outcome
 
 
 def main(words: list[str]) -> None:
@@ -151,17 +179,10 @@ def main(words: list[str]) -> None:
     chosen = [name for word in words for name in lists.get(word, [word]) if name in every]
     tools, devices = ([each for each in own if each in words] or own for own in (TOOLS, DEVICES))
     for tool, named in itertools.product(tools, devices):
-        device, counts = Session(named, read_config=False).device, collections.Counter[str]()
-        for name in chosen or lists["first"]:
-            start = time.perf_counter()
-            with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-                task = device, name, every[name], Path(folder)
-                outcome, detail = (
-                    by_wheelhook(*task) if tool == "wheelhook" else on_the_board(tool, *task)
-                )
-            counts[outcome] += 1
-            seconds = time.perf_counter() - start
-            print(f"{name:36}{seconds:4.0f} s  {outcome}  {detail[:400]}", flush=True)
+        modules = {name: every[name] for name in chosen or lists["first"]}
+        counts = collections.Counter(
+            outcomes(tool, Session(named, read_config=False).device, modules)
+        )
         summary = f"{tool} for {named}: " + "; ".join(
             f"{count} {what}" for what, count in counts.items()
         )
