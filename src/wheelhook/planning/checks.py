@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+
+from packaging.version import Version
 
 from wheelhook.environment.installed import Distribution, InstalledWheel
 from wheelhook.model import limits
@@ -27,6 +30,7 @@ from wheelhook.planning.faults import (
 )
 from wheelhook.planning.finder import identity
 from wheelhook.planning.goal import Goal
+from wheelhook.planning.imports.names import has_names
 from wheelhook.planning.installed import InstalledPackages
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.pipeline import Pipeline
@@ -35,6 +39,9 @@ from wheelhook.planning.resolver.resolver import Resolution
 from wheelhook.planning.review import AllowedFixes, Inspected, PackageSet, Review, review
 from wheelhook.planning.undeclared import Lack, recipe_lacks
 from wheelhook.planning.verifier import Clash, unfit_build_error
+
+# Each costs a download, in the search for a version that has a name.
+_MOST_SERIES = 12
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,11 @@ class Proposal:
             leaving=[InstalledWheel(self.installed.all[name]) for name in self.plan.removed],
             search_path=self.installed.search_path,
             allowed=AllowedFixes(
-                self.may_add, self._may_name_package, self._board_requirements, self._has_wheel
+                self.may_add,
+                self._may_name_package,
+                self._board_requirements,
+                self._has_wheel,
+                self._version_with,
             ),
         )
 
@@ -141,6 +152,21 @@ class Proposal:
             )
             return any(choice.file.is_wheel for choice in choices)
         return False
+
+    def _version_with(self, project: str, names: Collection[str]) -> Version | None:
+        """The newest version that has these dotted names, trying the last of each minor series."""
+        if not self._adds_requirements or project in self.artifacts.direct_names:
+            return None
+        choices = self.artifacts.finder.choices(Request(project), with_source=True)
+        series = itertools.groupby(choices, key=lambda choice: choice.file.version.release[:2])
+        for _, own in itertools.islice(series, _MOST_SERIES):
+            version = next(own).file.version
+            files = self.artifacts.finder.project(project).release(version).files
+            # Its Python code is the same in every wheel, so one for another device will do.
+            wheel = next((file for file in files if file.is_wheel), None)
+            if wheel and has_names(self.artifacts.fetch(wheel), names):
+                return version
+        return None
 
     def _may_name_package(self, lack: Lack) -> bool:
         name = lack.project

@@ -104,7 +104,7 @@ def import_faults(
             continue  # the user has said that it may be left out
         hint = (
             ""
-            if lack.requirement or lack.debian_package
+            if lack.requirement or lack.debian_package or lack.advice
             else "Install the package that has it too."
         )
         yield fault(lack.project, "import", words.message, hint, words.system_package)

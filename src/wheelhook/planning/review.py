@@ -53,6 +53,7 @@ class AllowedFixes(NamedTuple):
     #: What a project's Pi-built wheel requires too. See `LackFinder`.
     board_requirements: Callable[[str, bool], list[Requirement]] = lambda name, ask: []
     has_wheel: Callable[[str], bool] = lambda name: False
+    version_with: Callable[[str, Collection[str]], Version | None] = lambda name, names: None
 
 
 class PackageSet(NamedTuple):
@@ -256,8 +257,10 @@ def _lacks(operation: Operation, packages: PackageSet, wheels: Mapping[str, Whee
         wheels = {**own, **wheels}
     installed = {name: present.distribution for name, present in staying.items()}
     in_force = operation.replacements.in_force(installed, packages.versions)
-    board_requirements = packages.allowed.board_requirements
-    needs = LackFinder(operation, packages.versions, in_force, importable, board_requirements)
+    members = {name: staying[name].wheel for name in packages.kept}
+    members |= {name: inspected.wheel for name, inspected in packages.new.items()}
+    asks = packages.allowed.board_requirements, packages.allowed.version_with
+    needs = LackFinder(operation, packages.versions, in_force, importable, members, *asks)
     return [lack for name, wheel in wheels.items() for lack in needs.lacks_of(name, wheel)]
 
 

@@ -1,7 +1,8 @@
 """Finds what packages need that their metadata doesn't declare, and what would provide it."""
 
+import functools
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -14,6 +15,7 @@ from wheelhook.model.requirements import Requirement, readable_requirements, wit
 from wheelhook.model.verdict import Effect, Verdict
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.imports.modules import Importable, prefixes, standard_library
+from wheelhook.planning.imports.names import REMOVED_IN, absent_names, owners_of
 from wheelhook.planning.imports.reading import certain_imports, entry_points, loader_of
 from wheelhook.planning.operation import Operation
 
@@ -36,6 +38,8 @@ class Lack(NamedTuple):
     stops: str = "part"
     #: The projects that may have it, and that the user has excluded.
     excluded: Sequence[str] = ()
+    #: What to do, if no package would cure it.
+    advice: str = ""
 
 
 class LackFinder:
@@ -43,6 +47,7 @@ class LackFinder:
 
     `board_requirements` gives what another wheel of a project's version requires on this board.
     It is told whether the project has a missing import, and so is worth a request.
+    `version_with` gives the newest version of a project that has some dotted names.
     """
 
     def __init__(
@@ -51,11 +56,15 @@ class LackFinder:
         versions: Mapping[str, Version],
         replacements: Mapping[str, str],
         importable: Importable,
+        wheels: Mapping[str, Wheel],
         board_requirements: Callable[[str, bool], list[Requirement]],
+        version_with: Callable[[str, Collection[str]], Version | None],
     ) -> None:
         self._operation, self._device = operation, operation.device
         self._versions, self._replacements = versions, replacements
         self._importable, self._board_requirements = importable, board_requirements
+        self._wheels, self._version_with = wheels, version_with
+        self._absent_names = functools.cache(self._find_absent_names)
         self._overrides = operation.overrides
         self._standard = standard_library(self._device.python.minor)
 
@@ -157,9 +166,16 @@ class LackFinder:
             package = package if is_system_package(package) else ""
             return module, Lack(name, f"loads {module}, in {item.file}", None, package)
 
+        if module in REMOVED_IN and top in self._standard:
+            since = REMOVED_IN[module]
+            reason = f"uses {module}, in {item.file}, which Python 3.{since} dropped"
+            advice = f'Use an older Python, as with `python="3.{since - 1}"`'
+            return module, Lack(name, reason, advice=advice)
+
         missing = self._importable.missing_part(module)
         if not missing:
-            return None
+            is_vital = item.command == "main" or not item.start
+            return self._absent_name(name, item, module) if is_vital else None
         lack = Lack(name, f"imports {missing}, in {item.file}")
         if top in self._standard:  # a part that its distribution may have split off
             provider = self._provider(top, top)
@@ -171,6 +187,41 @@ class LackFinder:
             requirement = Requirement.parse(provider.requirement) if provider.requirement else None
             lack = Lack(name, lack.reason, requirement, provider.debian_package, needs_system=True)
         return missing, lack
+
+    @functools.cached_property
+    def _owners(self) -> dict[str, str]:
+        return owners_of(self._wheels)
+
+    def _owner_of(self, module: str) -> str:
+        inmost_first = reversed(prefixes(module))
+        return next((self._owners[name] for name in inmost_first if name in self._owners), "")
+
+    def _find_absent_names(self, name: str, owner: str) -> dict[str, str]:
+        """What one project takes from another, whose version lacks it. See `absent_names`."""
+        wheel = self._wheels[name]
+
+        def find() -> dict[str, str]:
+            imports = certain_imports(wheel, self._device)
+            names = {name for item in imports for choice in item.choices for name in choice}
+            taken = [name for name in sorted(names) if self._owner_of(name) == owner]
+            return absent_names(self._wheels[owner], taken)
+
+        key = f"absent-1-{self._device.python_minor}-{owner}-{self._wheels[owner].file.sha256}"
+        absent: dict[str, str] = wheel.remember(key, find)
+        return absent
+
+    def _absent_name(self, name: str, item: Import, module: str) -> tuple[str, Lack] | None:
+        """A name that the module's project has dropped or not yet added, and a version with it."""
+        owner = self._owner_of(module) if "." in module else ""
+        absent = self._absent_names(name, owner) if owner and name in self._wheels else {}
+        if module not in absent or self._importable.is_in_a_folder(absent[module]):
+            return None
+        present, part = self._versions[owner], absent[module]
+        reason = f"imports {part}, in {item.file}, which {owner} {present} lacks"
+        if version := self._version_with(owner, absent):
+            bound = Requirement.parse(f"{owner}{'<=' if version < present else '>='}{version}")
+            return part, Lack(name, reason, bound)
+        return part, Lack(name, reason, advice=f"Ask for another version of {name} or of {owner}")
 
     def _provider(self, missing: str, module: str) -> ModuleProvider | None:
         """What provides the missing module, or else the used part of that namespace package."""
@@ -248,6 +299,8 @@ def in_words(
         message = (
             f"{reason}, which is in {manager}'s {package}. The lock says so once it is upgraded"
         )
+    elif lack.advice:
+        fix, message = "", f"{reason}. {lack.advice}"
     else:
         fix = "install the package that has it"
         message = f"{reason}, and nothing provides that"

@@ -14,10 +14,14 @@ Function = tuple[str, str]
 _MOST_FUNCTIONS = 30
 
 
+def text_of(name: str) -> re.Pattern[bytes]:
+    """Finds the source of a module's function."""
+    return re.compile(rb"(?ms)^(?:async )?def %s\(.*?(?=^[^\s#)]|\Z)" % re.escape(name.encode()))
+
+
 def body_of(name: str, source: bytes) -> list[ast.stmt]:
     """The statements of a module's function, with its `with` blocks opened. Only it is parsed."""
-    pattern = rb"(?ms)^(?:async )?def %s\(.*?(?=^[^\s#)]|\Z)" % re.escape(name.encode())
-    found = re.search(pattern, source)
+    found = text_of(name).search(source)
     tree = parse_source(found[0]) if found else None
     return list(_opened(getattr(tree.body[0], "body", ()))) if tree else []
 

@@ -56,6 +56,8 @@ _MODULE = re.compile(
     r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:[^\W\d]\w*/)*[^\W\d]\w*)\.(?:py|pyc|(?:[\w-]+\.)?so)"
 )
 _PATH_FILE_BYTES = 2**20
+#: How much of a module is read.
+SOURCE_BYTES = 4 * 2**20
 
 
 class Provided(NamedTuple):
@@ -149,6 +151,10 @@ class Importable:
             if not (prefix in self._namespaces or self._is_on_disk(prefix, as_namespace=True)):
                 return None if prefix in self._staying else prefix
         return None
+
+    def is_in_a_folder(self, name: str) -> bool:
+        """Whether a module is on the disk, where any package may have put it."""
+        return self._is_on_disk(name, as_namespace=True)
 
     def system_lacks(self, part: str) -> bool:
         """Whether a package is only in the system's folders, and is there without this `part`."""

@@ -16,6 +16,7 @@ from wheelhook.model.names import normalise
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.imports.calls import Function, bodies_run_by
 from wheelhook.planning.imports.modules import (
+    SOURCE_BYTES,
     SPLIT_OFF,
     modules_in,
     outermost,
@@ -23,9 +24,9 @@ from wheelhook.planning.imports.modules import (
     provided_by,
     standard_library,
 )
+from wheelhook.planning.imports.names import REMOVED_IN, used_in_definitions
 from wheelhook.planning.imports.scanner import decide, facts_of, importing_statements
 
-_SOURCE_BYTES = 4 * 2**20
 _COMMANDS = ("console_scripts", "gui_scripts")
 # What gets packaged by mistake, beside the project's own modules.
 _STRAY = re.compile(
@@ -35,9 +36,8 @@ _STRAY = re.compile(
 # These change where modules are sought, or make the named module at run time.
 _USES_OF_SYS = re.compile(rb"""sys\.(?:path|meta_path|modules\[['"](\w+))""")
 _LAZY_IMPORTS = re.compile(rb"""importer\.\w+\([^\n'"]*['"](\w+)""")
+_PUT_BACK = re.compile(rb"(collections\.\w+) = ")
 _UNRELATED_ERRORS = {"AttributeError", "KeyError", "KeyboardInterrupt", "NameError", "TypeError"}
-# Deeper names only matter inside a namespace package, and those are never deeper than this.
-_MOST_PARTS = 3
 
 
 def read_imports(wheel: Wheel, device: Device) -> list[Import]:
@@ -116,11 +116,18 @@ def _named_entry_points(wheel: Wheel) -> dict[str, list[tuple[str, str, str]]]:
     for member in wheel.members:
         if not re.fullmatch(r"[^/]+-info/entry_points\.txt", member):
             continue
-        text = wheel.head(member, _SOURCE_BYTES).decode(errors="replace")
+        text = wheel.head(member, SOURCE_BYTES).decode(errors="replace")
         for group, lines in re.findall(r"(?ms)^\[(.+?)\]\s*$(.*?)(?=^\[|\Z)", text):
             points = re.findall(r"(?m)^([^=\n]*)=\s*([\w.]+)[ :]*(\w*)[^\[\n]*$", lines)
             groups[group] = [(name.strip(), module, function) for name, module, function in points]
     return groups
+
+
+def _named_most_like(project: str, modules: Sequence[str]) -> list[str]:
+    """Those that have two or more of its words, as tb_device_mqtt has of tb-mqtt-client's."""
+    words = set(project.split("-"))
+    shared = {name: len(words.intersection(name.lower().split("_"))) for name in modules}
+    return [name for name in modules if shared[name] == max(2, *shared.values())]
 
 
 def is_stray(module: str) -> bool:
@@ -139,8 +146,10 @@ class _Reader:
     def __init__(self, wheel: Wheel, device: Device) -> None:
         self._wheel, self._facts = wheel, facts_of(device)
         self._standard = standard_library(device.python.minor) - SPLIT_OFF
-        # The names that are imported from these may stand in a condition.
+        self._removed = {name for name, since in REMOVED_IN.items() if device.python.minor >= since}
+        # The names that are imported from platform and sys may stand in a condition.
         self._needs_no_look = self._standard - {"platform", "sys"}
+        self._needs_no_look -= {name.partition(".")[0] for name in self._removed}
         self.modules = modules_in(wheel.members)
         self._statements: dict[str, list[ast.stmt]] = {}
         self._choices: dict[ast.stmt, list[Import]] = {}
@@ -150,11 +159,12 @@ class _Reader:
 
     def top_modules(self) -> tuple[list[str], list[str]]:
         """The project's main modules, and all those at its top that don't look stray."""
-        packages = [name for name in outermost(self.modules) if self.is_importable_alone(name)]
+        packages = outermost(self.modules)
+        packages = list(filter(self.is_importable_alone, packages)) if packages[1:] else packages
         project = self._wheel.file.name
         named = [name for name in packages if normalise(name) == project and "._" not in name]
         tops = [name for name in packages if not is_stray(name)]
-        main = named or (tops if len(tops) == 1 else [])
+        main = named or (tops if len(tops) == 1 else _named_most_like(project, tops))
         return [*main, *filter(None, map(self._only_content_of, main))], tops
 
     def _only_content_of(self, package: str) -> str | None:
@@ -162,7 +172,7 @@ class _Reader:
         inside = [name for name in self.modules if name.rpartition(".")[0] == package]
         if len(inside) != 1 or is_stray(inside[0]):
             return None
-        source = self._wheel.head(self.modules[package], _SOURCE_BYTES)
+        source = self._wheel.head(self.modules[package], SOURCE_BYTES)
         return None if re.search(rb"(?m)^\s*[^#\s]", source) else inside[0]
 
     def is_importable_alone(self, name: str) -> bool:
@@ -172,7 +182,8 @@ class _Reader:
     def is_provided_at_run_time(self, item: Import) -> bool:
         """Whether the wheel makes the modules at run time, or may put its copies on `sys.path`."""
         copies = self._inner_names if self._changes_the_path else set()
-        tops = [{name.partition(".")[0] for name in names} for names in item.choices]
+        unmade = [set(names) - self._made for names in item.choices]
+        tops = [{name.partition(".")[0] for name in names} for names in unmade]
         return any(names - self._made <= copies for names in tops)
 
     @functools.cached_property
@@ -189,12 +200,8 @@ class _Reader:
                 continue
             asked.add(name)
             own = [prefix for prefix in prefixes(name) if prefix in self.modules]
-            if (
-                not own
-                and importer
-                and not self._needs_no_package(name.partition(".")[0], importer)
-            ):
-                found.append(Import([[".".join(name.split(".")[:_MOST_PARTS])]], importer))
+            if not own and importer and not self._needs_no_package(name, importer):
+                found.append(Import([[name]], importer))
             for module in (module for module in own if module not in seen):
                 seen.add(module)
                 member = self.modules[module]
@@ -216,7 +223,7 @@ class _Reader:
 
     def _source(self, module: str) -> bytes:
         member = self.modules.get(module, "")
-        return self._wheel.head(member, _SOURCE_BYTES) if member.endswith(".py") else b""
+        return self._wheel.head(member, SOURCE_BYTES) if member.endswith(".py") else b""
 
     def _names_in(self, module: str, body: Sequence[ast.stmt]) -> dict[str, str]:
         """The dotted name behind each name that a module, or this body in it, plainly imports."""
@@ -232,20 +239,25 @@ class _Reader:
                     names[alias.asname or top] = alias.name if alias.asname else top
         return names
 
-    def _needs_no_package(self, top: str, importer: str) -> bool:
-        """Whether a module needs no package. Cython compiles its own imports away."""
+    def _needs_no_package(self, name: str, importer: str) -> bool:
+        """Whether Python has it. Cython compiles its own imports away."""
+        top = name.partition(".")[0]
         if top != "cython":
-            return top in self._standard
+            return top in self._standard and name not in self._removed
         stem = importer.removesuffix("py")
         return any(path.startswith(stem) and path.endswith(".so") for path in self._wheel.members)
 
     def _parsed(self, member: str) -> list[ast.stmt]:
         if member.endswith(".py") and member not in self._statements:
-            source = self._wheel.head(member, _SOURCE_BYTES)
+            source = self._wheel.head(member, SOURCE_BYTES)
             uses = _USES_OF_SYS.findall(source)
             self._changes_the_path |= b"" in uses
             self._made.update(map(bytes.decode, [*uses, *_LAZY_IMPORTS.findall(source)]))
-            self._statements[member] = importing_statements(source, self._needs_no_look)
+            self._made.update(map(bytes.decode, _PUT_BACK.findall(source)))
+            self._statements[member] = [
+                *importing_statements(source, self._needs_no_look),
+                *(ast.Import([ast.alias(name)]) for name in used_in_definitions(source)),
+            ]
         return self._statements.get(member, [])
 
     def _steps(
@@ -286,7 +298,7 @@ class _Reader:
         submodules = [name for name in names if name in self.modules]
         if submodules or (statement.level and ".".join(parts) not in self.modules):
             return submodules
-        return names[:1]
+        return names[:1] if ".".join(parts) in self.modules else names
 
     def _branches(self, statement: ast.If | ast.Try, module: str) -> list[list[ast.stmt]]:
         """The ways through a statement that may be taken, and don't end in an error."""
@@ -367,5 +379,5 @@ def certain_imports(wheel: Wheel, device: Device) -> list[Import]:
         except RecursionError:  # no real package nests its conditions so deep
             return []
 
-    key = f"imports-8-{device.implementation}-{device.python}-{device.machine}"
+    key = f"imports-9-{device.implementation}-{device.python}-{device.machine}"
     return [Import(*row) for row in wheel.remember(key, read)]
