@@ -162,3 +162,12 @@ def test_a_root_tries_the_latest_releases_rust_once_and_then_says_so(build):
 def test_maturin_may_download_no_rust_offline(build):
     assert "MATURIN_NO_INSTALL_RUST" not in equip(build).variables
     assert equip(build, offline=True).variables["MATURIN_NO_INSTALL_RUST"] == "1"
+
+
+def test_a_recipe_that_names_cargo_gets_rust_whatever_the_backend(build):
+    build.root = root = RecordingRoot()
+    build.requirements = ("setuptools",)
+    assert equip(build) is None
+    build.recipe = Recipe(build_packages=("cargo",))
+    equip(build)
+    assert root.tools == ["cargo-web", "rustc-web"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -17,7 +16,6 @@ from wheelhook.model.names import is_project_name, normalise
 from wheelhook.model.plan import Package, Plan
 from wheelhook.model.policy import without_hashes
 from wheelhook.model.requirements import (
-    NO_OVERRIDES,
     Overrides,
     RequestedFile,
     Requirement,
@@ -198,7 +196,7 @@ def with_kept_overrides(
         if name in named and goal.constraints_to_keep is not None:
             record = record.only(record.names - record.configured)
         records.append(record)
-    earlier = functools.reduce(Overrides.__or__, records, NO_OVERRIDES) | goal.made_under
+    earlier = Overrides.merged(records) | goal.made_under
     if not goal.lock:
         lines = goal.on(operation.device).requirements
         earlier = moved_to(earlier, (line for line in lines if line.name in named))
@@ -288,7 +286,7 @@ def saved_plan_goal(operation: Operation, plan: Plan, installed: PackageGraph) -
         no_deps=True,
         lock=LockFacts(files={}, advice="Nothing was installed. Resolve again."),
         saved_plan=plan,
-        made_under=functools.reduce(Overrides.__or__, records, NO_OVERRIDES),
+        made_under=Overrides.merged(records),
     )
 
 

@@ -50,13 +50,19 @@ def recover(venv: Path) -> None:
     """Put the old venv back, if a move was left unfinished."""
     with uninterrupted():
         if (venv / _WHOLLY).exists():
-            for path in [path for path in venv.iterdir() if path.name != _WHOLLY]:
-                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            empty(venv, keep=_WHOLLY)
             _rename(venv, _WHOLLY, _PARTLY)
         if (venv / _PARTLY).exists():
             for path in list((venv / _PARTLY).iterdir()):
                 path.rename(venv / path.name)
             (venv / _PARTLY).rmdir()
+
+
+def empty(venv: Path, *, keep: str = "") -> None:
+    """Remove what is in the folder. The folder itself is the lock, and goes with that."""
+    (venv / "pyvenv.cfg").unlink(missing_ok=True)  # first, so that half a venv is no tool
+    for path in [path for path in venv.glob("*") if path.name != keep]:
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
 def former(venv: Path) -> Path | None:

@@ -120,7 +120,7 @@ def install(
             switching.set_aside(venv) if is_moving else contextlib.nullcontext() as former,
         ):
             if is_new:
-                toolbox.empty(venv)  # of what a killed install left
+                switching.empty(venv)  # of what a killed install left
             if is_fresh:
                 session.make_venv(venv, with_pip=not from_bundle, bundle=bundle)
             with Probation(session, output, venv, service, health) as probation:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -96,17 +95,7 @@ def remove_tool(venv: Path) -> None:
     Service(venv.name).remove()
     for path in links_of(venv):
         path.unlink()
-    empty(venv)
-
-
-def empty(venv: Path) -> None:
-    """Remove all that is in the folder. The folder itself is the lock, and goes with that."""
-    (venv / "pyvenv.cfg").unlink(missing_ok=True)  # first, so that half a venv is no tool
-    for path in list(venv.glob("*")):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+    switching.empty(venv)
 
 
 def path_advice() -> str | None:

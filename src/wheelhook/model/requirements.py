@@ -230,6 +230,10 @@ class Overrides:
             own.configured | later.configured,
         )
 
+    @staticmethod
+    def merged(records: Iterable[Overrides]) -> Overrides:
+        return functools.reduce(Overrides.__or__, records, Overrides())
+
     def only(self, names: Collection[str]) -> Overrides:
         lines = tuple(line for line in self.lines if line.name in names)
         return Overrides(

@@ -151,7 +151,7 @@ class Operation:
         """The same call, under these earlier overrides too, unless it has settled that already."""
         if self.kept_overrides is not None:
             return self
-        kept = functools.reduce(Overrides.__or__, filter(None, records), NO_OVERRIDES)
+        kept = Overrides.merged(filter(None, records))
         return replace(self, kept_overrides=self.lasting(kept)) if kept else self
 
     def graph(self, packages: Mapping[str, Distribution]) -> PackageGraph:

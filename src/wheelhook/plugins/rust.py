@@ -24,7 +24,7 @@ from wheelhook.toolkit import (
     hookimpl,
 )
 
-_BACKENDS = re.compile(r"maturin|setuptools.rust|puccinialin", re.IGNORECASE)
+_BACKENDS = re.compile(r"maturin|setuptools.rust|puccinialin|cargo$|rustc$", re.IGNORECASE)
 _NOT_BUILT = re.compile(r"tests?|docs?|examples?|benches|fuzz|target|vendor|\..*")
 _COMPILER_BYTES = 2**30
 _TARGETS = {
@@ -141,7 +141,7 @@ def _install_later_rust(root: Root, tools: Sequence[str], library: Sequence[str]
 
 def _manifests(build: Build) -> list[Path]:
     """The Cargo.toml files that the backend will build: those that it is told, or the topmost."""
-    if not any(map(_BACKENDS.match, build.requirements)):
+    if not any(map(_BACKENDS.match, [*build.requirements, *build.recipe.build_packages])):
         return []
     if named := [path for path in _named_manifests(build.project) if path.is_file()]:
         return named

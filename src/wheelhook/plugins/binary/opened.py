@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -45,7 +46,8 @@ def runs_any(wheel: Wheel, programs: Sequence[str]) -> bool:
         sources = [source for _, source in _sources(wheel)]
         return any(b"subprocess" in one for one in sources) and any(map(name.search, sources))
 
-    return bool(programs and wheel.remember(f"runs-1-{programs[0]}-{len(programs)}", search))
+    digest = hashlib.sha256(" ".join(programs).encode()).hexdigest()[:16]
+    return bool(programs and wheel.remember(f"runs-{digest}", search))
 
 
 def is_imported_by_package(wheel: Wheel, member: str) -> bool:
