@@ -73,6 +73,15 @@ def test_an_installed_package_whose_dependency_is_gone_gets_it_back(make_session
     assert versions(make_session().install("app")) == {"lib": "1.0"}
 
 
+def test_going_without_a_dependency_is_not_advised_if_it_is_imported(make_session, pypi):
+    pypi.wheel(
+        "speech", requires=["onnx-runtime"], files={"speech/__init__.py": "import onnx_runtime"}
+    )
+    pypi.wheel("onnx-runtime", "1.0", MANY_64)
+    said = failure(make_session(), "speech")
+    assert "no wheel of onnx-runtime fits" in said and "exclude" not in said
+
+
 def test_a_failure_gives_cause_groups_chain_and_only_steps_that_work(make_session, pypi, piwheels):
     pypi.wheel("app", requires=["camera"])
     pypi.wheel("camera", requires=["vision"])

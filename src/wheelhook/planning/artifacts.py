@@ -9,6 +9,8 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from packaging.version import Version
+
 from wheelhook.model.errors import InputError, SourceError, UnpinnedError, VerificationError
 from wheelhook.model.explanation import JudgedFile
 from wheelhook.model.names import project_in
@@ -167,6 +169,13 @@ class Artifacts:
         if any(direct.file == file for direct in self._directs.copy().values()):
             return self.verifier.fetcher.wheel(file)
         return self.verifier.fetch(file)
+
+    def any_wheel(self, name: str, version: Version) -> StoredWheel | None:
+        """A wheel of a release, for any device: its Python code is the same in them all."""
+        project = self.finder.project(name)
+        files = project.release(version).files if version in project else ()
+        wheels = [file for file in files if file.is_wheel]
+        return self.fetch(min(wheels, key=lambda file: file.size or 0)) if wheels else None
 
     @property
     def follows_urls(self) -> bool:

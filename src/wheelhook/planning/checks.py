@@ -161,10 +161,7 @@ class Proposal:
         series = itertools.groupby(choices, key=lambda choice: choice.file.version.release[:2])
         for _, own in itertools.islice(series, _MOST_SERIES):
             version = next(own).file.version
-            files = self.artifacts.finder.project(project).release(version).files
-            # Its Python code is the same in every wheel, so one for another device will do.
-            wheel = next((file for file in files if file.is_wheel), None)
-            if wheel and has_names(self.artifacts.fetch(wheel), names):
+            if (wheel := self.artifacts.any_wheel(project, version)) and has_names(wheel, names):
                 return version
         return None
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 
 from packaging.version import Version
 
-from wheelhook.model.errors import Cause, WayOut, reworded
+from wheelhook.model.errors import Cause, NoFitError, WayOut, reworded
+from wheelhook.model.names import normalise, project_in
 from wheelhook.model.requirements import Request, pin_of
 from wheelhook.planning.artifacts import Artifacts
 from wheelhook.planning.faults import fault, stop_for
 from wheelhook.planning.goal import Goal
+from wheelhook.planning.imports.reading import certain_imports
 from wheelhook.planning.reasons import release_date, series
 from wheelhook.planning.resolver.candidates import Search
 from wheelhook.planning.resolver.resolver import Resolution, UnresolvedError, resolve
@@ -29,6 +31,20 @@ def stop_for_known_faults(resolution: Resolution, goal: Goal, artifacts: Artifac
             message += f" (required by {parents})" if parents else ""
             faults.append(fault(name, "recipe", message, ""))
     stop_for(operation, faults, resolution.versions)
+
+
+def stop_if_imported(projects: Set[str], resolution: Resolution, artifacts: Artifacts) -> None:
+    """Raise if a package that requires one of these projects can't be imported without it."""
+    operation = artifacts.operation
+    for name, metadata in resolution.metadata.items() if projects else ():
+        chosen = resolution.chosen[name]
+        required = projects & set(map(project_in, metadata.get_all("Requires-Dist")))
+        wheel = required and not chosen.direct and artifacts.any_wheel(name, chosen.version)
+        for item in certain_imports(wheel, operation.device) if wheel else ():
+            top = item.choices[0][0].partition(".")[0]
+            owners = {normalise(top), *operation.system.projects_with(top)}
+            if len(item.choices) == 1 and not item.start and required & owners:
+                raise NoFitError(f"{name} imports {top}")
 
 
 def stop_for_a_slide(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> None:

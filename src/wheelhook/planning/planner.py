@@ -33,7 +33,7 @@ from wheelhook.planning.builds import Builds, Waiting
 from wheelhook.planning.checks import Proposal, first_failure
 from wheelhook.planning.cuda import with_implied_backend
 from wheelhook.planning.cuda_stop import stop_for_cuda
-from wheelhook.planning.dead_ends import stop_for_a_slide, stop_for_known_faults
+from wheelhook.planning.dead_ends import stop_for_a_slide, stop_for_known_faults, stop_if_imported
 from wheelhook.planning.draft import Outcome
 from wheelhook.planning.faults import stop_for
 from wheelhook.planning.finder import Finder, identity
@@ -111,7 +111,13 @@ def _add_ways_out(
         graph = operation.graph(installed.all if is_in_place else {})
         packages = InstalledPackages(verifier, graph)
         changed = goal.on(operation.device, operation.overrides)
-        _search(*_with_names_known(changed, others, packages), packages, _unblocked)
+        left_out = operation.overrides.excluded - artifacts.operation.overrides.excluded
+
+        def check(goal: Goal, resolution: Resolution, artifacts: Artifacts) -> Resolution:
+            stop_if_imported(left_out, resolution, artifacts)
+            return _unblocked(goal, resolution, artifacts)
+
+        _search(*_with_names_known(changed, others, packages), packages, check)
 
     artifacts.operation.reporter.step("Looking for a way out", phase="resolve")
     with contextlib.suppress(SourceError):  # the error at hand matters more
