@@ -1,6 +1,7 @@
 """Installs the projects in projects.txt one by one, and uses each on a clean emulated board.
 
-wheelhook runs on the PC, with no flag. If it stops, the first command that it prints is run, once.
+wheelhook runs on the PC, with no flag. If it stops, the first command that it prints is run, once,
+unless that installs another project instead.
 pip and uv run on the board, which has compilers for them. Packages come from PyPI alone. A project
 works if it can be imported, and if each of its commands can be started with --help. An install that
 takes longer than LIMIT_SECONDS has failed.
@@ -30,6 +31,7 @@ from rig import BIN, DOWNLOADS, exit_status, verdict
 from wheelhook import Device, NoFitError, Session
 from wheelhook.devices.machine import Command
 from wheelhook.model.events import Reporter
+from wheelhook.model.names import normalise, project_in
 from wheelhook.model.settings import Settings
 from wheelhook.plugins.debian.roots import DebianRoot
 from wheelhook.store.cache import Store
@@ -115,7 +117,7 @@ def by_wheelhook(device: Device, name: str, module: str, folder: Path) -> tuple[
             break
         lines = (way["command"] or "" for way in answer["error"].get("ways_out", ()))
         words = next((shlex.split(line)[1:] for line in lines if line.startswith("wheelhook")), [])
-        if not words:
+        if not any(project_in(word) == normalise(name) for word in words):  # it gives another
             break
     if done.returncode:
         return STOPS, " ".join(answer["error"]["message"].split())

@@ -53,6 +53,17 @@ def test_an_installed_dependency_goes_forward_for_a_new_name(make_session, pypi)
     assert versions(make_session().install("app")) == {"app": "1.0", "web": "2.0"}
 
 
+def test_each_installed_version_of_a_dependency_is_read_for_itself(make_session, pypi, tmp_path):
+    pypi.wheel("app", files=TAKES, requires=["web"])
+    web(pypi, "1.0", "quote = str")
+    web(pypi, "2.0", "import os")
+    for version in "1.0", "2.0":
+        session = make_session(target=tmp_path / version)
+        session.install(f"web=={version}")
+        session.install("app")
+        assert str(session.show("web").package.version) == "1.0"
+
+
 def test_a_module_that_is_gone_counts_as_a_name(make_session, pypi):
     pypi.wheel("app", files={"app/__init__.py": "import web.contrib.fixers"}, requires=["web"])
     web(pypi, "1.0", "", **{"web/contrib/fixers.py": ""})

@@ -206,7 +206,8 @@ class LackFinder:
             taken = [name for name in sorted(names) if self._owner_of(name) == owner]
             return absent_names(self._wheels[owner], taken)
 
-        key = f"absent-1-{self._device.python_minor}-{owner}-{self._wheels[owner].file.sha256}"
+        file = self._wheels[owner].file  # an installed package has no hash
+        key = f"absent-1-{self._device.python_minor}-{owner}-{file.sha256 or file.version}"
         absent: dict[str, str] = wheel.remember(key, find)
         return absent
 
