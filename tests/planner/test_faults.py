@@ -74,7 +74,7 @@ def test_a_tools_main_command_counts_and_a_side_command_gets_no_warning(cli, pyp
 
 
 def test_a_failing_import_fails_check(cli, pypi, here):
-    importing(pypi, "app", "lib\nfrom lib import gone", requires=["lib"]), pypi.wheel("lib")
+    importing(pypi, "app", "lib\nlib.gone", requires=["lib"]), pypi.wheel("lib")
     cli("install", "app", *here)
     cli("check", *here)
     (finding,) = cli("check", "--try", "--json", *here, status=1).json["findings"]
