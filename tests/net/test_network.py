@@ -13,6 +13,7 @@ from urllib3.exceptions import InsecureRequestWarning
 from werkzeug import Response
 
 from wheelhook import SourceError, VerificationError
+from wheelhook.plugins.sources import simple
 from wheelhook.store.client import describe_certificate, retry_after
 
 BULK = {"lib/data": random.Random(0).randbytes(300_000)}
@@ -206,6 +207,18 @@ def cacheable(index, control):
         return response
 
     index.intercept = intercept
+
+
+def test_a_page_with_no_validators_is_parsed_again_only_if_it_has_changed(
+    make_session, pypi, monkeypatch
+):
+    parsed, digest = [], simple.digest_page
+    monkeypatch.setattr(simple, "digest_page", lambda *page: parsed.append(1) or digest(*page))
+    pypi.wheel("lib")
+    for _ in range(2):
+        make_session().explain("lib")
+    pypi.wheel("lib", "2.0")
+    assert (str(make_session().explain("lib").chosen.version), len(parsed)) == ("2.0", 2)
 
 
 def test_pages_are_reused_while_fresh_and_revalidated_after(make_session, pypi):

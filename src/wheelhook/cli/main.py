@@ -81,6 +81,8 @@ _COMMANDS = {
 }
 # Threads' stacks count against a limit on memory, and the usual size is 8 MiB.
 _STACK_BYTES = 2 * 2**20
+# Imports and index pages make many objects and few cycles. Python would look for those every 700.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _LazyGroup(click.Group):
@@ -162,6 +164,7 @@ def _show_usage_error(error: click.ClickException, *, as_json: bool) -> None:
 
 def main() -> NoReturn:
     threading.stack_size(_STACK_BYTES)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         handle_interrupts()
         status = run(sys.argv[1:])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import os
 import re
 import time
@@ -83,7 +84,10 @@ class Pages:
                 sleep(back_off(attempt))
                 attempt += 1
             else:
-                if not (is_users and secrets.are_in(record["value"] or "")):
+                is_secret = is_users and secrets.are_in(record["value"] or "")
+                is_same = cached and record["value"] is cached["value"]
+                is_news = not is_same or record["lifetime"] or cached["lifetime"]
+                if is_news and not is_secret:
                     self._cache.put(key, record)
                 return record["value"]
 
@@ -108,10 +112,14 @@ class Pages:
         given = response.headers
         validators = {ask: given[name] for name, ask in _VALIDATORS.items() if name in given}
         page = Page(response.url, response.headers.get("Content-Type", ""), body)
+        # Many a proxy gives no validators, and parsing costs far more than comparing.
+        digest = hashlib.sha256(f"{page.url} {page.content_type}".encode() + body).hexdigest()
+        if cached and (cached.get("digest"), cached["validators"]) == (digest, validators):
+            return {**cached, **now}
         value, has_tokens = _parsed(url, page, read)
         if has_tokens:  # only this process has them, so the copy is for `offline` alone
             return {**now, "lifetime": 0, "validators": {}, "value": value}
-        return {**now, "validators": validators, "value": value}
+        return {**now, "validators": validators, "digest": digest, "value": value}
 
 
 def _describe_parser(parse: object) -> str:

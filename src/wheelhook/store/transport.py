@@ -6,6 +6,7 @@ import functools
 import http.client
 import io
 import math
+import os
 import queue
 import re
 import socket
@@ -21,7 +22,7 @@ from urllib.parse import urlsplit
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import HTTPResponse
-from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.connection import HTTPConnection
 from urllib3.exceptions import InsecureRequestWarning
 from urllib3.util import create_urllib3_context
 
@@ -89,8 +90,6 @@ class _Cancellable(HTTPConnection):
         """Connect in a thread that can be left behind, since nothing interrupts a name look-up."""
         outcome: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
         connect = super().connect
-        if isinstance(self, HTTPSConnection) and (self.ca_certs or self.ca_cert_dir):
-            self.ssl_context = _tls_context()  # for urllib3 to load the user's `cert` into
 
         def attempt() -> None:
             try:
@@ -157,25 +156,32 @@ class _PerHopAdapter(HTTPAdapter):
         self, request: requests.PreparedRequest, verify: Any, cert: Any = None
     ) -> Any:
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
-        if verify is True and host["scheme"] == "https":
-            return host, {"cert_reqs": "CERT_REQUIRED", "ssl_context": self._usual_trust(cert)}
+        if verify and host["scheme"] == "https":
+            return host, {"cert_reqs": "CERT_REQUIRED", "ssl_context": self._trust(verify, cert)}
         return host, pool
 
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
-        if verify is not True:  # else each connection would load certifi's bundle again
+        if not verify:  # else each connection would load the certificates again
             super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
 
-    def _usual_trust(self, client_cert: str | None) -> ssl.SSLContext:
-        """The system's certificate store, as in pip, and certifi's for systems that have none."""
+    def _trust(self, bundle: str | bool, client_cert: str | None) -> ssl.SSLContext:
+        """The user's authorities, or else the system's as in pip, and certifi's."""
         with self._lock:
-            if client_cert not in self._contexts:
+            if (bundle, client_cert) not in self._contexts:
                 context = _tls_context()
-                context.load_default_certs()
-                context.load_verify_locations(requests.utils.DEFAULT_CA_BUNDLE_PATH)
-                if client_cert:
-                    context.load_cert_chain(client_cert)
-                self._contexts[client_cert] = context
-            return self._contexts[client_cert]
+                if not isinstance(bundle, str):
+                    context.load_default_certs()
+                path = bundle if isinstance(bundle, str) else requests.utils.DEFAULT_CA_BUNDLE_PATH
+                try:
+                    context.load_verify_locations(
+                        **{"capath" if os.path.isdir(path) else "cafile": path}
+                    )
+                    if client_cert:
+                        context.load_cert_chain(client_cert)
+                except OSError as error:
+                    raise requests.exceptions.SSLError(error) from error
+                self._contexts[bundle, client_cert] = context
+            return self._contexts[bundle, client_cert]
 
     def _silence_warning(self, host: str) -> None:
         """Drop urllib3's warning about one host, which the user chose to trust."""
