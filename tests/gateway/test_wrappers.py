@@ -452,3 +452,35 @@ def test_a_proven_fault_names_the_variable_that_overrules_it(pypi, python):
     done = attempt(*install)
     assert done.returncode == 1 and "WHEELHOOK_ALLOW_BROKEN=1" in done.stderr
     run(*install, WHEELHOOK_ALLOW_BROKEN="1")
+
+
+def paths_asked(index, ending):
+    return [request.path for request in index.requests if request.path.endswith(ending)]
+
+
+@pytest.mark.matrix(step=3)
+def test_each_page_is_read_once_and_an_installed_package_is_not_fetched(install, pypi):
+    pypi.wheel("app", requires=["lib", "kept"]), pypi.wheel("lib"), pypi.wheel("kept", "1.0")
+    assert install("kept").returncode == 0
+    pypi.wheel("kept", "2.0")
+    pypi.requests.clear()
+    assert install("app").returncode == 0
+    assert installed("venv").keys() == {"app", "lib", "kept"}
+    assert len(paths_asked(pypi, "/app/")) == len(paths_asked(pypi, "/lib/")) == 1
+    assert not paths_asked(pypi, "kept-2.0-py3-none-any.whl")
+
+
+@pytest.mark.matrix(step=3)
+def test_an_older_version_that_an_installed_package_needs_is_still_listed(install, pypi):
+    pypi.wheel("old", "1.0", requires=["lib<2"]), pypi.wheel("lib", "1.0")
+    assert install("old").returncode == 0
+    pypi.wheel("old", "2.0"), pypi.wheel("lib", "1.9"), pypi.wheel("lib", "2.0")
+    pypi.wheel("app", requires=["old", "lib>=1.5"])
+    assert install("app").returncode == 0
+    assert [installed("venv")[name] for name in ("old", "lib")] == ["1.0 pypi", "1.9 pypi"]
+
+
+def test_uv_still_gets_the_lowest_version_where_it_is_told_to(pypi, python):
+    pypi.wheel("lib", "1.0"), pypi.wheel("lib", "2.0")
+    run("wheelhook", "uv", "pip", "install", "-p", python, "lib>=1", UV_RESOLUTION="lowest")
+    assert installed("venv") == {"lib": "1.0 pypi"}

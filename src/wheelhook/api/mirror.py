@@ -15,7 +15,7 @@ from wheelhook.api.admission import admit_direct, admit_locked, has_own_rules
 from wheelhook.api.built_offers import BuiltOffers, CachedOffers, failure_report
 from wheelhook.api.inputs import Asked
 from wheelhook.api.privacy import needs_login, refuse_private_tools
-from wheelhook.environment.installed import InstalledWheel, distributions
+from wheelhook.environment.installed import Distribution, InstalledWheel, distributions
 from wheelhook.environment.location import Location
 from wheelhook.formats.pylock import entries_for, pins_of
 from wheelhook.formats.requirements_file import Inputs
@@ -47,15 +47,17 @@ from wheelhook.model.requirements import (
     pin_of,
     readable_requirements,
 )
+from wheelhook.model.text import counted, in_bytes
 from wheelhook.model.urls import is_local, is_piwheels
 from wheelhook.model.verdict import Effect, Verdict, as_rejections, having
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.artifacts import Artifacts
 from wheelhook.planning.cuda import is_unwanted, with_implied_backend
 from wheelhook.planning.faults import clashing_modules, import_faults, stop_for, top_level
-from wheelhook.planning.finder import Finder, Rejections
+from wheelhook.planning.finder import Finder, Rejections, matching
 from wheelhook.planning.goal import Goal, Preference, preferences_of
 from wheelhook.planning.operation import Operation
+from wheelhook.planning.pipeline import DOWNLOADS
 from wheelhook.planning.planner import choose_versions
 from wheelhook.planning.reasons import no_fit, passed_over, staleness
 from wheelhook.planning.resolver.candidates import Search
@@ -63,7 +65,10 @@ from wheelhook.planning.resolver.resolver import UnresolvedError, resolve
 from wheelhook.planning.review import Inspected, PackageSet, Present, approved, review
 from wheelhook.planning.verifier import UNPINNED, Verifier, missing_file
 from wheelhook.store.disk import disk_errors
-from wheelhook.store.threads import Calls, Latch
+from wheelhook.store.threads import Calls, Latch, map_in_threads
+
+# A download of this size is announced, since the installer is silent while it waits.
+_SLOW_BYTES = 20 * 10**6
 
 
 class Verified(NamedTuple):
@@ -114,6 +119,9 @@ class Mirror:
         self._constraints = [*inputs.constraints, *configured.constraints]
         self._calls, self._location = calls, location
         self._rejections: Rejections = {}
+        #: By project, the oldest version that the installer can need. See `look_ahead`.
+        self._oldest: dict[str, Version] = {}
+        self._kept: set[str] = set()
         wanted = Goal(requirements=inputs.requirements).on(self.device, operation.overrides)
         self._goal = Goal(
             requirements=self._by_name(wanted.requirements),
@@ -146,6 +154,39 @@ class Mirror:
             for entry in entries if self.has_own_rules else ():
                 admit_locked(verifier, entry.files)
 
+    def look_ahead(self, *, upgrade: bool, ignores_installed: bool) -> None:
+        """Resolve the requirements, and fetch and inspect their wheels side by side.
+
+        If they need nothing but sound wheels, later listings leave out the versions that are older
+        or that the requirements rule out. Judging those takes longer than all the rest.
+        """
+        operation = self._operation
+        if self.unread or self._lock or operation.overrides or operation.settings.build:
+            return
+        goal = replace(self._goal, upgrade=self._goal.names if upgrade else ())
+        self._operation = replace(operation, common={})  # so that no page is read twice
+        # The installer will meet any error again.
+        with contextlib.suppress(WheelhookError), self._verifier() as verifier:
+            installed = {} if ignores_installed else self._installed()
+            chosen = choose_versions(goal, Artifacts(verifier), installed).chosen.values()
+            new = [candidate.listed for candidate in chosen if candidate.listed]
+            remote = [listed for listed in new if not operation.store.has(listed.file.sha256)]
+            if (size := sum(listed.file.size or 0 for listed in remote)) > _SLOW_BYTES:
+                message = f"Fetching {counted(len(remote), 'wheel')}, {in_bytes(size)}"
+                verifier.operation.reporter.step(message, is_slow=True, phase="download")
+            new.sort(key=lambda listed: -(listed.file.size or 0))
+            inspect = functools.partial(_is_out_on_inspection, verifier)
+            is_any_out = any(map_in_threads(inspect, new, DOWNLOADS if remote else 1))
+            if all(listed.file.is_wheel for listed in new) and not is_any_out:
+                self._oldest = {listed.file.name: listed.file.version for listed in new}
+                self._kept = {candidate.name for candidate in chosen if not candidate.listed}
+        if not self._oldest:
+            self._operation = operation
+
+    def _installed(self) -> dict[str, Distribution]:
+        environment = self._location.environment_at_hand(self.device) if self._location else None
+        return distributions(environment) if environment else {}
+
     def listing(self, name: str) -> tuple[JudgedRelease, ...] | None:
         """Every release of a project, newest first; None if no source has it.
 
@@ -156,7 +197,7 @@ class Mirror:
             finder.project(name, complete=True, lenient=True)
             # A wheel that can't be had stays listed, and fails whoever fetches it.
             # Hiding it would have the installer take an older one without a word.
-            while best := next(finder.choices(request), None):
+            while best := None if name in self._kept else next(finder.choices(request), None):
                 is_for_cuda = is_unwanted(best, Artifacts(verifier))
                 if is_for_cuda and self._leads_past(verifier, best.file):
                     finder.reject(best.file, Verdict.reject("pytorch", "it is for CUDA"))
@@ -171,10 +212,10 @@ class Mirror:
             elif best and not best.file.is_wheel:
                 self._expect_build_requirements(best.file)
             anything = replace(request, specifier=ANY_VERSION, pinned=True)
-            releases = (
-                _judged(verifier, project.release(version), anything)
-                for version in project.versions
-            )
+            versions = project.versions
+            if oldest := self._oldest.get(name):
+                versions = [one for one in matching(versions, request.specifier) if one >= oldest]
+            releases = (_judged(verifier, project.release(one), anything) for one in versions)
             return tuple(self._with_built(verifier, judged) for judged in releases)
 
     def _leads_past(self, verifier: Verifier, file: DistFile) -> bool:

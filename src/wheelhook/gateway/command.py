@@ -128,6 +128,13 @@ def _read(pyproject: Path) -> dict[str, Any]:
     return parse_toml(read_text(pyproject), str(pyproject))
 
 
+# The options that change no choice of version, or that we follow.
+_PLAIN_OPTIONS = """
+    break-system-packages cache-dir cert compile compile-bytecode constraint
+    disable-pip-version-check extra-index-url find-links index-url link-mode no-cache no-cache-dir
+    no-compile no-index no-input no-warn-script-location progress-bar python quiet require-hashes
+    requirement retries root-user-action target timeout trusted-host upgrade verbose
+"""
 EDIT_A_PROJECT = ("add", "remove", "version")
 _PROJECT_COMMANDS = ("lock", "sync", "run", "export", "tree", "audit", "check", *EDIT_A_PROJECT)
 _NEED_AN_INDEX = {
@@ -239,6 +246,16 @@ class WrappedCommand:
         is_install = self.can_require_hashes and self.verb in ("install", "sync")
         elsewhere = "--dry-run", "--prefix", "--root", "--system", "--user"
         return is_install and not self.line.has(*elsewhere)
+
+    @property
+    def is_plain_install(self) -> bool:
+        """Whether it is a `pip install` or `uv pip install` that chooses versions as we would."""
+        if self.line.command not in (("install",), ("pip", "install")):
+            return False
+        if self.is_uv and self.uv_settings.may_prefer_old_versions:
+            return False
+        flags = {word.flag.removeprefix("--") for word in self.line.words}
+        return flags <= {"", "command", *_PLAIN_OPTIONS.split()}
 
     @property
     def prints_addresses(self) -> bool:

@@ -31,6 +31,7 @@ from wheelhook.model.names import normalise, parse_version
 from wheelhook.model.releases import DistFile
 from wheelhook.model.urls import is_local, local_path
 from wheelhook.store.text import read_text
+from wheelhook.store.threads import Once, start_thread
 
 if TYPE_CHECKING:
     from wheelhook.api.mirror import Mirror
@@ -172,6 +173,7 @@ class PrivateIndex(Observer):
         self._by_python: dict[tuple[int, int], Listings] = {}
         self._downloads: dict[Listings, Downloads] = {}
         self._fallbacks = FallbackGuard(command)
+        self._has_looked_ahead: Once[None, None] = Once()
         self.errors: dict[str, WheelhookError] = {}
         self.was_asked = False
         #: Whether a file that was offered has been withdrawn, since the caller last reset this.
@@ -203,15 +205,25 @@ class PrivateIndex(Observer):
             if prefix != secret:
                 raise InputError("this gateway serves one command only")
             # tox, nox and uv pick their own Pythons, and pip and uv say which in their User-Agent.
+            self._has_looked_ahead.get(None, self._look_ahead)
             python = _AGENTS_PYTHON.search(user_agent)
             if python and not (settings.device or settings.python_version):
                 return self.listings(Version(python[1]))
             return self.listings()
 
-        # Load what the first request needs while the installer starts. An error will recur there.
-        with contextlib.suppress(WheelhookError):
-            self.listings()
         return Gateway(listings_for, self, revalidate=True)
+
+    def start(self) -> None:
+        """Prepare for the first request, while the installer starts."""
+        start_thread(lambda: self._has_looked_ahead.get(None, self._look_ahead))
+
+    def _look_ahead(self) -> None:
+        command = self._command
+        with contextlib.suppress(WheelhookError):  # it will recur at a request
+            mirror = self.listings().mirror
+            if command.is_plain_install and self._fallbacks.sees_all(mirror):
+                upgrade = command.line.has("--upgrade")
+                mirror.look_ahead(upgrade=upgrade, ignores_installed=bool(command.target()))
 
     def answered(self, client: str, request: str, status: int) -> None:
         self.was_asked = True

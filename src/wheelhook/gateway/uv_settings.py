@@ -53,6 +53,10 @@ class UvSettings:
             yield Choice("client_cert", certificate, "$SSL_CLIENT_CERT")
 
     @property
+    def may_prefer_old_versions(self) -> bool:
+        return any(map(self._value, ("resolution", "dependency-metadata", "python-version")))
+
+    @property
     def requires_build_hashes(self) -> bool:
         flags = "--require-build-hashes", "--no-require-build-hashes"
         if given := [word.flag for word in self._line.words if word.flag in flags]:

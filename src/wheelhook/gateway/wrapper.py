@@ -72,6 +72,7 @@ def run_wrapped(
         runner = _StepRunner(command, index, addresses, variables, write_output, note)
         # Last, because its imports hold the GIL and would delay the installer's start.
         with Server(lambda: index.app(port.secret), port.listener):
+            index.start()
             for step in steps:
                 status = runner.run(step)
                 if status:

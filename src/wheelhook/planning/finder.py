@@ -100,6 +100,8 @@ class Finder:
         if self._fixed or self.settings.refresh or self.settings.offline or name in self._relisted:
             return False
         self._relisted.add(name)
+        if self._operation.common:  # later finders must not share the stale listing
+            self._operation.common.clear()
         return True
 
     def listed_now(self, file: DistFile) -> DistFile | None:

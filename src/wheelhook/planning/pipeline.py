@@ -22,7 +22,7 @@ from wheelhook.store.threads import Once, Pool, affordable_workers, raise_if_can
 from wheelhook.store.wheels import StoredWheel
 
 # piwheels is a small service, and a Pi's Wi-Fi is no faster for more streams.
-_DOWNLOADS = 6
+DOWNLOADS = 6
 _LARGE_BYTES = 2**20
 _INSPECTION_BYTES = 48 * 2**20
 
@@ -49,7 +49,7 @@ class Pipeline:
         self._operation, self._verifier = verifier.operation, verifier
         self._will_install, self._on_accepted = will_install, on_accepted
         self._may_skim = may_skim
-        self._downloads = Pool(_DOWNLOADS)
+        self._downloads = Pool(DOWNLOADS)
         self._results: Once[FileId, Inspected] = Once()
         # Unpacking is mostly Python, and more threads only slow it. Inspecting is mostly zlib.
         count = 1 if will_install else affordable_workers(_INSPECTION_BYTES)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -125,12 +125,13 @@ def _add_ways_out(
         error.ways_out = adviser.ways_out()
 
 
-def choose_versions(goal: Goal, artifacts: Artifacts) -> Resolution:
-    """The versions that `plan` would start from in an empty environment. Nothing is built."""
-    graph = PackageGraph({}, artifacts.operation.device, Replacements({}, ()))
-    nothing = InstalledPackages(artifacts.verifier, graph)
+def choose_versions(
+    goal: Goal, artifacts: Artifacts, installed: Mapping[str, Distribution] | None = None
+) -> Resolution:
+    """The versions that `plan` would start from. Nothing is built."""
+    graph = PackageGraph(installed or {}, artifacts.operation.device, Replacements({}, ()))
     goal = goal.on(artifacts.operation.device, artifacts.operation.overrides)
-    return _search(goal, artifacts, nothing, _unblocked)
+    return _search(goal, artifacts, InstalledPackages(artifacts.verifier, graph), _unblocked)
 
 
 def _unblocked(goal: Goal, resolution: Resolution, artifacts: Artifacts) -> Resolution:
