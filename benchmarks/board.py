@@ -138,6 +138,8 @@ def main() -> None:
     print(
         f"{speed:.1f} times the speed of {UV_BYTECODE}; target {TARGET}: {verdict(speed >= TARGET)}"
     )
+    ours, theirs = (costs[tool].written_bytes for tool in ("wheelhook", UV_BYTECODE))
+    print(f"{ours / theirs:.2f} of the bytes that it writes: {verdict(ours < theirs)}")
 
 
 if __name__ == "__main__":

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wheelhook.api.install import install, provide_system_packages
 from wheelhook.environment import recovery as locking
@@ -37,6 +38,8 @@ from wheelhook.planning.goal import Goal, Preference
 from wheelhook.planning.operation import Operation
 from wheelhook.planning.review import PackageSet, Present, Review, review
 from wheelhook.planning.verifier import Verifier
+from wheelhook.store.threads import map_in_threads, usable_cores
+from wheelhook.version import __version__
 
 
 class Diagnosis(NamedTuple):
@@ -108,7 +111,10 @@ class _Examination:
             # One beside a sound package of its name is only litter.
             if distribution.name not in self._visible or self._visible[distribution.name].inherited:
                 yield self._reinstall(distribution, "record", next(self._damage.of(distribution)))
-        found = self._review()
+        lines = map_in_threads(lambda each: list(self._damage.of(each)), self._own, usable_cores())
+        damage = dict(zip(self._own, lines, strict=True))
+        with self._earlier_readings(is_intact=not any(lines)) as readings:
+            found = self._review(readings)
         failed = {
             name: result
             for name, result in found.trials.items()
@@ -128,19 +134,32 @@ class _Examination:
                 yield self._reinstall(distribution, "duplicate", message)
                 continue
             yield from self._unmet_requirements(distribution)
-            for line in self._damage.of(distribution):
+            for line in damage[distribution]:
                 yield self._reinstall(distribution, "record", line)
             yield from self._moved_commands(distribution)
             yield from self._misfits(distribution, found)
             yield from self._missing_imports(distribution, found)
             yield from self._missing_libraries(distribution, found)
 
-    def _review(self) -> Review:
+    @contextlib.contextmanager
+    def _earlier_readings(self, *, is_intact: bool) -> Iterator[dict[str, dict[str, Any]]]:
+        """By package, what was read from its files. It is kept for as long as no file changes."""
+        records = [package.read("RECORD") or "" for package in self._own]
+        cache, key = self._operation.store.fits, f"readings {__version__} {records}"
+        is_kept = is_intact and all(records)
+        readings = (is_kept and cache.get(key)) or {}
+        count = sum(map(len, readings.values()))
+        yield readings
+        if is_kept and sum(map(len, readings.values())) > count:
+            cache.put(key, readings)
+
+    def _review(self, readings: dict[str, dict[str, Any]]) -> Review:
         """The review that an install of all these packages would get."""
         verifier = Verifier(self._operation, Finder(self._operation, sources=[]))
         staying = {}
         for name, distribution in self._visible.items():
-            wheel, judged = InstalledWheel(distribution), None
+            own = None if distribution.inherited else readings.setdefault(name, {})
+            wheel, judged = InstalledWheel(distribution, own), None
             if not (distribution.inherited or distribution.lost_records):
                 judged = verifier.verify_installed(wheel)
             staying[name] = Present(distribution, wheel, judged)

@@ -112,6 +112,7 @@ def install(
             originals=outcome.originals,
             stranded=stranded,
             only_recorded=list(_harmful_backports(operation, outcome, environment)),
+            spares_card=operation.device.root == "/" and operation.device.is_arm,
         )
         location.finish(environment, needs_system=outcome.needs_system)
         if outcome.sound:

@@ -105,7 +105,7 @@ def show(operation: Operation, environment: Environment, name: str) -> Details:
         wheel=one_line(str(distribution.receipt.get("filename", ""))),
         apt=distribution.apt,
         commands=tuple(sorted(commands)),
-        files=tuple(sorted(os.path.relpath(path, distribution.site) for path in paths)),
+        files=tuple(sorted(map(distribution.relative, paths))),
     )
 
 

@@ -35,8 +35,7 @@ class Damage:
         for recorded in distribution.files or ():
             is_checkable = recorded.hash and not recorded.path.endswith(".pyc")
             if is_checkable and (state := self._state(recorded)):
-                path = os.path.relpath(recorded.path, distribution.site)
-                states.setdefault(state, []).append(path)
+                states.setdefault(state, []).append(distribution.relative(recorded.path))
         for state, paths in states.items():
             yield f"{state}: {first_of(paths)}"
 

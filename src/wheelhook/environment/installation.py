@@ -84,12 +84,14 @@ class Installation:
         originals: Mapping[str, Sequence[StoredWheel]] | None = None,
         stranded: Sequence[Distribution] = (),
         only_recorded: Collection[str] = (),
+        spares_card: bool = False,
     ) -> None:
         """Apply the plan atomically. The caller holds the environment's lock.
 
         `originals` restore the files that a leaving package had overwritten. The `stranded`
         packages, which were installed for another Python, are removed too. Of those that are
-        `only_recorded`, just the .dist-info folder is installed.
+        `only_recorded`, just the .dist-info folder is installed. If it `spares_card`, a wheel's
+        first install takes the unpacked files out of the cache, so that they are written only once.
         """
         # How a package was requested is not worth failing for, where all else is in place.
         has_requests = plan._requests and os.access(self._environment.purelib, os.W_OK)
@@ -105,7 +107,11 @@ class Installation:
         own = [package for package in all_distributions(environment) if not package.inherited]
         leaving = [package for package in [*own, *nameless(environment)] if package.name in going]
         staying = [package for package in own if package.name not in going]
-        placed = self._files_of(plan, wheels, bytecode, only_recorded)
+        is_shared = self._settings.link_mode == "hardlink"
+        may_move = spares_card and not is_shared and wheels and self._is_one_disk
+        moved = [name for name in wheels if may_move and wheels[name].was_never_installed]
+        linked = wheels.keys() if is_shared else moved
+        placed = self._files_of(plan, wheels, bytecode, only_recorded, linked)
         changes = Changes(layout, placed, [*leaving, *stranded], staying, originals or {}, reporter)
         amended = [package for package in staying if package.name in plan._requests]
         for distribution in amended:
@@ -114,7 +120,7 @@ class Installation:
         history = History(environment)
         is_kept = self._is_undoable and history.is_kept and bool(plan.packages or plan.removed)
         limit, update = self._settings.history_limit, HistoryUpdate()
-        link = self._settings.link_mode == "hardlink" and self._is_one_disk
+        link = (is_shared or bool(moved)) and self._is_one_disk
         site = str(environment.purelib)
         if not plan.packages:  # on a disk that is nearly full, a removal is meant to free space
             limit = int(min(limit, free_bytes(site)))
@@ -132,6 +138,7 @@ class Installation:
             self._prune(history, limit)
         sources = [wheel.unpacked() for wheel in wheels.values()]
         self._seal([*sources, *(compiled.files for compiled in bytecode.values())])
+        self._store.moved_out.update(wheels[name].entry for name in moved)
 
     def _files_of(
         self,
@@ -139,16 +146,17 @@ class Installation:
         wheels: Mapping[str, StoredWheel],
         bytecode: Mapping[str, Bytecode],
         only_recorded: Collection[str],
+        linked: Collection[str],
     ) -> Iterator[dict[str, NewFile]]:
         """For each package, every file that installing it adds."""
         layout = self._layout
         for package in plan.packages:
             name, wheel = package.name, wheels[package.name]
-            files = unpacked_files(wheel, layout)
+            files = unpacked_files(wheel, layout, link=name in linked)
             if name in only_recorded:
                 files = {path: files[path] for path in files if path.startswith(wheel.dist_info)}
             elif name in bytecode:
-                files |= bytecode_files(name, bytecode[name], layout)
+                files |= bytecode_files(name, bytecode[name], layout, link=name in linked)
             yield with_metadata(package, wheel, files, layout)
 
     def _prune(self, history: History, limit: int) -> None:

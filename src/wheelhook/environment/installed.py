@@ -204,6 +204,11 @@ class Distribution:
             return [Recorded(os.path.normpath(os.path.join(self.info, line)), "") for line in lines]
         return None
 
+    def relative(self, path: str) -> str:
+        """One of its files' paths, from its site."""
+        is_inside = path.startswith(f"{self.site}/")
+        return path[len(self.site) + 1 :] if is_inside else os.path.relpath(path, self.site)
+
     def _placed(self, path: str) -> str:
         # `pip install --target` records scripts where they were before it moved them.
         moved = path.startswith("../../bin/") and os.path.exists(f"{self.site}/{path[6:]}")
@@ -289,11 +294,13 @@ def distributions(environment: Environment) -> dict[str, Distribution]:
 
 
 class InstalledWheel:
-    """Implements `Wheel`. Nothing is read until it is asked for."""
+    """Implements `Wheel`. Nothing is read until it is asked for, or if it is `remembered`."""
 
-    def __init__(self, distribution: Distribution) -> None:
+    def __init__(
+        self, distribution: Distribution, remembered: dict[str, Any] | None = None
+    ) -> None:
         self._distribution = distribution
-        self._remembered: dict[str, Any] = {}
+        self._remembered = {} if remembered is None else remembered
 
     @functools.cached_property
     def file(self) -> DistFile:
@@ -331,12 +338,11 @@ class InstalledWheel:
 
     @functools.cached_property
     def members(self) -> tuple[str, ...]:
-        site = self._distribution.site
-        return tuple(
-            os.path.relpath(file.path, site)
-            for file in self._distribution.files or ()
-            if os.path.isfile(file.path)
-        )
+        def present() -> list[str]:
+            paths = (file.path for file in self._distribution.files or ())
+            return list(map(self._distribution.relative, filter(os.path.isfile, paths)))
+
+        return tuple(self.remember("members", present))
 
     def open(self, member: str) -> IO[bytes]:
         return open(os.path.join(self._distribution.site, member), "rb")

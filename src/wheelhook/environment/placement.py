@@ -53,10 +53,11 @@ class Layout:
         return {**self._prefixes, "headers": f"{self._prefixes['headers']}{project}/"}
 
 
-def unpacked_files(wheel: StoredWheel, layout: Layout) -> dict[str, NewFile]:
+def unpacked_files(wheel: StoredWheel, layout: Layout, *, link: bool = False) -> dict[str, NewFile]:
     """The wheel's own files, by their paths from `layout.base`."""
     name, sources, files = wheel.file.name, wheel.unpacked(), {}
-    prefixes, linkable = layout.prefixes(name), _linkable_modes(sources, layout.umask)
+    prefixes = layout.prefixes(name)
+    linkable = _linkable_modes(sources, layout.umask) if link else ()
     for cached, digest, size, mode in sources.rows:
         scheme, _, path = cached.partition("/")
         source, executable = f"{wheel.tree}/{cached}", bool(mode & stat.S_IXUSR)
@@ -68,10 +69,13 @@ def unpacked_files(wheel: StoredWheel, layout: Layout) -> dict[str, NewFile]:
     return files
 
 
-def bytecode_files(name: str, bytecode: Bytecode, layout: Layout) -> dict[str, NewFile]:
+def bytecode_files(
+    name: str, bytecode: Bytecode, layout: Layout, *, link: bool
+) -> dict[str, NewFile]:
     """A project's bytecode, by its paths from `layout.base`."""
     files = {}
-    prefixes, linkable = layout.prefixes(name), _linkable_modes(bytecode.files, layout.umask)
+    prefixes = layout.prefixes(name)
+    linkable = _linkable_modes(bytecode.files, layout.umask) if link else ()
     for cached, _, size, mode in bytecode.files.rows:
         scheme, _, path = cached.partition("/")
         # Python may rewrite bytecode, so RECORD gives it no hash.

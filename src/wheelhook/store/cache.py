@@ -164,6 +164,8 @@ def remove(folder: str) -> None:
 
 
 _FORMAT = "v1"
+#: In an entry, it says that the unpacked files went to an environment. The next ones will stay.
+MOVED_OUT = "moved-out"
 # A file's time may lag the clock by this much.
 _CLOCK_TICK_NANOSECONDS = 20_000_000
 
@@ -192,6 +194,8 @@ class Store:
         #: The hashes of the wheels that this process has built.
         self.built: set[str] = set()
         self.has_grown = False
+        #: The entries whose unpacked files an environment has taken, as hard links.
+        self.moved_out: set[str] = set()
         #: A gateway's requests lock this folder. Everything else that uses the cache locks `root`.
         self.files = f"{self.root}/files"
         self._scratch = f"{self.root}/scratch"
@@ -249,6 +253,8 @@ class Store:
             size = self.tally.evict(limit, used_before=start if keep_used else math.inf)
             self.has_grown = size > limit
 
+        if self.moved_out:  # if another process is using them, they stay, as any links would
+            self._if_idle(self._remove_moved_out)
         if self.has_grown and limit is not None:
             self._if_idle(lambda: evict(limit))
 
@@ -260,6 +266,15 @@ class Store:
         ):
             remove(self._scratch)
             tidy()
+
+    def _remove_moved_out(self) -> None:
+        while self.moved_out:
+            entry = self.moved_out.pop()
+            Path(entry, MOVED_OUT).touch()
+            parts = [part for part in os.scandir(entry) if part.name not in ("archive", MOVED_OUT)]
+            for part in sorted(parts, key=os.DirEntry.is_dir):  # the lists before their files
+                if not part.name.endswith(".fact"):
+                    (remove if part.is_dir() else os.unlink)(part.path)
 
     def _remove_added_since(self, start: int) -> None:
         """Remove new downloads and trees. A wheel that was built here may have taken hours."""

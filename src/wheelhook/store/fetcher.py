@@ -73,9 +73,23 @@ class Fetcher:
         self.store.touch(entry)
         if not self.holds(file.sha256):
             with folder_lock(entry):
-                if not self.holds(file.sha256):
+                if not (self.holds(file.sha256) or self._has_linked(file, entry)):
                     self._download(file, f"{entry}/partial")
         return f"{entry}/archive"
+
+    def _has_linked(self, file: DistFile, entry: str) -> bool:
+        """Spare the disk a copy of a local wheel, if nobody else can change it."""
+        if not (is_local(file.url) and file.is_wheel) or file.other_hash:
+            return False
+        with contextlib.suppress(OSError):
+            status = os.stat(path := os.path.realpath(local_path(file.url)))
+            is_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o022
+            if is_ours and not self._is_for_a_plugin(file) and digest_of(path) == file.sha256:
+                os.link(path, f"{entry}/archive")
+                self.store.verified[str(file.sha256)] = _signature(path)
+                self.store.grew(entry)
+                return True
+        return False
 
     def wheel(self, file: DistFile) -> StoredWheel:
         def load() -> StoredWheel:

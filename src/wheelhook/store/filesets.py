@@ -22,6 +22,8 @@ from typing import Any, NamedTuple
 
 from wheelhook.store.disk import read_record, write_record
 
+_CHUNK_BYTES = 2**16
+
 
 class RecordRow(NamedTuple):
     """One file. `hash` is `algorithm=digest`; it and `size` are empty if the file may change."""
@@ -35,10 +37,13 @@ def parse_record(text: str) -> list[RecordRow]:
     """The rows that name a file. Blank and malformed lines are skipped."""
     rows = []
     for line in text.splitlines():
-        with contextlib.suppress(csv.Error):
-            path, hash_, size, *_ = *next(csv.reader([line])), "", "", ""
-            if path and "\0" not in path:
-                rows.append(RecordRow(path, hash_.rstrip("="), size))
+        try:
+            cells = next(csv.reader([line])) if '"' in line else line.split(",")
+        except csv.Error:
+            continue
+        path, hash_, size, *_ = *cells, "", "", ""
+        if path and "\0" not in path:
+            rows.append(RecordRow(path, hash_.rstrip("="), size))
     return rows
 
 
@@ -71,8 +76,12 @@ def hash_of_bytes(data: bytes) -> str:
 
 
 def hash_of_file(path: str, algorithm: str = "sha256") -> str:
+    hasher = hashlib.new(algorithm)
+    # Not `hashlib.file_digest`, which clears a large buffer for each of thousands of small files.
     with open(path, "rb", buffering=0) as stream:
-        return f"{algorithm}={encode_digest(hashlib.file_digest(stream, algorithm).digest())}"
+        while chunk := stream.read(_CHUNK_BYTES):
+            hasher.update(chunk)
+    return f"{algorithm}={encode_digest(hasher.digest())}"
 
 
 # path under the tree, RECORD's digest, size, mode

@@ -19,7 +19,7 @@ from wheelhook.model.releases import DistFile
 from wheelhook.model.wheel import Metadata
 from wheelhook.store import filesets
 from wheelhook.store.archive import examine, open_zip, refusing
-from wheelhook.store.cache import Store
+from wheelhook.store.cache import MOVED_OUT, Store
 from wheelhook.store.disk import folder_lock, read_record, require_space, write_record
 from wheelhook.store.download import RemoteFile
 from wheelhook.store.filesets import FileSet
@@ -59,6 +59,10 @@ class StoredWheel:
         with contextlib.suppress(OSError):
             return self.file.size or os.path.getsize(f"{self.entry}/archive")
         return None
+
+    @property
+    def was_never_installed(self) -> bool:
+        return not (self.unpacked().sealed or os.path.exists(f"{self.entry}/{MOVED_OUT}"))
 
     @property
     def unpacked_size(self) -> int:
