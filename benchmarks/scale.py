@@ -15,6 +15,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import tomli_w
 from rig import (
     BIN,
     ROUNDS,
@@ -49,9 +50,29 @@ def deep(count: int) -> Graph:
     """Each library requires the next, and all require the last."""
     names = ["app", *(f"lib{number}" for number in range(1, count))]
     return {
-        name: [f"{needed}>=1" for needed in sorted({*names[place : place + 1], names[-1]} - {name})]
+        name: [
+            f"{needed}>=0.9" for needed in sorted({*names[place : place + 1], names[-1]} - {name})
+        ]
         for place, name in enumerate(names, 1)
     }
+
+
+def write_poetry_project(graph: Graph, index: Index, home: Path) -> None:
+    """A project that requires app, and the lock that Poetry would write for it."""
+    packages = []
+    for name, requires in graph.items():
+        wheel = index.wheel(name, "0.9", requires=requires)
+        packages.append({
+            "name": name,
+            "version": "0.9",
+            "groups": ["main"],
+            "files": [{"file": wheel.filename, "hash": f"sha256:{wheel.sha256}"}],
+            "dependencies": {line.partition(">")[0]: "*" for line in requires},
+        })  # fmt: skip
+    lock = {"package": packages, "metadata": {"lock-version": "2.1", "python-versions": "*"}}
+    (home / "poetry.lock").write_text(tomli_w.dumps(lock))
+    project = {"name": "own", "version": "1", "dependencies": ["app"]}
+    (home / "pyproject.toml").write_text(tomli_w.dumps({"project": project}))
 
 
 def every_verb(graph: Graph) -> Iterator[tuple[str, Run]]:
@@ -80,7 +101,15 @@ def every_verb(graph: Graph) -> Iterator[tuple[str, Run]]:
         yield "lock", run("lock", "app")
         yield "bundle", run("bundle", "app", "--output", "bundle")
         yield "check", run("check")
+        yield "check --try", run("check", "--try")
         yield "list", run("list")
+        yield "list --outdated", run("list", "--outdated")
+        yield "show", run("show", "app")
+        yield "why", run("why", list(graph)[-1])
+        yield "explain", run("explain", "app")
+        write_poetry_project(graph, index, home)
+        yield "poetry.lock", run("install", "--dry-run", "--target", "new", "-r", "poetry.lock")
+        (home / "pyproject.toml").unlink()
         publish("2.0")
         yield "upgrade", run("upgrade", "--refresh")
         yield "rollback", run("rollback")
@@ -97,7 +126,7 @@ def packages(shape: Callable[[int], Graph]) -> None:
         growth = large.cpu_seconds / small.cpu_seconds
         is_met = growth <= MOST_GROWTH and large.megabytes * 1e6 <= CAP_BYTES
         print(
-            f"  {verb:15}{small.cpu_seconds:5.2f} to {large.cpu_seconds:5.2f} s of CPU, "
+            f"  {verb:16}{small.cpu_seconds:5.2f} to {large.cpu_seconds:5.2f} s of CPU, "
             f"x{growth:<5.1f}{small.megabytes:4.0f} to {large.megabytes:3.0f} MB: {verdict(is_met)}"
         )
 

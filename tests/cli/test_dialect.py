@@ -184,7 +184,7 @@ def test_no_input_asks_nothing_on_a_terminal(indexes, pypi, flags, is_asked):
         while True:
             shown += screen.read(4096)
     assert done.returncode == 1 and b"--build lib" in shown
-    assert (b"Run that now?" in shown) == is_asked
+    assert (b"Go on?" in shown) == is_asked
 
 
 def test_pips_variables_and_files_are_read_as_pip_reads_them(cli, pypi, site, monkeypatch):

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support import installed, make_venv, packages_in, run, site_of, snapshot, write
 
+from wheelhook import InputError, Session
+
 
 @pytest.fixture
 def upgraded(cli, pypi, python, monkeypatch):
@@ -180,4 +182,5 @@ def test_damaged_hashes_are_not_taken_for_none(cli, upgraded, text):
 def test_a_folder_has_no_history(cli, pypi, site):
     pypi.wheel("lib")
     cli("install", "lib", "--target", site)
-    assert "only a venv" in cli("rollback", "--target", site, status=2).err
+    with pytest.raises(InputError, match="only a venv"):
+        Session(target=site).rollback()

@@ -133,6 +133,6 @@ def test_a_terminal_is_offered_the_venv(pypi, answer, status):
     with contextlib.suppress(OSError):  # how a terminal says that it is closed and drained
         while True:
             shown += os.read(ours, 2**16)
-    assert b"Make ./.venv now?" in shown
+    assert b"make a venv" in shown.partition(b"error")[0]
     assert done.returncode == status
     assert installed(".venv") == ({} if status else {"lib": "1.0 pypi"})

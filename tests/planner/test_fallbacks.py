@@ -239,7 +239,8 @@ def test_a_terminal_is_offered_the_command(answer, status, site):
     done = subprocess.run(
         command, stdin=theirs, stderr=theirs, stdout=subprocess.DEVNULL, timeout=120
     )
-    assert b"Run that now?" in os.read(ours, 2**16)
+    before, asked, _ = os.read(ours, 2**16).partition(b"Go on?")
+    assert asked and b"build pins 0.2.2 from source" in before and b"error" not in before
     assert done.returncode == status
     assert installed(site) == ({} if status else {"pins": "0.2.2 built"})
 
@@ -261,7 +262,7 @@ def test_explain_fits_one_screen_unless_asked_for_all(cli, pypi):
     assert len(short) == 4
     assert "1.59 and 58 older" in short[1]
     assert "gets lib-1.0-" in short[2]
-    assert cli("explain", "lib", "--device", PI4, "--all").out.count("rejected") == 59
+    assert cli("explain", "lib", "--device", PI4, "--all", "-v").out.count("rejected") == 59
     assert len(cli("explain", "lib", "--device", PI4, "--json").json["releases"]) == 60
 
 

@@ -105,7 +105,8 @@ def test_a_terminal_offers_to_install_it(indexes, needy, python):
     child = pexpect.spawn(
         sys.executable, ["-m", "wheelhook", "install", "eager", "-p", str(python)]
     )
-    child.expect("Install those system packages, and go on")
+    child.expect("install libportmidi0")
+    assert b"error" not in child.before
     child.sendline("n")
     child.expect(pexpect.EOF)
     assert child.wait() == 1 and installed("venv") == {}

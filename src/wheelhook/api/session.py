@@ -128,7 +128,7 @@ class Session:
     ) -> None:
         devices = [device] if isinstance(device, Device | str | os.PathLike) else list(device or ())
         self._on_event = on_event and callers_code()(on_event)
-        self._install_apt, self._application, self._calls = install_apt, application, Calls()
+        self.install_apt, self._application, self._calls = install_apt, application, Calls()
         self._on_commands = on_commands
         active = os.environ.get("VIRTUAL_ENV")
         if not active and use_own_venv and target is None and sys.prefix != sys.base_prefix:
@@ -458,6 +458,10 @@ class Session:
         """Every device that has a name."""
         return tuple(self._plugins.catalogue(self.settings).all_devices())
 
+    def board_aliases(self) -> dict[str, str]:
+        """By each other name for a board, such as pi400, the one in `known_devices`."""
+        return self._plugins.catalogue(self.settings).aliases()
+
     def system(self, device: Device | None = None) -> System:
         """The system packages of a device, by default the session's, and how to install them."""
         return self._plugins.system(device or self.device, self.settings)
@@ -724,7 +728,7 @@ class Session:
             python=python or Path(sys.executable),
             policy_for=policy_for,
             overrides_in_files=overrides,
-            install_apt=self._install_apt,
+            install_apt=self.install_apt,
             application=normalise(self._application),
             on_commands=self._on_commands,
         )

@@ -29,8 +29,10 @@ def device(name: str | None, list_all: bool, **given: Any) -> None:
         session.recover()
         if list_all:
             devices = session.known_devices()
-            data = {"format": 1, "devices": [known.to_json() for known in devices]}
-            output.result(data, list(map(str, devices)), always=True)
+            data: dict[str, Any] = {"format": 1, "devices": [known.to_json() for known in devices]}
+            aliases = session.board_aliases()
+            others = [f"{alias} is another name for {board}" for alias, board in aliases.items()]
+            output.result(data | {"aliases": aliases}, [*map(str, devices), *others], always=True)
         else:
             found = session.device
             data = {**found.to_json(), "evidence": dict(found.evidence)}

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from wheelhook.cli import options
+from wheelhook.model.errors import Cause
 from wheelhook.model.explanation import grouped
 from wheelhook.model.plan import total_size
-from wheelhook.model.text import counted, in_bytes, in_megabytes
+from wheelhook.model.text import counted, in_bytes
 
 if TYPE_CHECKING:
     from wheelhook.api.session import Session
-    from wheelhook.model.explanation import Explanation
+    from wheelhook.model.explanation import Explanation, JudgedRelease
     from wheelhook.model.verdict import Verdict
 
 _MOST_GROUPS = 12
+_MOST_UNGROUPED = 3
+_FOR_ANOTHER_DEVICE = {Cause.OTHER_PLATFORM, Cause.OTHER_ABI}
 
 
 @click.command()
 @click.argument("requirement", metavar="REQ")
-@click.option("--all", "show_all", is_flag=True, help="Show every file of every release.")
+@click.option("--all", "show_all", is_flag=True, help="Show every version; with -v, every file.")
 @options.python
 @options.settings_of("explain")
 def explain(requirement: str, show_all: bool, **given: Any) -> int:
@@ -35,26 +39,44 @@ def explain(requirement: str, show_all: bool, **given: Any) -> int:
     """
     with options.session(given) as (session, output):
         explanation = session.explain(requirement)
-        lines = _every_file(explanation) if show_all else _newer_versions(explanation)
+        lines = _newer_versions(explanation)
+        if show_all:
+            lines = _every_version(explanation, every_file=session.settings.verbose)
         output.result(explanation.to_json(), [*lines, *_choice(explanation, session)], always=True)
         if not explanation.chosen:
             output.tell("error", explanation.failure)
         return 0 if explanation.chosen else 1
 
 
-def _every_file(explanation: Explanation) -> Iterator[str]:
+def _every_version(explanation: Explanation, *, every_file: bool) -> Iterator[str]:
     """Oldest first, so that the newest and the choice are what stays on the screen."""
-    chosen = explanation.chosen
-    for judged in reversed(explanation.releases):
-        yield f"{judged.release.version}{_verdicts_text(judged.notes)}"
-        for file in judged.files:
-            state = "rejected" if file.rejected else "fits"
-            if chosen and file.file == chosen.file:
-                state = "chosen"
-            verdicts = file.rejected or file.warnings
-            own = [verdict for verdict in verdicts if verdict not in judged.notes]
-            yield f"  {state:8} {file.file.filename} ({file.file.source}){_verdicts_text(own)}"
+    oldest_first = reversed(explanation.releases)
+    for fits, run in itertools.groupby(oldest_first, key=lambda judged: bool(judged.accepted)):
+        releases = list(run)
+        if fits or every_file or len(releases) <= _MOST_UNGROUPED:
+            for judged in releases:
+                yield from _files_of(judged, explanation, every_file=every_file)
+        else:
+            first, last = releases[0].release.version, releases[-1].release.version
+            yield f"{first} to {last}: none of these {len(releases)} versions fits"
+            yield from grouped(releases[::-1], _MOST_GROUPS)
     yield ""
+
+
+def _files_of(
+    judged: JudgedRelease, explanation: Explanation, *, every_file: bool
+) -> Iterator[str]:
+    yield f"{judged.release.version}{_verdicts_text(judged.notes)}"
+    foreign = [file for file in judged.files if file.causes & _FOR_ANOTHER_DEVICE]
+    foreign = [] if every_file or len(foreign) <= _MOST_UNGROUPED else foreign
+    for file in (file for file in judged.files if file not in foreign):
+        state = "rejected" if file.rejected else "fits"
+        if explanation.chosen and file.file == explanation.chosen.file:
+            state = "chosen"
+        own = [verdict for verdict in file.rejected or file.warnings if verdict not in judged.notes]
+        yield f"  {state:8} {file.file.filename} ({file.file.source}){_verdicts_text(own)}"
+    if foreign:
+        yield f"  rejected {len(foreign)} wheels for other platforms or Pythons"
 
 
 def _verdicts_text(verdicts: Iterable[Verdict]) -> str:
@@ -70,7 +92,7 @@ def _newer_versions(explanation: Explanation) -> Iterator[str]:
     if not newer:
         return
     count = counted(len(newer), "newer version" if chosen else "version")
-    yield f"{explanation.name} has {count} (--all shows every file):"
+    yield f"{explanation.name} has {count} (--all shows more):"
     yield from grouped(newer, _MOST_GROUPS)
 
 
@@ -138,8 +160,8 @@ def cache(action: str, **given: Any) -> None:
             info = session.cache_info()
         else:
             info = session.prune_cache(0 if action == "clean" else None)
-            lines.append(f"Freed {in_megabytes(info.freed)}")
-        usage = f"{in_megabytes(info.size)} of {in_megabytes(info.limit)}"
+            lines.append(f"Freed {in_bytes(info.freed)}")
+        usage = f"{in_bytes(info.size)} of {in_bytes(info.limit)}"
         lines.append(f"{info.path}: {counted(info.wheels, 'wheel')}, {usage}")
-        lines += [f"  Build root {name}: {in_megabytes(size)}" for name, size in info.roots.items()]
+        lines += [f"  Build root {name}: {in_bytes(size)}" for name, size in info.roots.items()]
         output.result(info.to_json(), lines, always=action == "info")

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 import click
 
-from wheelhook.cli.suggestion import RunInsteadError
+from wheelhook.cli.consent import RunInsteadError, Typed
 from wheelhook.model.errors import InputError, OutOfMemoryError, is_out_of_memory
 from wheelhook.model.text import did_you_mean
 from wheelhook.version import __version__
@@ -126,14 +126,14 @@ def wheelhook() -> None:
     """
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], *, allows_builds: bool = False) -> int:
     """Run one command, and return its exit status."""
     as_json = "--json" in arguments and arguments[0] not in ("pip", "uv", "run")
     try:
-        words = list(arguments)
-        return int(wheelhook.main(words[:], "wheelhook", standalone_mode=False, obj=words) or 0)
+        typed = Typed(list(arguments), allows_builds)
+        return int(wheelhook.main([*arguments], "wheelhook", standalone_mode=False, obj=typed) or 0)
     except RunInsteadError as instead:
-        return run(instead.arguments)
+        return run(instead.typed.words, allows_builds=instead.typed.allows_builds)
     except click.ClickException as error:
         _show_usage_error(error, as_json=as_json)
         return 2

@@ -11,13 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from wheelhook.cli import suggestion
+from wheelhook.cli import consent
 from wheelhook.cli.output import Output
 from wheelhook.model.errors import (
-    BrokenError,
     InputError,
-    NoEnvironmentError,
-    NoFitError,
     WheelhookError,
 )
 from wheelhook.model.requirements import Requirements
@@ -81,7 +78,7 @@ def _option_for(name: str) -> Callable[[Callback], Callback]:
     elif declared.kind == "device":
         how["shell_complete"] = _complete_device
     flags = filter(None, [declared.short, flag_of(name)])
-    return click.option(*flags, name, help=declared.help, hidden=not declared.help, **how)
+    return click.option(*flags, name, help=declared.help, **how)
 
 
 def settings_of(command: str) -> Callable[[Callback], Callback]:
@@ -104,14 +101,16 @@ place = _stacked(
     ),
 )
 pips_upgrade_options = _stacked(
-    click.option("--force-reinstall", is_flag=True, hidden=True),
-    click.option("-P", "--upgrade-package", multiple=True, hidden=True),
+    click.option("--force-reinstall", is_flag=True, help="Replace all that is needed."),
+    _repeated("-P", "--upgrade-package", metavar="NAME", help="Take the newest version of NAME."),
 )
 upgrade = click.option(
     "-U", "--upgrade", is_flag=True, help="Take the newest version of what is named."
 )
 dry_run = click.option("--dry-run", is_flag=True, help="Decide and verify, but change nothing.")
-apt = click.option("--apt", is_flag=True, help="First install the missing system libraries.")
+apt = click.option(
+    "--apt", is_flag=True, default=None, help="First install the missing system libraries."
+)
 venv = click.option(
     "--venv", is_flag=True, help="Make the venv if there is none: ./.venv, or --python's."
 )
@@ -174,7 +173,7 @@ def take_service(options: dict[str, Any]) -> bool | str:
 
 def typed_arguments() -> list[str]:
     """The words after `wheelhook`, as the user typed them."""
-    return list(click.get_current_context().find_root().obj)
+    return list(consent.typed_command().words)
 
 
 @contextlib.contextmanager
@@ -204,30 +203,37 @@ def session(options: dict[str, Any]) -> Iterator[tuple[Session, Output]]:
             output.system_of = made.system
             yield made, output
     except WheelhookError as error:
-        best = isinstance(error, NoFitError) and suggestion.spell_out(
-            error, typed_arguments(), output
-        )
-        output.fail(error)
-        if isinstance(error, NoFitError) and best and output.may_offer:
-            suggestion.offer(error, best)
-        if isinstance(error, NoEnvironmentError) and output.may_offer:
-            suggestion.offer_venv(typed_arguments())
-        if isinstance(error, BrokenError) and error.apt and output.may_offer:
-            suggestion.offer_apt(typed_arguments())
+        consent.stop_or_offer(error, output)
         raise click.exceptions.Exit(error.exit_status) from None
 
 
 @contextlib.contextmanager
-def session_with_apt(given: dict[str, Any], *, wanted: bool) -> Iterator[tuple[Session, Output]]:
-    """A command's session and output. If `wanted`, it installs missing system packages."""
+def session_with_apt(
+    given: dict[str, Any], *, wanted: bool | None
+) -> Iterator[tuple[Session, Output]]:
+    """A command's session and output. It installs missing system packages if they are `wanted`.
+
+    With None, it does so on a terminal, once the user has agreed.
+    """
 
     def install(packages: Sequence[str]) -> None:
+        nonlocal wanted
+        with output.paused():  # builds may ask side by side
+            wanted = wanted or consent.is_agreed(output, apt=packages)
+        if not wanted:
+            raise consent.refusal()
         made.system().install(packages, output)
 
-    with session({**given, "install_apt": install if wanted else None}) as (made, output):
+    with session(given) as (made, output):
         if wanted and made.device.root != "/":
             raise InputError(
                 f"--apt would change this machine, not {made.device.name}. "
                 "Drop it, and install the system packages there."
             )
+        if wanted is None and output.is_interactive:
+            output.can_install_system_packages = made.device.root == "/" and bool(
+                made.system().name
+            )
+        if wanted or output.can_install_system_packages:
+            made.install_apt = install
         yield made, output

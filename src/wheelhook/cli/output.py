@@ -6,19 +6,21 @@ import contextlib
 import json
 import math
 import os
+import re
 import shlex
 import sys
+import textwrap
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TextIO
 
 import click
 
 from wheelhook.formats.flags import json_with_flags, with_flags
 from wheelhook.model.events import Event
-from wheelhook.model.text import as_clock, counted, in_bytes, in_megabytes, printable
+from wheelhook.model.text import as_clock, counted, in_bytes, printable
 from wheelhook.store.threads import start_thread
 
 if TYPE_CHECKING:
@@ -95,7 +97,7 @@ class Progress:
         done = sum(done for done, _ in self._downloads.values())
         total = sum(total for _, total in self._downloads.values())
         filled = "#" * (_BAR * done // max(total, 1))
-        return f"[{filled:{_BAR}}] {in_megabytes(done)} of {in_megabytes(total)}"
+        return f"[{filled:{_BAR}}] {in_bytes(done)} of {in_bytes(total)}"
 
     def _draw(self, line: str) -> None:
         _write(f"\r\x1b[K{line[: _width()]}")
@@ -113,14 +115,37 @@ def _write(text: str) -> None:
 
 
 _SECONDS_BETWEEN_LINES = 8
+_COMMAND = re.compile(
+    r"(?:^ +|(?:run|with|fix|again|log): )"
+    r"((?:sudo|apt|wheelhook|python3|export|journalctl|\.|\w+=\S+) .*)"
+)
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
 def _labelled(label: str, message: str) -> str:
     prefix = f"{label}:"
+    text = _fitted(f"{prefix} {printable(with_flags(message))}", sys.stderr)
     if sys.stderr.isatty() and not os.environ.get("NO_COLOR"):
-        prefix = click.style(prefix, fg=_COLOURS[label], bold=True)
-    return f"{prefix} {printable(with_flags(message))}"
+        return click.style(prefix, fg=_COLOURS[label], bold=True) + text.removeprefix(prefix)
+    return text
+
+
+def _fitted(text: str, stream: TextIO) -> str:
+    """The text, wrapped at words if it is for a terminal. A command stays whole, to be pasted."""
+    width = os.get_terminal_size(stream.fileno()).columns if stream.isatty() else 0
+    lines = []
+    for line in text.split("\n"):
+        if not width or len(line) <= width:
+            lines.append(line)
+            continue
+        indent = " " * (len(line) - len(line.lstrip(" -")) + 2 * ("- " not in line[:4]))
+        found = _COMMAND.search(line)
+        words, command = (line[: found.start(1)], found[1]) if found else (line, "")
+        lines += textwrap.wrap(
+            words, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        )
+        lines += [f"  {command}"] if command else []
+    return "\n".join(lines)
 
 
 def _print_json(data: Mapping[str, Any]) -> None:
@@ -146,15 +171,21 @@ class Output:
         self._already_shown: set[Event] | None = None
         self._hides_notes = self._has_ended = False
         self.may_ask = True
+        #: What a yes would allow, beside builds: a new venv, and this machine's package manager.
+        self.needs_venv = self.can_install_system_packages = False
 
     def configure(self, settings: Settings) -> None:
         self.as_json, self._quiet, self._verbose = settings.json, settings.quiet, settings.verbose
         self.may_ask = not settings.no_input
 
     @property
-    def may_offer(self) -> bool:
-        """Whether a failure may be followed by an offer to run another command."""
-        return self.may_ask and not self.as_json
+    def is_interactive(self) -> bool:
+        """Whether someone is there to answer a question."""
+        return self.may_ask and not self.as_json and sys.stdin.isatty() and sys.stderr.isatty()
+
+    def confirm(self, question: str, *, default: bool) -> bool:
+        with self.paused():
+            return click.confirm(_fitted(printable(question), sys.stderr), default, err=True)
 
     def share_terminal(self) -> None:
         """Draw no progress, since pip or uv does, and print an event only the first time."""
@@ -263,7 +294,9 @@ class Output:
             _print_json(data)
         elif lines and (always or not self._quiet):
             text = "\n".join(lines)
-            click.echo(printable(text if verbatim else with_flags(text)))
+            click.echo(
+                printable(text) if verbatim else _fitted(printable(with_flags(text)), sys.stdout)
+            )
 
     def plan(self, plan: Plan, *, dry_run: bool = False) -> None:
         self.result(plan.to_json(), self.plan_lines(plan, dry_run=dry_run))

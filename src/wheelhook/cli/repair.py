@@ -9,7 +9,7 @@ import click
 
 from wheelhook.cli import options
 from wheelhook.cli.options import session_with_apt
-from wheelhook.model.text import in_megabytes
+from wheelhook.model.text import in_bytes
 
 if TYPE_CHECKING:
     from wheelhook.cli.output import Output
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @options.apt
 @options.place
 @options.settings_of("check")
-def check(fix: bool, dry_run: bool, apt: bool, **given: Any) -> int:
+def check(fix: bool, dry_run: bool, apt: bool | None, **given: Any) -> int:
     """Diagnose an environment, whoever installed it, and with --fix mend it.
 
     Finds missing libraries, code for the wrong CPU or glibc, unmet requirements, files that a power
@@ -34,7 +34,7 @@ def check(fix: bool, dry_run: bool, apt: bool, **given: Any) -> int:
       wheelhook check --fix --apt
       wheelhook check --target libs --device pi-zero:bookworm
     """
-    with session_with_apt(given, wanted=apt and fix and not dry_run) as (session, output):
+    with session_with_apt(given, wanted=apt if fix and not dry_run else False) as (session, output):
         if fix:
             repair = session.fix(dry_run=dry_run)
             if repair.found:
@@ -68,7 +68,7 @@ def _show_repair(output: Output, repair: Repair, *, dry_run: bool) -> int:
 @click.command()
 @click.option("--list", "list_all", is_flag=True, help="Show the changes, newest first.")
 @options.dry_run
-@options.place
+@options.python
 @options.settings_of("rollback")
 def rollback(list_all: bool, dry_run: bool, **given: Any) -> None:
     """Undo a venv's last change, with no network. Each run goes one further back.
@@ -83,7 +83,7 @@ def rollback(list_all: bool, dry_run: bool, **given: Any) -> None:
             changes = session.history()
             lines = []
             for change in changes:
-                lines.append(f"{_when(change)}, {in_megabytes(change.size)} kept")
+                lines.append(f"{_when(change)}, {in_bytes(change.size)} kept")
                 lines += _rows(change.removed, change.added)
             data = {"format": 1, "changes": [change.to_json() for change in changes]}
             output.result(data, lines or ["There is no change to roll back"], always=True)

@@ -1,17 +1,14 @@
-"""Turns the ways out of a stop into whole commands, and offers to run the best."""
+"""Turns the ways out of a stop into whole commands."""
 
 from __future__ import annotations
 
 import os
 import re
 import shlex
-import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
-
-from wheelhook.model.text import printable
 
 if TYPE_CHECKING:
     from wheelhook.cli.output import Output
@@ -22,15 +19,10 @@ _MAKE_A_VENV = ("install", "sync")
 _NAMED = re.compile(r"(?P<name>[\w.-]+)\s*(?P<extras>\[.*\])?\s*([<>=!~@][^;/]*)?")
 
 
-class RunInsteadError(Exception):
-    """The user has agreed to run another command, with these `arguments`."""
-
-    def __init__(self, arguments: list[str]) -> None:
-        self.arguments = arguments
-
-
-def spell_out(error: NoFitError, typed: Sequence[str], output: Output) -> list[str] | None:
-    """Give each of its ways out a whole command. Returns the arguments of the one to offer.
+def spell_out(
+    error: NoFitError, typed: Sequence[str], output: Output
+) -> tuple[WayOut, list[str]] | None:
+    """Give each of its ways out a whole command. Returns the one to offer, with its arguments.
 
     A way whose options this command doesn't have is left as words.
     """
@@ -39,7 +31,7 @@ def spell_out(error: NoFitError, typed: Sequence[str], output: Output) -> list[s
         if arguments := way.options and _arguments_for(way, typed):
             ways.append(way._replace(command=_as_line(way, arguments, output)))
             if not way.apt or "--apt" in arguments:
-                offers.append(arguments)
+                offers.append((way, arguments))
         else:
             ways.append(way.as_words())
     error.ways_out = tuple(ways)
@@ -118,28 +110,7 @@ def spell_out_for_a_wrapper(
     error.ways_out = tuple(map(spelt, error.ways_out))
 
 
-def offer(error: NoFitError, arguments: list[str]) -> None:
-    """On a terminal, ask whether to run a way out, and raise RunInsteadError for a yes."""
-    line = f"wheelhook {shlex.join(arguments)}"
-    is_last = str(error).endswith(line)
-    if _is_agreed("Run that now?" if is_last else f"{printable(line)}\nRun that now?"):
-        raise RunInsteadError(arguments)
-
-
-def offer_venv(typed: Sequence[str]) -> None:
-    """As `offer`, for a command that found no environment."""
-    command, *rest = typed
-    if command in _MAKE_A_VENV and _is_agreed("Make ./.venv now?"):
-        raise RunInsteadError([command, "--venv", *rest])
-
-
-def offer_apt(typed: Sequence[str]) -> None:
-    """As `offer`, for a command that stopped because this machine lacks system packages."""
+def with_flag(typed: Sequence[str], flag: str) -> list[str]:
+    """The arguments that were typed, with a flag after the command's name."""
     length = 2 if typed[0] == "tool" else 1
-    is_possible = typed[length - 1] in _TAKE_APT and not {"--apt", "--dry-run"} & set(typed)
-    if is_possible and _is_agreed("Install those system packages, and go on?"):
-        raise RunInsteadError([*typed[:length], "--apt", *typed[length:]])
-
-
-def _is_agreed(question: str) -> bool:
-    return sys.stdin.isatty() and sys.stderr.isatty() and click.confirm(question, err=True)
+    return [*typed[:length], *[flag] * (flag not in typed), *typed[length:]]

@@ -43,7 +43,7 @@ def tool() -> None:
 
     \b
     Examples:
-      wheelhook tool install --apt --build :all: octoprint
+      wheelhook tool install octoprint
       wheelhook tool install ./bundle --service
       wheelhook tool upgrade --all
     """
@@ -70,7 +70,7 @@ def install(
     others: Sequence[str],
     upgrade: bool,
     force: bool,
-    apt: bool,
+    apt: bool | None,
     health: str | None,
     **given: Any,
 ) -> None:
@@ -173,7 +173,7 @@ def _turn_at(venv: Path, given: dict[str, Any]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _changing(
-    venv: Path, given: dict[str, Any], *, apt: bool, force: bool = False, **place: Any
+    venv: Path, given: dict[str, Any], *, apt: bool | None, force: bool = False, **place: Any
 ) -> Iterator[tuple[Session, Output]]:
     """A session in which the tool's packages change only if its commands can follow."""
 
@@ -236,13 +236,17 @@ def list_(**given: Any) -> None:
 @options.dry_run
 @options.apt
 @options.settings_of("tool upgrade")
-def upgrade(names: Sequence[str], is_all: bool, dry_run: bool, apt: bool, **given: Any) -> int:
+def upgrade(
+    names: Sequence[str], is_all: bool, dry_run: bool, apt: bool | None, **given: Any
+) -> int:
     """Move tools to their newest versions, within the bounds that they were installed with."""
     with options.session(given) as (_, output):
         tools, lines, failures = [], [], []
         for venv in _named_venvs(names, is_all):
             try:
-                data, summary = _upgraded(venv, given, dry_run=dry_run, apt=apt and not dry_run)
+                data, summary = _upgraded(
+                    venv, given, dry_run=dry_run, apt=False if dry_run else apt
+                )
             except click.exceptions.Exit as failure:
                 if not is_all or output.as_json:
                     raise
@@ -255,7 +259,7 @@ def upgrade(names: Sequence[str], is_all: bool, dry_run: bool, apt: bool, **give
 
 
 def _upgraded(
-    venv: Path, given: dict[str, Any], *, dry_run: bool, apt: bool
+    venv: Path, given: dict[str, Any], *, dry_run: bool, apt: bool | None
 ) -> tuple[dict[str, Any], list[str]]:
     """Upgrade one tool, and return its result as JSON and as lines."""
     with _turn_at(venv, given), _changing(venv, given, apt=apt) as (session, output):

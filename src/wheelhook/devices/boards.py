@@ -51,6 +51,10 @@ class Catalogue:
                         found.append(_device(name, board, machine, release))
         return [*found, *map(self._with_board, self._devices.values())]
 
+    def aliases(self) -> dict[str, str]:
+        """By each other name, the board that it stands for."""
+        return {alias: board.name for alias, board in self._by_alias.items() if alias != board.name}
+
     def has_whole_device(self, name: str) -> bool:
         return name.lower() in self._devices
 

@@ -19,7 +19,7 @@ from wheelhook.devices.ssh import Connection
 from wheelhook.model import limits
 from wheelhook.model.errors import InstallError
 from wheelhook.model.pythons import is_within, requested_version
-from wheelhook.model.text import in_megabytes
+from wheelhook.model.text import in_bytes
 
 # The remote shell sees only this. All else comes on stdin, so no name is ever read as a command.
 _START = "import sys; source = sys.stdin.buffer; exec(source.read(int(source.readline())))"
@@ -101,9 +101,7 @@ class Remote:
         ]
         size = sum(length for transfer in transfers for _, _, length in transfer.parts)
         if size > (free := self._call("free_bytes")):
-            raise self._full(
-                f"the bundle needs {in_megabytes(size)}, and {in_megabytes(free)} is free"
-            )
+            raise self._full(f"the bundle needs {in_bytes(size)}, and {in_bytes(free)} is free")
 
         self._request("receive", files=len(transfers), obsolete=obsolete)
         for name, base, parts in transfers:

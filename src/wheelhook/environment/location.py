@@ -320,7 +320,10 @@ class Location:
             here = on_python(python.device, version) if version else python.device
             device = on_python(device, version) if version else device
             if self._settings.device and not here.runs_wheels_of(device):
-                raise InputError(f"a venv here would be for {here}, not {device}. Use `target`.")
+                raise InputError(
+                    f"a venv here would be for {here}, not {device}. For another machine, "
+                    "use `Session.deploy()`, or `Session.install()` with `target`."
+                )
             if version and not has_python(python.device, version):
                 command = provide(python.device, version, self._on_this_machine(version))
                 python = probe(command, self._probes)

@@ -53,7 +53,7 @@ class Declaration(NamedTuple):
     kind: str
     #: The commands that have a flag for it. Files and variables reach every command.
     commands: frozenset[str] = frozenset()
-    #: For --help, which leaves out a flag that has none: pip's users know pip's options already.
+    #: For --help.
     help: str = ""
     metavar: str = ""
     #: Its flag, if that is not its name, and its one-letter flag.
@@ -140,12 +140,36 @@ class Settings:
         metavar="ROOTFS",
         help="A mounted image. --python is a venv in it.  [default: /opt/venv]",
     )
-    user: bool = setting(False, "switch", _USE_AN_ENVIRONMENT, pip=("user",))
-    system: bool = setting(False, "switch", _USE_AN_ENVIRONMENT)
-    prefix: Path | None = setting(None, "path", _USE_AN_ENVIRONMENT, pip=("prefix",))
-    root: Path | None = setting(None, "path", _USE_AN_ENVIRONMENT, pip=("root",))
+    user: bool = setting(
+        False,
+        "switch",
+        _USE_AN_ENVIRONMENT,
+        help="Install for this user, as pip does.",
+        pip=("user",),
+    )
+    system: bool = setting(False, "switch", _USE_AN_ENVIRONMENT, help="Use the python3 on PATH.")
+    prefix: Path | None = setting(
+        None,
+        "path",
+        _USE_AN_ENVIRONMENT,
+        metavar="DIR",
+        help="Install under this prefix.",
+        pip=("prefix",),
+    )
+    root: Path | None = setting(
+        None,
+        "path",
+        _USE_AN_ENVIRONMENT,
+        metavar="DIR",
+        help="Install as if this folder were /.",
+        pip=("root",),
+    )
     require_virtualenv: bool = setting(
-        False, "switch", _USE_AN_ENVIRONMENT, pip=("require-virtualenv", "require-venv")
+        False,
+        "switch",
+        _USE_AN_ENVIRONMENT,
+        help="Stop unless there is a venv.",
+        pip=("require-virtualenv", "require-venv"),
     )
     break_system_packages: bool = setting(
         False,
@@ -299,8 +323,22 @@ class Settings:
         (), "exclusion", _PLAN | {"explain"}, metavar="NAME", help="Leave out this dependency."
     )
     #: Files of those two, and the same from uv's own settings.
-    overrides: tuple[str, ...] = setting((), "constraint", _PLAN | {"explain"}, uv=("UV_OVERRIDE",))
-    excludes: tuple[str, ...] = setting((), "constraint", _PLAN | {"explain"}, uv=("UV_EXCLUDE",))
+    overrides: tuple[str, ...] = setting(
+        (),
+        "constraint",
+        _PLAN | {"explain"},
+        metavar="FILE",
+        help="A file of such overrides.",
+        uv=("UV_OVERRIDE",),
+    )
+    excludes: tuple[str, ...] = setting(
+        (),
+        "constraint",
+        _PLAN | {"explain"},
+        metavar="FILE",
+        help="A file of such exclusions.",
+        uv=("UV_EXCLUDE",),
+    )
     override_dependencies: tuple[tuple[str, ...], ...] = setting(
         (), "requirement", uv=("override-dependencies",), is_borrowed=True
     )
@@ -320,12 +358,18 @@ class Settings:
         False,
         "switch",
         {"install", "sync"},
+        help="Let some requirements go without a hash.",
         pip=("no-require-hashes",),
         in_requirements=True,
         from_wrapped=True,
     )
     upgrade_strategy: str = setting(
-        "only-if-needed", "upgrade_strategy", {"install", "upgrade"}, pip=("upgrade-strategy",)
+        "only-if-needed",
+        "upgrade_strategy",
+        {"install", "upgrade"},
+        metavar="only-if-needed|eager",
+        help="Whether dependencies are upgraded too.",
+        pip=("upgrade-strategy",),
     )
     #: Pairs of a project and its replacement.
     replace: tuple[tuple[str, str], ...] = setting(
@@ -349,10 +393,23 @@ class Settings:
     )
     #: Projects, or ":all:", as in pip.
     only_binary: tuple[str, ...] = setting(
-        (), "projects", _ASK_INDEXES, pip=("only-binary",), in_requirements=True
+        (),
+        "projects",
+        _ASK_INDEXES,
+        metavar="NAME",
+        help="Never build NAME, or :all:.",
+        pip=("only-binary",),
+        in_requirements=True,
     )
     no_binary: tuple[str, ...] = setting(
-        (), "projects", _ASK_INDEXES, pip=("no-binary",), in_requirements=True, from_wrapped=True
+        (),
+        "projects",
+        _ASK_INDEXES,
+        metavar="NAME",
+        help="Take no wheel of NAME, or :all:.",
+        pip=("no-binary",),
+        in_requirements=True,
+        from_wrapped=True,
     )
 
     # Building.
@@ -367,6 +424,8 @@ class Settings:
         (),
         "config_setting",
         _BUILD,
+        metavar="KEY=VALUE",
+        help="A setting for build backends.",
         short="-C",
         pip=("config-settings",),
         aliases=("--config-setting",),
@@ -377,6 +436,8 @@ class Settings:
         (),
         "constraint",
         _BUILD,
+        metavar="FILE",
+        help="Limit the versions of build tools.",
         pip=("build-constraint",),
         uv=("UV_BUILD_CONSTRAINT",),
         aliases=("--build-constraints", "-b"),
@@ -399,10 +460,19 @@ class Settings:
     no_image_archives: bool = setting(False, "switch")
 
     # Installing.
-    link_mode: str = setting("copy", "link_mode", _INSTALL)
+    link_mode: str = setting(
+        "copy",
+        "link_mode",
+        _INSTALL,
+        metavar="copy|hardlink",
+        help="How files come from the cache.  [default: copy]",
+    )
     #: Whether a Python is fetched to write another device's bytecode. See `may_fetch_python`.
     fetch_python: bool | None = setting(
-        None, "switch", {"install", "sync", "upgrade", "bundle", "deploy"}
+        None,
+        "switch",
+        {"install", "sync", "upgrade", "bundle", "deploy"},
+        help="Fetch a Python to write another device's bytecode.",
     )
     python_downloads: str = setting(
         "automatic", "python_downloads", uv=("python-downloads", "UV_PYTHON_DOWNLOADS")
@@ -457,7 +527,13 @@ class Settings:
         from_wrapped=True,
     )
     client_cert: Path | None = setting(
-        None, "path", _ASK_INDEXES, pip=("client-cert",), from_wrapped=True
+        None,
+        "path",
+        _ASK_INDEXES,
+        metavar="FILE",
+        help="A client certificate, with its key.",
+        pip=("client-cert",),
+        from_wrapped=True,
     )
     proxy: str | None = setting(
         None,
@@ -506,12 +582,20 @@ class Settings:
         "disabled",
         "keyring_provider",
         _ASK_INDEXES,
+        metavar="subprocess|disabled",
+        help="Whether to ask the keyring for logins.",
         pip=("keyring-provider",),
         uv=("keyring-provider", "UV_KEYRING_PROVIDER"),
         from_wrapped=True,
     )
     #: Pairs of an index's host and a status by which it means "not there".
-    ignore_error_codes: tuple[tuple[str, int], ...] = setting((), "error_code", _ASK_INDEXES)
+    ignore_error_codes: tuple[tuple[str, int], ...] = setting(
+        (),
+        "error_code",
+        _ASK_INDEXES,
+        metavar="HOST=CODE",
+        help='A status by which an index means "not there".',
+    )
     #: The credentials that were taken out of URLs, by those URLs.
     _logins: Mapping[str, Login] = field(default_factory=dict, repr=False)
     #: The tokens that were taken out of their queries.
@@ -524,7 +608,13 @@ class Settings:
     #: The plugins without which nothing may be installed.
     require_plugin: tuple[str, ...] = setting((), "plugin")
     plugin: Mapping[str, Mapping[str, Any]] = setting({}, "plugin_tables", is_secret=True)
-    isolated: bool = setting(False, "switch", _HAVE_A_DEVICE, aliases=("--no-config",))
+    isolated: bool = setting(
+        False,
+        "switch",
+        _HAVE_A_DEVICE,
+        help="Ignore pip's and uv's settings.",
+        aliases=("--no-config",),
+    )
     #: Settings of pip's and uv's that we don't follow, and that the user says make no difference.
     harmless_setting: tuple[str, ...] = setting((), "text")
     no_input: bool = setting(

@@ -36,15 +36,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def in_megabytes(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB"
-
-
 def in_bytes(size: int) -> str:
     """A size in kB, MB or GB, whichever suits it."""
     if size < 10**6:
-        return f"{max(size / 1e3, 1):.0f} kB"
-    return in_megabytes(size) if size < 10**9 else f"{size / 1e9:,.1f} GB"
+        return f"{max(size / 1e3, bool(size)):.0f} kB"
+    return f"{size / 1e6:.1f} MB" if size < 10**9 else f"{size / 1e9:,.1f} GB"
 
 
 def as_clock(seconds: float) -> str:

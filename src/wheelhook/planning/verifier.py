@@ -22,7 +22,7 @@ from wheelhook.model.errors import (
 from wheelhook.model.explanation import JudgedFile, refusal
 from wheelhook.model.releases import DistFile
 from wheelhook.model.requirements import Requirement
-from wheelhook.model.text import in_megabytes
+from wheelhook.model.text import in_bytes
 from wheelhook.model.urls import is_local, is_web
 from wheelhook.model.verdict import Effect, Verdict, having, refused
 from wheelhook.model.wheel import Wheel
@@ -121,7 +121,7 @@ class Verifier:
         if not listed.file.is_wheel:
             found += self.finder.judge_alone(wheel.file).rejected
         if isinstance(wheel, SkimmedWheel):
-            size = in_megabytes(wheel.size)
+            size = in_bytes(wheel.size)
             message = f"its {size} were not downloaded or inspected; an install does both"
             found.append(Verdict.note("not-inspected", message))
         else:

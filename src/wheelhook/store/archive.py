@@ -21,7 +21,7 @@ from wheelhook.model import limits
 from wheelhook.model.environment import SCHEMES
 from wheelhook.model.errors import VerificationError
 from wheelhook.model.names import normalise
-from wheelhook.model.text import in_megabytes
+from wheelhook.model.text import in_bytes
 from wheelhook.model.wheel import Metadata, check_limits
 from wheelhook.store.text import check_ini
 
@@ -187,8 +187,7 @@ def _check_totals(members: list[zipfile.ZipInfo]) -> None:
     plausible = max(limits.UNPACKED_RATIO_FROM_BYTES, packed * limits.UNPACKED_RATIO)
     if unpacked > min(limits.UNPACKED_BYTES, plausible):
         raise ValueError(
-            f"it unpacks from {in_megabytes(packed)} to {in_megabytes(unpacked)}, "
-            "past the size limit"
+            f"it unpacks from {in_bytes(packed)} to {in_bytes(unpacked)}, past the size limit"
         )
 
 

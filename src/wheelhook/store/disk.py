@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from wheelhook.model.errors import InstallError, OutOfMemoryError
-from wheelhook.model.text import in_megabytes
+from wheelhook.model.text import in_bytes
 from wheelhook.store.threads import sleep
 
 _SPARE_BYTES = 2**20
@@ -127,8 +127,8 @@ def require_space(folder: str, size: int, purpose: str) -> None:
     """Raise InstallError unless the folder `has_space`."""
     if not has_space(folder, size):
         raise InstallError(
-            f"not enough free space for {purpose}: it needs {in_megabytes(size + _SPARE_BYTES)}, "
-            f"and {folder} has {in_megabytes(int(free_bytes(folder)))}. {_how_to_free(folder)}"
+            f"not enough free space for {purpose}: it needs {in_bytes(size + _SPARE_BYTES)}, "
+            f"and {folder} has {in_bytes(int(free_bytes(folder)))}. {_how_to_free(folder)}"
         ) from OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 

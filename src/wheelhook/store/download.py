@@ -15,7 +15,7 @@ from wheelhook.model import limits
 from wheelhook.model.errors import GoneError, HashMismatchError, SourceError, VerificationError
 from wheelhook.model.events import Event, Reporter
 from wheelhook.model.releases import DistFile
-from wheelhook.model.text import in_megabytes
+from wheelhook.model.text import in_bytes
 from wheelhook.model.urls import index_name, is_local, local_path
 from wheelhook.store.client import Client, CutError, back_off, content_length
 from wheelhook.store.disk import require_space
@@ -156,7 +156,7 @@ class Download:
 
     def _too_large(self, limit: int) -> VerificationError:
         return VerificationError(
-            f"{self._file.filename} is larger than the limit of {in_megabytes(limit)}. "
+            f"{self._file.filename} is larger than the limit of {in_bytes(limit)}. "
             "Tell whoever lists it."
         )
 
