@@ -58,18 +58,17 @@ def deep(count: int) -> Graph:
 
 
 def write_poetry_project(graph: Graph, index: Index, home: Path) -> None:
-    """A project that requires app, and the lock that Poetry would write for it."""
+    """A project that requires app, and the lock that Poetry 1 would write for it."""
     packages = []
     for name, requires in graph.items():
         wheel = index.wheel(name, "0.9", requires=requires)
         packages.append({
             "name": name,
             "version": "0.9",
-            "groups": ["main"],
             "files": [{"file": wheel.filename, "hash": f"sha256:{wheel.sha256}"}],
             "dependencies": {line.partition(">")[0]: "*" for line in requires},
         })  # fmt: skip
-    lock = {"package": packages, "metadata": {"lock-version": "2.1", "python-versions": "*"}}
+    lock = {"package": packages, "metadata": {"lock-version": "2.0", "python-versions": "*"}}
     (home / "poetry.lock").write_text(tomli_w.dumps(lock))
     project = {"name": "own", "version": "1", "dependencies": ["app"]}
     (home / "pyproject.toml").write_text(tomli_w.dumps({"project": project}))
@@ -108,7 +107,7 @@ def every_verb(graph: Graph) -> Iterator[tuple[str, Run]]:
         yield "why", run("why", list(graph)[-1])
         yield "explain", run("explain", "app")
         write_poetry_project(graph, index, home)
-        yield "poetry.lock", run("install", "--dry-run", "--target", "new", "-r", "poetry.lock")
+        yield "poetry.lock", run("sync", "--dry-run", "--refresh", "poetry.lock")
         (home / "pyproject.toml").unlink()
         publish("2.0")
         yield "upgrade", run("upgrade", "--refresh")

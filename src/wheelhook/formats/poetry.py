@@ -26,7 +26,7 @@ from wheelhook.formats.pylock import (
     with_subdirectory,
 )
 from wheelhook.formats.requirements_file import parse_hash, parse_requirement
-from wheelhook.model.containers import reachable
+from wheelhook.model.containers import grouped_by, reachable
 from wheelhook.model.device import Device
 from wheelhook.model.errors import InputError, NoFitError
 from wheelhook.model.names import normalise, project_in
@@ -275,6 +275,9 @@ class _Graph:
             _entry(package, older_files, path, origin)
             for package, origin in zip(self._packages, lines, strict=False)
         ]
+        self._nodes = grouped_by(
+            lambda node: self.entries[node].requirement.name, range(len(self.entries))
+        )
         self._has_groups = all("groups" in package for package in self._packages)
         self._project = _project_beside(path)
         if not (self._project or self._has_groups):
@@ -303,7 +306,9 @@ class _Graph:
                 roots = self._project.main(extras)
                 for group in groups:
                     roots += self._project.group(group)
-                starts = self._steps(roots, wanted, device, ())  # it fails for an outdated lock
+                starts = self._steps(
+                    roots, set(wanted), device, ()
+                )  # it fails for an outdated lock
                 if not self._has_groups:
                     wanted = reachable(starts, lambda node, extra: self._edges(node, extra, device))
         return [self.entries[node] for node in sorted(wanted)]
@@ -351,8 +356,8 @@ class _Graph:
         """The newest locked version that satisfies a dependency, and suits the device."""
         versions = {
             node: Version(self._packages[node]["version"])
-            for node in among
-            if self.entries[node].requirement.name == dependency.name
+            for node in self._nodes.get(dependency.name, ())
+            if node in among
         }
         fitting = [node for node, version in versions.items() if dependency.allows(version)]
         if not fitting:
