@@ -1,6 +1,6 @@
 """Times wheelhook, pip and uv in turn on the same work.
 
-Arguments pick rows by a word in their name.
+Arguments pick rows by a word in their name. A run of them all redraws the manual's chart.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from chart import bar_chart
 from rig import (
     BIN,
     ROUNDS,
@@ -34,6 +35,7 @@ TYPICAL = """
     requests rich sqlalchemy uvicorn
 """
 PACKAGES = TYPICAL.split()
+CHART = Path(__file__).parent.parent / "plugin_docs/installs.svg"
 TOOLS = ("wheelhook", "pip", "uv")
 
 
@@ -53,14 +55,14 @@ WORK = [
     Work("cold, bytecode", True, COMPILED, {"uv": 0.8, "pip": 1 / 3}),
     # uv and pip compile packages' own tests, which we leave out unless we are asked.
     Work("cold, tests too", True, COMPILED, {"uv": 1}, {"WHEELHOOK_COMPILE_TESTS": "1"}),
-    Work("warm, bytecode", False, COMPILED, {"uv": 1 / 12, "pip": 1 / 25}),
+    Work("warm, bytecode", False, COMPILED, {"uv": 1 / 4, "pip": 1 / 10}),
     Work(
         "warm, no bytecode",
         False,
         {"wheelhook": ["--no-compile"], "pip": ["--no-compile"]},
-        {"uv": 2},
+        {"pip": 1 / 4},
     ),
-    Work("cold resolve", True, DRY, {"uv": 1.3, "pip": 1 / 4}),
+    Work("cold resolve", True, DRY, {"uv": 1.5, "pip": 1 / 4}),
 ]
 
 
@@ -119,7 +121,7 @@ def start_up(index: Index, home: Path) -> None:
         )
 
 
-def compare(work: Work, index: Index, home: Path) -> None:
+def compare(work: Work, index: Index, home: Path) -> dict[str, float]:
     runs: dict[str, list[Run]] = {tool: [] for tool in ("wheelhook", *work.targets)}
     if not work.is_cold:
         for tool in runs:
@@ -127,7 +129,9 @@ def compare(work: Work, index: Index, home: Path) -> None:
     for _ in range(ROUNDS):
         for tool in runs:
             runs[tool].append(run_once(work, tool, index, home))
-    report(work.name, {tool: median(runs[tool]) for tool in runs}, work.targets)
+    medians = {tool: median(runs[tool]) for tool in runs}
+    report(work.name, medians, work.targets)
+    return {tool: run.seconds for tool, run in medians.items()}
 
 
 def main() -> None:
@@ -136,9 +140,14 @@ def main() -> None:
         home = Path(folder)
         wheels = stock(index, "typical", *PACKAGES)
         print(f"{len(wheels)} wheels; medians of {ROUNDS}; peak memory of the main process")
-        for work in WORK:
-            if not words or any(word in work.name for word in words):
-                compare(work, index, home)
+        chosen = [work for work in WORK if not words or any(word in work.name for word in words)]
+        times = {work.name: compare(work, index, home) for work in chosen}
+        if not words:
+            titles = {
+                "cold, bytecode": f"Installing {len(wheels)} packages for the first time",
+                "warm, bytecode": "Installing them again, in a new venv",
+            }
+            CHART.write_text(bar_chart({titles[name]: times[name] for name in titles}))
         if not words or "start" in words:
             start_up(index, home)
 

@@ -1,7 +1,8 @@
 """Walks through the README on emulated boards that are like a new Raspberry Pi OS Lite card.
 
 Each has an ordinary user, a sudo that asks for a password, the real apt and no package lists. The
-user types at a terminal, and the figures are how long each line takes and how long it is silent.
+user types at a terminal, and the figures are how long each line takes, how long it is silent, and
+how often it asks for a yes.
 Then the user logs in again, with no network, and starts the applications.
 It needs root, mmdebstrap and Linux 6.7. Arguments choose among the boards.
 """
@@ -64,6 +65,7 @@ class Typed(NamedTuple):
     #: The longest, in seconds, and the last words before it.
     silence: float
     before: str
+    questions: int
 
 
 def run(*command: object, **options: object) -> None:
@@ -176,7 +178,9 @@ def type_line(terminal: pexpect.spawn, line: str, goal: str = r"status=0\.") -> 
         said += more
         if said.endswith("password for pi: "):
             terminal.sendline(PASSWORD)
-    return Typed(heard - start, *silence)
+        elif said.endswith("[Y/n]: "):
+            terminal.sendline("y")
+    return Typed(heard - start, *silence, said.count("[Y/n]") + said.count("[y/N]"))
 
 
 def built_on(card: Path) -> list[str]:
@@ -193,7 +197,7 @@ def walk(name: str) -> None:
     image = image_of(device, cpu)
     qemu = {"QEMU_CPU": cpu, "QEMU_UNAME": Hardware(device, Settings(Path())).kernel_release}
     readme = re.search(r"(?ms)^```sh\n(.*?)^```", (PROJECT / "README.md").read_text())[1]
-    lines = [*readme.splitlines(), f"wheelhook tool install --apt --build :all: {application}"]
+    lines = [*readme.splitlines(), f"wheelhook tool install {application}"]
     with (
         tempfile.TemporaryDirectory(dir=CACHE) as folder,
         open(f"{image}.log", "w", encoding="latin-1") as log,
@@ -208,10 +212,11 @@ def walk(name: str) -> None:
                 outcome = verdict(typed.silence <= LONGEST_SILENCE)
                 print(f"{typed.seconds:5.0f} s  {line}")
                 print(f"{'':9}silent for {typed.silence:.1f} s ({outcome}) after {typed.before!r}")
+                print(f"{'':9}questions: {typed.questions} ({verdict(typed.questions <= 1)})")
                 print(f"{'':9}built: {', '.join(built_on(card)) or 'nothing yet'}", flush=True)
         if not built_on(card):
             raise SystemExit("Nothing was compiled. Choose an application that needs it.")
-        for tool in re.findall(r":all: (\w+)", "\n".join(lines)):
+        for tool in re.findall(r"tool install (\w+)", "\n".join(lines)):
             with log_in(card, qemu, log, "--net") as terminal:
                 typed = type_line(terminal, *STARTS[tool])
             print(f"{typed.seconds:5.0f} s  {STARTS[tool][0]}", flush=True)
