@@ -480,7 +480,11 @@ def test_an_older_version_that_an_installed_package_needs_is_still_listed(instal
     assert [installed("venv")[name] for name in ("old", "lib")] == ["1.0 pypi", "1.9 pypi"]
 
 
-def test_uv_still_gets_the_lowest_version_where_it_is_told_to(pypi, python):
+@pytest.mark.parametrize(
+    "setting", ['resolution = "lowest"', 'constraint-dependencies = ["lib<2"]']
+)
+def test_uv_still_gets_the_older_version_that_its_settings_lead_to(pypi, python, setting):
     pypi.wheel("lib", "1.0"), pypi.wheel("lib", "2.0")
-    run("wheelhook", "uv", "pip", "install", "-p", python, "lib>=1", UV_RESOLUTION="lowest")
+    write("pyproject.toml", f"{PROJECT.format([])}[tool.uv]\n{setting}")
+    run("wheelhook", "uv", "pip", "install", "-p", python, "lib>=1")
     assert installed("venv") == {"lib": "1.0 pypi"}

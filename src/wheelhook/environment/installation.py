@@ -109,7 +109,7 @@ class Installation:
         staying = [package for package in own if package.name not in going]
         is_shared = self._settings.link_mode == "hardlink"
         may_move = spares_card and not is_shared and wheels and self._is_one_disk
-        moved = [name for name in wheels if may_move and wheels[name].was_never_installed]
+        moved = [name for name in wheels if may_move and wheels[name].claim_files()]
         linked = wheels.keys() if is_shared else moved
         placed = self._files_of(plan, wheels, bytecode, only_recorded, linked)
         changes = Changes(layout, placed, [*leaving, *stranded], staying, originals or {}, reporter)

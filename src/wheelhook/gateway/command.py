@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -252,7 +252,10 @@ class WrappedCommand:
         """Whether it is a `pip install` or `uv pip install` that chooses versions as we would."""
         if self.line.command not in (("install",), ("pip", "install")):
             return False
-        if self.is_uv and self.uv_settings.may_prefer_old_versions:
+        if self.is_uv and (
+            self.uv_settings.may_prefer_old_versions
+            or any(choice.key == "constraint_dependencies" for choice in self._uv_configuration())
+        ):
             return False
         flags = {word.flag.removeprefix("--") for word in self.line.words}
         return flags <= {"", "command", *_PLAIN_OPTIONS.split()}
@@ -306,12 +309,12 @@ class WrappedCommand:
 
     def _uv_choices(self) -> list[Choice]:
         """What this uv command's own files and project say. It applies their constraints itself."""
-        projects = [] if self.group == "tool" else uv_config.workspace_of(self.project.folder)
-        choices = [
-            *uv_config.choices(self.uv_files(), projects),
-            *self.uv_settings.network_choices(),
-        ]
+        choices = [*self._uv_configuration(), *self.uv_settings.network_choices()]
         return [choice for choice in choices if choice.key != "constraint_dependencies"]
+
+    def _uv_configuration(self) -> Iterable[Choice]:
+        projects = [] if self.group == "tool" else uv_config.workspace_of(self.project.folder)
+        return uv_config.choices(self.uv_files(), projects)
 
     def _own_configuration(self) -> Iterator[tuple[str, Any]]:
         """pip's configuration, where that differs from what `pip install` would read here."""

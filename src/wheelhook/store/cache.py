@@ -270,7 +270,6 @@ class Store:
     def _remove_moved_out(self) -> None:
         while self.moved_out:
             entry = self.moved_out.pop()
-            Path(entry, MOVED_OUT).touch()
             parts = [part for part in os.scandir(entry) if part.name not in ("archive", MOVED_OUT)]
             for part in sorted(parts, key=os.DirEntry.is_dir):  # the lists before their files
                 if not part.name.endswith(".fact"):

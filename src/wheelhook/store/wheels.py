@@ -10,6 +10,7 @@ import tempfile
 import threading
 import zipfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import IO, Any, cast
 from urllib.parse import quote
 
@@ -60,9 +61,13 @@ class StoredWheel:
             return self.file.size or os.path.getsize(f"{self.entry}/archive")
         return None
 
-    @property
-    def was_never_installed(self) -> bool:
-        return not (self.unpacked().sealed or os.path.exists(f"{self.entry}/{MOVED_OUT}"))
+    def claim_files(self) -> bool:
+        """Whether the caller may keep the unpacked files. Only the wheel's first install may."""
+        with contextlib.suppress(OSError):
+            if not self.unpacked().sealed:
+                Path(self.entry, MOVED_OUT).touch(exist_ok=False)
+                return True
+        return False
 
     @property
     def unpacked_size(self) -> int:
