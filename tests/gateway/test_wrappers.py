@@ -481,7 +481,12 @@ def test_an_older_version_that_an_installed_package_needs_is_still_listed(instal
 
 
 @pytest.mark.parametrize(
-    "setting", ['resolution = "lowest"', 'constraint-dependencies = ["lib<2"]']
+    "setting",
+    [
+        'resolution = "lowest"',
+        'constraint-dependencies = ["lib<2"]',
+        'override-dependencies = ["lib<2"]',
+    ],
 )
 def test_uv_still_gets_the_older_version_that_its_settings_lead_to(pypi, python, setting):
     pypi.wheel("lib", "1.0"), pypi.wheel("lib", "2.0")

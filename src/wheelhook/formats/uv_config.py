@@ -33,20 +33,20 @@ _OVERRULING = ("override_dependencies", "exclude_dependencies")
 # uv reads these from the project whatever the configuration, and refuses them in a uv.toml.
 _PROJECT_KEYS = (
     "build-backend",
-    "build-constraint-dependencies",
     "conflicts",
-    "constraint-dependencies",
     "default-groups",
     "dependency-groups",
     "dev-dependencies",
     "environments",
-    "exclude-dependencies",
     "managed",
-    "override-dependencies",
     "package",
     "required-environments",
     "sources",
     "workspace",
+)
+# Project commands read these from the project too, but `uv pip` reads them as configuration.
+_REQUIREMENT_KEYS = tuple(
+    f"{kind}-dependencies" for kind in ("build-constraint", "constraint", "exclude", "override")
 )
 
 
@@ -121,12 +121,13 @@ def _read(file: Path) -> UvTable:
     return UvTable(file, text, parse_toml(text, str(file)))
 
 
-def portable_settings(file: Path) -> dict[str, Any]:
+def portable_settings(file: Path, *, for_uv_pip: bool = False) -> dict[str, Any]:
     """Those of the file's settings that a uv.toml may hold."""
     settings = dict(_read(file).settings)
     if file.name != "pyproject.toml":
         return settings
-    return {key: value for key, value in settings.items() if key not in _PROJECT_KEYS}
+    left_out = _PROJECT_KEYS if for_uv_pip else (*_PROJECT_KEYS, *_REQUIREMENT_KEYS)
+    return {key: value for key, value in settings.items() if key not in left_out}
 
 
 def choices(

@@ -117,7 +117,7 @@ def _redirect_uv(
     keys = (choice.key for file in files for choice in uv_config.file_choices(file))
     # A variable that went before a configured extra index would go before the user's `-i` too.
     if command.is_uv or "extra_index_url" in keys:
-        _write_uv_config(files, index, scratch / "uv.toml")
+        _write_uv_config(files, index, scratch / "uv.toml", for_uv_pip=command.group == "pip")
         variables["UV_CONFIG_FILE"] = str(scratch / "uv.toml")
         variables.pop("UV_NO_CONFIG", None)
     if not command.is_uv:
@@ -140,11 +140,11 @@ def pinned_indexes(command: WrappedCommand) -> list[str]:
     return sorted({str(source.written["index"]) for source in sources} - direct)
 
 
-def _write_uv_config(files: list[Path], index: str, path: Path) -> None:
+def _write_uv_config(files: list[Path], index: str, path: Path, *, for_uv_pip: bool) -> None:
     """Write the user's configuration as one file, with the gateway as its only index."""
     merged: dict[str, Any] = {}
     for file in files:
-        merged = _combined(merged, uv_config.portable_settings(file))
+        merged = _combined(merged, uv_config.portable_settings(file, for_uv_pip=for_uv_pip))
     for section in merged, table(merged, "pip"):
         for key in _UV_INDEX_KEYS:
             section.pop(key, None)
