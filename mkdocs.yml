@@ -1,6 +1,10 @@
 site_name: wheelhook
 docs_dir: plugin_docs
-theme: readthedocs
+theme:
+  name: readthedocs
+  highlightjs: false
+extra_css:
+  - style.css
 validation:
   omitted_files: warn
   anchors: warn
@@ -9,38 +13,43 @@ markdown_extensions:
   - toc:
       permalink: true
 nav:
-  - Quick start: index.md
-  - Getting wheelhook: getting.md
-  - How selection works: selection.md
-  - Missing imports: imports.md
-  - Hashes, constraints and dates: policy.md
-  - Tasks:
+  - Start here: index.md
+  - On the Pi:
+      - Boards and systems: boards.md
+      - Getting wheelhook: getting.md
       - Applications and scripts: tasks/tools.md
-      - Another Python: tasks/python.md
-      - Working from a PC: tasks/pc.md
       - Upgrading and mending: tasks/upkeep.md
-      - pip: tasks/pip.md
-      - uv: tasks/uv.md
+      - Another Python: tasks/python.md
+      - Troubleshooting: troubleshooting.md
+  - From a PC:
+      - Deploying: tasks/deploy.md
+      - Working from a PC: tasks/pc.md
+      - Source builds: tasks/building.md
       - Requirements and locks: tasks/locks.md
       - Bundles: tasks/bundles.md
-      - Deploying: tasks/deploy.md
       - Images: tasks/images.md
       - Docker cross-builds: tasks/docker.md
       - Fleets: tasks/fleets.md
-      - Source builds: tasks/building.md
       - Rust: tasks/rust.md
       - apt archives: tasks/archives.md
-  - Your own installer: installer.md
-  - A first plugin: first-plugin.md
+  - With other installers:
+      - pip: tasks/pip.md
+      - uv: tasks/uv.md
+  - What gets installed:
+      - How selection works: selection.md
+      - Missing imports: imports.md
+      - Hashes, constraints and dates: policy.md
+      - Promises and limits: promises.md
+      - Measurements: measurements.md
+  - For programmers:
+      - Your own installer: installer.md
+      - A first plugin: first-plugin.md
+      - Architecture: architecture.md
   - Reference:
-      - Hooks: reference/hooks.md
-      - Types: reference/types.md
-      - Test fixtures: reference/testing.md
-      - API: reference/api.md
       - Commands: reference/commands.md
       - Settings: reference/settings.md
       - JSON and formats: reference/json.md
-  - Promises and limits: promises.md
-  - Troubleshooting: troubleshooting.md
-  - Measurements: measurements.md
-  - Architecture: architecture.md
+      - API: reference/api.md
+      - Hooks: reference/hooks.md
+      - Types: reference/types.md
+      - Test fixtures: reference/testing.md

@@ -70,8 +70,9 @@ def test_every_command_in_the_manual_parses():
         assert parse(*shlex.split(line)), line
 
 
-def test_the_quick_start_is_the_readmes_walk():
-    assert "".join(blocks(DOCS / "index.md", "sh")) == blocks(ROOT / "README.md", "sh")[0]
+def test_the_first_page_and_the_readme_begin_alike():
+    readme = (ROOT / "README.md").read_text().replace("plugin_docs/", "")
+    assert (DOCS / "index.md").read_text().startswith(readme.partition("## Run the tests")[0])
 
 
 def test_the_references_leave_nothing_out():
