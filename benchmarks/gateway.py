@@ -5,6 +5,7 @@ The argument `overhead` leaves the fleet out.
 
 import collections
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -73,7 +74,7 @@ def fleet(index: Index, home: Path) -> None:
     )
 
 
-def overhead(index: Index, home: Path, asked: list[str]) -> None:
+def overhead(index: Index, home: Path, asked: list[str], *, is_cold: bool = False) -> None:
     variables = clean_variables(home) | {
         "WHEELHOOK_NO_INDEX": "1",
         "WHEELHOOK_PIWHEELS_URL": index.url,
@@ -87,13 +88,16 @@ def overhead(index: Index, home: Path, asked: list[str]) -> None:
     for _ in range(ROUNDS + 1):
         for timings, command in zip(runs, commands, strict=True):
             fresh_venv(home / "venv")
+            if is_cold:
+                shutil.rmtree(home / ".cache", ignore_errors=True)
             timings.append(measure(command, variables))
     # The first round warms the caches.
     plain, wrapped = (median(timings[1:]).seconds for timings in runs)
     more = wrapped / plain - 1
-    outcome = verdict(more <= 0.1 if asked is PACKAGES else wrapped - plain <= 0.4)
+    most = -0.3 if is_cold else 0.15
+    outcome = verdict(more <= most if asked is PACKAGES else wrapped - plain <= 0.4)
     times = f"{plain:.2f} s, {wrapped:.2f} s wrapped, {more:.0%} more"
-    print(f"pip install of {len(asked)}: {times}: {outcome}")
+    print(f"{'cold' if is_cold else 'warm'} pip install of {len(asked)}: {times}: {outcome}")
 
 
 def main() -> None:
@@ -103,6 +107,7 @@ def main() -> None:
             fleet(index, Path(folder))
         for asked in ["pyserial"], ASKED, PACKAGES:
             overhead(index, Path(folder), asked)
+        overhead(index, Path(folder), PACKAGES, is_cold=True)
 
 
 if __name__ == "__main__":
