@@ -37,6 +37,15 @@ def test_one_yes_covers_the_venv_and_the_builds_that_come_to_light(pypi, command
 
 
 @pytest.mark.usefixtures("indexes")
+@pytest.mark.parametrize(("place", "status"), [("", 2), ("--target libs", 1)])
+def test_a_command_that_has_drained_a_pipe_is_not_run_again(pypi, place, status):
+    pypi.sdist("pins")
+    line = f"wheelhook install {place} -r <(echo pins)"
+    terminal = pexpect.spawn("bash", ["-c", line], encoding="utf-8")
+    assert "Go on?" not in rest_of(terminal) and terminal.wait() == status
+
+
+@pytest.mark.usefixtures("indexes")
 def test_a_narrow_terminal_gets_whole_words_and_whole_commands(pypi):
     pypi.sdist("a-long-name")
     line = f"install a-long-name --device {PI4} --target libs --no-input"

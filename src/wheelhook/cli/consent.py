@@ -5,8 +5,11 @@ Without a terminal, the same things need --venv, --build and --apt.
 
 from __future__ import annotations
 
+import itertools
+import os
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import click
@@ -25,12 +28,22 @@ class Typed(NamedTuple):
     words: list[str]
     allows_builds: bool = False
 
+    @property
+    def reads_a_pipe(self) -> bool:
+        """Whether its requirements would be gone if it were run again."""
+        paths = (word.rpartition("=")[2].removeprefix("-r") for word in self.words)
+        return any(path == "-" or (os.path.exists(path) and Path(path).is_fifo()) for path in paths)
+
 
 class RunInsteadError(Exception):
     """The user has agreed to run another command."""
 
     def __init__(self, typed: Typed) -> None:
         self.typed = typed
+
+
+def can_rerun(output: Output) -> bool:
+    return output.is_interactive and not typed_command().reads_a_pipe
 
 
 def typed_command() -> Typed:
@@ -62,11 +75,13 @@ def stop_or_offer(error: WheelhookError, output: Output) -> None:
     words, allows_builds = typed_command()
     words = with_flag(words, "--venv") if output.needs_venv else words
     best = spell_out(error, words, output) if isinstance(error, NoFitError) else None
-    if not (best and output.is_interactive):
+    if not (best and can_rerun(output)):
         output.fail(error)
         return
     way, arguments = best
-    if isinstance(error, BlockedError) and {name for name, _ in way.options} == {"build"}:
+    allowed = {name for flag, name in itertools.pairwise(words) if flag == "--build"}
+    is_for_builds = all(option == "build" and name not in allowed for option, name in way.options)
+    if isinstance(error, BlockedError) and is_for_builds:
         builds = [f"{each.name} {each.version}" for each in error.blockers]
         if allows_builds:
             output.note(f"{', '.join(builds)} must be built too")

@@ -30,7 +30,7 @@ def _offering_a_venv(
     try:
         yield
     except NoEnvironmentError:
-        if not output.is_interactive:
+        if not consent.can_rerun(output):
             raise
         output.needs_venv, session.install_apt = True, None
         with temporary_folder() as folder, output.without_notes():
