@@ -93,7 +93,7 @@ class _Questions:
         self._has_terminal = sys.stdin.isatty() and sys.stderr.isatty()
 
     def about_apt(self, host: str, packages: Sequence[str]) -> bool:
-        if not (self._output.is_interactive):
+        if not self._output.is_interactive:
             return False
         with self._output.paused():
             question = one_line(f"{host} lacks {', '.join(packages)}. Install them there?")

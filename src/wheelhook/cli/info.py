@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from wheelhook.cli import options
-from wheelhook.model.errors import Cause
+from wheelhook.model.errors import FOR_ANOTHER_DEVICE
 from wheelhook.model.explanation import grouped
 from wheelhook.model.plan import total_size
 from wheelhook.model.text import counted, in_bytes
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _MOST_GROUPS = 12
 _MOST_UNGROUPED = 3
-_FOR_ANOTHER_DEVICE = {Cause.OTHER_PLATFORM, Cause.OTHER_ABI}
 
 
 @click.command()
@@ -67,7 +66,7 @@ def _files_of(
     judged: JudgedRelease, explanation: Explanation, *, every_file: bool
 ) -> Iterator[str]:
     yield f"{judged.release.version}{_verdicts_text(judged.notes)}"
-    foreign = [file for file in judged.files if file.causes & _FOR_ANOTHER_DEVICE]
+    foreign = [file for file in judged.files if file.causes & FOR_ANOTHER_DEVICE]
     foreign = [] if every_file or len(foreign) <= _MOST_UNGROUPED else foreign
     for file in (file for file in judged.files if file not in foreign):
         state = "rejected" if file.rejected else "fits"

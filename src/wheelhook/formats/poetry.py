@@ -306,9 +306,8 @@ class _Graph:
                 roots = self._project.main(extras)
                 for group in groups:
                     roots += self._project.group(group)
-                starts = self._steps(
-                    roots, set(wanted), device, ()
-                )  # it fails for an outdated lock
+                # This fails for an outdated lock.
+                starts = self._steps(roots, set(wanted), device, ())
                 if not self._has_groups:
                     wanted = reachable(starts, lambda node, extra: self._edges(node, extra, device))
         return [self.entries[node] for node in sorted(wanted)]

@@ -204,8 +204,8 @@ class PrivateIndex(Observer):
         def listings_for(prefix: str, user_agent: str) -> Listings:
             if prefix != secret:
                 raise InputError("this gateway serves one command only")
-            # tox, nox and uv pick their own Pythons, and pip and uv say which in their User-Agent.
             self._has_looked_ahead.get(None, self._look_ahead)
+            # tox, nox and uv pick their own Pythons, and pip and uv say which in their User-Agent.
             python = _AGENTS_PYTHON.search(user_agent)
             if python and not (settings.device or settings.python_version):
                 return self.listings(Version(python[1]))

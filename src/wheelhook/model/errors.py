@@ -31,6 +31,10 @@ class Cause(enum.Enum):
     FORBIDDEN = "forbidden"
 
 
+#: The causes which mean that a file is sound, but was built for some other device.
+FOR_ANOTHER_DEVICE = frozenset({Cause.OTHER_ABI, Cause.OTHER_PLATFORM})
+
+
 class Blocker(NamedTuple):
     """A package that stands in the way. `version` is None if no one version is at fault."""
 

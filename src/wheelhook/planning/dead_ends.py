@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from wheelhook.model.errors import Cause, NoFitError, WayOut, reworded
+from wheelhook.model.errors import FOR_ANOTHER_DEVICE, NoFitError, WayOut, reworded
 from wheelhook.model.names import normalise, project_in
 from wheelhook.model.requirements import Request, pin_of
 from wheelhook.planning.artifacts import Artifacts
@@ -17,8 +17,6 @@ from wheelhook.planning.imports.reading import certain_imports
 from wheelhook.planning.reasons import release_date, series
 from wheelhook.planning.resolver.candidates import Search
 from wheelhook.planning.resolver.resolver import Resolution, UnresolvedError, resolve
-
-_FOR_ANOTHER_DEVICE = {Cause.OTHER_ABI, Cause.OTHER_PLATFORM}
 
 
 def stop_for_known_faults(resolution: Resolution, goal: Goal, artifacts: Artifacts) -> None:
@@ -69,7 +67,7 @@ def stop_for_a_slide(resolution: Resolution, goal: Goal, artifacts: Artifacts) -
             resolve(replace(goal, requirements=[pin]), artifacts, {}, Search())
         except UnresolvedError as failure:
             error = failure.explain()
-            if _FOR_ANOTHER_DEVICE & {rejection.cause for rejection in error.rejections}:
+            if FOR_ANOTHER_DEVICE & {rejection.cause for rejection in error.rejections}:
                 stop = reworded(f"{name} {newest} can't be installed: {error.cause}", error)
                 reason = f"{name} {chosen.version} fits, but is from an earlier series. To take it"
                 stop.ways_out += (WayOut(reason, (("override", f"{name}=={chosen.version}"),)),)

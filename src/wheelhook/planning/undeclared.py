@@ -63,8 +63,12 @@ class LackFinder:
         self._operation, self._device = operation, operation.device
         self._versions, self._replacements = versions, replacements
         self._importable, self._board_requirements = importable, board_requirements
-        self._wheels, self._version_with = wheels, version_with
+        self._wheels = wheels
         self._absent_names = functools.cache(self._find_absent_names)
+        # One search serves all the names that a project takes from another.
+        self._version_for = functools.cache(
+            lambda name, owner: version_with(owner, self._absent_names(name, owner))
+        )
         self._overrides = operation.overrides
         self._standard = standard_library(self._device.python.minor)
 
@@ -219,7 +223,7 @@ class LackFinder:
             return None
         present, part = self._versions[owner], absent[module]
         reason = f"imports {part}, in {item.file}, which {owner} {present} lacks"
-        if version := self._version_with(owner, absent):
+        if version := self._version_for(name, owner):
             bound = Requirement.parse(f"{owner}{'<=' if version < present else '>='}{version}")
             return part, Lack(name, reason, bound)
         return part, Lack(name, reason, advice=f"Ask for another version of {name} or of {owner}")

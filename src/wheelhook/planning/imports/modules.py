@@ -80,6 +80,11 @@ def modules_in(members: Iterable[str]) -> dict[str, str]:
     return modules
 
 
+def source_in(wheel: Wheel, member: str) -> bytes:
+    """A member's Python code. It is empty for any other kind of file."""
+    return wheel.head(member, SOURCE_BYTES) if member.endswith(".py") else b""
+
+
 def prefixes(name: str) -> list[str]:
     """The modules that importing `name` goes through, itself last."""
     parts = name.split(".")

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from wheelhook.model.wheel import Wheel
 from wheelhook.planning.imports.calls import body_of, text_of
-from wheelhook.planning.imports.modules import SOURCE_BYTES, modules_in, prefixes, provided_by
+from wheelhook.planning.imports.modules import modules_in, prefixes, provided_by, source_in
 
 _ABSTRACT_CLASSES = """
     AsyncGenerator AsyncIterable AsyncIterator Awaitable ByteString Callable Collection Container
@@ -69,11 +69,7 @@ def _never_spelt(wheel: Wheel, names: Iterable[str]) -> Iterator[tuple[str, str,
     modules = modules_in(wheel.members)
     importable = {prefix for module in modules for prefix in prefixes(module)}
 
-    @functools.cache
-    def source_of(module: str) -> bytes:
-        member = modules.get(module, "")
-        return wheel.head(member, SOURCE_BYTES) if member.endswith(".py") else b""
-
+    source_of = functools.cache(lambda module: source_in(wheel, modules.get(module, "")))
     words_of = functools.cache(lambda module: set(_WORD.findall(source_of(module))))
     for name in names:
         part = next((prefix for prefix in prefixes(name) if prefix not in importable), "")

@@ -22,6 +22,7 @@ from wheelhook.planning.imports.modules import (
     outermost,
     prefixes,
     provided_by,
+    source_in,
     standard_library,
 )
 from wheelhook.planning.imports.names import REMOVED_IN, used_in_definitions
@@ -222,8 +223,7 @@ class _Reader:
                     yield from self.follow([step], seen, self.modules[module])
 
     def _source(self, module: str) -> bytes:
-        member = self.modules.get(module, "")
-        return self._wheel.head(member, SOURCE_BYTES) if member.endswith(".py") else b""
+        return source_in(self._wheel, self.modules.get(module, ""))
 
     def _names_in(self, module: str, body: Sequence[ast.stmt]) -> dict[str, str]:
         """The dotted name behind each name that a module, or this body in it, plainly imports."""
